@@ -1,0 +1,1 @@
+"""llmtop: a terminal monitor for LLM serving runs that says why a run is slow."""

@@ -1,0 +1,1 @@
+"""Textual widgets that draw the plain data they are given."""
