@@ -1,0 +1,1 @@
+"""Text in, typed events out. No I/O and no clock."""

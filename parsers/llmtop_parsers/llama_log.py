@@ -1,0 +1,209 @@
+"""The lines of llama-server and ik_llama.cpp that we understand.
+
+A pattern starts with four plain letters of the message. It never names the C++ function before the
+message, which changes between builds. Only the matched part of a line is ever shown or stored, so a
+pattern must not reach into text that could hold a prompt.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from llmtop_parsers import events as ev
+from llmtop_parsers.rules import Rule, number, numbers
+from llmtop_parsers.text import model_name
+
+_MIB = 1 << 20
+_BUFFER_USES: dict[str, Literal["weights", "kv", "compute", "output"]] = {
+    "KV": "kv",
+    "RS": "kv",
+    "compute": "compute",
+    "output": "output",
+}
+
+
+def _bytes(mebibytes: str) -> int:
+    return round(number(mebibytes) * _MIB)
+
+
+def _decode_timing(slot: int, task: int, ms: str, tokens: str, rate: str | None) -> ev.DecodeTiming:
+    seconds, count = number(ms) / 1000, int(tokens)
+    # The first token comes out of prefill, so a reply of one token has no rate, whatever is printed.
+    if count < 2 or not seconds:
+        return ev.DecodeTiming(slot, task, seconds, count, None)
+    return ev.DecodeTiming(slot, task, seconds, count, (rate and number(rate)) or count / seconds)
+
+
+def _cache(action: ev.CacheAction) -> Callable[..., ev.Event]:
+    return lambda slot=-1, task=-1: ev.CacheEvent(slot, task, action)
+
+
+def _phase(phase: ev.Phase) -> Callable[..., ev.Event]:
+    return lambda: ev.Lifecycle(phase)
+
+
+def _position(slot: int, task: int, tokens: str) -> ev.Event:
+    return ev.PromptPosition(slot, task, int(tokens))
+
+
+def _buffer(device: str, use: str | None, size: str) -> ev.Event:
+    return ev.Buffer(device, _BUFFER_USES.get(use or "", "weights"), _bytes(size))
+
+
+def _out_of_memory() -> ev.Event:
+    return ev.Fault("out of memory")
+
+
+_PER_TOKEN = r"(?: \([^,]*(?:,\d[^,]*)?,<f> tokens per second\))?"
+
+# fmt: off
+# These may also stand bare, on the lines under a header that names their slot.
+TIMING_RULES = (
+    Rule(r"prompt eval time =<f> ms /<n> tokens" + _PER_TOKEN,
+         lambda slot, task, ms, tokens, _: ev.PromptTiming(slot, task, number(ms) / 1000, int(tokens)),
+         "prompt eval time =     377.20 ms /    43 tokens (    8.77 ms per token,   114.00 tokens per second)"),
+    Rule(r"eval time =<f> ms /<n> (?:tokens|runs)" + _PER_TOKEN, _decode_timing,
+         "eval time =    2923.35 ms /   126 tokens (   23.20 ms per token,    43.10 tokens per second)"),
+    Rule(r"generation eval time =<f> ms /<n> runs" + _PER_TOKEN, _decode_timing,
+         "generation eval time =    2923.35 ms /   126 runs   (   23.20 ms per token,    43.10 tokens per second)"),
+    Rule(r"draft acceptance (?:rate )?= \S+ \(<n> accepted /<n> generated\)(?:, mean [a-z\s]+= [\d.]+)?(?:, acceptance rate per position = <list>)?",
+         lambda slot, task, accepted, drafted, rates: ev.Acceptance(slot, task, int(accepted), int(drafted), numbers(rates) if rates else ()),
+         "draft acceptance = 0.49495 (   49 accepted /    99 generated), mean len =  1.98"),
+)
+
+SLOT_RULES = (
+    *TIMING_RULES,
+    Rule(r"acc per pos = <list>", lambda slot, task, rates: ev.PositionRates(slot, task, numbers(rates)),
+         "acc per pos = (0.804, 0.706)"),
+    Rule(r"processing task", ev.Started, "processing task, is_child = 0"),
+    Rule(r"slot is processing task", ev.Started, "slot is processing task"),
+    Rule(r"selected slot by (?:LCP|lcp) similarity, (?:f_)?sim\w* =<f>",
+         lambda slot, _, share: ev.SlotChosen(slot, number(share)),
+         "selected slot by LCP similarity, f_sim_best = 0.942 (> 0.100 thold), f_keep = 1.000"),
+    Rule(r"selected slot by \w+(?:, n_tokens = \d+)?(, t_last = -1)?",
+         lambda slot, _, unused: ev.SlotChosen(slot, None, bool(unused)),
+         "selected slot by LRU, n_tokens = 0, t_last = -1"),
+    Rule(r"new prompt, n_ctx_slot =<n>, n_keep = -?\d+, (?:n_prompt_tokens|task\.n_tokens) =<n>",
+         lambda slot, task, context, tokens: ev.PromptSize(slot, task, int(tokens), int(context)),
+         "new prompt, n_ctx_slot = 1024, n_keep = 0, task.n_tokens = 93"),
+    Rule(r"input truncated, n_ctx =<n>, n_keep = \d+, n_left = \d+, n_prompt_tokens =<n>",
+         lambda slot, task, context, tokens: ev.PromptSize(slot, task, int(tokens), int(context), True),
+         "input truncated, n_ctx = 1024, n_keep = 0, n_left = 1024, n_prompt_tokens = 989"),
+    Rule(r"n_past =<n>, (?:slot\.prompt\.|cache_)tokens\.size\(\) = \d+",
+         lambda slot, task, tokens: ev.PromptShared(slot, task, int(tokens)),
+         "n_past = 701, slot.prompt.tokens.size() = 3033, seq_id = 0, pos_min = 3032, n_swa = 0"),
+    Rule(r"kv cache rm \[(?:p0, end\) p0=)?<n>(?:, end\))?", _position, "kv cache rm [1, end)"),
+    Rule(r"n_tokens =<n>, memory_seq_rm", _position, "n_tokens = 0, memory_seq_rm [0, end)"),
+    Rule(r"cached n_tokens =<n>, memory_seq_rm", _position, "cached n_tokens = 0, memory_seq_rm [0, end)"),
+    Rule(r"prompt processing progress, [\w\s.,=]*?progress =<f>",
+         lambda slot, task, share: ev.PrefillProgress(slot, task, number(share)),
+         "prompt processing progress, n_tokens = 201, batch.n_tokens = 201, progress = 1.000000"),
+    Rule(r"prompt processing, n_tokens =<n>, progress =<f>, t = \S+ s /<f> tokens per second",
+         lambda slot, task, tokens, share, rate: ev.PrefillProgress(slot, task, number(share), int(tokens), number(rate)),
+         "prompt processing, n_tokens =   2488, progress = 0.83, t =   3.36 s / 739.51 tokens per second"),
+    Rule(r"prompt (?:processing )?done", lambda slot, task: ev.PrefillProgress(slot, task, 1.0),
+         "prompt processing done, n_tokens = 240, batch.n_tokens = 240"),
+    Rule(r"n_decoded =<n>, tg =<f> t/s",
+         lambda slot, task, tokens, rate: ev.DecodeProgress(slot, task, int(tokens), number(rate)),
+         "n_decoded =    100, tg = 161.25 t/s"),
+    Rule(r"n_gen =<n>, tg =<f> t/s",
+         lambda slot, task, tokens, rate: ev.DecodeProgress(slot, task, int(tokens), number(rate)),
+         "n_gen =    116, tg =  37.85 t/s, tg_3s =  38.17 t/s"),
+    Rule(r"stop processing: n_(?:past|tokens) =<n>, truncated = (\d)",
+         lambda slot, task, tokens, cut: ev.Released(slot, task, int(tokens), cut != "0"),
+         "stop processing: n_tokens = 211, truncated = 0"),
+    Rule(r"slot released [\w\s=]*?n_past=<n>[\w\s=]*?truncated=(true|false)",
+         lambda slot, task, tokens, cut: ev.Released(slot, task, int(tokens), cut == "true"),
+         "slot released n_ctx=1024 n_past=211 n_system_tokens=0 n_cache_tokens=0 truncated=false"),
+    Rule(r"forcing full prompt re-processing", _cache("reprocess"),
+         "forcing full prompt re-processing due to lack of cache data"),
+    Rule(r"created context checkpoint \d+ of \d+", _cache("checkpoint"),
+         "created context checkpoint 1 of 32 (pos_min = 88, pos_max = 88, n_tokens = 89, size = 0.215 MiB)"),
+    Rule(r"restored context checkpoint", _cache("restore"), "restored context checkpoint (pos_min = 88, pos_max = 88)"),
+    Rule(r"erased invalidated context checkpoint", _cache("erase"),
+         "erased invalidated context checkpoint (pos_min = 77, pos_max = 77, n_tokens = 78)"),
+    Rule(r"erasing old context checkpoint", _cache("erase"), "erasing old context checkpoint (pos_min = 77)"),
+    Rule(r"slot context shift", _cache("shift"), "slot context shift, n_keep = 1, n_left = 1022, n_discard = 511"),
+    Rule(r"new slot,? n_ctx(?:_slot)?\s*=<n>", lambda slot, task, context: ev.Facts(slot_context=int(context)),
+         "new slot, n_ctx = 1024"),
+)
+
+SERVER_RULES = (
+    Rule(r"task id =<n>, error: (?:request|input) \(<n> tokens\) (?:exceeds|is larger than) the (?:available|max) context size \(<n> tokens\)",
+         lambda task, tokens, context: ev.Failed(int(task), "context overflow", True, int(tokens), int(context)),
+         "task id = 6, error: request (1501 tokens) exceeds the available context size (1024 tokens), try increasing it"),
+    Rule(r"task id =<n>, error: the request exceeds the available context size",
+         lambda task: ev.Failed(int(task), "context overflow", True),
+         "task id = 4, error: the request exceeds the available context size, try increasing it"),
+    # An error may go on to quote the prompt or the reply, so stop where a quotation could begin.
+    Rule(r"task id =<n>, error: ([^:'\"`{]{0,160})",
+         lambda task, reason: ev.Failed(int(task), reason.strip() or "error"),
+         "task id = 9, error: Context size has been exceeded."),
+    Rule(r"all slots are idle", ev.Idle, "all slots are idle"),
+    Rule(r"cancel task, id_task =<n>", lambda task: ev.Cancelled(int(task)), "cancel task, id_task = 6"),
+    Rule(r"statistics ([\w-]{1,40}): #calls[^#]*#gen drafts =<n>, #acc drafts =<n>, #gen tokens =<n>, #acc tokens =<n>(?:, #mean acc len = [\d.]+, #acc rate/pos = <list>)?",
+         lambda name, drafts, hits, drafted, accepted, rates: ev.DrafterTotals(name, int(drafts), int(hits), int(drafted), int(accepted), numbers(rates) if rates else ()),
+         "statistics draft-mtp: #calls(b,g,a) = 1 151 151, #gen drafts = 151, #acc drafts = 142, #gen tokens = 302, #acc tokens = 256, dur(b,g,a) = 0.003, 680.761, 0.125 ms"),
+    Rule(r"cache state:<n> prompts,<f> MiB \(limits:<f> MiB",
+         lambda prompts, size, limit: ev.CacheState(int(prompts), _bytes(size), _bytes(limit)),
+         "cache state: 1 prompts, 0.549 MiB (limits: 8192.000 MiB, 4096 tokens, 2508655 est)"),
+    Rule(r"cache \w+ limit[^,]*reached, removing oldest entry", _cache("evict"),
+         "cache size limit reached, removing oldest entry (size = 0.549 MiB)"),
+    Rule(r"making room for prompt cache entry, removing oldest entry", _cache("evict"),
+         "making room for prompt cache entry, removing oldest entry (size = 0.549 MiB)"),
+    Rule(r"failed to find free space in the KV cache", _cache("kv_full"),
+         "failed to find free space in the KV cache, retrying with smaller batch size, i = 0, n_batch = 512, ret = 1"),
+    Rule(r"purging slot<n>", lambda slot: ev.CacheEvent(int(slot), -1, "purge"), "purging slot 1 with 300 tokens"),
+    Rule(r"prompt cache is enabled, size limit:<n> MiB", lambda size: ev.Facts(cache_limit_bytes=_bytes(size)),
+         "prompt cache is enabled, size limit: 8192 MiB"),
+    Rule(r"loading model(?: '(.{1,1000})'|\s*$)", lambda path: ev.Lifecycle("loading", path and model_name(path)),
+         "loading model 'mtp.gguf'"),
+    Rule(r"model loaded", _phase("ready"), "model loaded"),
+    Rule(r"server is listening on", _phase("ready"), "server is listening on http://127.0.0.1:53661"),
+    Rule(r"entering sleeping state", _phase("sleeping"), "entering sleeping state"),
+    Rule(r"exiting sleeping state", _phase("waking"), "exiting sleeping state"),
+    Rule(r"cleaning up before exit", _phase("stopping"), "cleaning up before exit..."),
+    Rule(r"initializing slots,? n_slots\s*=<n>", lambda slots: ev.Facts(slots=int(slots)), "initializing slots, n_slots = 4"),
+    Rule(r"initializing, n_slots =<n>, n_ctx_slot =<n>(?:, kv_unified = '(\w+)')?",
+         lambda slots, context, unified: ev.Facts(slots=int(slots), slot_context=int(context), shared_context=unified and unified == "true"),
+         "initializing, n_slots = 4, n_ctx_slot = 1024, kv_unified = 'false'"),
+    Rule(r"n_parallel is set to auto, using n_parallel =<n> and kv_unified = true",
+         lambda slots: ev.Facts(slots=int(slots), shared_context=True),
+         "n_parallel is set to auto, using n_parallel = 4 and kv_unified = true"),
+    Rule(r"adding speculative implementation '([\w-]{1,40})'", lambda name: ev.Facts(speculative=True, drafter=name),
+         "adding speculative implementation 'draft-mtp'"),
+    Rule(r"creating MTP draft context", lambda: ev.Facts(speculative=True, drafter="draft-mtp"),
+         "creating MTP draft context against the target model 'mtp.gguf'"),
+    Rule(r"loading draft model", lambda: ev.Facts(speculative=True), "loading draft model 'dense.gguf'"),
+    Rule(r"n_max=<n>, n_min=", lambda length: ev.Facts(draft_length=int(length)), "n_max=2, n_min=0, p_min=0.00, n_embd=256"),
+    Rule(r"n_expert =<n>", lambda experts: ev.Facts(experts=int(experts)), "n_expert              = 0"),
+    Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit),
+         "build 1 (f5e6915) with GNU 12.2.0 for Linux x86_64"),
+    Rule(r"file size =<f> ([MG])iB", lambda size, unit: ev.Facts(weights_bytes=_bytes(size) * (1024 if unit == "G" else 1)),
+         "file size   = 23.32 MiB (32.00 BPW)"),
+    Rule(r"offloaded<n>/<n> layers to GPU", lambda on_gpu, total: ev.Offload(int(on_gpu), int(total)),
+         "offloaded 3/5 layers to GPU"),
+    Rule(r"starting (?:server in router mode|router server)", lambda: ev.Properties(router=True, sleeping=None),
+         "starting server in router mode. models will be automatically loaded on-demand"),
+    Rule(r"spawning server instance with name=(.{1,200}) on port<n>",
+         lambda name, port: ev.ChildStarted(name, int(port)), "spawning server instance with name=mtp on port 42339"),
+    Rule(r"instance name=(.{1,200}) exited with status (-?\d{1,10})",
+         lambda name, status: ev.ChildStopped(name, int(status)), "instance name=dense exited with status 0"),
+    Rule(r"failed to load model", lambda: ev.Fault("model failed to load"), "failed to load model, 'mtp.gguf'"),
+    Rule(r"unable to load model", lambda: ev.Fault("model failed to load"), "unable to load model"),
+    Rule(r"allocating<f> MiB on device \d+: \w+ failed: out of memory",
+         lambda size: ev.Fault("out of memory", f"allocating {size} MiB"),
+         "allocating 512.00 MiB on device 0: cudaMalloc failed: out of memory"),
+    Rule(r"Device memory allocation of size \d+ failed", _out_of_memory, "Device memory allocation of size 1073741824 failed."),
+    Rule(r"insufficient memory", _out_of_memory, "insufficient memory (attempted to allocate 512.00 MB)"),
+    Rule(r"GGML_ASSERT\((.{1,200})\) failed", lambda check: ev.Fault("failed assertion", check),
+         "GGML_ASSERT(n_tokens_all <= cparams.n_batch) failed"),
+    Rule(r"GGML_ASSERT: ", lambda: ev.Fault("failed assertion"), "GGML_ASSERT: ggml.c:100: false"),
+    *(Rule(backend + r" error: ([\w\s-]{1,100})",
+           lambda what: ev.Fault("out of memory") if what.startswith("out of memory") else ev.Fault("GPU error", what),
+           f"{backend} error: out of memory") for backend in ("CUDA", "ROCm", "MUSA")),
+)
+
+# This line starts with a device's name, so it cannot be filed under its first letters.
+BUFFER_RULE = Rule(r"(\w{1,40}) (?:(model|KV|RS|compute|output) )?buffer size =<f> MiB", _buffer,
+                   "CPU KV buffer size =     4.00 MiB")
+# fmt: on

@@ -1,0 +1,290 @@
+"""A log's lines to timed events, with the servers that share the log kept apart."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from llmtop_parsers import events as ev
+from llmtop_parsers import messages
+from llmtop_parsers.text import printable
+from llmtop_parsers.wrappers import UPTIME, Line, unwrap, uptime_of
+
+TimeAxis = Literal["wall", "uptime", "requests"]
+
+MAX_STREAMS = 1024
+# Stamps come from one clock, but threads may print slightly out of order.
+_RESTART_FALL_S = 1.0
+# journald's stamps are whole seconds. Within this much of them, the finer uptime is kept.
+_WALL_SLACK_S = 1.5
+_BACKWARD_STEPS = 3
+_REMEMBERED_LINES = 256
+# With -v, these print a reply with its line breaks, and so lines that could look like anything.
+_QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?:formatted_chat|Prompt):")
+_QUOTE_CLOSES = re.compile(r"Parsed (?:partial )?message: |Partial parse: |(?:que|res) +\w+: |srv +log_server")
+_QUOTE_GAP_S = 2.0
+
+
+class Entry(NamedTuple):
+    """`time` is on the log's own axis. `child` names a router's model, or its port until the name is known."""
+
+    time: float | None
+    service: str
+    child: str
+    text: str
+    event: ev.Event
+
+
+@dataclass(slots=True)
+class _Stream:
+    """One process's lines."""
+
+    service: str
+    child: str
+    time: float | None = None
+    offset: float | None = None
+    uptime: float | None = None
+    wall: float | None = None
+    wall_offset: float = 0.0
+    backward_steps: int = 0
+    header: tuple[int, int] | None = None
+    stamp: Line | re.Match[str] | None = None
+    debug: bool = False
+    quoting: bool = False
+    quoted_at: float | None = None
+    ready: bool = False
+    partial: str = ""
+    recent: deque[tuple[float | None, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_LINES))
+
+
+class LogParser:
+    def __init__(self) -> None:
+        self.axis: TimeAxis = "requests"
+        self.zoned = False
+        self._plain = _Stream("", "")
+        self._streams = {("", "", ""): self._plain}
+        self._units: dict[str, tuple[str, str, str]] = {}
+        self._names: dict[tuple[str, str], str] = {}
+        self._routers: set[str] = set()
+        self._entries: list[Entry] = []
+        self._latest: float | None = None
+
+    def clocks(self) -> dict[tuple[str, str], float]:
+        """The time of the last stamped line of each service and child, understood or not."""
+        found = {}
+        for stream in self._streams.values():
+            if (time := self._time_of(stream, stream.stamp)) is not None:
+                key = stream.service, stream.child
+                found[key] = max(time, found.get(key, time))
+        return found
+
+    def feed(self, lines: Iterable[str]) -> list[Entry]:
+        plain, match_stamp = self._plain, UPTIME.match
+        for raw in lines:
+            # Most logs have no wrapper, and deserve a path that builds nothing for lines we ignore.
+            if (stamp := match_stamp(raw)) and "\x1b" not in raw:
+                self._read(plain, raw[stamp.end() :], stamp, stamp[5] == "D")
+            elif raw:
+                for line in unwrap(raw):
+                    self._read_wrapped(line)
+        entries, self._entries = self._entries, []
+        return entries
+
+    def _read_wrapped(self, line: Line) -> None:
+        stream = self._stream_of(line)
+        if stream is None:
+            return
+        if line.partial:
+            stream.partial = (stream.partial + line.text)[:4096]
+        elif stream.partial:
+            whole, stream.partial = stream.partial + line.text, ""
+            for joined in unwrap(whole):
+                joined.wall, joined.zoned = line.wall, line.zoned
+                self._read_line(stream, joined)
+        else:
+            self._read_line(stream, line)
+
+    def _read_line(self, stream: _Stream, line: Line) -> None:
+        if line.uptime is not None or line.debug:
+            self._read(stream, line.text, line, line.debug)
+            return
+        if line.wall is not None and stream.uptime is None:
+            stream.stamp = line
+        self._read(stream, line.text, None, stream.debug and stream.uptime is not None)
+
+    def _stream_of(self, line: Line) -> _Stream | None:
+        key = line.service, line.pid, line.port
+        if (stream := self._streams.get(key)) is None and len(self._streams) < MAX_STREAMS:
+            child = self._names.get((line.service, line.port), line.port)
+            stream = self._streams[key] = _Stream(line.service, child)
+        return stream
+
+    def _read(self, stream: _Stream, text: str, stamp: Line | re.Match[str] | None, debug: bool) -> None:
+        if stream.quoting and not self._quote_ends(stream, text, stamp):
+            return
+        if stamp is not None:
+            stream.stamp, stream.debug = stamp, debug
+            if stream.uptime is None:
+                self._advance(stream)
+        if debug or text.startswith(("Pars", "Prom", "form")):
+            if _QUOTE_OPENS.match(text):
+                stream.quoting, stream.quoted_at = True, _uptime(stream.stamp) if stamp else None
+            return
+        text = text.strip()
+        message = messages.parse_message(text)
+        if message is None:
+            message = self._read_unprefixed(stream, text)
+        if message is not None:
+            self._accept(stream, *message)
+
+    def _quote_ends(self, stream: _Stream, text: str, stamp: Line | re.Match[str] | None) -> bool:
+        if stream.quoted_at is None:
+            ends = _QUOTE_CLOSES.match(text) is not None
+        else:
+            # A quoted line may have a stamp too, but hardly that of this very moment.
+            uptime = _uptime(stamp)
+            ends = uptime is not None and (
+                0 <= uptime - stream.quoted_at < _QUOTE_GAP_S or _QUOTE_CLOSES.match(text) is not None
+            )
+        stream.quoting = not ends
+        return ends
+
+    def _read_unprefixed(self, stream: _Stream, text: str) -> messages.Message | None:
+        if message := messages.parse_bare_timing(text, *(stream.header or (-1, -1))):
+            return message
+        if messages.looks_like_timing(text, under_header=stream.header is not None):
+            return messages.parse_message(messages.UNRECOGNISED)
+        return None
+
+    def _accept(self, stream: _Stream, event: ev.Event, text: str) -> None:
+        if not text.isprintable():
+            text = printable(text)
+            event, text = messages.parse_message(text) or (event, text)
+        if isinstance(event, ev.TimingHeader):
+            stream.header = event.slot, event.task
+        elif not isinstance(event, ev.PromptTiming | ev.DecodeTiming | ev.Acceptance | ev.Unreadable):
+            stream.header = None
+        if not stream.child and self._is_for_router(stream, event, text):
+            return
+        if not isinstance(event, ev.Unreadable) and self._is_repeat(stream, event, text):
+            return
+        if not stream.recent and stream is not self._plain:
+            self._claim_unit(stream, event)
+        self._advance(stream)
+        stream.recent.append((stream.uptime, text))
+        if isinstance(event, ev.Idle) and len(stream.recent) > 1 and stream.recent[-2][1] == text:
+            return  # Each poll of an idle server prints one.
+        if isinstance(event, ev.Lifecycle):
+            stream.ready = event.phase != "loading"
+        self._entries.append(Entry(stream.time, stream.service, stream.child, text, event))
+
+    def _is_for_router(self, stream: _Stream, event: ev.Event, text: str) -> bool:
+        """A router serves nothing itself: its other lines are its own business, or copies of a child's."""
+        if not isinstance(event, ev.ChildStarted | ev.ChildStopped):
+            if stream.service in self._routers:
+                stream.stamp = None
+                return True
+            return False
+        self._routers.add(stream.service)
+        if self._is_repeat(stream, event, text):
+            return True
+        self._advance(stream)
+        stream.recent.append((stream.uptime, text))
+        if isinstance(event, ev.ChildStarted):
+            port = str(event.port)
+            self._streams = {key: other for key, other in self._streams.items() if key[2] != port}
+            self._names[stream.service, port] = event.name
+        self._entries.append(Entry(stream.time, stream.service, event.name, text, event))
+        return True
+
+    def _is_repeat(self, stream: _Stream, event: ev.Event, text: str) -> bool:
+        uptime = _uptime(stream.stamp)
+        if uptime is None:
+            if stream.recent and stream.recent[-1] == (None, text):
+                return True
+        elif stream.uptime is not None and 0 <= stream.uptime - uptime < _RESTART_FALL_S:
+            starts_anew = stream.ready and isinstance(event, ev.Lifecycle) and event.phase == "loading"
+            if not starts_anew and (uptime, text) in stream.recent:
+                return True
+        return len(self._streams) > 1 and self._is_copy(stream, (uptime, text))
+
+    def _is_copy(self, stream: _Stream, line: tuple[float | None, str]) -> bool:
+        """Some routers print each child's line twice, bare and with its port. We keep one of the two."""
+        for other in self._streams.values():
+            twins = other.service == stream.service and bool(other.child) != bool(stream.child)
+            if twins and line in other.recent:
+                if stream.child:
+                    # The bare copy came first, so its server carries on under this port.
+                    stream.child, stream.recent = "", other.recent
+                    self._streams = {key: stream if s is other else s for key, s in self._streams.items()}
+                    self._plain = stream if other is self._plain else self._plain
+                else:
+                    self._routers.add(stream.service)
+                return True
+        return False
+
+    def _claim_unit(self, stream: _Stream, event: ev.Event) -> None:
+        """In a journal, a new process that boots is its unit restarted. One found at work is another server."""
+        key = next(key for key, other in self._streams.items() if other is stream)
+        service, pid, port = key
+        if not pid or port:
+            return
+        holder = self._streams.get(self._units.setdefault(service, key))
+        if holder is None or holder is stream:
+            return
+        if isinstance(event, ev.Lifecycle | ev.Facts) and holder.ready:
+            self._units[service], holder.service = key, f"{service}[{self._units[service][1]}]"
+        else:
+            stream.service = f"{service}[{pid}]"
+
+    def _advance(self, stream: _Stream) -> None:
+        """Moves the stream's clock to its last stamp."""
+        stamp = stream.stamp
+        uptime, wall = _uptime(stamp), stamp.wall if isinstance(stamp, Line) else None
+        if isinstance(stamp, Line) and wall is not None:
+            self.axis, self.zoned = "wall", stamp.zoned
+            self._follow_wall(stream, wall)
+        if uptime is not None:
+            restarted = stream.uptime is not None and uptime < stream.uptime - _RESTART_FALL_S
+            if stream.offset is None:
+                stream.offset = self._latest - uptime if stream.child and self._latest else 0.0
+                self.axis = "uptime" if self.axis == "requests" else self.axis
+            elif restarted:
+                stream.offset = stream.time or 0.0
+            if wall is not None and abs(stream.offset + uptime - wall - stream.wall_offset) > _WALL_SLACK_S:
+                stream.offset = wall + stream.wall_offset - uptime
+            if restarted and not stream.backward_steps:
+                self._remark(stream, messages.RESTARTED)
+            stream.uptime = uptime if restarted else max(uptime, stream.uptime or 0.0)
+        stream.time = self._latest = self._time_of(stream, stamp)
+
+    def _follow_wall(self, stream: _Stream, wall: float) -> None:
+        if stream.wall is not None and wall < stream.wall - _WALL_SLACK_S:
+            # Midnight, New Year or a stepped clock. Time carries on from where it was.
+            stream.wall_offset += stream.wall - wall
+            stream.backward_steps += 1
+            if stream.backward_steps == _BACKWARD_STEPS:
+                self._remark(stream, messages.BACKWARDS)
+        elif stream.wall is not None and wall > stream.wall:
+            stream.backward_steps = 0
+        stream.wall = wall
+
+    def _time_of(self, stream: _Stream, stamp: Line | re.Match[str] | None) -> float | None:
+        if (uptime := _uptime(stamp)) is not None and stream.offset is not None:
+            time = stream.offset + uptime
+        elif isinstance(stamp, Line) and stamp.wall is not None:
+            time = stamp.wall + stream.wall_offset
+        else:
+            return stream.time
+        return time if stream.time is None else max(time, stream.time)
+
+    def _remark(self, stream: _Stream, text: str) -> None:
+        if message := messages.parse_message(text):
+            self._entries.append(Entry(stream.time, stream.service, stream.child, text, message[0]))
+
+
+def _uptime(stamp: Line | re.Match[str] | None) -> float | None:
+    if stamp is None:
+        return None
+    return stamp.uptime if isinstance(stamp, Line) else uptime_of(stamp)

@@ -1,0 +1,70 @@
+"""One unwrapped line to one event. Stateless, so a recording needs to keep only the matched text."""
+
+import re
+
+from llmtop_parsers import events as ev
+from llmtop_parsers.llama_log import BUFFER_RULE, SERVER_RULES, SLOT_RULES, TIMING_RULES
+from llmtop_parsers.rules import Rule, RuleIndex
+from llmtop_parsers.text import TOO_LONG
+
+# Our own remarks on a log travel as lines, so that they are recorded and replayed like the rest.
+RESTARTED = "llmtop: uptime fell, so the server restarted"
+UNRECOGNISED = "llmtop: skipped a timing line in an unknown format"
+BACKWARDS = "llmtop: the log runs backwards in time"
+_REMARKS: dict[str, ev.Event] = {
+    RESTARTED: ev.Lifecycle("restarted"),
+    UNRECOGNISED: ev.Unreadable("timing"),
+    BACKWARDS: ev.Unreadable("backwards"),
+    TOO_LONG: ev.Unreadable("too long"),
+}
+
+_SLOT_HEAD = re.compile(r"slot +(\S+): +id +(-?\d{1,6}) \| task +(-?\d{1,12}) \| *")
+# A subsystem and one or two function names, or a source file and line.
+_SERVER_HEAD = re.compile(r"(?:(?:srv|que|cmn|spec) +)?(?:(?!build:|GGML_)[\w()~]+: +){0,2}(?:- )?")
+_SOURCE_LINE = re.compile(r"\S+\.(?:c|cpp|cu|cuh|h|m):\d+: ")
+_SLOT = RuleIndex(SLOT_RULES)
+_TIMING = RuleIndex(TIMING_RULES)
+_SERVER = RuleIndex(SERVER_RULES)
+_BUFFER = BUFFER_RULE.compile()
+_LOOKS_TIMED = re.compile(r"\d ms ?/ *\d|tokens per second|\d t(?:ok)?/s|accept[^\d]{0,40}\d|^\[\d+B blob data")
+
+RULES: tuple[Rule, ...] = (*SLOT_RULES, *SERVER_RULES, BUFFER_RULE)
+
+Message = tuple[ev.Event, str]
+
+
+def parse_message(text: str) -> Message | None:
+    """The line's event, and the part of the line that is safe to keep."""
+    if head := _SLOT_HEAD.match(text):
+        start, slot, task = head.end(), int(head[2]), int(head[3])
+        if found := _SLOT.match(text, start, slot, task):
+            return found[0], text[: found[1]]
+        if start == len(text) and head[1].startswith("print_timing"):
+            return ev.TimingHeader(slot, task), text
+        return None
+    if text in _REMARKS:
+        return _REMARKS[text], text
+    if place := _SOURCE_LINE.match(text):
+        text = text[place.end() :]
+    head = _SERVER_HEAD.match(text)
+    start = head.end() if head else 0
+    if found := _SERVER.match(text, start):
+        return found[0], text[: found[1]]
+    if "buffer size" in text and (buffer := _BUFFER.match(text, start)):
+        return BUFFER_RULE.build(*buffer.groups()), text[: buffer.end()]
+    return None
+
+
+def parse_bare_timing(text: str, slot: int, task: int) -> Message | None:
+    """A timing line with no slot prefix, rewritten with the one from the header above it."""
+    if found := _TIMING.match(text, 0, slot, task):
+        return found[0], f"slot print_timing: id {slot:2} | task {task} | {text[: found[1]]}"
+    return None
+
+
+def looks_like_timing(text: str, *, under_header: bool) -> bool:
+    """Whether a line that no rule matched probably held a request's figures."""
+    if "total time" in text or "draft size" in text:
+        return False
+    in_place = under_header or text.startswith(("slot ", "prompt eval", "eval ", "draft acc"))
+    return in_place and _LOOKS_TIMED.search(text) is not None

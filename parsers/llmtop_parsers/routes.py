@@ -1,0 +1,127 @@
+"""A route that is safe to GET, and the filters that cut its reply down to what may be kept."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from llmtop_parsers.events import Event
+from llmtop_parsers.text import printable
+
+MAX_ITEMS = 1024
+MAX_SERIES = 20_000
+_MAX_TEXT_CHARS = 1000
+_MAX_NUMBER = 1e18
+_METRIC_NAME = re.compile(r"[A-Za-z_:][\w:]*(?=[ {])")
+
+# A shape is a type, a function from a value to what is kept of it, or a dict of shapes.
+Shape = type | Callable[[Any], Any] | dict[str, Any]
+
+
+class Route(NamedTuple):
+    """`scrub` and `parse` raise ValueError on a reply that is not what the route should give."""
+
+    path: str
+    scrub: Callable[[str], str]
+    parse: Callable[[str], list[Event]]
+    # Asking counts as work: it wakes a sleeping server, and keeps an idle one awake.
+    wakes: bool = False
+    # It changes only when the model does.
+    static: bool = False
+    # What to do when the server has it switched off.
+    fix: str = ""
+
+
+def json_route(path: str, shape: dict[str, Any], read: Callable[[Any], list[Event]]) -> Route:
+    def load(body: str) -> Any:
+        try:
+            return _keep(json.loads(body), shape)
+        except RecursionError:
+            raise ValueError("JSON nested too deeply") from None
+
+    def parse(body: str) -> list[Event]:
+        try:
+            return read(load(body))
+        except (AttributeError, LookupError, TypeError) as error:
+            raise ValueError("JSON of another shape") from error
+
+    return Route(path, lambda body: json.dumps(load(body), separators=(",", ":")), parse)
+
+
+def _keep(value: Any, shape: Shape) -> Any:
+    """Only what the shape names, so a prompt in a field that we never heard of is dropped too."""
+    if isinstance(shape, dict):
+        if isinstance(value, list):
+            if len(value) > MAX_ITEMS:
+                raise ValueError(f"more than {MAX_ITEMS} items")
+            return [_keep(item, shape) for item in value if isinstance(item, dict)]
+        if not isinstance(value, dict):
+            return None
+        kept = ((key, _keep(value[key], inner)) for key, inner in shape.items() if key in value)
+        return {key: inner for key, inner in kept if inner is not None}
+    if not isinstance(shape, type):
+        return shape(value)
+    if type(value) is not shape:
+        return None
+    if isinstance(value, str):
+        return printable(value[:_MAX_TEXT_CHARS])
+    return value if not isinstance(value, int) or abs(value) < _MAX_NUMBER else None
+
+
+class Sample(NamedTuple):
+    labels: dict[str, str]
+    value: float
+
+
+class Metrics:
+    """The samples of one scrape, by name. NaN and the infinities count as not said."""
+
+    def __init__(self, body: str) -> None:
+        self._samples: dict[str, list[Sample]] = {}
+        try:
+            for family in text_string_to_metric_families(body):
+                for sample in family.samples:
+                    if abs(sample.value) < _MAX_NUMBER and math.isfinite(sample.value):
+                        found = self._samples.setdefault(sample.name.replace(":", "_"), [])
+                        found.append(Sample(sample.labels, float(sample.value)))
+        except LookupError as error:
+            raise ValueError("not Prometheus text") from error
+
+    def samples(self, name: str) -> list[Sample]:
+        return self._samples.get(name, [])
+
+    def total(self, *names: str, **labels: str) -> float | None:
+        """The sum of the first of `names` that is there, so that a renamed metric never counts twice."""
+        for name in names:
+            values = [value for has, value in self.samples(name) if labels.items() <= has.items()]
+            if values:
+                return sum(values)
+        return None
+
+    def by_position(self, name: str) -> tuple[float, ...]:
+        positions = {sample.labels.get("position", "") for sample in self.samples(name)}
+        totals = (self.total(name, position=str(position)) for position in range(len(positions)))
+        return tuple(total for total in totals if total is not None)
+
+
+def metrics_route(names: Iterable[str], read: Callable[[Metrics], list[Event]]) -> Route:
+    """`names` have `_` for `:`, as some proxies write them."""
+    wanted = frozenset(names)
+
+    def scrub(body: str) -> str:
+        lines = [
+            line
+            # The last piece has no line end, so it may have been cut inside a number.
+            for line in body.split("\n")[:-1]
+            if (name := _METRIC_NAME.match(line)) and name[0].replace(":", "_") in wanted
+        ]
+        if not lines:
+            raise ValueError("none of the expected metrics")
+        if len(lines) > MAX_SERIES:
+            raise ValueError(f"more than {MAX_SERIES} series")
+        return "\n".join(lines) + "\n"
+
+    return Route("/metrics", scrub, lambda body: read(Metrics(body)))

@@ -1,0 +1,56 @@
+"""A log rule, and the index that finds the one for a message."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from llmtop_parsers.events import Event
+
+_KEY_CHARS = 4
+_SHORTHAND = (
+    (" ", " ++"),  # servers pad numbers, and pastes collapse the padding
+    ("<n>", r" *+(\d{1,12})(?!\d)"),
+    ("<f>", r" *+(\d{1,12}(?:[.,]\d{1,9})?)(?!\d)"),
+    ("<list>", r"\(?([\d., ]{1,2000}\d)\)?"),
+)
+
+
+class Rule(NamedTuple):
+    """`build` takes the pattern's groups, after the slot and the task where the line names them."""
+
+    pattern: str
+    build: Callable[..., Event]
+    sample: str
+
+    def compile(self) -> re.Pattern[str]:
+        pattern = self.pattern
+        for short, long in _SHORTHAND:
+            pattern = pattern.replace(short, long)
+        return re.compile(pattern)
+
+
+def number(text: str) -> float:
+    """Some builds print decimals in the user's locale."""
+    return float(text.replace(",", "."))
+
+
+def numbers(text: str | None) -> tuple[float, ...]:
+    return tuple(map(number, re.findall(r"\d{1,12}(?:[.,]\d{1,9})?", text or "")))
+
+
+class RuleIndex:
+    """Rules filed under their first letters, so that most lines are dismissed by one look-up."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        filed: dict[str, list[tuple[re.Pattern[str], Callable[..., Event]]]] = defaultdict(list)
+        for rule in rules:
+            filed[rule.pattern[:_KEY_CHARS]].append((rule.compile(), rule.build))
+        self._filed = dict(filed)
+
+    def match(self, text: str, start: int, *ids: int) -> tuple[Event, int] | None:
+        """The event that `text` holds from `start` on, and where the matched part ends."""
+        for pattern, build in self._filed.get(text[start : start + _KEY_CHARS], ()):
+            if found := pattern.match(text, start):
+                return build(*ids, *found.groups()), found.end()
+        return None

@@ -1,0 +1,187 @@
+"""Peels off what Docker, journald, Kubernetes, a router or a logger put around a server's line.
+
+Every pattern is anchored at the start of the line. Nothing is searched for, so text quoted inside
+a line is never taken for a line of its own.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+UPTIME = re.compile(r"(\d{1,9})\.(\d\d)\.(\d{3})\.(\d{3}) (?:([DIWE]) )?")
+
+_MAX_LAYERS = 12
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# Stands in where a stamp has no year. It is a leap year, so that every day exists.
+_ANY_YEAR = 2000
+_CLOCK = r"(\d\d:\d\d:\d\d(?:[.,]\d{1,9})?)"
+
+
+@dataclass(slots=True)
+class Line:
+    text: str
+    service: str = ""
+    pid: str = ""
+    port: str = ""
+    wall: float | None = None
+    # The wall time names its zone, so it can be set beside our own clock.
+    zoned: bool = False
+    uptime: float | None = None
+    debug: bool = False
+    # The line's end is in the next one.
+    partial: bool = False
+
+
+def uptime_of(stamp: re.Match[str]) -> float:
+    minutes, seconds, milli, micro, _ = stamp.groups()
+    return int(minutes) * 60 + int(seconds + milli + micro) / 1e6
+
+
+def _epoch(iso: str) -> float | None:
+    """A stamp with no zone is read as UTC, and shown as UTC, so it looks as it does in the log."""
+    try:
+        moment = datetime.fromisoformat(iso)
+    except ValueError:
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _set_wall(line: Line, wall: float | None, *, zoned: bool = False) -> None:
+    if line.wall is None:
+        line.wall, line.zoned = wall, zoned
+
+
+def _date(line: Line, found: re.Match[str]) -> None:
+    _set_wall(line, _epoch(f"{found[1].replace('/', '-')}T{found[2]}{found[3] or ''}"), zoned=bool(found[3]))
+
+
+def _syslog_date(line: Line, found: re.Match[str]) -> None:
+    month = _MONTHS.index(found[1]) + 1
+    _set_wall(line, _epoch(f"{_ANY_YEAR}-{month:02}-{int(found[2]):02}T{found[3]}"))
+
+
+def _clock(line: Line, found: re.Match[str]) -> None:
+    _set_wall(line, _epoch(f"{_ANY_YEAR}-01-01T{found[1]}"))
+
+
+def _unix(line: Line, found: re.Match[str]) -> None:
+    _set_wall(line, float(found[1]), zoned=True)
+
+
+def _unit(line: Line, found: re.Match[str]) -> None:
+    line.service, line.pid = found[1], found[2]
+
+
+def _service(line: Line, found: re.Match[str]) -> None:
+    line.service = found[1]
+
+
+def _port(line: Line, found: re.Match[str]) -> None:
+    line.port = found[1]
+
+
+def _cri(line: Line, found: re.Match[str]) -> None:
+    line.partial = found[1] == "P"
+
+
+def _uptime(line: Line, found: re.Match[str]) -> None:
+    line.uptime, line.debug = uptime_of(found), found[5] == "D"
+
+
+def _drop(line: Line, found: re.Match[str]) -> None:
+    """The prefix says nothing that we need."""
+
+
+_PREFIXES: tuple[tuple[re.Pattern[str], Callable[[Line, re.Match[str]], None]], ...] = tuple(
+    (re.compile(pattern), read)
+    for pattern, read in (
+        (UPTIME.pattern, _uptime),
+        (r"\[ *(\d{1,5})\] ?", _port),
+        (
+            rf"(?:[A-Z][a-z]{{2}} )?\[?(\d{{4}}[-/]\d\d[-/]\d\d)[T _]{_CLOCK}"
+            r"(Z|[+-]\d\d:?\d\d)?(?: [A-Z]{2}[DS]?[TC](?= ))?\]?:?(?: [-|](?= ))?",
+            _date,
+        ),
+        (rf"\[?(?:[A-Z][a-z]{{2}} )?({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}(?: \d{{4}})?\]?", _syslog_date),
+        (rf"\[?{_CLOCK}\]? ", _clock),
+        (r"(\d{10}\.\d{3,9}) ", _unix),
+        (r"(?:\[ *\d+\.\d+\] )?(?:[\w.-]+ )?([\w.@/()-]{1,80})\[(\d{1,9})\]:", _unit),
+        (r"(?:stdout|stderr) ([FP])(?: |$)", _cri),
+        (r"([\w.-]{1,80}) +\|(?: |$)", _service),
+        (r"\[(pod/[\w./-]{1,200})\] ", _service),
+        (r"\[(?:DEBUG|INFO|WARN(?:ING)?|ERROR|stdout|stderr)\]:?", _drop),
+        (r"[\w.\\:-]+\.exe : |> |\ufeff", _drop),
+    )
+)
+_KEY_VALUE = re.compile(r"(INFO|WARN|ERR|VERB) +\[ *(\w+)\] (.*?) *\| (tid=.*)")
+_FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*+"|\S+)')
+_PLAIN_VALUE = re.compile(r"-?\d{1,12}|true|false")
+
+
+def unwrap(raw: str) -> list[Line]:
+    """The server's own lines inside one line of a file: one, unless a JSON wrapper holds several."""
+    return _peel(Line(raw), _MAX_LAYERS)
+
+
+def _peel(line: Line, layers: int) -> list[Line]:
+    if "\x1b" in line.text:
+        line.text = _COLOUR.sub("", line.text)
+    for left in range(layers, 0, -1):
+        text = line.text = line.text.lstrip()
+        if text.startswith(("slot ", "srv ")):
+            break
+        if text.startswith("{"):
+            return [peeled for inner in _from_json(line) for peeled in _peel(inner, left - 1)]
+        if found := _KEY_VALUE.match(text):
+            fields = {key: value.strip('"') for key, value in _FIELD.findall(found[4])}
+            return [_from_fields(line, found[1], found[2], found[3], fields)]
+        for pattern, read in _PREFIXES:
+            if found := pattern.match(text):
+                read(line, found)
+                line.text = text[found.end() :]
+                break
+        else:
+            break
+        # What follows the server's own stamp is its message, whatever that looks like.
+        if line.uptime is not None or line.partial:
+            break
+    return [line]
+
+
+def _from_json(line: Line) -> list[Line]:
+    try:
+        fields: dict[str, Any] = json.loads(line.text)
+    except (ValueError, RecursionError):
+        return []
+    text, time = fields.get("msg"), fields.get("time")
+    if isinstance(fields.get("log"), str):  # Docker's json-file
+        text = fields["log"]
+        _set_wall(line, _epoch(str(time)), zoned=True)
+    elif isinstance(fields.get("MESSAGE"), str):  # journalctl -o json
+        text, micros = fields["MESSAGE"], str(fields.get("__REALTIME_TIMESTAMP"))
+        _set_wall(line, int(micros) / 1e6 if re.fullmatch(r"\d{16}", micros) else None, zoned=True)
+    elif not isinstance(text, str):
+        return []
+    elif "function" in fields:  # llama.cpp in 2024
+        plain = {key: str(value).lower() for key, value in fields.items() if isinstance(value, int)}
+        return [_from_fields(line, str(fields.get("level")), str(fields["function"]), text, plain)]
+    elif fields.get("type") == "log" and isinstance(time, int) and 0 <= time < 1e17:  # --log-jsonl
+        line.uptime, line.debug = time / 1e6, fields.get("level") == "debug"
+    return [replace(line, text=part) for part in text.splitlines()]
+
+
+def _from_fields(line: Line, level: str, function: str, message: str, fields: dict[str, str]) -> Line:
+    """Rewrites a structured line in the shape of a plain one. Only numbers and truth values carry over."""
+    plain = {key: value for key, value in fields.items() if _PLAIN_VALUE.fullmatch(value)}
+    if "timestamp" in plain:
+        _set_wall(line, float(plain.pop("timestamp")), zoned=True)
+    slot = plain.pop("id_slot", None) or plain.pop("slot_id", None)
+    task = plain.pop("id_task", None) or plain.pop("task_id", "-1")
+    head = f"srv {function}:" if slot is None else f"slot {function}: id {slot} | task {task} |"
+    values = " ".join(f"{key}={value}" for key, value in plain.items() if key not in ("tid", "line"))
+    line.text, line.debug = f"{head} {message.strip()} {values}", level == "VERB"
+    return line
