@@ -1,0 +1,62 @@
+"""The things that happened, in words: what the event view lists and the timeline marks."""
+
+from typing import Literal, NamedTuple
+
+from llmtop.model.request import Request
+from llmtop_parsers.events import CacheAction, Phase
+
+Topic = Literal["error", "cache", "server", "source", "mark", "finding"]
+
+# Fewer re-processed tokens than this are routine, and get no mark on the timeline.
+NOTABLE_MISS_TOKENS = 256
+
+CACHE_WORDS: dict[CacheAction, str] = {
+    "checkpoint": "created a context checkpoint",
+    "restore": "restored a context checkpoint",
+    "erase": "erased a context checkpoint",
+    "evict": "evicted the oldest prompt from the prompt cache",
+    "shift": "context shift: the slot was full, and older tokens were dropped",
+    "kv_full": "no room in the KV cache; retried with a smaller batch",
+    "purge": "an idle slot was purged to make room in the KV cache",
+}
+ROUTINE_CACHE_ACTIONS = frozenset({"checkpoint", "restore", "erase"})
+PHASE_WORDS: dict[Phase, str] = {
+    "loading": "loading the model",
+    "ready": "model loaded",
+    "sleeping": "fell asleep",
+    "waking": "woke up",
+    "stopping": "stopped",
+    "restarted": "restarted",
+}
+
+
+class Note(NamedTuple):
+    time: float | None
+    topic: Topic
+    text: str
+    routine: bool = False
+
+
+def label(slot: int | None, task: int | None) -> str:
+    parts = [f"{word} {number}" for word, number in (("slot", slot), ("task", task)) if number not in (None, -1)]
+    return " ".join(parts) + ": " if parts else ""
+
+
+def note_on(request: Request) -> Note | None:
+    """What is worth saying of a settled request, if anything."""
+    topic: Topic
+    routine = False
+    if request.error is not None:
+        size = f" ({request.oversize:,} tokens)" if request.oversize else ""
+        topic, text = "error", f"failed: {request.error}{size}"
+    elif request.status == "cancelled":
+        topic, text, routine = "server", "cancelled by its client", True
+    elif request.overflowed:
+        topic, text = "error", "the prompt was cut to fit the slot"
+    elif (missed := request.missed_tokens) >= NOTABLE_MISS_TOKENS:
+        topic, text = "cache", f"re-processed {missed:,} cached tokens, ~{request.missed_seconds:.1f} s lost"
+    elif request.reprocessed:
+        topic, text, routine = "cache", "processed its whole prompt again", True
+    else:
+        return None
+    return Note(request.ended, topic, label(request.slot, request.task) + text, routine)

@@ -1,0 +1,198 @@
+"""Merges /slots and /metrics into the requests and the token flow, beside a log or without one."""
+
+from dataclasses import dataclass
+
+from llmtop.model.drafting import Drafting
+from llmtop.model.flow import Flow
+from llmtop.model.ledger import Ledger
+from llmtop.model.pace import Pace
+from llmtop.model.request import Request
+from llmtop.model.speed import SpeedHistory
+from llmtop_parsers.events import Counters, Facts, Slots, SlotState
+
+# The log runs a little behind the polls. Past this, it is not going to tell us.
+_LOG_LAG_S = 1.5
+_LOG_SILENT_S = 5.0
+# /metrics prints six digits. A difference needs this many units of the last one to be of use.
+_PRINTED_DIGITS = 6
+_MIN_UNITS = 20
+
+
+@dataclass(slots=True)
+class _Sighting:
+    task: int
+    since: float
+    # A count that may be left over from the slot's last task.
+    doubted: int | None
+    generated: int = 0
+
+
+class Polls:
+    def __init__(self, ledger: Ledger, flow: Flow, drafting: Drafting, speed: SpeedHistory) -> None:
+        self._ledger, self._flow, self._drafting, self._speed = ledger, flow, drafting, speed
+        self.lose_sight()
+
+    def lose_sight(self) -> None:
+        self._counters_at: float | None = None
+        self._idle_by_counters = self._was_idle = False
+        self.lose_slots()
+
+    def lose_slots(self) -> None:
+        self._slots_at: float | None = None
+        self._sightings: dict[int, _Sighting] = {}
+        self._missing_since: dict[Request, float] = {}
+        # This round's change in the counters, and whether the last round had one.
+        self._change: Counters | None = None
+        self._paired = False
+        self._pass_unit = 1
+        # Tokens of ended requests that are drawn already, and that the counter has yet to show.
+        self._credit = self._old_credit = 0.0
+
+    def read_counters(self, time: float, change: Counters, passes: float | None, *, has_log: bool) -> None:
+        since, self._counters_at = self._counters_at, time
+        self._idle_by_counters, self._was_idle = self._was_idle, change.running == 0
+        self._drafting.add_positions("metrics", change.drafts or 0.0, change.accepted_by_position)
+        slots_answer = self._slots_at is not None and self._change is None
+        self._paired &= self._change is None
+        self._change = change if since is not None else Counters(deepest=change.deepest)
+        self._pass_unit = 10 ** max(0, len(str(int(passes or 0))) - _PRINTED_DIGITS)
+        if has_log:
+            return
+        if since is not None and change.generated and change.decode_seconds:
+            self._read_finished(time, change, slots_answer)
+        if not slots_answer and (since is None or change.generated or not change.running):
+            self._flow.watch(time, ())
+
+    def _read_finished(self, time: float, change: Counters, slots_answer: bool) -> None:
+        """The counters move when requests end, by all that those requests did."""
+        tokens, seconds = change.generated or 0.0, change.decode_seconds or 0.0
+        steps = None if change.accepted is None else tokens - change.accepted
+        start = time - seconds
+        if not slots_answer and self._flow.known_until is not None:
+            start = max(start, min(self._flow.known_until, time - 1))
+            self._flow.deposit(start, time, tokens)
+        pace = Pace(start, time, tokens, seconds, steps, change.drafted, change.accepted)
+        latest = self._flow.recent.latest
+        paced = slots_answer and latest is not None and latest.end > start
+        self._flow.add_finished(pace, already_paced=paced)
+        self._speed.add_finished(pace, slot=None)
+        if change.drafts and change.drafted:
+            self._drafting.measure(change.drafts, change.drafted)
+
+    def read_slots(self, time: float, asked: float, slots: Slots, facts: Facts, *, has_log: bool) -> None:
+        since, change, paired = self._slots_at, self._change, self._paired
+        busy_before = sum(request.in_slots for request in self._ledger.running.values())
+        continuing: list[tuple[Request, int]] = []
+        for state in slots.slots:
+            self._close_if_gone(time, asked, state)
+            if request := self._request_in(time, state, has_log):
+                tokens = self._follow(time, since, request, state)
+                if tokens is not None:
+                    continuing.append((request, tokens))
+        if continuing and since is not None and time > since:
+            steady = len(continuing) == busy_before == sum(state.busy for state in slots.slots)
+            passes = change.passes if change and paired and slots.steps_cover_drafts else None
+            undisturbed = steady and not (change and change.prompt_processed)
+            self._add_pace(since, time, continuing, passes, undisturbed, facts)
+        if not has_log and since is not None and change and change.generated is not None:
+            self._deposit_tails(since, time, change.generated)
+        self._slots_at, self._change, self._paired = time, None, change is not None
+        self._flow.watch(time, self._ledger.running.values())
+
+    def _close_if_gone(self, time: float, asked: float, state: SlotState) -> None:
+        request = self._ledger.running.get(state.slot)
+        if request is None:
+            return
+        if state.busy and state.task == request.task:
+            self._missing_since.pop(request, None)
+        elif not request.in_log:
+            if state.task == request.task and state.generated and request.seen_tokens:
+                self._flow.advance(request, time, state.generated)
+            self._credit += request.seen_tokens
+            self._ledger.settle(request, time, for_good=False)
+        elif request.started is None or request.started < asked:
+            if time - self._missing_since.setdefault(request, time) > _LOG_SILENT_S:
+                self._ledger.settle(request, time, for_good=False)
+        self._missing_since = {r: t for r, t in self._missing_since.items() if r.status == "running"}
+
+    def _request_in(self, time: float, state: SlotState, has_log: bool) -> Request | None:
+        if not state.busy or state.task is None:
+            return None
+        sighting = self._sightings.get(state.slot)
+        if sighting is None or sighting.task != state.task:
+            # After a request that was cut off, older builds show its count all through the next prefill.
+            before = self._ledger.last_in_slot.get(state.slot)
+            doubtful = before and before.status != "completed" and (state.generated or 0) >= before.seen_tokens
+            sighting = _Sighting(state.task, time, state.generated if doubtful else None)
+            self._sightings[state.slot] = sighting
+        request = self._ledger.running.get(state.slot)
+        if request is not None:
+            return request if request.task == state.task else None
+        if self._ledger.is_settled(state.task) or (has_log and time - sighting.since < _LOG_LAG_S):
+            return None
+        seen_free = self._slots_at or (self._flow.known_until if self._idle_by_counters else None)
+        return self._ledger.open(time, state.slot, state.task, started=None if has_log else seen_free)
+
+    def _follow(self, time: float, since: float | None, request: Request, state: SlotState) -> int | None:
+        """Returns the tokens since the last poll, if the request was decoding at both."""
+        sighting = self._sightings[state.slot]
+        if request.prompt_seconds is None and state.processed is not None:
+            request.processed = state.processed
+            request.cached = state.cached if state.processed else request.cached
+        if request.generated is not None:
+            return None
+        decoding = state.decoding and state.generated != sighting.doubted
+        generated = (state.generated or 0) if decoding else 0
+        earlier = sighting.generated if request.seen_at == since else 0
+        sighting.generated, request.in_slots = generated, True
+        self._flow.advance(request, time, generated)
+        if not earlier or generated < earlier or since is None or time <= since:
+            return None
+        rate = (generated - earlier) / (time - since)
+        request.live_tps = rate if request.live_tps is None else (request.live_tps + rate) / 2
+        request.paced = True
+        return generated - earlier
+
+    def _add_pace(
+        self,
+        since: float,
+        time: float,
+        continuing: list[tuple[Request, int]],
+        passes: float | None,
+        undisturbed: bool,
+        facts: Facts,
+    ) -> None:
+        tokens, streams = sum(tokens for _, tokens in continuing), len(continuing)
+        pace = Pace(since, time, tokens, streams * (time - since), undisturbed=undisturbed)
+        pace = pace._replace(depth=self._depth([request for request, _ in continuing]))
+        if facts.speculative is False:
+            pace = pace._replace(steps=tokens)
+        elif passes and (self._pass_unit == 1 or passes >= _MIN_UNITS * self._pass_unit):
+            # Every pass takes each decoding slot one step on, whatever else is in the batch.
+            steps, length = passes * streams, self._drafting.full_length(facts)
+            if 0.5 <= tokens / steps <= 1.5 * ((facts.draft_length or length or tokens) + 1):
+                drafted = steps * length if length else None
+                pace = pace._replace(steps=steps, drafted=drafted, accepted=tokens - steps, estimated=True)
+        self._flow.add_pace(pace)
+        self._speed.add_live(pace)
+
+    def _depth(self, requests: list[Request]) -> tuple[float, float] | None:
+        """Some builds tell a prompt's size only at its end. The deepest context so far is then the bound."""
+        deepest = self._change.deepest if self._change else None
+        least = most = 0.0
+        for request in requests:
+            prompt = request.prompt_size
+            if prompt is None and request.cached is not None and request.processed is not None:
+                prompt = request.cached + request.processed
+            if prompt is None and deepest is None:
+                return None
+            least += (prompt or 0) + request.seen_tokens
+            most += (deepest or 0) if prompt is None else prompt + request.seen_tokens
+        return least / len(requests), max(least, most) / len(requests)
+
+    def _deposit_tails(self, since: float, time: float, finished: float) -> None:
+        """What ended requests generated after their last sighting, and requests too short to be seen."""
+        # A cancelled request never reaches the counter, so credit lasts for one more round only.
+        finished = max(0.0, finished - self._old_credit)
+        self._flow.deposit(since, time, finished - self._credit)
+        self._credit, self._old_credit = 0.0, max(0.0, self._credit - finished)

@@ -1,0 +1,119 @@
+"""One request, and the figures that follow from it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+# "ended" is a request that left without timings or a reason: an embedding, one that a crash took
+# with it, or one that was seen only through /slots.
+RequestStatus = Literal["running", "completed", "failed", "cancelled", "ended"]
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """It changes only while it runs."""
+
+    number: int
+    slot: int | None
+    task: int | None
+    started: float | None
+    status: RequestStatus = "running"
+    ended: float | None = None
+    error: str | None = None
+    lines: list[str] = field(default_factory=list)
+
+    prompt_size: int | None = None
+    processed: int | None = None
+    cached: int | None = None
+    cached_is_estimate: bool = False
+    prompt_seconds: float | None = None
+    prefill_progress: float | None = None
+    prefill_rate: float | None = None
+    overflowed: bool = False
+    # The size of a prompt that did not fit, before any cut.
+    oversize: int | None = None
+    truncated: bool = False
+    # What the slot held before, and how much of it the prompt begins with.
+    previous_context: int | None = None
+    shared: int | None = None
+    similarity: float | None = None
+    reprocessed: bool = False
+    context: int | None = None
+
+    generated: int | None = None
+    decode_seconds: float | None = None
+    decode_tps: float | None = None
+    accepted: int | None = None
+    drafted: int | None = None
+    by_position: tuple[float, ...] = ()
+
+    # The most requests that ran at once during this one, and the time-weighted mean.
+    peak_streams: int = 1
+    mean_streams: float | None = None
+    # Its share of the server's busy time. The shares of all requests add up to that time.
+    busy_seconds: float | None = None
+    power_limit_w: float | None = None
+    mark: str | None = None
+
+    # Progress while it runs: the tokens counted so far, and when.
+    seen_tokens: int = 0
+    seen_at: float | None = None
+    live_tps: float | None = None
+    paced: bool = False
+    in_log: bool = False
+    in_slots: bool = False
+    cancel_asked: bool = False
+    released_at: float | None = None
+    load_at_start: tuple[float, float] = (0.0, 0.0)
+
+    @property
+    def steps(self) -> int | None:
+        """Passes of the target model. Each gives one token, plus the accepted draft tokens."""
+        if self.generated is None or self.generated <= (self.accepted or 0):
+            return None
+        return self.generated - (self.accepted or 0)
+
+    @property
+    def tokens_per_step(self) -> float | None:
+        steps = self.steps
+        return self.generated / steps if steps and self.generated else None
+
+    @property
+    def steps_per_s(self) -> float | None:
+        per_step = self.tokens_per_step
+        return self.decode_tps / per_step if per_step and self.decode_tps else None
+
+    @property
+    def acceptance(self) -> float | None:
+        return (self.accepted or 0) / self.drafted if self.drafted else None
+
+    @property
+    def prefill_tps(self) -> float | None:
+        return self.processed / self.prompt_seconds if self.processed and self.prompt_seconds else None
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        if self.prompt_size is not None or self.processed is None or self.prompt_seconds is None:
+            return self.prompt_size
+        return self.processed + (self.cached or 0)
+
+    @property
+    def decode_started(self) -> float | None:
+        if self.ended is None or self.decode_seconds is None:
+            return None
+        return self.ended - self.decode_seconds
+
+    @property
+    def missed_tokens(self) -> int:
+        """Tokens that the slot already held, and that were processed again all the same."""
+        shared, prompt = self.shared, self.prompt_tokens
+        if shared is None and self.similarity and prompt:
+            shared = round(self.similarity * prompt)
+        if not shared or self.cached is None or not self.processed:
+            return 0
+        # The last token is always processed again, to get its logits.
+        return max(0, min(shared - self.cached, self.processed - 1))
+
+    @property
+    def missed_seconds(self) -> float:
+        rate = self.prefill_tps
+        return self.missed_tokens / rate if rate else 0.0

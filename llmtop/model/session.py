@@ -1,0 +1,196 @@
+"""Hands each record to the server or GPU that it is about."""
+
+from collections.abc import Callable
+
+from llmtop import records as rec
+from llmtop.model.gpu import MAX_GAP_S, Gpu
+from llmtop.model.server import Retention, Server
+from llmtop_parsers import events as ev
+from llmtop_parsers.engines import ROUTES
+
+MAX_SERVERS = 256
+MAX_GPUS = 64
+
+
+class Session:
+    """`on_change` is called as soon as a log entry gives a server something new to be judged on."""
+
+    def __init__(self, retention: Retention, on_change: Callable[[Server], None]) -> None:
+        self.now: float | None = None
+        self.live = False
+        self.axes: dict[str, rec.LogAxis] = {}
+        self.marks: list[rec.Mark] = []
+        self.gpus: dict[tuple[str, str], Gpu] = {}
+        self.gpu_status: dict[str, rec.Status] = {}
+        self.skipped_servers = False
+        self._retention, self._on_change = retention, on_change
+        self._servers: dict[tuple[str, str, str], Server] = {}
+        self._first_service: dict[str, str] = {}
+        self._ports: dict[tuple[str, str], str] = {}
+        self._count_from_here = False
+
+    @property
+    def servers(self) -> list[Server]:
+        """A router is left out once it has a model to show."""
+        parents = {key[:2] for key in self._servers if key[2]}
+        return [
+            server
+            for key, server in self._servers.items()
+            if key[2] or key[:2] not in parents or server.log_totals.requests
+        ]
+
+    def apply(self, record: rec.Record) -> None:
+        if isinstance(record, rec.LogEntries):
+            self._read_log(record)
+        elif isinstance(record, rec.Reply):
+            self._read_reply(record)
+        elif isinstance(record, rec.GpuReading):
+            self._read_gpus(record)
+        elif isinstance(record, rec.Status):
+            self._set_status(record)
+        elif isinstance(record, rec.Tick):
+            self.now, self.live = record.time, True
+            for server in self._servers.values():
+                server.tick(record.time)
+        elif isinstance(record, rec.Placement):
+            self._place(record)
+        elif isinstance(record, rec.LogAxis):
+            self.axes[record.group] = record
+        elif isinstance(record, rec.Mark):
+            self._mark(record)
+        else:
+            self._count_from_here = True
+            for server in self._servers.values():
+                server.count_from_here()
+
+    def finish(self) -> None:
+        """No more records will come."""
+        for server in self._servers.values():
+            server.ledger.flush()
+
+    def find(self, group: str, child: str) -> Server | None:
+        return self._servers.get((group, "", child))
+
+    def gpus_of(self, server: Server) -> list[Gpu]:
+        """Those that hold the server's processes. Where that cannot be seen, all on its machine."""
+        own = [gpu for (group, _), gpu in self.gpus.items() if group == server.group]
+        placement = server.placement
+        if own or placement is None or not placement.local or not server.is_live:
+            return own
+        local = [gpu for (group, _), gpu in self.gpus.items() if not group]
+        pids = set(placement.pids)
+        used = [gpu for gpu in local if any(pid in pids for pid, _ in gpu.sample.processes)]
+        # A card that was lost before we looked cannot tell whose it was.
+        unknown = [gpu for gpu in local if gpu.sample.lost and gpu.peak_memory is None]
+        return [gpu for gpu in local if gpu in used or gpu in unknown] if used else local
+
+    def _server(self, group: str, service: str, child: str) -> Server | None:
+        # The first service in a log is the one that its URL, if any, belongs to.
+        if service and self._first_service.setdefault(group, service) == service:
+            service = ""
+        key = group, service, child
+        if key not in self._servers:
+            if len(self._servers) >= MAX_SERVERS:
+                self.skipped_servers = True
+                return None
+            self._servers[key] = self._new_server(*key)
+        return self._servers[key]
+
+    def _new_server(self, group: str, service: str, child: str) -> Server:
+        server = Server(child or service or group, group, self._retention)
+        server.ledger.mark = self.marks[-1].label if self.marks else None
+        if self._count_from_here:
+            server.count_from_here()
+        if main := self._servers.get((group, "", "")):
+            server.placement = main.placement
+            if "log" in main.sources:
+                server.sources["log"] = main.sources["log"]
+            if service and main.name == group:
+                main.name = self._first_service[group]
+        return server
+
+    def _in_group(self, group: str) -> list[Server]:
+        self._server(group, "", "")
+        return [server for key, server in self._servers.items() if key[0] == group]
+
+    def _read_log(self, record: rec.LogEntries) -> None:
+        server, origin = None, None
+        for time, service, child, text, event in record.entries:
+            if origin != (service, child):
+                if not service and not child and not isinstance(event, ev.Unreadable):
+                    self._first_service.setdefault(record.group, "")
+                origin = service, child
+                server = self._server(record.group, service, self._ports.get((record.group, child), child))
+            if server is not None:
+                if isinstance(event, ev.ChildStarted):
+                    self._name_port(record.group, event.port, event.name)
+                server.read_log(time, event, text)
+                if server.changed:
+                    self._on_change(server)
+
+    def _read_reply(self, reply: rec.Reply) -> None:
+        route = ROUTES.get(reply.engine, {}).get(reply.path)
+        server = self._server(reply.group, "", reply.child)
+        if route is None or server is None:
+            return
+        try:
+            events = route.parse(reply.body)
+        except ValueError:
+            return
+        server.read_reply(reply, events)
+        for event in events:
+            if isinstance(event, ev.Children):
+                for child in event.models:
+                    self._read_child(reply, child)
+
+    def _name_port(self, group: str, port: int, name: str) -> None:
+        if 0 <= port < 1 << 16:
+            self._ports[group, str(port)] = name
+
+    def _read_child(self, reply: rec.Reply, child: ev.Child) -> None:
+        key = reply.group, "", child.name
+        if child.port is not None:
+            self._name_port(reply.group, child.port, child.name)
+            # A log that starts after the model was loaded knows it by its port alone.
+            if key not in self._servers and (known := self._servers.pop((reply.group, "", str(child.port)), None)):
+                known.name, self._servers[key] = child.name, known
+        unloaded = child.state in ("unloaded", "failed")
+        if server := self._servers.get(key) if unloaded else self._server(*key):
+            server.read_child(reply.time, child)
+
+    def _set_status(self, status: rec.Status) -> None:
+        if status.source == "gpu":
+            self.gpu_status[status.group] = status
+        elif status.source == "log" or (status.source == "http" and status.state == "down" and not status.child):
+            for server in self._in_group(status.group):
+                server.set_status(status)
+        elif one := self._server(status.group, "", status.child):
+            one.set_status(status)
+
+    def _place(self, placement: rec.Placement) -> None:
+        child = self._server(placement.group, "", placement.child) if placement.child else None
+        for server in [child] if child else self._in_group(placement.group):
+            server.placement = placement
+
+    def _mark(self, mark: rec.Mark) -> None:
+        self.marks.append(mark)
+        for server in self._servers.values():
+            server.set_time(mark.time)
+            server.ledger.mark = mark.label
+            server.note("mark", mark.label)
+
+    def _read_gpus(self, reading: rec.GpuReading) -> None:
+        seconds = 0.0
+        for sample in reading.gpus:
+            key = reading.group, sample.key
+            if key not in self.gpus and len(self.gpus) < MAX_GPUS:
+                self.gpus[key] = Gpu(reading.time, sample)
+            if gpu := self.gpus.get(key):
+                seconds = reading.time - gpu.time
+                gpu.read(reading.time, sample)
+        users = {server: self.gpus_of(server) for server in self.servers}
+        busy = [gpu for server, gpus in users.items() if server.running for gpu in gpus]
+        for server, gpus in users.items():
+            if gpus and all(gpu.time == reading.time for gpu in gpus):
+                alone = all(busy.count(gpu) == 1 for gpu in gpus)
+                server.read_gpus(gpus, seconds if alone and seconds <= MAX_GAP_S else 0.0)

@@ -1,0 +1,103 @@
+"""Input with its time and origin: all that passes from a source to the model, live or replayed.
+
+Times are seconds on one axis for the whole session. `group` joins the sources of one server.
+"""
+
+from typing import Literal, NamedTuple
+
+from llmtop_parsers.events import GpuSample
+from llmtop_parsers.log import Entry, TimeAxis
+
+State = Literal[
+    "ok",
+    "waiting",
+    "saved",
+    "ended",
+    "loading",
+    "unauthorized",
+    "disabled",
+    "slow",
+    "down",
+    "garbled",
+    "asleep",
+    "resting",
+    "absent",
+]
+
+
+class LogEntries(NamedTuple):
+    time: float
+    group: str
+    entries: tuple[Entry, ...]
+
+
+class LogAxis(NamedTuple):
+    """How a log tells time, and what was added to its times to put them on the session's axis."""
+
+    time: float
+    group: str
+    axis: TimeAxis
+    shift: float
+
+
+class Reply(NamedTuple):
+    """A good reply, scrubbed. `time` is when it arrived. `boot` differs after a restart."""
+
+    time: float
+    group: str
+    child: str
+    engine: str
+    path: str
+    body: str
+    took: float = 0.0
+    boot: str = ""
+
+
+class Status(NamedTuple):
+    """A source changed state. `source` is `log`, `http`, `gpu` or a route's name."""
+
+    time: float
+    group: str
+    child: str
+    source: str
+    state: State
+    detail: str = ""
+
+
+class Placement(NamedTuple):
+    """Where a server runs. `pids` is empty where its processes cannot be seen."""
+
+    time: float
+    group: str
+    child: str
+    local: bool
+    pids: tuple[int, ...] = ()
+    draft_length: int | None = None
+
+
+class GpuReading(NamedTuple):
+    """`group` is empty for this machine's GPUs."""
+
+    time: float
+    group: str
+    gpus: tuple[GpuSample, ...]
+
+
+class Mark(NamedTuple):
+    time: float
+    label: str
+
+
+class Begin(NamedTuple):
+    """Count only what happens from here on."""
+
+    time: float
+
+
+class Tick(NamedTuple):
+    """Time passed on a live source."""
+
+    time: float
+
+
+Record = LogEntries | LogAxis | Reply | Status | Placement | GpuReading | Mark | Begin | Tick
