@@ -1,0 +1,66 @@
+"""The thresholds that users may change, each with the reason for its default."""
+
+import difflib
+import tomllib
+from dataclasses import dataclass, fields
+from typing import Any
+
+from llmtop.findings.finding import KINDS
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    mute: frozenset[str] = frozenset()
+    # Prose accepts about a quarter less than code, and that is no fault.
+    acceptance_drop: float = 0.4
+    # Below this, drafting costs more than it saves.
+    ineffective_acceptance: float = 0.1
+    # Steps/s on a shared machine wander by up to a quarter.
+    step_rate_drop: float = 0.3
+    # A card that touches its limit now and then loses little to it.
+    power_capped_share: float = 0.6
+    # Healthy cards under load run at well over half of their highest clock.
+    low_clock_share: float = 0.45
+    # llama.cpp fits a model to leave about 4% of a 24 GB card free.
+    vram_full_share: float = 0.98
+    # Less than this, over the last few requests, is not worth a look.
+    reprocessing_seconds: float = 1.0
+    # A burst of requests queues for a moment on any server.
+    queueing_seconds: float = 10.0
+
+
+_THRESHOLDS = [field.name for field in fields(Settings) if field.name != "mute"]
+
+
+def _unknown(what: str, name: object, known: list[str]) -> ValueError:
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(known)}"
+    return ValueError(f"unknown {what} {name!r}; {hint}")
+
+
+def parse_settings(text: str) -> Settings:
+    """Raises ValueError with a message that names the wrong key or value."""
+    document = tomllib.loads(text)
+    for key in document.keys() - {"mute", "thresholds"}:
+        if key in _THRESHOLDS:
+            raise ValueError(f"{key!r} belongs under [thresholds]")
+        raise _unknown("key", key, ["mute", "thresholds"])
+    mute, thresholds = document.get("mute", []), document.get("thresholds", {})
+    if not isinstance(mute, list) or not isinstance(thresholds, dict):
+        raise ValueError("'mute' must be a list of kinds, and 'thresholds' a table")
+    for kind in mute:
+        if kind not in KINDS:
+            raise _unknown("kind of finding", kind, list(KINDS))
+    for key, value in thresholds.items():
+        _check_threshold(key, value)
+    return Settings(frozenset(mute), **thresholds)
+
+
+def _check_threshold(key: str, value: Any) -> None:
+    if key == "mute":
+        raise ValueError("'mute' belongs above [thresholds]")
+    if key not in _THRESHOLDS:
+        raise _unknown("threshold", key, _THRESHOLDS)
+    most, wanted = (86400, "a number of seconds") if key.endswith("_seconds") else (1, "a share from 0 to 1")
+    if type(value) not in (int, float) or not 0 <= value <= most:
+        raise ValueError(f"threshold {key!r} must be {wanted}, not {value!r}")

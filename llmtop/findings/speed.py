@@ -1,0 +1,216 @@
+"""Rules on the two factors of decode speed: tokens/step and steps/s."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
+from statistics import fmean
+from typing import TypeVar
+
+from llmtop.findings.finding import Evidence, Severity, Verdict
+from llmtop.findings.settings import Settings
+from llmtop.model.server import Server
+from llmtop.model.speed import DraftLevel, DraftSample, StepSample, Track, pool
+
+_Sample = TypeVar("_Sample", DraftSample, StepSample)
+
+# One odd request is the text. Three in a row, or six seconds of one, are a change.
+_RUN = 3
+# Samples a little short of the threshold do not break a run, or a finding would flap around it.
+_NEAR = 0.75
+# A few seconds of one reply vary more than whole replies do, and so does a young baseline.
+_STRICTER = 1.25
+_SETTLED_BASELINE = 4
+# With a short draft, even a large fall in acceptance can leave the speed much as it was.
+_MIN_SLOWDOWN = 0.15
+_MIN_SIGMAS = 4.0
+_UNCHANGED = 0.1
+_MIN_DRAFTED = 100
+_MIN_LIVE_SLOW_S = 5.0
+# A position accepted less often than this does not pay for its place in the batch.
+_IDLE_POSITION, _MIN_DRAFTS = 0.05, 300
+
+
+def _trailing(samples: Sequence[_Sample], is_low: Callable[[_Sample], bool]) -> list[_Sample]:
+    return list(takewhile(is_low, reversed(samples)))[::-1]
+
+
+def _ratio(level: DraftLevel | DraftSample, usual: DraftLevel) -> float:
+    if level.drafted and usual.acceptance:
+        return level.accepted / level.drafted / usual.acceptance
+    return level.accepted / level.steps / usual.gain
+
+
+def _dropped(samples: Sequence[DraftSample], usual: DraftLevel, drop: float) -> list[DraftSample]:
+    """The latest samples, if together they show a drop that is both large and beyond chance."""
+    run = _trailing(samples, lambda sample: _ratio(sample, usual) <= 1 - _NEAR * drop)
+    # A decline may pass through milder samples first, and those must not hide where it has got to.
+    for low in (run, run[-_RUN:]) if len(run) >= _RUN else ():
+        now = pool(low)
+        # Accepted tokens come in runs, so a step is the unit of evidence, and its spread is about its mean.
+        sigmas = (usual.gain - now.gain) * math.sqrt(now.steps) / max(usual.gain, math.sqrt(usual.gain))
+        slower = 1 - (1 + now.gain) / (1 + usual.gain)
+        if _ratio(now, usual) <= 1 - drop and slower >= _MIN_SLOWDOWN and sigmas >= _MIN_SIGMAS:
+            return low
+    return []
+
+
+def _confined(track: Track, usual: DraftLevel, drop: float) -> tuple[list[DraftSample], str, Evidence]:
+    """A drop on one slot, or from some depth on, while the other requests of the same time are well."""
+    samples = list(track.drafts)
+    is_low = [_ratio(sample, usual) <= 1 - _NEAR * drop for sample in samples]
+    lows = [sample for sample, low in zip(samples, is_low, strict=True) if low]
+    wells = [sample for sample, low in zip(samples, is_low, strict=True) if not low]
+    if len(lows) < _RUN or not wells:
+        return [], "", {}
+    shallowest = min(sample.depth or 0.0 for sample in lows)
+    if shallowest > 1.5 * max(sample.depth or math.inf for sample in wells) + 256:
+        where = f" from a context depth of {shallowest:,.0f} tokens"
+        return _dropped(lows, usual, drop), where, {"from_depth": round(shallowest)}
+    slot = lows[-1].slot
+    low = _dropped([sample for sample in samples if sample.slot == slot], usual, drop)
+    if low and slot is not None:
+        others = [s for s in samples[samples.index(low[0]) :] if s.slot != slot]
+        if len(others) >= 2 and all(other in wells for other in others):
+            return low, f" on slot {slot} alone", {"slot": slot}
+    return [], "", {}
+
+
+def _step_rates(server: Server, since: float) -> tuple[float, float] | None:
+    for track in (server.speed.finished, server.speed.live):
+        if later := [sample for sample in track.steps if sample.time >= since]:
+            return fmean(sample.usual for sample in later), fmean(sample.rate for sample in later)
+    return None
+
+
+def _factor(name: str, change: tuple[float, float] | None, mark: str) -> str:
+    if change is None:
+        return f"{name} not comparable"
+    usual, now = change
+    if abs(now / usual - 1) < _UNCHANGED:
+        return f"{name} unchanged"
+    return f"{name} {usual:.1f} → {mark}{now:.1f}"
+
+
+def _fall(*changes: tuple[float, float] | None) -> float:
+    return 1 - math.prod(now / usual for usual, now in filter(None, changes))
+
+
+def _evidence(per_step: tuple[float, float] | None, step_rate: tuple[float, float] | None) -> Evidence:
+    usual_per_step, now_per_step = per_step or (None, None)
+    usual_rate, now_rate = step_rate or (None, None)
+    return {
+        "tokens_per_step": now_per_step,
+        "usual_tokens_per_step": usual_per_step,
+        "steps_per_s": now_rate,
+        "usual_steps_per_s": usual_rate,
+    }
+
+
+def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
+    speed, usual = server.speed, server.speed.usual
+    if usual is None or (usual.acceptance or usual.gain) < settings.ineffective_acceptance or not usual.gain:
+        return None
+    drop = settings.acceptance_drop
+    strict = min(0.95, drop * _STRICTER)
+    drop = drop if usual.samples >= _SETTLED_BASELINE else strict
+    low, where, evidence = _confined(speed.finished, usual, drop)
+    if not low:
+        low, where, evidence = _dropped(speed.finished.drafts, usual, drop), "", {}
+    mark = "" if low else "~"
+    if not low and "ngram" not in (server.drafting_facts.drafter or ""):
+        low = _dropped(speed.live.drafts, usual, strict)
+    if not low:
+        return None
+    now = pool(low)
+    per_step, step_rate = (1 + usual.gain, 1 + now.gain), _step_rates(server, low[0].time)
+    fall = _fall(per_step, step_rate)
+    lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Drafts pay less"
+    message = f"{lead}{where}: {_factor('tokens/step', per_step, mark)}, {_factor('steps/s', step_rate, mark)}."
+    if now.acceptance is not None and usual.acceptance is not None:
+        message += f" Draft acceptance is {mark}{now.acceptance:.0%}, usually {usual.acceptance:.0%}."
+    evidence |= _evidence(per_step, step_rate)
+    evidence |= {"acceptance": now.acceptance, "usual_acceptance": usual.acceptance, "steps": round(now.steps)}
+    step = "Compare the requests' temperature and kind of text with the earlier ones."
+    if "slot" in evidence:
+        step = "Run with --parallel 1. If acceptance returns, the drafter mishandles slots in this build."
+    elif "from_depth" in evidence:
+        step = "Check the drafter's own context size, and measure this depth with speculation off."
+    return Verdict("acceptance_drop", "warning", message, step, evidence, low[0].time)
+
+
+def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
+    if not track.steps or track.steps[-1].rate > track.steps[-1].floor * (1 - _NEAR * drop):
+        return []
+    run = _trailing(track.steps, lambda sample: sample.rate <= sample.floor * (1 - _NEAR * drop))
+    for low in (run, run[-_RUN:]) if len(run) >= _RUN else ():
+        long_enough = sum(sample.time - sample.start for sample in low) >= min_seconds
+        if long_enough and fmean(sample.rate / sample.floor for sample in low) <= 1 - drop:
+            return low
+    return []
+
+
+def step_rate_drop(server: Server, settings: Settings, gpu_causes: Iterable[Verdict]) -> Verdict | None:
+    speed, drop = server.speed, settings.step_rate_drop
+    low = _slowed(speed.finished, drop, 0.0)
+    mark = "" if low or not speed.usual else "~"
+    low = low or _slowed(speed.live, drop, _MIN_LIVE_SLOW_S)
+    if not low:
+        return None
+    step_rate = fmean(sample.usual for sample in low), fmean(sample.rate for sample in low)
+    now_per_step = fmean(sample.tokens_per_step for sample in low)
+    per_step = (1 + speed.usual.gain, now_per_step) if speed.usual else (now_per_step, now_per_step)
+    cause = next(iter(gpu_causes), None)
+    fall = _fall(per_step, step_rate)
+    message = (
+        f"{f'Decode fell {mark}{fall:.0%}' if fall > 0 else 'Steps got slower'}: "
+        f"{_factor('steps/s', step_rate, mark)}, {_factor('tokens/step', per_step, mark)}. "
+        + (f"At the same time: {cause.message}" if cause else "No cause was seen.")
+    )
+    step = cause.next_step if cause else "Look for other work on the machine: top, and nvidia-smi pmon."
+    evidence = _evidence(per_step, step_rate) | {"cause": cause.kind if cause else None}
+    return Verdict("step_rate_drop", "warning", message, step, evidence, low[0].start)
+
+
+def speculation_ineffective(server: Server, settings: Settings) -> Verdict | None:
+    return _stopped(server) or _never_accepted(server, settings) or _idle_positions(server)
+
+
+def _stopped(server: Server) -> Verdict | None:
+    count = server.speed.undrafted
+    if count < _RUN or not (server.speed.finished.drafts or server.facts.speculative):
+        return None
+    # An n-gram drafter rightly stays silent on text that does not repeat.
+    severity: Severity = "info" if (server.drafting_facts.drafter or "").startswith("ngram") else "warning"
+    lead = "Drafting has stopped" if server.speed.finished.drafts else "Speculation is on, but nothing is drafted"
+    step = "Check that requests do not switch speculation off, and read the server's log at -lv 4."
+    message = f"{lead}: the last {count} requests drafted no token."
+    return Verdict("speculation_ineffective", severity, message, step, {"requests_without_drafts": count})
+
+
+def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
+    speed, limit = server.speed, settings.ineffective_acceptance
+    track = speed.finished if speed.finished.drafts else speed.live
+    if not track.drafts or (speed.usual and (speed.usual.acceptance or speed.usual.gain) >= limit):
+        return None
+    level, mark = pool(track.drafts), "" if track is speed.finished else "~"
+    # A long draft has a low acceptance even when it pays, so the gain per step must be small too.
+    if (level.drafted or level.steps) < _MIN_DRAFTED or level.gain >= 2.5 * limit:
+        return None
+    if (level.acceptance or level.gain) >= limit or (mark and level.samples < _RUN):
+        return None
+    share = "" if level.acceptance is None else f"{mark}{level.acceptance:.0%} of drafts are accepted, for "
+    message = f"Speculation is not paying: {share}{mark}{1 + level.gain:.2f} tokens/step."
+    step = "Check that the drafter matches the model, and measure a run with speculation off."
+    evidence: Evidence = {"acceptance": level.acceptance, "tokens_per_step": 1 + level.gain}
+    return Verdict("speculation_ineffective", "warning", message, step, evidence, track.drafts[0].time)
+
+
+def _idle_positions(server: Server) -> Verdict | None:
+    drafts, shares = server.drafting.overall()
+    useful = len(list(takewhile(lambda share: share >= _IDLE_POSITION, shares)))
+    if drafts < _MIN_DRAFTS or not 0 < useful < len(shares):
+        return None
+    message = f"Draft positions after {useful} of {len(shares)} are accepted in {shares[useful]:.0%} of steps or fewer."
+    step = f"Try a draft of {useful} (llama-server: --spec-draft-n-max {useful}), and compare the runs."
+    evidence: Evidence = {"useful_positions": useful, "positions": len(shares), "drafts": round(drafts)}
+    return Verdict("speculation_ineffective", "info", message, step, evidence)

@@ -1,0 +1,119 @@
+"""Runs the rules, and turns their verdicts into findings that open, close and merge."""
+
+from collections.abc import Iterable, Iterator
+
+from llmtop.findings import server as server_rules
+from llmtop.findings import speed as speed_rules
+from llmtop.findings.finding import SEVERITIES, Finding, Kind, Verdict
+from llmtop.findings.gpu import judge_gpu
+from llmtop.findings.settings import Settings
+from llmtop.model.gpu import Gpu
+from llmtop.model.server import Server
+from llmtop.model.session import Session
+
+# A finding outlasts its evidence by this much, so that a pause between requests does not close it.
+HOLD_S = 10.0
+_MAX_SPANS = 200
+_SLOWING: tuple[Kind, ...] = ("hardware_slowdown", "thermal_throttle", "power_capped", "low_clocks", "vram_pressure")
+_ON_TRAFFIC = (speed_rules.acceptance_drop, speed_rules.speculation_ineffective, server_rules.prompt_reprocessing)
+_ON_INCIDENTS = (server_rules.server_error, server_rules.context_overflow)
+_ALWAYS = (server_rules.server_down, server_rules.partial_offload, server_rules.kv_pressure, server_rules.queueing)
+
+Subject = Server | Gpu
+
+
+class Tracker:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._findings: dict[Subject, dict[Kind, Finding]] = {}
+        # When each open finding last had a verdict, and one of its present severity.
+        self._supported: dict[tuple[Subject, Kind], tuple[float, float]] = {}
+        self._on_gpus: dict[Gpu, list[Verdict]] = {}
+
+    def findings(self, subjects: Iterable[Subject] | None = None) -> list[Finding]:
+        """Worst first."""
+        found = (
+            finding._replace(subject=subject.name) if isinstance(subject, Server) else finding
+            for subject in (self._findings if subjects is None else subjects)
+            for finding in self._findings.get(subject, {}).values()
+        )
+        return sorted(found, key=lambda finding: finding.rank)
+
+    def judge_all(self, session: Session) -> None:
+        servers, now = session.servers, session.now or 0.0
+        used = {gpu for server in servers for gpu in session.gpus_of(server)}
+        self._on_gpus = {
+            gpu: list(judge_gpu(gpu, now, self._settings)) if gpu in used or not servers else []
+            for gpu in session.gpus.values()
+        }
+        for server in servers:
+            self.judge_server(server, session.gpus_of(server))
+        for gpu, verdicts in self._on_gpus.items():
+            slowed = any(gpu in session.gpus_of(server) and self._is_slowed(server) for server in servers)
+            self._update(gpu, now, [_as_spill(verdict) if slowed else verdict for verdict in verdicts])
+
+    def judge_server(self, server: Server, gpus: Iterable[Gpu] = ()) -> None:
+        server.changed = False
+        self._update(server, server.now or 0.0, list(filter(None, self._verdicts(server, gpus))))
+
+    def _verdicts(self, server: Server, gpus: Iterable[Gpu]) -> Iterator[Verdict | None]:
+        settings = self._settings
+        # What the last requests showed says nothing of a server that has been idle since.
+        if (server.now or 0.0) - (server.active_at or 0.0) <= server_rules.LINGER_S:
+            for rule in _ON_TRAFFIC:
+                yield rule(server, settings)
+            on_gpus = (verdict for gpu in gpus for verdict in self._on_gpus.get(gpu, ()))
+            causes = (verdict for verdict in on_gpus if verdict.kind in _SLOWING and verdict.severity != "info")
+            yield speed_rules.step_rate_drop(server, settings, causes)
+        for rule in _ALWAYS + _ON_INCIDENTS if server.incidents else _ALWAYS:
+            yield rule(server, settings)
+
+    def _is_slowed(self, server: Server) -> bool:
+        finding = self._findings.get(server, {}).get("step_rate_drop")
+        return finding is not None and finding.is_open
+
+    def _update(self, subject: Subject, now: float, verdicts: list[Verdict]) -> None:
+        if not verdicts and not self._supported:
+            return
+        findings = self._findings.setdefault(subject, {})
+        for verdict in verdicts:
+            if verdict.kind not in self._settings.mute:
+                findings[verdict.kind] = self._support(subject, findings.get(verdict.kind), verdict, now)
+        standing = {verdict.kind for verdict in verdicts}
+        for kind, finding in findings.items():
+            if finding.is_open and kind not in standing:
+                last = self._supported[subject, kind][0]
+                # With no clock, nothing can be held for a while.
+                if now - last >= HOLD_S or (isinstance(subject, Server) and subject.now is None):
+                    findings[kind] = finding._replace(spans=(*finding.spans[:-1], (finding.spans[-1][0], last)))
+                    del self._supported[subject, kind]
+
+    def _support(self, subject: Subject, finding: Finding | None, verdict: Verdict, now: float) -> Finding:
+        key, start = (subject, verdict.kind), now if verdict.since is None else min(now, verdict.since)
+        if finding is None or not finding.is_open:
+            self._supported[key] = now, now
+        if finding is None:
+            name = subject.name if isinstance(subject, Server) else f"GPU {subject.sample.index}"
+            return Finding(name, isinstance(subject, Gpu), verdict, verdict, ((start, None),))
+        worst = verdict if _gravity(verdict) >= _gravity(finding.worst) else finding.worst
+        if not finding.is_open:
+            spans = (*finding.spans[:1], *finding.spans[1:][2 - _MAX_SPANS :])
+            start = max(start, finding.spans[-1][1] or start)
+            return Finding(finding.subject, finding.about_gpu, verdict, worst, (*spans, (start, None)), finding.times + 1)
+        as_grave_at = self._supported[key][1]
+        if _gravity(verdict) < _gravity(finding.verdict) and now - as_grave_at < HOLD_S:
+            self._supported[key] = now, as_grave_at
+            return finding
+        self._supported[key] = now, now
+        return finding._replace(verdict=verdict, worst=worst)
+
+
+def _gravity(verdict: Verdict) -> int:
+    return SEVERITIES.index(verdict.severity)
+
+
+def _as_spill(verdict: Verdict) -> Verdict:
+    if verdict.kind != "vram_pressure":
+        return verdict
+    message = f"{verdict.message} Steps/s fell with it, which points to a spill into system memory."
+    return verdict._replace(message=message, evidence=verdict.evidence | {"spill": "likely"})

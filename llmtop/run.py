@@ -1,0 +1,29 @@
+"""Records in, state and findings out. Live, replay and report all go through here."""
+
+from llmtop.findings.settings import Settings
+from llmtop.findings.tracker import Tracker
+from llmtop.model.server import Retention, Server
+from llmtop.model.session import Session
+from llmtop.records import Record, Tick
+
+
+class Run:
+    def __init__(self, settings: Settings, retention: Retention) -> None:
+        self.session = Session(retention, self._judge)
+        self.tracker = Tracker(settings)
+        # Goes up with each record, so that a reader can tell when there is nothing new.
+        self.version = 0
+
+    def apply(self, record: Record) -> None:
+        self.session.apply(record)
+        self.version += 1
+        if isinstance(record, Tick):
+            self.tracker.judge_all(self.session)
+
+    def finish(self) -> None:
+        self.session.finish()
+        self.tracker.judge_all(self.session)
+        self.version += 1
+
+    def _judge(self, server: Server) -> None:
+        self.tracker.judge_server(server, self.session.gpus_of(server) if self.session.gpus else ())
