@@ -9,6 +9,7 @@ from llmtop.findings.settings import Settings
 from llmtop.model.notes import NOTABLE_MISS_TOKENS
 from llmtop.model.request import Request
 from llmtop.model.server import Server
+from llmtop.units import plural
 from llmtop_parsers.events import CacheEvent, Fault
 
 _Event = TypeVar("_Event", Fault, CacheEvent, Request)
@@ -34,13 +35,10 @@ def _lately(server: Server, kind: type[_Event]) -> Iterator[tuple[float, _Event]
             yield time, event
 
 
-def _plural(count: int, noun: str) -> str:
-    ending = "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{ending * (count != 1)}"
-
-
 def prompt_reprocessing(server: Server, settings: Settings) -> Verdict | None:
-    recent = [r for r in islice(reversed(server.requests), _RECENT_REQUESTS) if (r.processed or 0) >= NOTABLE_MISS_TOKENS]
+    recent = [
+        r for r in islice(reversed(server.requests), _RECENT_REQUESTS) if (r.processed or 0) >= NOTABLE_MISS_TOKENS
+    ]
     return (_missed_cache(recent, settings) or _changing_start(recent, settings)) if recent else None
 
 
@@ -53,10 +51,10 @@ def _missed_cache(recent: list[Request], settings: Settings) -> Verdict | None:
     costly = share >= _COSTLY_SHARE and (len(misses) > 1 or lost >= _COSTLY_ONCE)
     tokens = sum(request.missed_tokens for request in misses)
     message = (
-        f"{_plural(len(misses), 'recent request')} processed ~{tokens:,} cached tokens again, "
+        f"{plural(len(misses), 'recent request')} processed ~{tokens:,} cached tokens again, "
         f"losing ~{lost:.1f} s ({share:.0%} of their time)."
     )
-    step = "Have the client only append to its prompt. On SWA or hybrid models, try --swa-full or more --ctx-checkpoints."
+    step = "Have the client only append to its prompt. On SWA or hybrid models, try --swa-full or --ctx-checkpoints."
     evidence: Evidence = {"requests": len(misses), "tokens": tokens, "seconds_lost": lost}
     return Verdict("prompt_reprocessing", "warning" if costly else "info", message, step, evidence, misses[-1].started)
 
@@ -86,12 +84,12 @@ def context_overflow(server: Server, settings: Settings) -> Verdict | None:
     facts, overflows = server.facts, [(t, r) for t, r in _lately(server, Request) if r.overflowed]
     if not overflows:
         if shifts := [time for time, event in _lately(server, CacheEvent) if event.action == "shift"]:
-            message = f"A reply outgrew its slot, and older context was dropped ({_plural(len(shifts), 'shift')})."
+            message = f"A reply outgrew its slot, and older context was dropped ({plural(len(shifts), 'shift')})."
             return Verdict("context_overflow", "info", message, "Raise -c.", {"shifts": len(shifts)}, shifts[-1])
         return None
     latest, context, slots = overflows[0][1], facts.slot_context, facts.slots or 1
     size = latest.oversize
-    message = f"{_plural(len(overflows), 'prompt')} {'failed to fit' if latest.error else 'had to be cut'}"
+    message = f"{plural(len(overflows), 'prompt')} {'failed to fit' if latest.error else 'had to be cut'}"
     if size and context:
         message += f": {size:,} tokens, against {context:,} in a slot"
     step = f"Raise -c to more than {size:,}, or shorten the prompt." if size else "Raise -c, or shorten the prompt."
@@ -99,7 +97,12 @@ def context_overflow(server: Server, settings: Settings) -> Verdict | None:
         message += f". -c {context * slots} is split between --parallel {slots}"
         enough = f" to more than {size * slots}" if size else ""
         step = f"Lower --parallel, raise -c{enough}, or let the slots share it with --kv-unified."
-    evidence: Evidence = {"requests": len(overflows), "prompt_tokens": size, "slot_context": context, "slots": facts.slots}
+    evidence: Evidence = {
+        "requests": len(overflows),
+        "prompt_tokens": size,
+        "slot_context": context,
+        "slots": facts.slots,
+    }
     return Verdict("context_overflow", "warning", message + ".", step, evidence, overflows[-1][0])
 
 
@@ -109,12 +112,12 @@ def kv_pressure(server: Server, settings: Settings) -> Verdict | None:
     if events:
         retries = sum(event.action == "kv_full" for _, event in events)
         purges = len(events) - retries
-        message = f"The KV cache ran full: {_plural(retries, 'batch')} retried, {_plural(purges, 'idle slot')} purged."
+        message = f"The KV cache ran full: {plural(retries, 'batch')} retried, {plural(purges, 'idle slot')} purged."
         evidence: Evidence = {"retries": retries, "purges": purges}
         return Verdict("kv_pressure", "warning", message, step, evidence, events[-1][0])
     gauges = server.gauges
     if gauges and gauges.queued and (gauges.kv_usage or 0.0) >= _KV_FULL:
-        message = f"The KV cache is {gauges.kv_usage:.0%} full, with {_plural(round(gauges.queued), 'request')} waiting."
+        message = f"The KV cache is {gauges.kv_usage:.0%} full, with {plural(round(gauges.queued), 'request')} waiting."
         return Verdict("kv_pressure", "warning", message, step, {"kv_usage": gauges.kv_usage, "queued": gauges.queued})
     return None
 
@@ -125,10 +128,12 @@ def queueing(server: Server, settings: Settings) -> Verdict | None:
     waited, slots = (server.now or 0.0) - server.queued_since, server.facts.slots
     if waited < settings.queueing_seconds:
         return None
-    busy = f" for {_plural(slots, 'slot')}" if slots else ""
-    message = f"Requests have queued for {waited:.0f} s, with {server.queued} now waiting{busy}. TTFT here leaves that out."
+    busy = f" for {plural(slots, 'slot')}" if slots else ""
+    message = f"Requests have queued for {waited:.0f} s, with {server.queued} waiting{busy}. TTFT leaves that out."
     step = "Raise --parallel, or send fewer requests at once."
-    return Verdict("queueing", "warning", message, step, {"queued": server.queued, "seconds": waited}, server.queued_since)
+    return Verdict(
+        "queueing", "warning", message, step, {"queued": server.queued, "seconds": waited}, server.queued_since
+    )
 
 
 def server_error(server: Server, settings: Settings) -> Verdict | None:
@@ -146,9 +151,11 @@ def server_error(server: Server, settings: Settings) -> Verdict | None:
             step = "Lower -c or -ngl, or free the memory that other programs hold."
         return Verdict("server_error", "info" if recovered else "critical", message, step, {"cause": fault.cause}, time)
     if failures := [(time, r) for time, r in _lately(server, Request) if not r.overflowed]:
-        message = f"{_plural(len(failures), 'request')} failed: {failures[0][1].error}"
+        message = f"{plural(len(failures), 'request')} failed: {failures[0][1].error}"
         evidence: Evidence = {"requests": len(failures), "cause": failures[0][1].error}
-        return Verdict("server_error", "warning", message, "Read the error in the server's log.", evidence, failures[-1][0])
+        return Verdict(
+            "server_error", "warning", message, "Read the error in the server's log.", evidence, failures[-1][0]
+        )
     return None
 
 

@@ -24,6 +24,8 @@ Subject = Server | Gpu
 
 class Tracker:
     def __init__(self, settings: Settings) -> None:
+        # How many times a warning or worse has been raised.
+        self.raised = 0
         self._settings = settings
         self._findings: dict[Subject, dict[Kind, Finding]] = {}
         # When each open finding last had a verdict, and one of its present severity.
@@ -92,6 +94,8 @@ class Tracker:
         key, start = (subject, verdict.kind), now if verdict.since is None else min(now, verdict.since)
         if finding is None or not finding.is_open:
             self._supported[key] = now, now
+        was = _gravity(finding.verdict) if finding and finding.is_open else 0
+        self.raised += _gravity(verdict) > was
         if finding is None:
             name = subject.name if isinstance(subject, Server) else f"GPU {subject.sample.index}"
             return Finding(name, isinstance(subject, Gpu), verdict, verdict, ((start, None),))
@@ -99,7 +103,9 @@ class Tracker:
         if not finding.is_open:
             spans = (*finding.spans[:1], *finding.spans[1:][2 - _MAX_SPANS :])
             start = max(start, finding.spans[-1][1] or start)
-            return Finding(finding.subject, finding.about_gpu, verdict, worst, (*spans, (start, None)), finding.times + 1)
+            return Finding(
+                finding.subject, finding.about_gpu, verdict, worst, (*spans, (start, None)), finding.times + 1
+            )
         as_grave_at = self._supported[key][1]
         if _gravity(verdict) < _gravity(finding.verdict) and now - as_grave_at < HOLD_S:
             self._supported[key] = now, as_grave_at

@@ -45,6 +45,9 @@ class Drafting:
         self._drafters.clear()
         self._drafted_per_step, self.skip_earlier_work = None, False
 
+    def forget_positions(self) -> None:
+        self._totals.clear()
+
     def full_length(self, facts: Facts) -> int | None:
         """The length of every draft. None where it varies, for then tokens/step does not give acceptance."""
         if "ngram" in (facts.drafter or self.names or ""):

@@ -1,11 +1,14 @@
 """Puts generated tokens on the time axis, each once, whichever source reports them first."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from llmtop.model.pace import Pace, Rates, RecentPaces, rates_of
 from llmtop.model.request import Request
 from llmtop.model.series import Series
 from llmtop_parsers.events import DecodeProgress
+
+_MAX_STRETCHES = 20_000
 
 
 class Flow:
@@ -18,6 +21,8 @@ class Flow:
         self.recent = RecentPaces()
         # Every token generated before this moment has been reported.
         self.known_until: float | None = None
+        # What the counters tell of finished work, where no log tells it request by request.
+        self.stretches: deque[Pace] = deque(maxlen=_MAX_STRETCHES)
         self._finished: Pace | None = None
         self._draw = draw
         self._watching = False

@@ -47,7 +47,8 @@ def restraint(gpu: GpuSample) -> Restraint | None:
 
 class Gpu:
     def __init__(self, time: float, sample: GpuSample) -> None:
-        self.time, self.sample = time, sample
+        self.first_time = self.time = time
+        self.sample = sample
         self.recent: deque[tuple[float, GpuSample]] = deque(maxlen=120)
         self.power, self.limit, self.temperature, self.restrained = Series(), Series(), Series(), Series()
         self.peak_memory: int | None = None

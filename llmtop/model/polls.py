@@ -75,6 +75,7 @@ class Polls:
         latest = self._flow.recent.latest
         paced = slots_answer and latest is not None and latest.end > start
         self._flow.add_finished(pace, already_paced=paced)
+        self._flow.stretches.append(pace._replace(start=time - seconds))
         self._speed.add_finished(pace, slot=None)
         if change.drafts and change.drafted:
             self._drafting.measure(change.drafts, change.drafted)
@@ -110,9 +111,8 @@ class Polls:
                 self._flow.advance(request, time, state.generated)
             self._credit += request.seen_tokens
             self._ledger.settle(request, time, for_good=False)
-        elif request.started is None or request.started < asked:
-            if time - self._missing_since.setdefault(request, time) > _LOG_SILENT_S:
-                self._ledger.settle(request, time, for_good=False)
+        elif (request.started or 0.0) < asked and time - self._missing_since.setdefault(request, time) > _LOG_SILENT_S:
+            self._ledger.settle(request, time, for_good=False)
         self._missing_since = {r: t for r, t in self._missing_since.items() if r.status == "running"}
 
     def _request_in(self, time: float, state: SlotState, has_log: bool) -> Request | None:

@@ -97,6 +97,17 @@ class Request:
         return self.processed + (self.cached or 0)
 
     @property
+    def fill(self) -> int | None:
+        """The tokens that it holds in its slot, or left there."""
+        if self.context is not None:
+            return self.context
+        if self.prompt_size is not None and self.seen_tokens:
+            return self.prompt_size + self.seen_tokens
+        if self.cached is None or self.processed is None:
+            return None
+        return self.cached + self.processed + self.seen_tokens
+
+    @property
     def decode_started(self) -> float | None:
         if self.ended is None or self.decode_seconds is None:
             return None

@@ -17,7 +17,7 @@ class Rig:
         known = self.facts
         if known.experts is not None or known.weights_bytes is not None:
             facts = facts._replace(experts=known.experts, weights_bytes=known.weights_bytes or facts.weights_bytes)
-        self.facts = Facts(*(old if new is None else new for old, new in zip(known, facts, strict=True)))
+        self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
 
     def reload(self) -> None:
         """The model is being loaded again, so its buffers will be listed again."""

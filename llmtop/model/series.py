@@ -1,5 +1,6 @@
 """A figure over time in bounded memory: by the second for two hours, and coarser for the whole run."""
 
+import itertools
 import math
 from array import array
 
@@ -85,5 +86,5 @@ class Series:
         edges = [start + step * index for index in range(count + 1)]
         return [
             (fine if left >= fine.first else coarse).ratio(left, right, until)
-            for left, right in zip(edges, edges[1:], strict=False)
+            for left, right in itertools.pairwise(edges)
         ]

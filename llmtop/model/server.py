@@ -101,9 +101,12 @@ class Server:
         """The facts, filled in from the command line and the drafters' own lines."""
         facts, from_command = self.facts, self.placement and self.placement.draft_length
         return facts._replace(
-            draft_length=facts.draft_length or from_command or None,
-            drafter=self.drafting.names or facts.drafter,
+            draft_length=facts.draft_length or from_command or None, drafter=self.drafting.names or facts.drafter
         )
+
+    @property
+    def draft_length(self) -> int | None:
+        return self.drafting_facts.draft_length or self.drafting.full_length(self.drafting_facts)
 
     @property
     def has_log(self) -> bool:
@@ -144,7 +147,13 @@ class Server:
                 self.first_time = time
 
     def count_from_here(self) -> None:
-        self.counters.skip_earlier_work = self.drafting.skip_earlier_work = True
+        """A server that is not up yet has no earlier work."""
+        self.counters.total = None
+        self.drafting.forget_positions()
+        self.counters.skip_earlier_work = self.drafting.skip_earlier_work = self._http_state() not in (
+            "down",
+            "loading",
+        )
 
     @property
     def is_live(self) -> bool:
@@ -167,7 +176,9 @@ class Server:
         self.sources[status.source] = status
         if status.source == "log" and status.state in ("saved", "ended"):
             self.ledger.flush()
-        if status.source == "log" and (status.state in ("saved", "loading") or not before or before.state == "loading"):
+        if status.source == "log" and (
+            status.state == "saved" or not before or "loading" in (status.state, before.state)
+        ):
             return
         self.set_time(status.time)
         if before and before.state != status.state and {before.state, status.state} & {*_LOST_STATES, "slow"}:
@@ -319,9 +330,9 @@ class Server:
             if before != "restarted":
                 self._restart()
             return
-        if phase == "loading" and before not in ("loading", "waking", "restarted"):
-            if before is not None or self.log_totals.requests or any(r.in_log for r in self.ledger.running.values()):
-                self._restart()
+        has_run = before or self.log_totals.requests or any(r.in_log for r in self.ledger.running.values())
+        if phase == "loading" and before not in ("loading", "waking", "restarted") and has_run:
+            self._restart()
         if phase == "loading" and before != "loading":
             self.rig.reload()
         if event.model and (self.facts.model is None or before != "loading"):

@@ -27,7 +27,6 @@ class Session:
         self._servers: dict[tuple[str, str, str], Server] = {}
         self._first_service: dict[str, str] = {}
         self._ports: dict[tuple[str, str], str] = {}
-        self._count_from_here = False
 
     @property
     def servers(self) -> list[Server]:
@@ -59,7 +58,6 @@ class Session:
         elif isinstance(record, rec.Mark):
             self._mark(record)
         else:
-            self._count_from_here = True
             for server in self._servers.values():
                 server.count_from_here()
 
@@ -99,8 +97,6 @@ class Session:
     def _new_server(self, group: str, service: str, child: str) -> Server:
         server = Server(child or service or group, group, self._retention)
         server.ledger.mark = self.marks[-1].label if self.marks else None
-        if self._count_from_here:
-            server.count_from_here()
         if main := self._servers.get((group, "", "")):
             server.placement = main.placement
             if "log" in main.sources:

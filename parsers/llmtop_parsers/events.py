@@ -6,9 +6,7 @@ Events are named tuples: as frozen as a dataclass, and three times quicker to bu
 from typing import Literal, NamedTuple
 
 Phase = Literal["loading", "ready", "sleeping", "waking", "stopping", "restarted"]
-CacheAction = Literal[
-    "reprocess", "checkpoint", "restore", "erase", "evict", "shift", "truncate", "kv_full", "purge"
-]
+CacheAction = Literal["reprocess", "checkpoint", "restore", "erase", "evict", "shift", "truncate", "kv_full", "purge"]
 Throttle = Literal["power", "thermal", "hardware", "hardware_thermal", "power_brake", "clock_setting"]
 
 
@@ -260,7 +258,7 @@ class Properties(NamedTuple):
 
 class GpuSample(NamedTuple):
     key: str
-    index: int
+    index: int  # type: ignore[assignment]
     name: str | None = None
     vendor: str = "NVIDIA"
     driver: str | None = None

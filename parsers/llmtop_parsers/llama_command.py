@@ -1,5 +1,6 @@
 """What a llama-server's command line and environment say about it."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -24,7 +25,7 @@ class Launch(NamedTuple):
 
 def parse_command(args: Sequence[str], environment: Mapping[str, str]) -> Launch:
     # The server reads `_` in a flag as `-`, and the last of a repeated flag counts.
-    flags = {flag.replace("_", "-"): value for flag, value in zip(args, args[1:], strict=False)}
+    flags = {flag.replace("_", "-"): value for flag, value in itertools.pairwise(args)}
 
     def text(names: Sequence[str], *variables: str) -> str | None:
         given = [flags.get(name) for name in names] + [environment.get(name) for name in variables]
@@ -53,7 +54,7 @@ def harmless_arguments(args: object) -> list[str]:
     words = [str(word) for word in args] if isinstance(args, list) else []
     return [
         word
-        for flag, value in zip(words, words[1:], strict=False)
+        for flag, value in itertools.pairwise(words)
         if flag in (*_PORT, *_SLEEP, *_DRAFT_LENGTH) and _NUMBER.fullmatch(value)
         for word in (flag, value)
     ]

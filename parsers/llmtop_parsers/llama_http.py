@@ -53,7 +53,7 @@ def _slot(slot: dict[str, Any]) -> ev.SlotState:
 def _slots(slots: list[dict[str, Any]]) -> list[ev.Event]:
     first = slots[0]
     speculative = first.get("speculative")
-    params = next((slot["params"] for slot in slots if slot.get("params")), {})
+    params: dict[str, Any] = next((slot["params"] for slot in slots if slot.get("params")), {})
     drafters = [name for name in params.get("speculative.types", "").split(",") if name not in ("", "none")]
     facts = ev.Facts(
         slots=len(slots),
@@ -117,9 +117,7 @@ _SLOT_SHAPE = {
 
 PROPS = json_route("/props", _PROPS_SHAPE, _properties)
 MODELS = json_route("/v1/models", {"data": {"meta": {"size": int}}}, _models)._replace(static=True)
-CHILDREN = json_route(
-    "/models", {"data": {"id": str, "status": {"value": str, "args": harmless_arguments}}}, _children
-)
+CHILDREN = json_route("/models", {"data": {"id": str, "status": {"value": str, "args": harmless_arguments}}}, _children)
 METRICS = metrics_route([*_COUNTERS.values(), _BY_POSITION], _counters)._replace(
     wakes=True, fix="start llama-server with --metrics"
 )

@@ -72,7 +72,7 @@ class LogParser:
 
     def clocks(self) -> dict[tuple[str, str], float]:
         """The time of the last stamped line of each service and child, understood or not."""
-        found = {}
+        found: dict[tuple[str, str], float] = {}
         for stream in self._streams.values():
             if (time := self._time_of(stream, stream.stamp)) is not None:
                 key = stream.service, stream.child

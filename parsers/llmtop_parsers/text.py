@@ -32,7 +32,7 @@ class LineSplitter:
 
     def feed(self, chunk: bytes, *, final: bool = False) -> list[str]:
         # NULs are the hole that a writer leaves when its file is truncated under it.
-        text = self._partial + self._decoder.decode(chunk, final).replace("\0", "")
+        text: str = self._partial + self._decoder.decode(chunk, final).replace("\0", "")
         lines = text.replace("\r", "\n").split("\n")
         self._partial = "" if final else lines.pop()[: MAX_LINE_CHARS + 1]
         if len(text) > MAX_LINE_CHARS:

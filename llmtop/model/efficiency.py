@@ -1,0 +1,28 @@
+"""What a server gets out of its GPUs. Both figures are estimates."""
+
+from collections.abc import Sequence
+
+from llmtop_parsers.events import Facts, GpuSample, Offload
+
+# Above this, the model cannot be reading all its weights in each step.
+_MAX_SHARE = 1.0
+
+
+def bandwidth_share(
+    facts: Facts, offload: Offload | None, gpus: Sequence[GpuSample], steps_per_s: float | None
+) -> float | None:
+    """A dense model reads all its weights once a step. A mixture of experts reads an unknown part."""
+    peaks = {gpu.peak_bytes_per_s for gpu in gpus}
+    if facts.experts != 0 or not facts.weights_bytes or not steps_per_s or len(peaks) != 1:
+        return None
+    # Like cards that hold a model's layers in turn have, together, the bandwidth of one.
+    if not (peak := peaks.pop()) or (offload and offload.on_gpu < offload.total):
+        return None
+    share = facts.weights_bytes * steps_per_s / peak
+    return share if share <= _MAX_SHARE else None
+
+
+def joules_per_token(watts: Sequence[float | None], tokens_per_s: float | None) -> float | None:
+    if not watts or None in watts or not tokens_per_s:
+        return None
+    return sum(filter(None, watts)) / tokens_per_s
