@@ -1,0 +1,112 @@
+"""Runs the sources of a live session, and feeds their records to a run and to any recording."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from llmtop.model.server import Server
+from llmtop.records import Begin, Mark, Record, Tick
+from llmtop.run import Run
+from llmtop.sources import discovery
+from llmtop.sources.attachment import Attachment, Options
+from llmtop.sources.discovery import ServerProcess
+from llmtop.sources.gpus import LocalGpus
+from llmtop.sources.hub import Hub, off_loop
+from llmtop.sources.log_file import Progress
+from llmtop.sources.spec import Target
+
+_TICK_S = 1.0
+# A new server is awaited more eagerly than one more.
+_SEARCH_S, _IDLE_SEARCH_S = 1.0, 5.0
+
+
+class Monitor:
+    """With no targets, it finds the local servers, and goes on looking."""
+
+    def __init__(
+        self, run: Run, targets: Sequence[Target], options: Options, keep: Callable[[Record], None] | None = None
+    ) -> None:
+        self.run = run
+        self.searching = not targets
+        self.caught_up = asyncio.Event()
+        self.hub = Hub(self._emit)
+        self._options, self._keep = options, keep
+        self.attachments = [Attachment(self.hub, target, options, self._find) for target in targets]
+
+    def _find(self, group: str, child: str) -> Server | None:
+        return self.run.session.find(group, child)
+
+    def _emit(self, record: Record) -> None:
+        self.run.apply(record)
+        if self._keep:
+            self._keep(record)
+
+    def mark(self, label: str) -> None:
+        self._emit(Mark(self.hub.now(), label))
+
+    async def read_once(self, progress: Progress = lambda _: None) -> None:
+        if self.searching:
+            await self._search()
+        async with asyncio.TaskGroup() as tasks:
+            for attachment in self.attachments:
+                tasks.create_task(attachment.read_once(progress))
+
+    async def watch(self) -> None:
+        """Runs until it is cancelled."""
+        if self.searching or self._options.assume_live:
+            self.hub.live.set()
+        async with asyncio.TaskGroup() as tasks:
+            if self.searching:
+                await self._search()
+            for attachment in self.attachments:
+                tasks.create_task(attachment.watch())
+            tasks.create_task(self._tick())
+            tasks.create_task(self._watch_gpus())
+            for attachment in self.attachments:
+                await attachment.caught_up.wait()
+            if not self._options.past_requests:
+                self._emit(Begin(self.hub.now()))
+                # All that a server found later has done, it has done while we watched.
+                self._options = replace(self._options, past_requests=True)
+            self.caught_up.set()
+            while self.searching:
+                all_alive = self.attachments and all(a.process and a.process.alive for a in self.attachments)
+                await asyncio.sleep(_IDLE_SEARCH_S if all_alive else _SEARCH_S)
+                for attachment in await self._search():
+                    tasks.create_task(attachment.watch())
+
+    async def _tick(self) -> None:
+        await self.hub.live.wait()
+        while True:
+            self._emit(Tick(self.hub.now()))
+            await asyncio.sleep(_TICK_S)
+
+    async def _watch_gpus(self) -> None:
+        await self.hub.live.wait()
+        await LocalGpus(self.hub).watch()
+
+    async def _search(self) -> list[Attachment]:
+        """Returns the attachments that are new."""
+        found, known = (await off_loop(lambda: discovery.find_servers(self._options.table)), len(self.attachments))
+        for process in found:
+            # One that is still starting has no socket yet, and is taken up once it has.
+            if process.endpoint or (process.log and process.age > _IDLE_SEARCH_S):
+                self._take_up(process)
+        return self.attachments[known:]
+
+    def _take_up(self, process: ServerProcess) -> None:
+        if any(one.process and one.process.process == process.process for one in self.attachments):
+            return
+        for one in self.attachments:
+            # A script that restarts its server keeps its address, or at least its log.
+            same = (one.endpoint and discovery.serves(process, one.endpoint)) or (
+                one.log and discovery.writes(process, one.log)
+            )
+            if same and not (one.process and one.process.alive):
+                one.target = replace(one.target, endpoint=process.endpoint)
+                one.adopt(process)
+                return
+        name = process.endpoint.label if process.endpoint else f"pid {process.process.pid}"
+        if all(one.target.name != name for one in self.attachments):
+            self.attachments.append(Attachment(self.hub, Target(name, process.endpoint), self._options, self._find))
+            self.attachments[-1].adopt(process)

@@ -1,0 +1,47 @@
+"""What the user should know about the input: lines that were passed over, and sources that fail."""
+
+from collections.abc import Mapping
+
+from llmtop.model.server import Server
+from llmtop.records import State, Status
+from llmtop.units import plural
+from llmtop_parsers.text import MAX_LINE_CHARS
+
+TROUBLED: tuple[State, ...] = ("down", "unauthorized", "garbled", "loading", "slow")
+_SUBJECTS = {"http": "The server", "log": "The log", "gpu": "The GPU reader"}
+_PREDICATES: dict[State, str] = {
+    "down": "is down",
+    "unauthorized": "answers 401",
+    "garbled": "gives a bad reply",
+    "loading": "is loading",
+    "slow": "is slow",
+    "disabled": "is off",
+    "asleep": "is asleep",
+    "resting": "is resting",
+    "ended": "has ended",
+    "absent": "is gone",
+}
+
+
+def main_sources(sources: Mapping[str, Status]) -> list[Status]:
+    """The other routes only add detail, and nobody needs to hear that one is missing."""
+    return [sources[name] for name in ("http", "log", "metrics", "slots") if name in sources]
+
+
+def describe(status: Status) -> str:
+    subject = _SUBJECTS.get(status.source, f"/{status.source}")
+    return f"{subject} {_PREDICATES.get(status.state, status.state)}{': ' * bool(status.detail)}{status.detail}."
+
+
+def skipped_lines(server: Server) -> list[str]:
+    found = []
+    if timing := server.unreadable["timing"]:
+        found.append(
+            f"{plural(timing, 'timing-like line')} went unrecognised, so figures may be missing. "
+            "The format may be newer than this llmtop; with journalctl, add --all."
+        )
+    if too_long := server.unreadable["too long"]:
+        found.append(f"Skipped {plural(too_long, 'line')} of over {MAX_LINE_CHARS:,} characters.")
+    if server.unreadable["backwards"]:
+        found.append("The log runs backwards in time, so its figures are unsound; save it oldest first (no -r).")
+    return found

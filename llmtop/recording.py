@@ -1,0 +1,181 @@
+"""The recording format: gzipped JSON Lines, one record a line. docs/recordings.md describes it."""
+
+import contextlib
+import functools
+import gzip
+import json
+import math
+import types
+import typing
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from llmtop import records as rec
+from llmtop.errors import UserError
+from llmtop_parsers.log import Entry
+from llmtop_parsers.messages import parse_message
+from llmtop_parsers.text import printable
+
+FORMAT, VERSION = "llmtop-recording", 1
+
+_FLUSH_S = 0.9
+_MAX_LINE_BYTES = 8 << 20
+_MAX_NUMBER = 1e18
+_TYPES: dict[str, Any] = {
+    "log": rec.LogEntries,
+    "axis": rec.LogAxis,
+    "reply": rec.Reply,
+    "status": rec.Status,
+    "placement": rec.Placement,
+    "gpu": rec.GpuReading,
+    "mark": rec.Mark,
+    "begin": rec.Begin,
+    "tick": rec.Tick,
+}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
+_DAMAGE = (OSError, EOFError, zlib.error)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Entry):
+        return value[:4]
+    if hasattr(value, "_fields"):
+        defaults = value._field_defaults
+        return {
+            key: _plain(item) for key, item in value._asdict().items() if key not in defaults or item != defaults[key]
+        }
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+class Recorder:
+    """A failed write ends the recording and sets `failure`. What was flushed before stays readable."""
+
+    def __init__(self, path: Path, *, overwrite: bool) -> None:
+        self.path = path
+        self.failure: str | None = None
+        self._flushed_at = -math.inf
+        try:
+            self._raw = path.open("wb" if overwrite else "xb", buffering=0)
+        except FileExistsError:
+            raise UserError(f"{path} exists; choose another name, or give --force") from None
+        except OSError as error:
+            raise UserError(f"cannot write {path}: {error.strerror}") from None
+        self._packer = zlib.compressobj(wbits=31)
+        self._write({"format": FORMAT, "version": VERSION}, zlib.Z_SYNC_FLUSH)
+
+    def keep(self, record: rec.Record) -> None:
+        # A tick comes every second, so nothing waits longer than that to reach the disk.
+        due = isinstance(record, rec.Tick) or record.time - self._flushed_at > 2 * _FLUSH_S
+        self._flushed_at = record.time if due else self._flushed_at
+        self._write({"type": _NAMES[type(record)], **_plain(record)}, zlib.Z_SYNC_FLUSH if due else None)
+
+    def close(self) -> None:
+        self._write({"type": "end"}, zlib.Z_FINISH)
+        self._raw.close()
+
+    def _write(self, line: dict[str, Any], flush: int | None) -> None:
+        if self.failure:
+            return
+        data = self._packer.compress(json.dumps(line, separators=(",", ":")).encode() + b"\n")
+        data += b"" if flush is None else self._packer.flush(flush)
+        try:
+            while data:
+                data = data[self._raw.write(data) :]
+        except OSError as error:
+            self.failure = f"the recording {self.path} stopped early: {error.strerror}"
+
+
+@functools.cache
+def _reader(hint: Any) -> Callable[[Any], Any]:
+    """A function that checks a JSON value against a type, and builds it. It raises ValueError or TypeError."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        read = _reader(arguments[0])
+        return lambda value: None if value is None else read(value)
+    if origin is tuple and arguments[-1] is ...:
+        read = _reader(arguments[0])
+        return lambda value: tuple(item for item in map(read, value) if item is not None)
+    if origin is tuple:
+        return lambda value: tuple(_reader(kind)(item) for kind, item in zip(arguments, value, strict=True))
+    if hint is Entry:
+        return _read_entry
+    if hasattr(hint, "_fields"):
+        fields = {name: _reader(kind) for name, kind in typing.get_type_hints(hint).items()}
+        return lambda value: hint(**{name: read(value[name]) for name, read in fields.items() if name in value})
+    return functools.partial(_read_plain, hint, arguments)
+
+
+def _read_plain(hint: Any, choices: tuple[Any, ...], value: Any) -> Any:
+    if hint is str and type(value) is str:
+        return value if value.isprintable() else "\n".join(map(printable, value.split("\n")))
+    is_number = type(value) is int or (hint is float and type(value) is float)
+    if (hint in (int, float) and is_number and abs(value) < _MAX_NUMBER) or (hint is bool and type(value) is bool):
+        return value
+    if type(value) is str and value in choices:
+        return value
+    raise ValueError(f"not a {hint}")
+
+
+def _read_entry(value: Any) -> Entry | None:
+    time, service, child, text = _reader(tuple[float | None, str, str, str])(value)
+    message = parse_message(printable(text))
+    return message and Entry(time, printable(service), printable(child), message[1], message[0])
+
+
+def _unpacked(raw: typing.BinaryIO) -> typing.BinaryIO:
+    """A recording that was unpacked opens too."""
+    packed = raw.read(2) == b"\x1f\x8b"
+    raw.seek(0)
+    return typing.cast(typing.BinaryIO, gzip.GzipFile(fileobj=raw)) if packed else raw
+
+
+def _header(path: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(*_DAMAGE, ValueError, RecursionError), path.open("rb") as raw:
+        header = json.loads(_unpacked(raw).readline(4096))
+        if isinstance(header, dict) and header.get("format") == FORMAT:
+            return header
+    return None
+
+
+def is_recording(path: Path) -> bool:
+    return _header(path) is not None
+
+
+class Recording:
+    def __init__(self, path: Path) -> None:
+        version = (_header(path) or {}).get("version")
+        if type(version) is not int or not 1 <= version <= VERSION:
+            raise UserError(
+                f"{path} is a recording of format version {printable(str(version)[:20])}, "
+                f"and this llmtop reads up to {VERSION}; upgrade llmtop"
+            )
+        self.path = path
+        # Known once it has been read to its end.
+        self.cut = False
+        self.damaged_lines = 0
+
+    @property
+    def notices(self) -> list[str]:
+        cut = ["The recording was cut short: its writer was killed, or the disk was full."] * self.cut
+        return cut + [f"{self.damaged_lines} damaged lines of the recording were skipped."] * bool(self.damaged_lines)
+
+    def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[rec.Record]:
+        ended, damaged, done = False, 0, 0
+        with contextlib.suppress(*_DAMAGE), self.path.open("rb") as raw:
+            file = _unpacked(raw)
+            file.readline()
+            while line := file.readline(_MAX_LINE_BYTES):
+                progress(raw.tell() - done)
+                done = raw.tell()
+                try:
+                    fields = json.loads(line)
+                    if ended := fields["type"] == "end":
+                        continue
+                    record = _reader(_TYPES[fields["type"]])(fields)
+                except (ValueError, TypeError, LookupError, RecursionError):
+                    damaged += line.endswith(b"\n")
+                else:
+                    yield record
+        self.cut, self.damaged_lines = not ended, damaged

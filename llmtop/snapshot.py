@@ -1,0 +1,233 @@
+"""A run at one moment, frozen for the screen. Its series go on growing, but are read only up to that moment."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from llmtop import notices, units
+from llmtop.findings.finding import Finding
+from llmtop.model import efficiency
+from llmtop.model.gpu import MAX_GAP_S, Gpu, Restraint, restraint
+from llmtop.model.notes import Note
+from llmtop.model.pace import Pace, Rates, rates_of
+from llmtop.model.request import Request
+from llmtop.model.series import Series
+from llmtop.model.server import Server
+from llmtop.model.session import Session
+from llmtop.model.totals import Totals
+from llmtop.records import Status
+from llmtop.run import Run
+from llmtop_parsers.events import CacheAction, CacheState, Facts, GpuSample, Phase
+
+# The log reports progress every 3 s. A rate older than this is no longer the present.
+_FRESH_S = 4.5
+_TOTAL_WINDOW_S = 3
+_RECENT_PROMPTS = 8
+
+
+class Clock(NamedTuple):
+    """How a server's times are written."""
+
+    axis: Literal["live", "wall", "uptime", "requests"]
+    shift: float = 0.0
+
+    def text(self, time: float | None) -> str:
+        if time is None or self.axis == "requests":
+            return units.UNKNOWN
+        if self.axis == "uptime":
+            return units.elapsed(time - self.shift)
+        return units.time_of_day(time - self.shift, local=self.axis == "live")
+
+
+class SlotView(NamedTuple):
+    slot: int
+    phase: Literal["idle", "prefill", "decode", "busy"]
+    request: Request | None
+
+
+class GpuView(NamedTuple):
+    sample: GpuSample
+    restraint: Restraint | None
+    server_bytes: int | None
+    history: Gpu
+
+
+@dataclass(frozen=True)
+class ServerView:
+    name: str
+    engine: str | None
+    facts: Facts
+    phase: Phase | None
+    is_router: bool
+    remote: bool
+    sources: Mapping[str, Status]
+    notices: list[str]
+    clock: Clock
+    first_time: float | None
+    now: float | None
+    # What `rates` describes.
+    basis: Literal["now", "last request", "whole log"]
+    rates: Rates | None
+    last_finished: Rates | None
+    usual_acceptance: float | None
+    by_position: tuple[float, ...]
+    prefill_tps: float | None
+    ttft_s: float | None
+    running: int | None
+    queued: int | None
+    totals: Totals
+    kv_usage: float | None
+    cache_state: CacheState | None
+    cache_actions: Mapping[CacheAction, int]
+    missed_seconds: float
+    slots: list[SlotView]
+    requests: list[Request]
+    notes: tuple[Note, ...]
+    tokens: Series
+    acceptance: Series
+    estimated_acceptance: Series
+    known_until: float | None
+    gpus: list[GpuView]
+    gpu_status: Status | None
+    joules_per_token: float | None
+    bandwidth_share: float | None
+    findings: list[Finding]
+
+
+def clock_of(session: Session, server: Server) -> Clock:
+    axis = session.axes.get(server.group)
+    if axis is None or (server.is_live and session.live):
+        return Clock("live")
+    return Clock(axis.axis, axis.shift)
+
+
+def _rates(server: Server) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
+    flow, totals = server.flow, server.log_totals
+    if not server.is_live and totals.decode_seconds and totals.generated:
+        steps, drafted = totals.generated - totals.accepted, totals.drafted
+        whole = Pace(0, totals.decode_seconds, totals.generated, totals.decode_seconds, steps, drafted, totals.accepted)
+        return "whole log", rates_of([whole])._replace(total=None, streams=None)
+    latest, rates = flow.recent.latest, flow.recent.rates()
+    fresh = latest and (server.now or 0.0) - latest.end <= max(_FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
+    if not (server.running and fresh and rates):
+        return "last request", flow.last_finished()
+    if server.running > 1 and (until := flow.known_until) is not None:
+        # Paces miss the streams that began or ended between two polls, and the timeline has them all.
+        total = flow.tokens.columns(int(until) - _TOTAL_WINDOW_S, int(until), 1, until)[0]
+        rates = rates._replace(total=total or rates.total)
+    return "now", rates
+
+
+def _prefill(server: Server) -> tuple[float | None, float | None]:
+    timed = [r for r in islice(reversed(server.requests), _RECENT_PROMPTS) if r.processed and r.prompt_seconds]
+    live = next((r.prefill_rate for r in server.ledger.running.values() if not r.seen_tokens), None)
+    if not timed:
+        totals = server.totals()
+        processed, seconds = totals.prompt_tokens_processed, totals.prompt_seconds
+        return live or (processed / seconds if processed and seconds else None), None
+    pooled = sum(r.processed or 0 for r in timed) / sum(r.prompt_seconds or 0.0 for r in timed)
+    return live or pooled, timed[0].prompt_seconds
+
+
+def _slots(server: Server, running: Mapping[int, Request]) -> list[SlotView]:
+    if server.running is None:
+        return []
+    known = {*range(min(1024, server.facts.slots or 0)), *running, *server.ledger.last_in_slot} - {-1}
+    views = []
+    for slot in sorted(known):
+        request = running.get(slot)
+        if request is None:
+            views.append(SlotView(slot, "idle", server.ledger.last_in_slot.get(slot)))
+        elif request.seen_tokens or (request.prefill_progress == 1 and request.prefill_rate is None):
+            views.append(SlotView(slot, "decode", request))
+        else:
+            # A log alone says nothing for the first seconds of a request.
+            views.append(SlotView(slot, "prefill" if request.in_slots or request.prefill_progress else "busy", request))
+    return views if running or not server.running else []
+
+
+def _kv_usage(server: Server, slots: list[SlotView]) -> float | None:
+    if (gauges := server.gauges) and gauges.kv_usage is not None:
+        return gauges.kv_usage
+    facts, fills = server.facts, [slot.request.fill for slot in slots if slot.request]
+    if not facts.slot_context or not facts.slots or not fills or None in fills or facts.shared_context:
+        return None
+    return min(1.0, sum(filter(None, fills)) / (facts.slot_context * facts.slots))
+
+
+def _gpu(gpu: Gpu, now: float, pids: tuple[int, ...]) -> GpuView:
+    sample = gpu.sample
+    if now - gpu.time > MAX_GAP_S:
+        sample = GpuSample(sample.key, sample.index, sample.name, sample.vendor)
+    own = [size for pid, size in sample.processes if pid in pids and size is not None]
+    return GpuView(sample, restraint(sample), sum(own) if own else None, gpu)
+
+
+def gpu_views(session: Session) -> list[GpuView]:
+    return [_gpu(gpu, session.now or 0.0, ()) for gpu in session.gpus.values()]
+
+
+def view_of(run: Run, server: Server) -> ServerView:
+    session, placement, usual = run.session, server.placement, server.speed.usual
+    running = {slot: copy.copy(request) for slot, request in server.ledger.running.items()}
+    used = session.gpus_of(server)
+    gpus = [_gpu(gpu, session.now or 0.0, placement.pids if placement else ()) for gpu in used]
+    basis, rates = _rates(server)
+    live, slots, (prefill_tps, ttft_s) = (rates if basis == "now" else None, _slots(server, running), _prefill(server))
+    remote = placement is not None and not placement.local
+    return ServerView(
+        name=server.name,
+        engine=server.engine,
+        facts=server.drafting_facts._replace(draft_length=server.draft_length),
+        phase=server.phase,
+        is_router=server.is_router,
+        remote=remote,
+        sources=dict(server.sources),
+        notices=notices.skipped_lines(server),
+        clock=clock_of(session, server),
+        first_time=server.first_time,
+        now=server.now,
+        basis=basis,
+        rates=rates,
+        last_finished=server.flow.last_finished(),
+        usual_acceptance=usual.acceptance if usual else None,
+        by_position=server.drafting.overall()[1] if basis == "whole log" else server.drafting.recent(),
+        prefill_tps=prefill_tps,
+        ttft_s=ttft_s,
+        running=server.running,
+        queued=server.queued,
+        totals=server.totals(),
+        kv_usage=_kv_usage(server, slots),
+        cache_state=server.cache_state,
+        cache_actions=dict(server.cache_actions),
+        missed_seconds=server.log_totals.missed_seconds,
+        slots=slots,
+        requests=[*server.requests, *running.values()],
+        notes=tuple(server.notes),
+        tokens=server.flow.tokens,
+        acceptance=server.flow.acceptance,
+        estimated_acceptance=server.flow.estimated_acceptance,
+        known_until=server.flow.known_until,
+        gpus=gpus,
+        gpu_status=session.gpu_status.get(server.group)
+        or (session.gpu_status.get("") if server.is_live and not remote else None),
+        joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
+        bandwidth_share=efficiency.bandwidth_share(
+            server.facts, server.rig.offload, [gpu.sample for gpu in gpus], live.steps_per_s if live else None
+        ),
+        findings=run.tracker.findings([server, *used]),
+    )
+
+
+class Snapshot(NamedTuple):
+    servers: list[ServerView]
+    gpus: list[GpuView]
+    findings: list[Finding]
+
+
+def snapshot_of(run: Run) -> Snapshot:
+    return Snapshot(
+        [view_of(run, server) for server in run.session.servers], gpu_views(run.session), run.tracker.findings()
+    )

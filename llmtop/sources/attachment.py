@@ -1,0 +1,208 @@
+"""One server's sources, kept attached while its process comes and goes."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from llmtop.errors import UserError
+from llmtop.model.server import Server
+from llmtop.records import Placement
+from llmtop.sources import discovery
+from llmtop.sources.discovery import ProcessTable, ServerProcess
+from llmtop.sources.hub import Hub, off_loop
+from llmtop.sources.log_feed import Batches, LogFeed
+from llmtop.sources.log_file import LogFile, Progress, whole_files
+from llmtop.sources.log_stream import ClientLog, follow_stream, pipe_lines
+from llmtop.sources.sleep_guard import Signs
+from llmtop.sources.spec import LogSpec, Target
+
+if TYPE_CHECKING:
+    from llmtop.sources.http import Client
+    from llmtop.sources.poller import Poller
+
+_WATCH_PATIENCE_S, _ONCE_PATIENCE_S = 120.0, 20.0
+_LOOK_AGAIN_S = 10.0
+_MAX_BACK_OFF_S = 10.0
+_CPU_GLANCE_S = 0.3
+NO_SERVER_LINE = "holds no line from a server that llmtop knows"
+
+
+@dataclass(frozen=True)
+class Options:
+    interval: float = 1.0
+    log_only: bool = False
+    may_sleep: bool = False
+    # Off when only what happens from now on should count.
+    past_requests: bool = True
+    # Off on the screen, where a log that nobody writes is a saved one.
+    assume_live: bool = True
+    stdin: int = 0
+    table: ProcessTable = discovery.all_processes
+
+
+class Attachment:
+    def __init__(self, hub: Hub, target: Target, options: Options, find: Callable[[str, str], Server | None]) -> None:
+        self.target = target
+        self.process: ServerProcess | None = None
+        self.caught_up = asyncio.Event()
+        self.log = target.log
+        self.endpoint = target.endpoint
+        self._hub, self._options, self._find = hub, options, find
+        self._looked_at: float | None = None
+        self._placement: Placement | None = None
+        self._children: dict[tuple[str, int], psutil.Process | None] = {}
+
+    def adopt(self, process: ServerProcess) -> None:
+        """What the user gave stands. The process fills in the rest."""
+        self.process, self._children, self._looked_at = process, {}, None
+        if given := self.target.endpoint:
+            self.endpoint = replace(given, prefix=given.prefix or process.launch.api_prefix)
+        if self.target.log is None:
+            self.log = process.log or self.log
+
+    def _locate(self) -> tuple[ServerProcess | None, bool]:
+        """The server's process if it can be seen, and whether the server is on this machine."""
+        endpoint, log, table = self.endpoint, self.target.log, self._options.table
+        if endpoint and not discovery.is_this_machine(endpoint):
+            return None, False
+        for server in discovery.find_servers(table):
+            if discovery.serves(server, endpoint) if endpoint else log and discovery.writes(server, log):
+                return server, True
+        if endpoint is None and log and log.kind == "docker":
+            return None, not os.environ.get("DOCKER_HOST", "").startswith(("ssh:", "tcp:"))
+        return None, not (endpoint and discovery.is_forwarded(endpoint, table))
+
+    async def _refresh(self) -> None:
+        now, alive = self._hub.now(), self.process is not None and self.process.alive
+        changing = self._hub.state(self.target.name, "http") in ("down", "loading") or (self.process and not alive)
+        if self._looked_at is not None and now - self._looked_at < (1.0 if changing else _LOOK_AGAIN_S):
+            return
+        local = True
+        if not alive:
+            found, local = await off_loop(self._locate)
+            self.process = None
+            if found:
+                self.adopt(found)
+        self._looked_at = now
+        pids = tuple(one.pid for one in await off_loop(self.process.family)) if self.process else ()
+        draft_length = self.process.launch.draft_length if self.process else None
+        placement = Placement(0.0, self.target.name, "", local, pids, draft_length)
+        if placement != self._placement:
+            self._placement = placement
+            self._hub.emit(placement._replace(time=now))
+
+    def _signs(self, child: str, port: int | None) -> Signs:
+        server, owner = self._find(self.target.name, child), self.process
+        process = owner and owner.process
+        if owner and port:
+            if (child, port) not in self._children:
+                found = self._children[child, port] = owner.child_on(port)
+                if found:
+                    self._hub.emit(Placement(self._hub.now(), self.target.name, child, True, (found.pid,)))
+            process = self._children[child, port]
+        set_to_sleep = owner.launch.sleeps if owner and not child else None
+        if self._options.may_sleep or (server and server.has_slept and set_to_sleep is None):
+            set_to_sleep = True
+        in_log = any(r.in_log for r in server.ledger.running.values()) if server and server.has_log else None
+        return Signs(set_to_sleep, in_log, owner.is_working(process) if owner and process else None)
+
+    def _connect(self, patience: float, clock: Callable[[], float]) -> "tuple[Client, Poller] | None":
+        if self.endpoint is None or self._options.log_only:
+            return None
+        # A report on a file should not wait for an HTTP library to load.
+        from llmtop.sources.http import Client
+        from llmtop.sources.poller import Poller
+
+        client = Client(self.endpoint, patience)
+        return client, Poller(self._hub, self.target.name, client, self._signs, clock)
+
+    async def _ask(self, client: "Client", poller: "Poller") -> None:
+        client.api_key = self.target.api_key or (self.process.api_key if self.process else None)
+        await poller.ask_all()
+
+    def _stream(self, log: LogSpec) -> Batches:
+        name = log.names[0]
+        return pipe_lines(lambda: self._options.stdin if name == "-" else os.open(name, os.O_RDONLY))
+
+    async def read_once(self, progress: Progress) -> None:
+        """Reads the log to its end, and asks each route once."""
+        if self.endpoint or self.process:
+            await self._refresh()
+        if self.log:
+            try:
+                await self._read_log_once(self.log, progress)
+            except UserError as error:
+                self._hub.status(self.target.name, "log", "down", str(error))
+        server = self._find(self.target.name, "")
+        # Replies take the log's last time, so that a log and its server need no common clock.
+        time = server.now if server and server.now is not None else self._hub.now()
+        if connected := self._connect(_ONCE_PATIENCE_S, lambda: time):
+            if self.process and self.process.launch.sleeps:
+                self.process.is_working(self.process.process)
+                await asyncio.sleep(_CPU_GLANCE_S)
+            async with contextlib.aclosing(connected[0]):
+                await self._ask(*connected)
+
+    async def _read_log_once(self, log: LogSpec, progress: Progress) -> None:
+        feed, client = LogFeed(self._hub, self.target.name), ClientLog(log)
+        feed.status("loading")
+        if log.kind == "file":
+            await feed.read_past(whole_files([Path(name) for name in log.names], progress))
+        else:
+            await feed.read_past(self._stream(log) if log.kind == "pipe" else client.lines(follow=False))
+        if client.complaint:
+            raise UserError(f"{log.label}: {client.complaint}")
+        is_empty = log.kind == "file" and not Path(log.names[-1]).stat().st_size
+        if not feed.understood and not (is_empty and self.endpoint):
+            raise UserError(
+                f"{log.names[-1] if log.kind == 'file' else log.label} {'is empty' if is_empty else NO_SERVER_LINE}"
+            )
+        feed.status("saved")
+
+    async def _follow(self, feed: LogFeed, log: LogSpec) -> None:
+        try:
+            if log.kind == "file":
+                written = self.process is not None or (self._options.assume_live and not self.endpoint)
+                await LogFile(feed, [Path(name) for name in log.names]).follow(written_now=written)
+            elif log.kind == "pipe":
+                await follow_stream(feed, self._stream(log), ends=not self._options.assume_live)
+            else:
+                await follow_stream(feed, ClientLog(log).forever(feed), ends=False)
+        except UserError as error:
+            feed.status("down", str(error))
+
+    async def watch(self) -> None:
+        """Runs until it is cancelled."""
+        async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            followed, follower, endpoint, connected = None, None, None, None
+            while True:
+                await self._refresh()
+                if self.log and self.log != followed:
+                    if follower:
+                        follower.cancel()
+                    past = self._options.past_requests or self.caught_up.is_set()
+                    feed, followed = LogFeed(self._hub, self.target.name, past_requests=past), self.log
+                    follower = tasks.create_task(self._follow(feed, followed))
+                    await feed.caught_up.wait()
+                if self.endpoint != endpoint:
+                    await stack.aclose()
+                    endpoint, connected = self.endpoint, self._connect(_WATCH_PATIENCE_S, self._hub.now)
+                    self._hub.live.set()
+                    if connected:
+                        stack.push_async_callback(connected[0].aclose)
+                started = self._hub.now()
+                if self._options.past_requests:
+                    self.caught_up.set()
+                if connected:
+                    await self._ask(*connected)
+                # To count from now on, the counters' first reading is needed too.
+                self.caught_up.set()
+                # A server that is slow to answer gets as long again before it is asked once more.
+                took, interval = self._hub.now() - started, self._options.interval
+                await asyncio.sleep(interval - took if took < interval else min(took, _MAX_BACK_OFF_S))

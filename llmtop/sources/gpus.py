@@ -1,0 +1,37 @@
+"""Samples this machine's GPUs, off the event loop."""
+
+import asyncio
+
+from llmtop.records import GpuReading
+from llmtop.sources.hub import Hub, off_loop
+
+_INTERVAL_S = 1.0
+_RETRY_S = 30.0
+_HUNG_S = 4.0
+NO_GPU = "no GPU driver was found on this machine"
+
+
+class LocalGpus:
+    def __init__(self, hub: Hub) -> None:
+        from llmtop.sources.nvml import Nvml
+
+        self._hub, self._nvml = hub, Nvml()
+
+    async def read(self) -> bool:
+        """Only one call is ever under way, however long the driver takes."""
+        reading = off_loop(self._nvml.read)
+        if not (await asyncio.wait([reading], timeout=_HUNG_S))[0]:
+            self._hub.status("", "gpu", "slow", "the GPU driver is not answering; see sudo dmesg")
+        gpus, problem = await reading
+        if gpus:
+            self._hub.status("", "gpu", "ok")
+            self._hub.emit(GpuReading(self._hub.now(), "", gpus))
+        else:
+            self._hub.status("", "gpu", "down" if problem else "absent", problem or NO_GPU)
+        return bool(gpus)
+
+    async def watch(self) -> None:
+        while True:
+            started = self._hub.now()
+            interval = _INTERVAL_S if await self.read() else _RETRY_S
+            await asyncio.sleep(max(interval / 4, started + interval - self._hub.now()))

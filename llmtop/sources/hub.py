@@ -1,0 +1,60 @@
+"""What every source shares: one clock, and the way to the model."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from llmtop.records import Record, State, Status
+
+_Result = TypeVar("_Result")
+
+
+class Hub:
+    def __init__(self, sink: Callable[[Record], None]) -> None:
+        self.emit = sink
+        # Set once any source turns out to be of the present. Until then no GPU is read.
+        self.live = asyncio.Event()
+        self._epoch = time.time() - time.monotonic()
+        self._states: dict[tuple[str, str, str], tuple[State, str]] = {}
+
+    def now(self) -> float:
+        """The wall time at the start, moved on by a clock that cannot be stepped."""
+        return round(self._epoch + time.monotonic(), 4)
+
+    def status(self, group: str, source: str, state: State, detail: str = "", child: str = "") -> None:
+        """Reports changes only."""
+        if self._states.get((group, child, source)) != (state, detail):
+            self._states[group, child, source] = state, detail
+            self.emit(Status(self.now(), group, child, source, state, detail))
+
+    def state(self, group: str, source: str, child: str = "") -> State | None:
+        known = self._states.get((group, child, source))
+        return known[0] if known else None
+
+    def forget_children(self, group: str) -> None:
+        self._states = {key: state for key, state in self._states.items() if key[0] != group or not key[1]}
+
+
+def off_loop(call: Callable[[], _Result]) -> "asyncio.Future[_Result]":
+    """Like `asyncio.to_thread`, but a call that hangs cannot hold up our exit."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[_Result] = loop.create_future()
+
+    def deliver(settle: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, and nobody waits.
+            loop.call_soon_threadsafe(lambda: None if future.done() else settle())
+
+    def work() -> None:
+        try:
+            result = call()
+        except Exception as error:
+            failure = error
+            deliver(lambda: future.set_exception(failure))
+        else:
+            deliver(lambda: future.set_result(result))
+
+    threading.Thread(target=work, daemon=True).start()
+    return future

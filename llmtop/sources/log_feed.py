@@ -1,0 +1,91 @@
+"""Parses a log's lines as they come, and sets them on the session's time axis."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from llmtop.records import LogAxis, LogEntries, State
+from llmtop.sources.hub import Hub
+from llmtop_parsers import events as ev
+from llmtop_parsers.log import Entry, LogParser
+
+Batches = AsyncGenerator[list[str], None]
+
+# A line that reaches us later than this after its stamp means that the two clocks have parted.
+_MAX_DELAY_S = 2.0
+_ABOUT_THE_RIG = (ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
+
+
+class LogFeed:
+    """Without `past_requests`, only what the log's past says of the rig is passed on."""
+
+    def __init__(self, hub: Hub, group: str, *, past_requests: bool = True) -> None:
+        self.hub, self.group = hub, group
+        self.caught_up = asyncio.Event()
+        self.understood = False
+        self._past_requests = past_requests
+        self._parser = LogParser()
+        self._shift = 0.0
+        self._shifts: dict[tuple[str, str], float] = {}
+        self._latest: dict[tuple[str, str], float] = {}
+        self._axis: str | None = None
+
+    def status(self, state: State, detail: str = "") -> None:
+        self.hub.status(self.group, "log", state, detail)
+        if state != "loading":
+            self.caught_up.set()
+        if state in ("ok", "waiting"):
+            self.hub.live.set()
+
+    async def anchor(self, batches: Batches, written_at: float) -> None:
+        """Reads the past once without keeping it, to learn the shift that puts its end at `written_at`."""
+        parser = LogParser()
+        async for lines in batches:
+            parser.feed(lines)
+            await asyncio.sleep(0)
+        end = max(parser.clocks().values(), default=None)
+        if end is not None and not (parser.zoned and end <= self.hub.now()):
+            self._shift = round(min(written_at, self.hub.now()) - end, 6)
+
+    def anchor_long_ago(self, lines: list[str], seconds: float) -> None:
+        """For a past whose length cannot be known before it is read."""
+        parser = LogParser()
+        parser.feed(lines)
+        if not parser.zoned:
+            self._shift = self.hub.now() - seconds - max(parser.clocks().values(), default=0.0)
+
+    async def read_past(self, batches: Batches) -> None:
+        async for lines in batches:
+            entries = self._parser.feed(lines)
+            self.understood = self.understood or any(not isinstance(e.event, ev.Unreadable) for e in entries)
+            if not self._past_requests:
+                entries = [entry for entry in entries if isinstance(entry.event, _ABOUT_THE_RIG)]
+            if self._shift:
+                entries = [e if e.time is None else Entry(round(e.time + self._shift, 6), *e[1:]) for e in entries]
+            self._emit(entries)
+            await asyncio.sleep(0)
+
+    def read_live(self, lines: list[str]) -> None:
+        entries, now = self._parser.feed(lines), self.hub.now()
+        if not entries:
+            return
+        self.understood = True
+        self.status("ok")
+        for stream, stamp in self._parser.clocks().items():
+            if any(entry[1:3] == stream for entry in entries):
+                delay = now - stamp - self._shifts.setdefault(stream, self._shift)
+                self._shifts[stream] += 0.0 if 0 <= delay <= _MAX_DELAY_S else delay
+        self._emit([self._on_our_clock(entry, now) for entry in entries])
+
+    def _on_our_clock(self, entry: Entry, now: float) -> Entry:
+        stream = entry.service, entry.child
+        time = now if entry.time is None else min(now, entry.time + self._shifts.get(stream, self._shift))
+        time = self._latest[stream] = max(round(time, 6), self._latest.get(stream, 0.0))
+        return Entry(time, *entry[1:])
+
+    def _emit(self, entries: list[Entry]) -> None:
+        if not entries:
+            return
+        if self._axis != self._parser.axis:
+            self._axis = self._parser.axis
+            self.hub.emit(LogAxis(self.hub.now(), self.group, self._parser.axis, self._shift))
+        self.hub.emit(LogEntries(self.hub.now(), self.group, tuple(entries)))

@@ -1,0 +1,153 @@
+"""Logs that arrive as a stream: a pipe, or the output of `docker logs` or `journalctl`."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from subprocess import DEVNULL, PIPE, STDOUT
+
+from llmtop.errors import UserError
+from llmtop.sources.log_feed import Batches, LogFeed
+from llmtop.sources.log_file import CHUNK_BYTES
+from llmtop.sources.spec import LogSpec
+from llmtop_parsers.text import LineSplitter, printable
+from llmtop_parsers.wrappers import unwrap
+
+# A stream opens with its past, all at once. The first pause is where the present begins.
+_PAUSE_S = 0.3
+_FIRST_LINE_S = 1.0
+_MAX_HELD_LINES = 200_000
+_LONG_AGO_S = 400 * 86400
+# Far more than a server writes while we are busy, so that it never waits for us.
+_MAX_QUEUED_CHUNKS = 4096
+_REATTACH_S = 1.0
+
+
+async def pipe_lines(open_pipe: Callable[[], int]) -> Batches:
+    """A thread drains the pipe, whatever the screen is doing. A full pipe would freeze the server."""
+    loop, room = asyncio.get_running_loop(), threading.Semaphore(_MAX_QUEUED_CHUNKS)
+    chunks: asyncio.Queue[bytes] = asyncio.Queue()
+
+    def drain() -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            with contextlib.suppress(OSError):
+                descriptor = open_pipe()
+                while room.acquire() and (chunk := os.read(descriptor, CHUNK_BYTES // 2)):
+                    loop.call_soon_threadsafe(chunks.put_nowait, chunk)
+            loop.call_soon_threadsafe(chunks.put_nowait, b"")
+
+    threading.Thread(target=drain, daemon=True).start()
+    splitter = LineSplitter()
+    while chunk := await chunks.get():
+        room.release()
+        yield splitter.feed(chunk)
+        await asyncio.sleep(0)
+    yield splitter.feed(b"", final=True)
+
+
+async def follow_stream(feed: LogFeed, batches: Batches, *, ends: bool) -> None:
+    """With `ends`, a stream that closes without ever pausing is a saved log."""
+    pending = asyncio.ensure_future(anext(batches, None))
+
+    async def burst(first_wait: float, most: float) -> Batches:
+        nonlocal pending
+        wait, count, deadline = first_wait, 0, feed.hub.now() + _FIRST_LINE_S * 3
+        while count < most and (await asyncio.wait([pending], timeout=wait))[0]:
+            if (lines := pending.result()) is None:
+                return
+            pending, wait, count = asyncio.ensure_future(anext(batches, None)), _PAUSE_S, count + len(lines)
+            yield lines
+            # A busy server never pauses, but it writes a few lines at a time, where its past comes in bulk.
+            if len(lines) < 100 and feed.hub.now() > deadline:
+                return
+
+    async def again(held: list[list[str]]) -> Batches:
+        for lines in held:
+            yield lines
+
+    try:
+        feed.status("loading")
+        held = [lines async for lines in burst(_FIRST_LINE_S, _MAX_HELD_LINES)]
+        too_long = sum(map(len, held)) >= _MAX_HELD_LINES
+        if too_long:
+            feed.anchor_long_ago(held[0], _LONG_AGO_S)
+        else:
+            await feed.anchor(again(held), feed.hub.now())
+        await feed.read_past(again(held))
+        held.clear()
+        if too_long:
+            await feed.read_past(burst(_PAUSE_S, float("inf")))
+        if ends and pending.done() and pending.result() is None:
+            feed.status("saved")
+            return
+        if feed.hub.state(feed.group, "log") == "loading":
+            feed.status("ok" if feed.understood else "waiting")
+        while (lines := await pending) is not None:
+            feed.read_live(lines)
+            pending = asyncio.ensure_future(anext(batches, None))
+        feed.status("ended", "the pipe was closed")
+    finally:
+        pending.cancel()
+        await asyncio.gather(pending, return_exceptions=True)
+        await batches.aclose()
+
+
+def _client_command(log: LogSpec, *, follow: bool, since: float | None) -> list[str]:
+    name = log.names[0]
+    if log.kind == "docker":
+        after = ["--since", datetime.fromtimestamp(since, UTC).isoformat()] if since else []
+        return ["docker", "logs", "--timestamps", *["--follow"] * follow, *after, name]
+    unit = f"--user-unit={name.removeprefix('user/')}" if name.startswith("user/") else f"--unit={name}"
+    # Without --all, journalctl hides the padded timing lines as "blob data".
+    options = ["--all", "--no-pager", "--no-tail", "--output=short-iso-precise"]
+    return ["journalctl", unit, *options, f"--since=@{int(since)}" if since else "--boot", *["--follow"] * follow]
+
+
+def _stamp(line: str) -> float | None:
+    return next((inner.wall for inner in unwrap(line)), None)
+
+
+class ClientLog:
+    """A log read through its own command-line client."""
+
+    def __init__(self, log: LogSpec) -> None:
+        self._log = log
+        self._last_stamp: float | None = None
+        self.complaint = ""
+
+    async def lines(self, *, follow: bool) -> Batches:
+        """One run of the client. Lines that an earlier run gave are left out."""
+        command, resume = _client_command(self._log, follow=follow, since=self._last_stamp), self._last_stamp
+        try:
+            client = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+        except OSError as error:
+            raise UserError(f"{self._log.label} needs the {command[0]} command: {error.strerror}") from None
+        assert client.stdout is not None
+        splitter, own_words = LineSplitter(), ""
+        try:
+            while chunk := await client.stdout.read(CHUNK_BYTES):
+                lines = [line for line in splitter.feed(chunk) if line]
+                if resume is not None:
+                    lines = [line for line in lines if (_stamp(line) or float("inf")) > resume]
+                if lines:
+                    # The server's lines all have a stamp, so one without is the client's.
+                    stamp = _stamp(lines[-1])
+                    self._last_stamp, own_words = stamp or self._last_stamp, "" if stamp else lines[-1]
+                    yield lines
+            failed = await client.wait()
+            self.complaint = printable(own_words[:200] or f"{command[0]} exited with status {failed}") if failed else ""
+        finally:
+            if client.returncode is None:
+                client.kill()
+                await client.wait()
+
+    async def forever(self, feed: LogFeed) -> Batches:
+        while True:
+            async with contextlib.aclosing(self.lines(follow=True)) as batches:
+                async for lines in batches:
+                    yield lines
+            await feed.caught_up.wait()
+            feed.status("down", self.complaint or "it has stopped; waiting for it to start again")
+            await asyncio.sleep(_REATTACH_S)

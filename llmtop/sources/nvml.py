@@ -1,0 +1,145 @@
+"""NVIDIA GPUs through NVML. Every call blocks, and each may fail on its own."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import psutil
+import pynvml
+
+from llmtop_parsers.events import GpuSample, Throttle
+from llmtop_parsers.text import printable
+
+_THROTTLE_BITS: dict[int, Throttle] = {
+    0x2: "clock_setting",
+    0x4: "power",
+    0x8: "hardware",
+    0x20: "thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+}
+_LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_INIT_FIXES = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded; run sudo modprobe nvidia",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "NVIDIA's library and driver differ in version; reboot",
+    pynvml.NVML_ERROR_NO_PERMISSION: "no access to /dev/nvidia*; join its group: sudo usermod -aG video $USER",
+}
+_SM_CLOCK, _MEMORY_CLOCK = 1, 2
+_GPU_MAX_THRESHOLD, _SLOWDOWN_THRESHOLD = 3, 1
+# Listing processes takes milliseconds under a driver lock that the server needs too.
+_PROCESS_ROUNDS = 5
+
+
+class _Card:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._lost = False
+        self._handle: Any = None
+        self._fixed = GpuSample(f"nvml-{index}", index)
+        self._processes: tuple[tuple[int, int | None], ...] = ()
+        self._rounds = 0
+
+    def _ask(self, names: str, *args: object, **options: object) -> Any:
+        """The answer of the first of `names` that this binding and this driver both have."""
+        for name in names.split():
+            call: Callable[..., Any] | None = getattr(pynvml, f"nvmlDeviceGet{name}", None)
+            if call is None or self._lost:
+                continue
+            try:
+                return call(self.index if self._handle is None else self._handle, *args, **options)
+            except pynvml.NVMLError as error:
+                self._lost = error.value in _LOST
+            except UnicodeDecodeError:  # Some WSL drivers return noise for a name.
+                continue
+        return None
+
+    def _scaled(self, names: str, divisor: float) -> float | None:
+        value = self._ask(names)
+        return None if value is None else float(value / divisor)
+
+    def _read_fixed(self) -> GpuSample:
+        name, bus_bits = self._ask("Name"), self._ask("MemoryBusWidth")
+        memory_mhz = self._ask("MaxClockInfo", _MEMORY_CLOCK)
+        thresholds = (self._ask("TemperatureThreshold", kind) for kind in (_GPU_MAX_THRESHOLD, _SLOWDOWN_THRESHOLD))
+        return self._fixed._replace(
+            name=name and printable(name),
+            default_limit_w=self._scaled("PowerManagementDefaultLimit", 1000),
+            slowdown_c=min(filter(None, thresholds), default=None),
+            max_clock_mhz=self._ask("MaxClockInfo", _SM_CLOCK),
+            peak_bytes_per_s=memory_mhz * 2e6 * bus_bits / 8 if memory_mhz and bus_bits else None,
+            pcie_max_gen=self._ask("MaxPcieLinkGeneration"),
+            pcie_max_width=self._ask("MaxPcieLinkWidth"),
+        )
+
+    def read(self, driver: str | None) -> GpuSample:
+        self._lost = False
+        if self._handle is None:
+            self._handle = self._ask("HandleByIndex")
+        sample = self._read_now(driver) if self._handle is not None else self._fixed
+        return GpuSample(self._fixed.key, self.index, self._fixed.name, lost=True) if self._lost else sample
+
+    def _read_now(self, driver: str | None) -> GpuSample:
+        if not self._rounds % (12 * _PROCESS_ROUNDS) or self._fixed.default_limit_w is None:
+            self._fixed = self._read_fixed()
+        if not self._rounds % _PROCESS_ROUNDS:
+            found = self._ask("ComputeRunningProcesses_v3 ComputeRunningProcesses_v2") or ()
+            self._processes = tuple((process.pid, process.usedGpuMemory) for process in found)
+        self._rounds += 1
+        load, bits = (
+            self._ask("UtilizationRates"),
+            self._ask("CurrentClocksEventReasons CurrentClocksThrottleReasons"),
+        )
+        fan, temperature = self._ask("FanSpeed"), self._ask("TemperatureV Temperature", 0)
+        margin = self._ask("MarginTemperature") if self._fixed.slowdown_c is None else None
+        sample = self._fixed._replace(
+            driver=driver,
+            power_w=self._scaled("PowerUsage", 1000),
+            limit_w=self._scaled("EnforcedPowerLimit", 1000),
+            energy_j=self._scaled("TotalEnergyConsumption", 1000),
+            temperature_c=temperature,
+            # Ada and later give the distance to the threshold, and not the threshold.
+            slowdown_c=temperature + margin if None not in (temperature, margin) else self._fixed.slowdown_c,
+            processes=self._processes,
+            load=None if load is None else load.gpu / 100,
+            clock_mhz=self._ask("ClockInfo", _SM_CLOCK),
+            memory_clock_mhz=self._ask("ClockInfo", _MEMORY_CLOCK),
+            throttles=None if bits is None else tuple(name for bit, name in _THROTTLE_BITS.items() if bits & bit),
+            pcie_gen=self._ask("CurrPcieLinkGeneration"),
+            pcie_width=self._ask("CurrPcieLinkWidth"),
+            fan=None if fan is None else fan / 100,
+        )
+        return self._with_memory(sample)
+
+    def _with_memory(self, sample: GpuSample) -> GpuSample:
+        # The second version leaves the driver's reserve out of `used`, as nvidia-smi does.
+        memory = self._ask("MemoryInfo", version=pynvml.nvmlMemory_v2) or self._ask("MemoryInfo")
+        # A GB10 has no memory, power limit or memory clock of its own, and its PCIe figures mean nothing.
+        shares = "GB10" in (sample.name or "") or not (memory or sample.limit_w or sample.memory_clock_mhz)
+        if shares and sample.power_w is not None:
+            system = psutil.virtual_memory()
+            sample = sample._replace(pcie_gen=None, pcie_max_gen=None, pcie_width=None, pcie_max_width=None)
+            return sample._replace(unified=True, memory_used=system.total - system.available, memory_total=system.total)
+        return sample._replace(memory_used=memory.used, memory_total=memory.total) if memory else sample
+
+
+class Readout(NamedTuple):
+    gpus: tuple[GpuSample, ...] = ()
+    # Why there are none, where that is something to fix.
+    problem: str = ""
+
+
+class Nvml:
+    def __init__(self) -> None:
+        self._cards: list[_Card] | None = None
+        self._driver: str | None = None
+
+    def read(self) -> Readout:
+        if self._cards is None:
+            try:
+                pynvml.nvmlInit()
+                self._cards = [_Card(index) for index in range(pynvml.nvmlDeviceGetCount())]
+                self._driver = printable(pynvml.nvmlSystemGetDriverVersion())
+            except pynvml.NVMLError as error:
+                if self._cards is None:
+                    return Readout(problem=_INIT_FIXES.get(error.value, f"NVML failed ({error}); try nvidia-smi"))
+        return Readout(tuple(card.read(self._driver) for card in self._cards))

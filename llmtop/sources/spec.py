@@ -1,0 +1,162 @@
+"""SOURCE arguments to the servers that they describe."""
+
+import re
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from llmtop.errors import UserError
+from llmtop_parsers.text import printable
+
+_HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}(?:/.*)?")
+_NAME = re.compile(r"([\w.@+ -]{1,60})=(.+)")
+# What people paste on the end of a server's address.
+_ROUTE = re.compile(r"(?:/v1(?:/[\w/]*)?|/metrics|/slots|/props|/health|/models|/completions?|/api/\w+)?/*$")
+_ROTATION = re.compile(r"(?:\.(\d{1,3})|[-.](\d{8,}))?(?:\.gz)?$")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    scheme: str
+    host: str
+    port: int
+    prefix: str = ""
+    socket: str | None = None
+    credentials: tuple[str, str] | None = field(default=None, repr=False)
+
+    @property
+    def label(self) -> str:
+        return self.socket or f"{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{'localhost' if self.socket else self.label}{self.prefix}"
+
+
+@dataclass(frozen=True)
+class LogSpec:
+    kind: Literal["file", "pipe", "docker", "journal"]
+    # Files are oldest first, and the last is the one to follow.
+    names: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        name = self.names[-1]
+        if self.kind in ("docker", "journal"):
+            return f"{self.kind}:{name}"
+        return "stdin" if name == "-" else printable(Path(name).name)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    endpoint: Endpoint | None = None
+    log: LogSpec | None = None
+    api_key: str | None = field(default=None, repr=False)
+
+
+def parse_endpoint(text: str) -> Endpoint:
+    if text.startswith("unix:"):
+        return Endpoint("http", "localhost", 0, socket=re.sub(r"^unix:(?://)?", "", text))
+    address = f"127.0.0.1:{text.lstrip(':')}" if text.lstrip(":").isdecimal() else text
+    try:
+        parts = urlsplit(address if "://" in address else f"http://{address}")
+        port = {"http": 80, "https": 443}.get(parts.scheme) if parts.port is None else parts.port
+    except ValueError as error:
+        raise UserError(f"not a usable address: {error}") from None
+    if parts.scheme not in ("http", "https") or not parts.hostname or not port:
+        raise UserError("an address must look like http://HOST:PORT, https://HOST or unix:PATH")
+    # A server that listens everywhere prints an address that nobody can connect to.
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(parts.hostname, parts.hostname)
+    credentials = (parts.username, parts.password or "") if parts.username else None
+    return Endpoint(parts.scheme, host, port, _ROUTE.sub("", parts.path, count=1), None, credentials)
+
+
+def _parse_source(text: str) -> Endpoint | LogSpec:
+    if text == "-":
+        return LogSpec("pipe", ("-",))
+    try:
+        mode = Path(text).stat().st_mode
+    except (OSError, ValueError) as error:
+        return _parse_other(text, getattr(error, "strerror", None) or str(error))
+    if stat.S_ISDIR(mode):
+        raise UserError(f"{text} is a folder; give the log file inside it")
+    if stat.S_ISSOCK(mode):
+        return Endpoint("http", "localhost", 0, socket=text)
+    return LogSpec("file" if stat.S_ISREG(mode) else "pipe", (text,))
+
+
+def _parse_other(text: str, why_no_file: str) -> Endpoint | LogSpec:
+    kind, _, name = text.partition(":")
+    if kind in ("docker", "journal"):
+        if not name or name.startswith("-"):
+            raise UserError(f"{kind}: must be followed by a name, as in {kind}:llama")
+        return LogSpec("docker" if kind == "docker" else "journal", (name,))
+    if "://" in text or kind == "unix" or text.lstrip(":").isdecimal() or _HOST_AND_PORT.fullmatch(text):
+        return parse_endpoint(text)
+    raise UserError(f"{text}: {why_no_file.lower()}")
+
+
+def _age(name: str) -> tuple[int, int]:
+    """Sorts rotated files oldest first: higher numbers, earlier dates, then the current one."""
+    found = _ROTATION.search(name)
+    number, date = found.groups() if found else (None, None)
+    return (0, -int(number)) if number else (0, int(date)) if date else (1, not name.endswith(".gz"))
+
+
+def _join_rotated(logs: Sequence[LogSpec]) -> list[LogSpec]:
+    families: dict[tuple[str, str], list[str]] = {}
+    for log in logs:
+        name = log.names[0]
+        family = _ROTATION.sub("", str(Path(name).absolute()), count=1) if log.kind == "file" else name
+        families.setdefault((log.kind, family), []).append(name)
+    kinds = {log.names[0]: log.kind for log in logs}
+    return [LogSpec(kinds[names[0]], tuple(sorted(names, key=_age))) for names in families.values()]
+
+
+def _group(name: str, sources: Sequence[Endpoint | LogSpec]) -> list[Target]:
+    unique = list(dict.fromkeys(sources))
+    endpoints = [source for source in unique if isinstance(source, Endpoint)]
+    logs = _join_rotated([source for source in unique if isinstance(source, LogSpec)])
+    if len(endpoints) <= 1 and len(logs) <= 1:
+        endpoint, log = next(iter(endpoints), None), next(iter(logs), None)
+        return [Target(name or (endpoint or logs[0]).label, endpoint, log)]
+    if name:
+        raise UserError(f"{name} has more than one URL or log; give each server its own NAME=")
+    if endpoints and logs:
+        raise UserError("say which log belongs to which URL, as in a=8080 a=a.log b=8081 b=b.log")
+    return [Target(one.label, one) for one in endpoints] + [Target(one.label, log=one) for one in logs]
+
+
+def parse_targets(arguments: Sequence[str]) -> list[Target]:
+    named: dict[str, list[Endpoint | LogSpec]] = {}
+    for argument in arguments:
+        found = _NAME.fullmatch(argument)
+        name, text = found.groups() if found and not Path(argument[:255]).exists() else ("", argument)
+        named.setdefault(name, []).append(_parse_source(text))
+    targets: dict[str, Target] = {}
+    for target in (target for name, sources in named.items() for target in _group(name, sources)):
+        name = target.name if target.name not in targets else f"{target.name} ({len(targets) + 1})"
+        targets[name] = replace(target, name=name)
+    return list(targets.values())
+
+
+def give_keys(targets: list[Target], keys: Sequence[str], from_environment: str | None) -> list[Target]:
+    """A key with no NAME= goes only to a lone URL, so it never reaches a server that it is not for."""
+    by_name, remote = {}, [target.name for target in targets if target.endpoint]
+    if from_environment and len(remote) == 1:
+        by_name[remote[0]] = from_environment
+    for key in keys:
+        name, _, value = key.partition("=")
+        if name in remote and value:
+            by_name[name] = value
+        elif len(remote) == 1:
+            by_name[remote[0]] = key
+        else:
+            raise UserError("--api-key needs one URL to go to; with several, use --api-key NAME=KEY")
+    if not all(key.strip().isascii() and key.strip().isprintable() for key in by_name.values()):
+        raise UserError("an API key may hold only printable ASCII characters")
+    return [replace(target, api_key=by_name.get(target.name, "").strip() or None) for target in targets]

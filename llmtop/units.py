@@ -1,0 +1,79 @@
+"""Figures as text. Unknown is a dash, and an estimate starts with a tilde."""
+
+from datetime import UTC, datetime
+
+UNKNOWN = "–"
+_GIB = 1 << 30
+
+
+def _mark(estimated: bool) -> str:
+    return "~" * estimated
+
+
+def rate(value: float | None, estimated: bool = False) -> str:
+    if value is None:
+        return UNKNOWN
+    return _mark(estimated) + (f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 1 else f"{value:.2f}")
+
+
+def fixed(value: float | None, places: int = 0, unit: str = "", estimated: bool = False) -> str:
+    return UNKNOWN if value is None else f"{_mark(estimated)}{value:,.{places}f}{unit}"
+
+
+def percent(share: float | None, estimated: bool = False, places: int = 0) -> str:
+    return UNKNOWN if share is None else f"{_mark(estimated)}{share:.{places}%}"
+
+
+def count(value: float | None, estimated: bool = False) -> str:
+    """In five characters at most."""
+    if value is None:
+        return UNKNOWN
+    for limit, unit, suffix, places in (
+        (1e4, 1, "", 0),
+        (99950, 1e3, "k", 1),
+        (999500, 1e3, "k", 0),
+        (9.995e7, 1e6, "M", 1),
+    ):
+        if value < limit:
+            return f"{_mark(estimated)}{value / unit:.{places}f}{suffix}"
+    return f"{_mark(estimated)}{value / 1e6:.0f}M"
+
+
+def duration(seconds: float | None, estimated: bool = False) -> str:
+    if seconds is None:
+        return UNKNOWN
+    for limit, unit, suffix, places in (
+        (0.00995, 1e-3, "ms", 1),
+        (0.9995, 1e-3, "ms", 0),
+        (99.95, 1, "s", 1),
+        (5970, 60, "min", 1),
+    ):
+        if seconds < limit:
+            return f"{_mark(estimated)}{seconds / unit:.{places}f} {suffix}"
+    return f"{_mark(estimated)}{seconds / 3600:.1f} h"
+
+
+def gib(size: float | None) -> str:
+    return fixed(None if size is None else size / _GIB, 1)
+
+
+def size(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{gib(value)} GiB" if value >= _GIB else f"{value / (1 << 20):.{0 if value >= 10 << 20 else 1}f} MiB"
+
+
+def elapsed(seconds: float) -> str:
+    minutes, second = divmod(max(0, round(seconds)), 60)
+    return f"{minutes}:{second:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+
+
+def time_of_day(time: float, *, local: bool) -> str:
+    try:
+        return datetime.fromtimestamp(time, None if local else UTC).strftime("%H:%M:%S")
+    except (OverflowError, OSError, ValueError):
+        return UNKNOWN
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{('es' if noun.endswith('ch') else 's') * (number != 1)}"
