@@ -1,0 +1,145 @@
+"""The rows above and below the panels: what is watched, the worst news, and the keys."""
+
+from collections.abc import Sequence
+
+from llmtop import notices, units
+from llmtop.findings.finding import Finding
+from llmtop.records import State, Status
+from llmtop.snapshot import ServerView
+from llmtop.ui.parts import SIGNS
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Gap, Line, Span, first_that_fits, fit, width_of
+from llmtop_widgets.panel import Frame
+
+_STATES: dict[State, Span] = {
+    "ok": ("●", "good"),
+    "waiting": ("waiting", "dim"),
+    "saved": ("saved", "dim"),
+    "ended": ("ended", "warn"),
+    "loading": ("loading", "warn"),
+    "unauthorized": ("401", "bad"),
+    "disabled": ("off", "warn"),
+    "slow": ("slow", "warn"),
+    "down": ("down", "bad"),
+    "garbled": ("bad", "bad"),
+    "asleep": ("asleep", "dim"),
+    "resting": ("○", "dim"),
+    "absent": ("none", "dim"),
+}
+
+
+def _shown_sources(view: ServerView) -> list[Status]:
+    http = view.sources.get("http")
+    routes = [view.sources[name] for name in ("metrics", "slots") if name in view.sources]
+    if http and (http.state != "ok" or not routes):
+        routes = [http._replace(source="server")]
+    return [status for status in (view.sources.get("log"), *routes, view.gpu_status) if status]
+
+
+def _rig(view: ServerView) -> list[str]:
+    facts = view.facts
+    drafter = (facts.drafter or "draft" * bool(facts.speculative or view.totals.draft_generated)).replace(
+        "draft-mtp", "MTP"
+    )
+    words = [
+        f"{drafter} n={facts.draft_length}" if drafter and facts.draft_length else drafter,
+        f"{facts.slots} × {units.count(facts.slot_context)}" if facts.slots and facts.slot_context else "",
+        "router" if view.is_router else view.engine or "",
+        view.name if facts.model and view.name != facts.model else "",
+    ]
+    return list(filter(None, words))
+
+
+def header(view: ServerView | None, place: str, badges: Sequence[str], room: Room) -> Frame:
+    left: list[Span] = [(" llmtop ", "bold rate")]
+    left += [span for badge in badges if badge for span in ((f" {badge} ", "bold ground on draft"), (" ", "text"))]
+    if view is None:
+        return Frame([left])
+    left += [(place, "dim"), (view.facts.model or view.name, "bold text")]
+    sources, rig = _shown_sources(view), _rig(view)
+
+    def lamps(statuses: Sequence[Status]) -> Line:
+        return [span for s in statuses for span in ((f" {s.source} ", "dim"), _STATES[s.state], (" ", "dim"))]
+
+    right = first_that_fits(
+        room.width - width_of(left), lamps(sources), lamps([s for s in sources if s.state != "ok"]), []
+    )
+    details = ([*left, ("".join(f" · {word}" for word in rig[:count]), "dim")] for count in range(len(rig), -1, -1))
+    return Frame([[*first_that_fits(room.width - width_of(right), *details), Gap(), *right]])
+
+
+def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
+    cleared = sum(not finding.is_open and finding.worst.severity != "info" for finding in findings)
+    notes = sum(finding.is_open for finding in findings)
+    extras = [f"{cleared} cleared"] * bool(cleared) + [units.plural(notes, "note")] * bool(notes)
+    more = f" · {' · '.join(extras)} (f)" if extras else ""
+    if view is None:
+        return [(" ✓ ", "good"), ("No open findings", "text"), (more, "dim")]
+    if "log" in view.sources and view.sources["log"].state == "waiting" and "http" not in view.sources:
+        return [(" ○ Waiting for the server to write to its log.", "dim")]
+    if view.is_router:
+        return [(" ○ The router has no model loaded, and llmtop will not load one.", "dim")]
+    asleep = "http" in view.sources and view.sources["http"].state == "asleep"
+    return [(" ✓ ", "good"), ("No open findings", "text"), (" · asleep, and left asleep" * asleep + more, "dim")]
+
+
+def headline(view: ServerView | None, findings: Sequence[Finding], extra: Sequence[str], room: Room) -> Frame:
+    urgent = [finding for finding in findings if finding.is_open and finding.verdict.severity != "info"]
+    statuses = [*notices.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
+    failing = [notices.describe(s) for s in statuses if s.state in notices.TROUBLED]
+    troubles = [*extra, *failing, *(view.notices if view else ())]
+    hints = [notices.describe(s) for s in statuses if s.state in ("disabled", "ended")]
+    lines: list[Line] = []
+    if urgent:
+        worst, others = urgent[0], f" +{len(urgent) - 1} more " * (len(urgent) > 1)
+        sign, role = SIGNS[worst.verdict.severity]
+        subject = f"{worst.subject}: " if view is None and not worst.about_gpu else ""
+        news = fit([(f" {sign} {subject}{worst.verdict.message}", f"bold {role}")], room.width - len(others))
+        lines.append([*news, (others, "dim")])
+        if not troubles:
+            lines.append([(f"   → {worst.verdict.next_step}", "dim")])
+    lines += [[(f" ! {trouble}", "warn")] for trouble in troubles]
+    calm = _calm(view, findings)
+    if not lines and hints and room.height == 1:
+        return Frame([[*calm, (f" · {hints[0]}", "dim")]])
+    return Frame(lines or [calm, *([(f"   {hint}", "dim")] for hint in hints)])
+
+
+def keys(state: ViewState, room: Room, *, replay: bool, servers: int) -> Frame:
+    if state.prompt:
+        return Frame(
+            [
+                [
+                    (f" {state.prompt}: ", "bold rate"),
+                    (state.typed, "text"),
+                    ("▏", "rate"),
+                    Gap(),
+                    ("enter done  esc cancel ", "dim"),
+                ]
+            ]
+        )
+    if state.flash:
+        return Frame([[(f" {state.flash}", "text")]])
+    hints = {
+        "events": [("/", "search"), ("c", "filter")],
+        "requests": [("↑↓", "choose"), ("enter", "open"), ("s", "sort"), ("S", "reverse")],
+        "overview": [("↑↓", "choose"), ("enter", "open")],
+        "timeline": [("+-", "zoom"), ("←→", "cursor")],
+        "waiting": [("d", "demo")],
+    }.get(state.page or "", [])
+    if replay:
+        hints += [("space", "play"), (",.", "seek"), ("<>", "speed"), ("j", "next finding")]
+    if state.page is None:
+        hints += [("n", "next server"), ("o", "overview")] * (servers > 1)
+        hints += [("f", "findings"), ("e", "events"), ("1-7", "enlarge"), ("+-", "zoom")]
+        hints += [("space", "pause"), ("←→", "cursor"), ("↑↓", "requests"), ("m", "mark"), ("t", "theme")][replay:]
+    elif state.page not in ("overview", "waiting"):
+        hints.insert(0, ("esc", "back"))
+
+    def spans(pairs: Sequence[tuple[str, str]]) -> Line:
+        return [span for key, word in pairs for span in ((f" {key} ", "bold text"), (f"{word} ", "dim"))]
+
+    always = spans([("?", "help"), ("q", "quit")])
+    return Frame(
+        [first_that_fits(room.width, *([*spans(hints[:n]), Gap(), *always] for n in range(len(hints), -1, -1)))]
+    )

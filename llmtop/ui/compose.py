@@ -1,0 +1,99 @@
+"""Builds every frame of the screen from a snapshot."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from textual.geometry import Region, Size
+
+from llmtop.snapshot import ServerView, Snapshot
+from llmtop.ui import bars, gpu_panel, layout, pages, requests_panel, slot_panels, speed_panels, timeline
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame
+
+_PANELS: dict[str, Callable[[ServerView, Room, ViewState], Frame]] = {
+    "decode": speed_panels.decode,
+    "draft": speed_panels.draft,
+    "gpu": gpu_panel.gpu,
+    "timeline": timeline.timeline,
+    "slots": slot_panels.slots,
+    "cache": slot_panels.cache,
+    "requests": requests_panel.requests,
+    "events": pages.events,
+    "findings": pages.findings,
+    "detail": requests_panel.detail,
+}
+NAMES = ("header", "headline", "keys", "overview", "help", "waiting", *_PANELS)
+
+Frames = dict[str, tuple[Frame, Region]]
+
+
+class Context(NamedTuple):
+    """What the feed adds to the snapshot."""
+
+    badge: str
+    notices: Sequence[str]
+    replay: bool
+    searching: bool
+
+
+def room_in(place: Region) -> Room:
+    return Room(max(1, place.width - 2 * MARGIN_X), max(1, place.height - 2 * MARGIN_Y))
+
+
+def _needs(view: ServerView) -> layout.Needs:
+    gpu_in_trouble = view.gpu_status is not None and view.gpu_status.state in ("down", "slow")
+    never_drafts = view.facts.speculative is False or (
+        not view.facts.speculative and bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
+    )
+    # Engines that tell nothing of single requests have no slots either.
+    per_request = bool(view.requests or view.slots) or not view.totals.generated_tokens
+    return layout.Needs(len(view.gpus) or gpu_in_trouble, len(view.slots) or per_request, not never_drafts, per_request)
+
+
+def _with_gpus(name: str, build: Callable[[Room], Frame], snapshot: Snapshot, body: Region, wanted: int) -> Frames:
+    """A page that needs `wanted` rows, with the GPUs under it in the room that is left."""
+    rows = min(len(snapshot.gpus) + 3, body.height - wanted - 2)
+    if not snapshot.gpus or rows < 3:
+        return {name: (build(room_in(body)), body)}
+    upper, lower = body.split_horizontal(body.height - rows)
+    return {name: (build(room_in(upper)), upper), "gpu": (pages.all_gpus(snapshot, room_in(lower)), lower)}
+
+
+def _body(
+    snapshot: Snapshot, view: ServerView | None, state: ViewState, context: Context, body: Region, height: int
+) -> Frames:
+    if state.page == "help":
+        return {"help": (pages.help_page(room_in(body), state), body)}
+    if not snapshot.servers:
+        return _with_gpus("waiting", lambda room: pages.waiting(room, searching=context.searching), snapshot, body, 10)
+    if view is None:
+        return _with_gpus(
+            "overview", lambda room: pages.overview(snapshot, room, state), snapshot, body, len(snapshot.servers) + 1
+        )
+    places = {state.page: body} if state.page else layout.dashboard_places(body, height, _needs(view))
+    frames = {name: (_PANELS[name](view, room_in(place), state), place) for name, place in places.items()}
+    if state.focus in frames and not state.page:
+        frame, place = frames[state.focus]
+        frames[state.focus] = frame._replace(edge="dim"), place
+    return frames
+
+
+def compose(snapshot: Snapshot, state: ViewState, context: Context, size: Size) -> Frames:
+    count = len(snapshot.servers)
+    view = snapshot.servers[state.server] if count and state.page != "overview" else None
+    places, body = layout.frame_places(*size)
+    place = f"{state.server + 1}/{count} " if count > 1 else ""
+    badges = [context.badge, "PAUSED" * state.paused]
+    keys_state = state if count or state.page else replace(state, page="waiting")
+    builders: dict[str, Callable[[Room], Frame]] = {
+        "header": lambda room: bars.header(view, place, badges, room),
+        "headline": lambda room: bars.headline(
+            view, view.findings if view else snapshot.findings, context.notices, room
+        ),
+        "keys": lambda room: bars.keys(keys_state, room, replay=context.replay, servers=count),
+    }
+    frames = {name: (builders[name](Room(*region.size)), region) for name, region in places.items()}
+    return frames | (
+        _body(snapshot, view, state, context, body, size.height) if body.height >= 3 and body.width >= 10 else {}
+    )

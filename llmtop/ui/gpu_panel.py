@@ -1,0 +1,176 @@
+"""The GPU panel: one card in full, or several as a table."""
+
+from collections.abc import Sequence
+
+from llmtop import notices, units
+from llmtop.snapshot import GpuView, ServerView
+from llmtop.ui.parts import explanation, title
+from llmtop.ui.state import Room, ViewState
+from llmtop_parsers.events import GpuSample
+from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits, width_of
+from llmtop_widgets.panel import Frame
+from llmtop_widgets.table import Cell, Column, draw_table
+
+_CARD_ROWS = 7
+_COLUMNS = (
+    Column("#", 1),
+    Column("name", 12, drop=5, text=True),
+    Column("", 6, drop=3, text=True, grows=True),
+    Column("power W", 7),
+    Column("°C", 3),
+    Column("vram GiB", 8, drop=1),
+    Column("load", 4, drop=2),
+    Column("MHz", 4, drop=4),
+    Column("", 8, text=True),
+)
+
+
+def _name(gpu: GpuSample) -> str:
+    return (gpu.name or "").removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+def _badge(gpu: GpuView) -> Span:
+    if gpu.sample.lost:
+        return "LOST", "bold bad"
+    return (gpu.restraint or "").upper(), "bold bad" if gpu.restraint == "slowdown" else "bold warn"
+
+
+def _meter(value: float | None, top: float | None, role: str, marker: float | None = None) -> Bar | Gap:
+    if value is None or not top:
+        return Gap()
+    return Bar((Part(value / top, role),), marker / top if marker and marker < 0.99 * top else None)
+
+
+def _power_meter(gpu: GpuView) -> Bar | Gap:
+    sample = gpu.sample
+    top = max(sample.limit_w or 0.0, sample.default_limit_w or 0.0)
+    return _meter(sample.power_w, top, "warn" if gpu.restraint == "capped" else "power", sample.limit_w)
+
+
+def _memory_meter(gpu: GpuView) -> Bar | Gap:
+    used, total = gpu.sample.memory_used, gpu.sample.memory_total
+    if used is None or not total or gpu.server_bytes is None:
+        return _meter(used, total, "heat")
+    return Bar((Part(gpu.server_bytes / total, "heat"), Part((used - gpu.server_bytes) / total, "heat/50")))
+
+
+def _of(value: str, whole: str, unit: str) -> Line:
+    return [(value, "text"), (unit if whole == units.UNKNOWN else f"/{whole}{unit}", "dim")]
+
+
+def _card(gpu: GpuView, width: int) -> list[Line]:
+    sample, fixed = gpu.sample, units.fixed
+    if sample.lost:
+        return explanation(
+            "The driver has lost this GPU. Look for an Xid error: sudo dmesg | grep -i xid", Room(width, 1)
+        )
+    total = fixed(sample.memory_total and sample.memory_total / (1 << 30))
+    heat = "warn" if gpu.restraint == "thermal" else "heat"
+    rows: list[tuple[str, Bar | Gap, Line]] = [
+        ("power", _power_meter(gpu), _of(fixed(sample.power_w), fixed(sample.limit_w), " W")),
+        (
+            "temp",
+            _meter(sample.temperature_c, sample.slowdown_c or 100, heat),
+            _of(fixed(sample.temperature_c), fixed(sample.slowdown_c), " °C"),
+        ),
+        ("mem" if sample.unified else "vram", _memory_meter(gpu), _of(units.gib(sample.memory_used), total, " GiB")),
+        ("load", _meter(sample.load, 1, "heat"), [(units.percent(sample.load), "text")]),
+        (
+            "clock",
+            _meter(sample.clock_mhz, sample.max_clock_mhz, "heat"),
+            [(f"{sample.clock_mhz or units.UNKNOWN}", "text"), (" MHz", "dim")],
+        ),
+    ]
+    widest = max(width_of(figure) for *_, figure in rows)
+    lines: list[Line] = []
+    for label, meter, figure in rows:
+        padding = widest + 1 - width_of(figure)
+        lines.append([(label.ljust(6), "dim"), meter, (" " * padding, "text"), *figure])
+    facts = [
+        f"default {sample.default_limit_w:.0f} W" if sample.default_limit_w not in (None, sample.limit_w) else "",
+        "unified memory" * sample.unified,
+        f"server {units.size(gpu.server_bytes)}" if gpu.server_bytes is not None else "",
+        f"fan {sample.fan:.0%}" if sample.fan is not None else "",
+        f"PCIe {sample.pcie_gen} x{sample.pcie_width}" if sample.pcie_gen and sample.pcie_width else "",
+        f"memory {sample.memory_clock_mhz} MHz" if sample.memory_clock_mhz else "",
+    ]
+    return [*lines, _joined(facts, width)]
+
+
+def _joined(texts: Sequence[str], width: int) -> Line:
+    """As many as fit, in their order."""
+    kept = list(filter(None, texts))
+    return first_that_fits(width, *([(" · ".join(kept[:count]), "dim")] for count in range(len(kept), 0, -1)), [])
+
+
+def _row(gpu: GpuView) -> list[Cell]:
+    sample, meter = gpu.sample, _power_meter(gpu)
+    total = "" if not sample.memory_total else f"/{sample.memory_total / (1 << 30):.0f}"
+    return [
+        (str(sample.index), "dim"),
+        (_name(sample), "dim"),
+        meter if isinstance(meter, Bar) else ("", "dim"),
+        (units.fixed(sample.power_w) + (f"/{sample.limit_w:.0f}" if sample.limit_w else ""), "text"),
+        (units.fixed(sample.temperature_c), "warn" if gpu.restraint == "thermal" else "text"),
+        (units.gib(sample.memory_used) + total, "text"),
+        (units.percent(sample.load), "text"),
+        (f"{sample.clock_mhz or units.UNKNOWN}", "text"),
+        _badge(gpu),
+    ]
+
+
+def gpu_table(gpus: Sequence[GpuView], room: Room) -> list[Line]:
+    """Where not all fit, those in trouble come first."""
+    if len(gpus) > room.height:
+        gpus = sorted(gpus, key=lambda gpu: not _badge(gpu)[0])
+    lines = draw_table(_COLUMNS, [_row(gpu) for gpu in gpus], room.width)
+    return lines if len(gpus) < room.height else lines[1:]
+
+
+def _why_none(view: ServerView) -> str:
+    if view.gpu_status and view.gpu_status.state != "ok":
+        return (
+            notices.describe(view.gpu_status)
+            if view.gpu_status.state != "absent"
+            else view.gpu_status.detail.capitalize() + "."
+        )
+    if view.remote:
+        return "The server is on another machine. To see its GPUs, run llmtop export there and give --gpu-url."
+    return "Reading…" if view.clock.axis == "live" else "A saved log is never mixed with today's GPU readings."
+
+
+def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
+    if not view.gpus:
+        return Frame(explanation(_why_none(view), room), title("gpu", "GPU"))
+    first = view.gpus[0]
+    facts = [
+        f"default {first.sample.default_limit_w:.0f} W" if room.height < 6 and first.restraint == "capped" else "",
+        f"{units.fixed(view.joules_per_token, 2 if view.joules_per_token < 1 else 1, estimated=True)} J/tok"
+        if view.joules_per_token
+        else "",
+        f"{first.sample.clock_mhz} MHz" if room.height < 5 and len(view.gpus) == 1 and first.sample.clock_mhz else "",
+        f"~{view.bandwidth_share:.0%} of memory bandwidth" if view.bandwidth_share else "",
+    ]
+    footer = _joined(facts, room.width - 2)
+    if len(view.gpus) == 1:
+        badge = _badge(first)
+        heading = first_that_fits(
+            room.width - len(badge[0]) - 4 * bool(badge[0]) - 2,
+            [*title("gpu", f"GPU {first.sample.index}"), (f" {_name(first.sample)}", "dim")],
+            title("gpu", f"GPU {first.sample.index}"),
+        )
+        edge = badge[1].removeprefix("bold ") if badge[0] else "faint"
+        return Frame(_card(first, room.width), heading, [badge] if badge[0] else [], footer, edge)
+    lines: list[Line] = []
+    if room.height < _CARD_ROWS * len(view.gpus):
+        lines = gpu_table(view.gpus, room)
+    else:
+        for one in view.gpus:
+            lines += [
+                [(f"GPU {one.sample.index} {_name(one.sample)} ", "bold text"), _badge(one)],
+                *_card(one, room.width),
+            ]
+    hidden = len(view.gpus) - room.height
+    return Frame(
+        lines, title("gpu", f"{len(view.gpus)} GPUs"), [(f"{hidden} more", "dim")] if hidden > 0 else [], footer
+    )

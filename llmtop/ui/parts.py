@@ -1,0 +1,49 @@
+"""Pieces that several panels share."""
+
+from collections.abc import Sequence
+
+from llmtop.findings.finding import Kind, Severity
+from llmtop.snapshot import ServerView
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Line, Span, big_text, wrapped
+
+# The digit that enlarges each panel.
+PANEL_KEYS = {"decode": "1", "draft": "2", "gpu": "3", "timeline": "4", "slots": "5", "cache": "6", "requests": "7"}
+SIGNS: dict[Severity, Span] = {"info": ("•", "dim"), "warning": ("▲", "warn"), "critical": ("✖", "bad")}
+# Below this height a panel's main figure is one row, and not three.
+BIG_ROOM = 6
+
+
+def title(panel: str, text: str) -> Line:
+    key = [(PANEL_KEYS[panel] + " ", "dim")] if panel in PANEL_KEYS else []
+    return [*key, (text, "bold text")]
+
+
+def is_open(view: ServerView, *kinds: Kind) -> bool:
+    return any(f.is_open and f.verdict.kind in kinds and f.verdict.severity != "info" for f in view.findings)
+
+
+def headline_figure(figure: str, role: str, beside: Sequence[Line]) -> list[Line]:
+    """Three rows of large digits, with a line beside each."""
+    return [[(row + "  ", f"bold {role}"), *line] for row, line in zip(big_text(figure), beside, strict=True)]
+
+
+def explanation(text: str, room: Room) -> list[Line]:
+    return wrapped(text, "dim", room.width)
+
+
+def fix_for(view: ServerView, source: str) -> str | None:
+    """How to get what `source` would give, if it is missing."""
+    status = view.sources.get(source)
+    if source == "log":
+        return None if status else "give llmtop the server's log"
+    if "http" not in view.sources:
+        return "give llmtop the server's URL"
+    return status.detail if status and status.state in ("disabled", "garbled") else None
+
+
+def scrolled(lines: Sequence[Line], room: Room, state: ViewState) -> tuple[Sequence[Line], Line]:
+    """The lines in view, and a footer that says how many more there are."""
+    state.scroll = max(0, min(state.scroll, len(lines) - room.height))
+    below = len(lines) - state.scroll - room.height
+    return lines[state.scroll :][: room.height], [(f"↓ {below} more", "dim")] if below > 0 else []

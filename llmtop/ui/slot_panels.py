@@ -1,0 +1,149 @@
+"""The Slots and Cache panels."""
+
+from llmtop import units
+from llmtop.snapshot import ServerView, SlotView
+from llmtop.ui.parts import explanation, fix_for, is_open, title
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits, fit
+from llmtop_widgets.panel import Frame
+from llmtop_widgets.table import Cell, Column, draw_table
+
+_PHASES: dict[str, Span] = {
+    "idle": ("·", "dim"),
+    "prefill": ("P", "draft"),
+    "decode": ("D", "rate"),
+    "busy": ("B", "text"),
+}
+_COLUMNS = (
+    Column("#", 2),
+    Column("phase", 7, text=True),
+    Column("tokens", 6, drop=2),
+    Column("tok/s", 5),
+    Column("context", 8, text=True, grows=True),
+    Column("fill", 5, drop=1),
+)
+# Each part of the context has a glyph of its own, so that they differ without colour too.
+_CACHED, _PROCESSED, _GENERATED = Part(0, "power", "═"), Part(0, "draft", "╍"), Part(0, "rate", "━")
+_LEGEND: Line = [
+    span
+    for part, word in ((_CACHED, " cached "), (_PROCESSED, " processed "), (_GENERATED, " generated"))
+    for span in ((part.glyph, part.role), (word, "dim"))
+]
+
+
+def _context_bar(slot: SlotView, context: int | None) -> Bar:
+    request = slot.request
+    if request is None or not context:
+        return Bar(())
+    generated = request.generated or request.seen_tokens
+    cached = request.cached or 0
+    processed = request.processed or (max(0, request.prompt_size - cached) if request.prompt_size and generated else 0)
+    parts = zip((_CACHED, _PROCESSED, _GENERATED), (cached, processed, generated), strict=True)
+    fade = "/45" * (slot.phase == "idle")
+    return Bar(tuple(Part(tokens / context, part.role + fade, part.glyph) for part, tokens in parts))
+
+
+def _progress(slot: SlotView) -> tuple[str, str]:
+    """How far the slot has got, and how fast it goes."""
+    request = slot.request
+    if request is None or slot.phase in ("idle", "busy"):
+        return "", ""
+    if slot.phase == "decode":
+        return units.count(request.seen_tokens or None), units.rate(request.live_tps)
+    share = request.prefill_progress
+    if request.prompt_size and request.processed:
+        share = ((request.cached or 0) + request.processed) / request.prompt_size
+    return units.count(request.processed) if share is None else units.percent(share), units.rate(request.prefill_rate)
+
+
+def _row(slot: SlotView, context: int | None) -> list[Cell]:
+    done, speed = _progress(slot)
+    fill = units.count(slot.request.fill) if slot.request else ""
+    ink = "dim" if slot.phase == "idle" else "text"
+    return [
+        (str(slot.slot), "dim"),
+        (slot.phase, _PHASES[slot.phase][1]),
+        (done, ink),
+        (speed, ink),
+        _context_bar(slot, context),
+        (fill, ink),
+    ]
+
+
+def _cell(slot: SlotView, context: int | None, width: int) -> list[Span]:
+    done, speed = _progress(slot)
+    figure = (done if slot.phase == "prefill" else speed).rjust(5), "text"
+    label: list[Span] = [(f"{slot.slot:>2}" + " " * (width > 4), "dim"), _PHASES[slot.phase]]
+    if width >= 15:
+        return fit([*label, (" ", "dim"), _context_bar(slot, context), figure, ("  ", "dim")], width)
+    return fit([*label, figure] if width >= 10 else label, width)
+
+
+def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
+    heading, context = title("slots", "Slots"), view.facts.slot_context
+    if not view.slots:
+        fix = fix_for(view, "slots") or fix_for(view, "log")
+        return Frame(
+            explanation(f"No slot is known. To see them, {fix}." if fix else "No slot is known yet.", room), heading
+        )
+    busy = sum(slot.phase != "idle" for slot in view.slots)
+    corner = [
+        (
+            f"{busy} of {len(view.slots)} busy"
+            + (f" · {units.count(context)} each" if context and room.width > 40 else ""),
+            "dim",
+        )
+    ]
+    if len(view.slots) <= room.height:
+        lines = draw_table(_COLUMNS, [_row(slot, context) for slot in view.slots], room.width)
+        return Frame(
+            lines[len(view.slots) == room.height :], heading, corner, first_that_fits(room.width - 2, _LEGEND, [])
+        )
+    columns = max(1, min(room.width // 3, -(-len(view.slots) // max(1, room.height))))
+    rows = -(-len(view.slots) // columns)
+    width = room.width // columns
+    grid = [[span for slot in view.slots[row::rows] for span in _cell(slot, context, width)] for row in range(rows)]
+    key = [span for word in ("decode", "prefill") for span in (_PHASES[word], (f" {word} ", "dim"))]
+    return Frame(grid, heading, corner, [*key, ("· idle", "dim")])
+
+
+def _metered(label: str, share: float, role: str, figure: str) -> Line:
+    return [(label.ljust(7), "dim"), Bar((Part(share, role),)), (figure.rjust(5), "text")]
+
+
+def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
+    totals, actions, lines = view.totals, view.cache_actions, list[Line]()
+    if totals.cache_hit_rate is not None:
+        share = units.percent(totals.cache_hit_rate, totals.prompt_tokens_cached_is_estimate)
+        lines.append(_metered("reused", totals.cache_hit_rate, "power", share))
+    if view.kv_usage is not None:
+        role = "warn" if is_open(view, "kv_pressure") else "heat"
+        lines.append(_metered("KV", view.kv_usage, role, units.percent(view.kv_usage)))
+    footer: Line = []
+    if stored := view.cache_state:
+        limit = f" of {units.size(stored.limit_bytes)}" if stored.limit_bytes else ""
+        footer = [(f"{units.plural(stored.prompts, 'prompt')}, {units.size(stored.size_bytes)}{limit}", "dim")]
+        footer = first_that_fits(room.width - 2, footer, [(units.size(stored.size_bytes) + limit, "dim")])
+        if stored.limit_bytes:
+            used = stored.size_bytes / stored.limit_bytes
+            lines.append(_metered("stored", used, "heat", units.percent(used)))
+    # Newer builds print these only at -lv 4, so none seen is not the same as none.
+    if stored or actions:
+        lost = f" ~{view.missed_seconds:.1f} s lost" if view.missed_seconds >= 0.05 else ""
+        ink = "warn" if is_open(view, "prompt_reprocessing") else "text"
+        lines.append([(f"{actions.get('reprocess', 0)}", ink), (" re-processed in full", "dim"), Gap(), (lost, ink)])
+        checkpoints, evictions = actions.get("checkpoint", 0), actions.get("evict", 0)
+        lines.append(
+            [(f"{checkpoints}", "text"), (" checkpoints  ", "dim"), (f"{evictions}", "text"), (" evicted", "dim")]
+        )
+    elif view.missed_seconds >= 0.05:
+        lines.append(
+            [
+                (f"~{view.missed_seconds:.1f} s", "warn" if is_open(view, "prompt_reprocessing") else "text"),
+                (" lost to re-processing", "dim"),
+            ]
+        )
+    if not stored and not actions and view.engine == "llama.cpp" and (not lines or len(lines) + 2 <= room.height):
+        fix = fix_for(view, "log") or "start llama-server with -lv 4"
+        lines += explanation(f"For checkpoints and evictions, {fix}.", room)
+    return Frame(lines or explanation("Nothing is known of the cache yet.", room), title("cache", "Cache"), (), footer)

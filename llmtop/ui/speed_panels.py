@@ -1,0 +1,132 @@
+"""The Decode and Draft panels."""
+
+from llmtop import units
+from llmtop.model.pace import Rates
+from llmtop.snapshot import ServerView
+from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, headline_figure, is_open, title
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
+from llmtop_widgets.panel import Frame
+
+_NO_RATES = Rates(None, None, None, None, None, None, False)
+
+
+def _basis(view: ServerView) -> Line:
+    return [(view.basis, "dim")] if view.rates and view.basis != "now" else []
+
+
+def _split(view: ServerView, width: int) -> Line:
+    rates, lead = view.rates or _NO_RATES, ""
+    if rates.tokens_per_step is None and view.last_finished and view.last_finished.tokens_per_step:
+        rates, lead = view.last_finished, "last "
+    steps = (units.rate(rates.steps_per_s, rates.estimated), "warn" if is_open(view, "step_rate_drop") else "text")
+    tokens = (
+        units.fixed(rates.tokens_per_step, 2, estimated=rates.estimated),
+        "warn" if is_open(view, "acceptance_drop") else "text",
+    )
+    wordings = ((" steps/s × ", " tok/step"), (" steps/s × ", " tok"), (" steps/s × ", ""), ("/s × ", ""))
+    return first_that_fits(
+        width, *([(lead, "dim"), steps, (by, "dim"), tokens, (unit, "dim")] for by, unit in wordings)
+    )
+
+
+def _prompt_line(view: ServerView, width: int) -> Line:
+    prefill, ttft = (units.rate(view.prefill_tps), "text"), (units.duration(view.ttft_s), "text")
+    return first_that_fits(
+        width,
+        [("prefill ", "dim"), prefill, (" tok/s   TTFT ", "dim"), ttft],
+        [("prefill ", "dim"), prefill, ("/s  TTFT ", "dim"), ttft],
+        [("pp ", "dim"), prefill, (" TTFT ", "dim"), ttft],
+    )
+
+
+def _load(view: ServerView) -> Line:
+    if view.running is None or view.basis == "whole log":
+        return []
+    if not view.running:
+        return [("idle", "dim")]
+    queued = f"{view.queued} queued", "warn" if is_open(view, "queueing") else "dim"
+    return [(f"{view.running} running", "dim"), *([(" · ", "dim"), queued] if view.queued is not None else [])]
+
+
+def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
+    rates, live = view.rates or _NO_RATES, view.basis == "now"
+    several = live and (view.running or 0) > 1
+    figure = units.rate(rates.total if several else rates.per_stream)
+    role = (
+        "warn"
+        if is_open(view, "step_rate_drop", "acceptance_drop")
+        else "dim"
+        if view.basis == "last request"
+        else "rate"
+    )
+    each: Line = [(units.rate(rates.per_stream), "text"), (" each", "dim")] if several else []
+    if room.height >= BIG_ROOM:
+        per_stream: Line = [each[0], (" per stream", "dim")] if several else []
+        beside = [
+            [],
+            first_that_fits(room.width - 3 * len(figure) - 2, per_stream, each),
+            [("tok/s" + " in all" * several, "dim")],
+        ]
+        lines = [*headline_figure(figure.replace(",", ""), role, beside), *[[]] * (room.height > BIG_ROOM)]
+    else:
+        lines = [[(figure, f"bold {role}"), (" tok/s", "dim"), Gap(), *each]]
+    lines += [_split(view, room.width), _prompt_line(view, room.width)]
+    if view.totals.generated_tokens is not None:
+        done = [(units.count(view.totals.completed), "text"), (" requests   ", "dim")] * bool(view.totals.completed)
+        lines.append([*done, (units.count(view.totals.generated_tokens), "text"), (" tokens", "dim")])
+    return Frame(lines, title("decode", "Decode"), _basis(view), _load(view))
+
+
+def _acceptance(view: ServerView) -> tuple[Rates | None, Line]:
+    """The live figure where there is one, or else the last request's, with a corner that says which."""
+    if view.rates and (view.basis != "now" or view.rates.acceptance is not None):
+        return view.rates, [("live estimate", "dim")] if view.rates.estimated else _basis(view)
+    return view.last_finished, [("last request", "dim")] if view.last_finished else []
+
+
+def _why_no_acceptance(view: ServerView, rates: Rates | None) -> str:
+    if view.facts.speculative is False or (rates and view.totals.draft_generated == 0 and not view.facts.speculative):
+        return "Speculation is off. For a model with an MTP head, add --spec-type draft-mtp."
+    if rates and rates.tokens_per_step == 1:
+        return "The last request drafted nothing."
+    if fix := fix_for(view, "log"):
+        return f"No draft counts yet. To get them, {fix}."
+    fix = fix_for(view, "metrics") or fix_for(view, "slots")
+    return "Shown when a request ends." + (f" To see it live, {fix}." if fix else "")
+
+
+def _positions(shares: tuple[float, ...], rows: int, role: str) -> list[Line]:
+    if len(shares) <= rows:
+        return [
+            [
+                (f"pos {position:<{len(str(len(shares)))}} ", "dim"),
+                Bar((Part(share, role),)),
+                (f" {share:4.0%}", "text"),
+            ]
+            for position, share in enumerate(shares, 1)
+        ]
+    blocks = " ".join("▁▂▃▄▅▆▇█"[min(7, int(share * 8))] for share in shares)
+    figures = " ".join(f"{share * 100:.0f}" for share in shares)
+    return [[("pos ", "dim"), (blocks, role)], [("  % ", "dim"), (figures, "text")]]
+
+
+def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
+    rates, corner = _acceptance(view)
+    heading = title("draft", "Draft")
+    if rates is None or rates.acceptance is None:
+        return Frame(explanation(_why_no_acceptance(view, rates), room), heading)
+    role = "warn" if is_open(view, "acceptance_drop", "speculation_ineffective") else "draft"
+    figure = units.percent(rates.acceptance, rates.estimated)
+    usual: Line = [("usual ", "dim"), (units.percent(view.usual_acceptance), "text")] if view.usual_acceptance else []
+    ink = "dim" if corner == [("last request", "dim")] and role == "draft" and not view.running else role
+    if room.height >= BIG_ROOM:
+        lines = [*headline_figure(figure, ink, [[], usual, [("accepted", "dim")]]), *[[]] * (room.height > BIG_ROOM)]
+    else:
+        main = figure, f"bold {ink}"
+        lines = [first_that_fits(room.width, [main, (" accepted  ", "dim"), Gap(), *usual], [main, Gap(), *usual])]
+    lines += _positions(view.by_position, room.height - len(lines), role)
+    totals, footer = view.totals, list[tuple[str, str]]()
+    if totals.draft_generated:
+        footer = [(f"{units.count(totals.draft_accepted)} of {units.count(totals.draft_generated)} so far", "dim")]
+    return Frame(lines, heading, corner, footer)

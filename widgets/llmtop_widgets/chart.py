@@ -1,0 +1,112 @@
+"""Series stacked on one time axis. Each starts at zero, and an unknown value is a gap."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from llmtop_widgets.lines import Line, Span, merged
+
+LABEL_WIDTH, SCALE_WIDTH = 9, 5
+
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+# The body of an area fades towards its foot, in percent of its colour.
+_BODY_TOP, _BODY_FOOT = 62, 24
+
+
+class Lane(NamedTuple):
+    label: str
+    reading: str
+    values: Sequence[float | None]
+    top: float
+    scale: str
+    role: str
+    weight: float = 1.0
+    limits: Sequence[float | None] = ()
+    # Columns to draw as trouble.
+    alarms: Sequence[bool] = ()
+
+
+def plot_width(width: int) -> int:
+    return max(1, width - LABEL_WIDTH - SCALE_WIDTH)
+
+
+def round_top(value: float) -> float:
+    """A round number a little above `value`."""
+    if value <= 0:
+        return 1.0
+    unit = 10.0 ** math.floor(math.log10(value))
+    return next(step * unit for step in (1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12) if step * unit >= value * 1.03)
+
+
+def _heights(lanes: Sequence[Lane], rows: int) -> list[int]:
+    heights = [1] * min(len(lanes), rows)
+    for _ in range(rows - len(heights) if heights else 0):
+        index = max(range(len(heights)), key=lambda i: lanes[i].weight / (heights[i] + 0.5))
+        heights[index] += 1
+    return heights
+
+
+def _column(level: int | None, limit: int | None, height: int, role: str, ground: str) -> list[Span]:
+    """Top row first. `level` and `limit` are in eighths of a row."""
+    cells = []
+    for row in reversed(range(height)):
+        eighths = min(8, max(0, (level or 0) - 8 * row))
+        if eighths:
+            shade = _BODY_FOOT + (_BODY_TOP - _BODY_FOOT) * (row + 1) // height
+            cells.append((_BLOCKS[eighths], f"{role}/{shade}{ground}"))
+        elif level == 0 and row == 0:
+            cells.append(("▁", "faint" + ground))
+        else:
+            cells.append(("┄" if limit is not None and limit // 8 == row else " ", "dim" + ground))
+    return cells
+
+
+def _lane_rows(lane: Lane, height: int, shaded: Sequence[bool], cursor: int | None) -> list[Line]:
+    def eighths(value: float | None) -> int | None:
+        return None if value is None else min(8 * height, math.ceil(value / lane.top * 8 * height - 0.01))
+
+    drawn: dict[tuple[int | None, int | None, str, str], list[Span]] = {}
+    columns = []
+    for x, value in enumerate(lane.values):
+        role = "warn" if lane.alarms and lane.alarms[x] else lane.role
+        key = eighths(value), eighths(lane.limits[x]) if lane.limits else None, role, " on warn/9" * shaded[x]
+        if key not in drawn:
+            drawn[key] = _column(key[0], key[1], height, key[2], key[3])
+        columns.append(drawn[key])
+    if cursor is not None:
+        columns[cursor] = [("│" if char in " ┄" else char, "text") for char, _ in columns[cursor]]
+    labels: list[Span] = [(lane.label, "dim"), (lane.reading, f"bold {lane.role}")]
+    if height == 1:
+        labels = labels[1:]
+    return [
+        [
+            (labels[y][0].ljust(LABEL_WIDTH)[:LABEL_WIDTH], labels[y][1])
+            if y < len(labels)
+            else (" " * LABEL_WIDTH, "dim"),
+            *merged(cells),
+            (lane.scale.rjust(SCALE_WIDTH) if y == 0 else "", "dim"),
+        ]
+        for y, cells in enumerate(zip(*columns, strict=True))
+    ]
+
+
+def draw_lanes(lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor: int | None) -> list[Line]:
+    """Lanes that do not fit are dropped from the end."""
+    heights = _heights(lanes, rows)
+    return [
+        line for lane, height in zip(lanes, heights, strict=False) for line in _lane_rows(lane, height, shaded, cursor)
+    ]
+
+
+def draw_marks(marks: Mapping[int, Span], columns: int) -> Line:
+    return [(" " * LABEL_WIDTH, "dim"), *merged(marks.get(x, (" ", "dim")) for x in range(columns))]
+
+
+def draw_axis(ticks: Sequence[tuple[int, str]], columns: int) -> Line:
+    """Each label is centred under its column. One that would touch its neighbour is left out."""
+    text = ""
+    for x, label in ticks:
+        start = min(LABEL_WIDTH + x - len(label) // 2, LABEL_WIDTH + columns + SCALE_WIDTH - len(label))
+        if start > len(text) + 1:
+            text = text.ljust(start) + label
+    return [(text, "dim")]

@@ -1,0 +1,123 @@
+"""A line of the screen as plain data. Text is never read as markup."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+
+# Text, and the role that the palette turns into a style.
+Span = tuple[str, str]
+
+
+class Part(NamedTuple):
+    share: float
+    role: str
+    glyph: str = "━"
+
+
+class Bar(NamedTuple):
+    """Takes the width that the line has left, unless it is given one. `marker` is a share too."""
+
+    parts: tuple[Part, ...]
+    marker: float | None = None
+    width: int | None = None
+
+
+class Gap(NamedTuple):
+    """Takes the width that the line has left, and pushes what follows to the right."""
+
+
+Line = Sequence[Span | Bar | Gap]
+
+_DIGITS = {
+    "0": ("╭─╮", "│ │", "╰─╯"),
+    "1": ("╶╮ ", " │ ", "╶┴╴"),
+    "2": ("╶─╮", "╭─╯", "╰─╴"),
+    "3": ("╶─╮", " ─┤", "╶─╯"),
+    "4": ("╷ ╷", "╰─┤", "  ╵"),
+    "5": ("╭─╴", "╰─╮", "╶─╯"),
+    "6": ("╭─╴", "├─╮", "╰─╯"),
+    "7": ("╶─╮", "  │", "  ╵"),
+    "8": ("╭─╮", "├─┤", "╰─╯"),
+    "9": ("╭─╮", "╰─┤", "╶─╯"),
+    "–": ("   ", "╶─╴", "   "),
+    "~": (" ", "~", " "),
+}
+_HEAVY = str.maketrans("╭╮╰╯─│├┤┴╶╴╷╵", "┏┓┗┛━┃┣┫┻╺╸╻╹")
+
+
+def big_text(text: str) -> list[str]:
+    """Three rows, to be read from across the desk."""
+    glyphs = [_DIGITS.get(char, (" ", " ", char)) for char in text]
+    return ["".join(rows).translate(_HEAVY) for rows in zip(*glyphs, strict=True)]
+
+
+def width_of(line: Line) -> int:
+    width = 0
+    for piece in line:
+        if isinstance(piece, Bar):
+            width += piece.width or 0
+        elif not isinstance(piece, Gap):
+            width += cell_len(piece[0])
+    return width
+
+
+def first_that_fits(width: int, *lines: Line) -> Line:
+    return next((line for line in lines if width_of(line) <= width), lines[-1])
+
+
+def wrapped(text: str, role: str, width: int, indent: str = "") -> list[Line]:
+    rows = textwrap.wrap(text, max(8, width - len(indent)), break_on_hyphens=False)
+    return [[(indent + row, role)] for row in rows]
+
+
+def _draw_bar(bar: Bar, width: int) -> list[Span]:
+    cells: list[Span] = []
+    reached = 0.0
+    for share, role, glyph in bar.parts:
+        reached += max(0.0, share)
+        # Anything at all shows as one cell.
+        cells += [(glyph, role)] * max(round(min(1.0, reached) * width) - len(cells), share > 0)
+    cells = (cells + [("─", "faint")] * width)[:width]
+    if bar.marker is not None and width:
+        cells[min(width - 1, max(0, round(bar.marker * width)))] = "┃", "text"
+    return merged(cells)
+
+
+def merged(cells: Iterable[Span]) -> list[Span]:
+    spans: list[Span] = []
+    for text, role in cells:
+        if spans and spans[-1][1] == role:
+            spans[-1] = spans[-1][0] + text, role
+        else:
+            spans.append((text, role))
+    return spans
+
+
+def fit(line: Line, width: int, fill: Span = (" ", "text")) -> list[Span]:
+    """Exactly `width` cells. What is too long is cut, never wrapped."""
+    spare, spans = max(0, width - width_of(line)), list[Span]()
+    flexible = sum(piece == Gap() or (isinstance(piece, Bar) and piece.width is None) for piece in line)
+    for piece in line:
+        if isinstance(piece, Bar) and piece.width is not None:
+            spans += _draw_bar(piece, piece.width)
+        elif isinstance(piece, Bar | Gap):
+            share = spare // flexible
+            spare, flexible = spare - share, flexible - 1
+            spans += _draw_bar(piece, share) if isinstance(piece, Bar) else [(fill[0] * share, fill[1])]
+        else:
+            spans.append(piece)
+    return [*spans, (fill[0] * spare, fill[1])] if spare else _cut(spans, width)
+
+
+def _cut(spans: list[Span], width: int) -> list[Span]:
+    if width_of(spans) <= width:
+        return spans
+    kept, room = list[Span](), width - 1
+    for text, role in spans:
+        if cell_len(text) > room:
+            return [*kept, (set_cell_size(text, room) + "…", role)] if width > 0 else []
+        kept.append((text, role))
+        room -= cell_len(text)
+    return kept

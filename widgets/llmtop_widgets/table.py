@@ -1,0 +1,70 @@
+"""A table that draws only the rows in view, and drops columns to fit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llmtop_widgets.lines import Bar, Gap, Line, Span, fit
+
+Cell = Span | Bar
+
+
+class Column(NamedTuple):
+    """A text column is aligned left. The highest `drop` goes first when there is no room."""
+
+    title: str
+    width: int
+    drop: int = 0
+    text: bool = False
+    grows: bool = False
+
+
+def lay_out(columns: Sequence[Column], width: int) -> dict[int, int]:
+    """The width of each column that is kept, by its index."""
+    kept = dict(enumerate(columns))
+    while len(kept) > 1 and sum(column.width + 1 for column in kept.values()) - 1 > width:
+        del kept[max(kept, key=lambda index: (kept[index].drop, index))]
+    spare = max(0, width + 1 - sum(column.width + 1 for column in kept.values()))
+    air = min(2, spare // (len(kept) + 2))
+    growing = sum(column.grows for column in kept.values())
+    extra = (spare - air * (len(kept) - 1)) // max(1, growing)
+    first = next(iter(kept))
+    return {index: column.width + air * (index != first) + extra * column.grows for index, column in kept.items()}
+
+
+def column_at(columns: Sequence[Column], width: int, x: int) -> int | None:
+    for index, taken in lay_out(columns, width).items():
+        if (x := x - taken - 1) < 0:
+            return index
+    return None
+
+
+def first_in_view(top: int, cursor: int | None, rows: int, count: int) -> int:
+    if cursor is not None:
+        top = min(cursor, max(top, cursor - rows + 1))
+    return max(0, min(top, count - rows))
+
+
+def draw_table(
+    columns: Sequence[Column],
+    rows: Sequence[Sequence[Cell]],
+    width: int,
+    *,
+    selected: int | None = None,
+    sorted_by: tuple[int, bool] | None = None,
+) -> list[Line]:
+    """The header, then `rows`. `sorted_by` is a column's index, and whether the order descends."""
+    widths = lay_out(columns, width)
+    header: list[Cell] = [(column.title, "dim") for column in columns]
+    if sorted_by:
+        header[sorted_by[0]] = ("↓" if sorted_by[1] else "↑") + columns[sorted_by[0]].title, "bold text"
+    lines: list[Line] = []
+    for y, row in enumerate([header, *rows], -1):
+        spans: list[Span] = []
+        for index, taken in widths.items():
+            # Text that follows a number needs air on its left, where a number has it by alignment.
+            indent = [(" ", "text")] if spans and taken > columns[index].width else []
+            cell, flush_left = row[index], columns[index].text
+            spans += [(" ", "text")] * bool(spans)
+            spans += fit([*indent, cell] if flush_left else [Gap(), cell], taken)
+        lines.append([(text, f"{role} on selected") for text, role in fit(spans, width)] if y == selected else spans)
+    return lines
