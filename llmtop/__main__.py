@@ -1,0 +1,5 @@
+import sys
+
+from llmtop.cli import main
+
+sys.exit(main())

@@ -1,0 +1,148 @@
+"""The command line."""
+
+import argparse
+import importlib
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from llmtop.errors import UserError
+from llmtop_parsers.text import printable
+
+_SOURCES = """\
+SOURCE is a URL, HOST:PORT, a port, unix:PATH, a log file, - for standard input, docker:NAME,
+journal:UNIT, or a recording. One URL and one log are the same server; with several servers,
+group them as NAME=SOURCE. With no SOURCE, llmtop finds the servers on this machine."""
+_COMMANDS = {
+    "demo": "show a simulated run; needs no server or GPU",
+    "doctor": "say what can be seen, what cannot, and how to fix it",
+    "report": "print a run's figures and findings",
+    "record": "save a run, to replay, report or compare it later",
+    "compare": "show runs side by side, with gains against the first",
+}
+_THEMES = ("llmtop", "llmtop-light", "nord", "gruvbox", "catppuccin-mocha", "solarized-light")
+_FORMATS = ("text", "markdown", "json", "csv")
+_DEFAULT_MAX_REQUESTS = 20_000
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see {self.prog} --help")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import version
+
+        print(f"llmtop {version('llmtop-tui')}")
+        parser.exit()
+
+
+def _at_least(least: float, kind: Callable[[str], float] = float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be {least:g} or more")
+        return value
+
+    return number
+
+
+def _add_sources(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="*", metavar="SOURCE")
+    add("--interval", type=_at_least(0.1), default=1.0, metavar="S", help="seconds between polls (default 1)")
+    add("--api-key", action="append", default=[], metavar="[NAME=]KEY", help="the server's key; or set LLAMA_API_KEY")
+    add("--log-only", action="store_true", help="send no request at all")
+    add("--may-sleep", action="store_true", help="the server has --sleep-idle-seconds, and llmtop cannot see that")
+
+
+def _add_screen(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--theme", choices=_THEMES, default=_THEMES[0], metavar="NAME", help=", ".join(_THEMES))
+    parser.add_argument("--bell", action="store_true", help="ring the terminal's bell at each new warning")
+
+
+def _add_report(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("--format", choices=formats, default="text")
+    add(
+        "--warmup",
+        type=_at_least(0, int),
+        default=0,
+        metavar="N",
+        help="leave the first N requests out of the statistics",
+    )
+    add(
+        "--max-requests",
+        type=_at_least(0, int),
+        default=_DEFAULT_MAX_REQUESTS,
+        metavar="N",
+        help="keep the last N requests for statistics, or all with 0 (default %(default)s)",
+    )
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    listed = "commands:\n" + "\n".join(f"  llmtop {name:<8} {text}" for name, text in _COMMANDS.items())
+    parser = _Parser(
+        prog="llmtop" if command == "screen" else f"llmtop {command}",
+        description=_COMMANDS.get(command, f"Watch LLM servers live, and learn why a run is slow.\n\n{listed}"),
+        epilog=None if command in ("demo", "compare") else _SOURCES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    if command not in ("demo", "compare"):
+        _add_sources(parser)
+    if command in ("screen", "demo"):
+        _add_screen(parser)
+    if command in ("report", "record"):
+        add("--duration", type=_at_least(0.1), metavar="S", help="watch the sources and the GPUs for this long")
+        _add_report(parser, _FORMATS)
+    if command == "screen":
+        add("--record", dest="output", metavar="FILE", help="also save the run")
+        add("--version", action=_Version, nargs=0, help="print the version")
+    elif command == "report":
+        add("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
+    elif command == "record":
+        add("-o", "--output", required=True, metavar="FILE", help="with -- COMMAND after it, record while that runs")
+    elif command == "compare":
+        add("runs", nargs="+", metavar="RUN", help="a recording or a log")
+        add(
+            "--fail-below",
+            type=_at_least(0),
+            metavar="PERCENT",
+            help="exit with status 1 if a run decodes at less than PERCENT of the first's rate, as in 95",
+        )
+        _add_report(parser, _FORMATS[:-1])
+    if command in ("screen", "record"):
+        add("--force", action="store_true", help="overwrite the recording's FILE")
+    add("--config", metavar="FILE", help="thresholds and muted findings (default ~/.config/llmtop/config.toml)")
+    return parser
+
+
+def _run(words: list[str]) -> int:
+    command = words.pop(0) if words and words[0] in _COMMANDS else "screen"
+    split = words.index("--") if command == "record" and "--" in words else len(words)
+    arguments = _parser(command).parse_intermixed_args(words[:split])
+    arguments.command = words[split + 1 :]
+    if split < len(words) and not arguments.command:
+        raise UserError("-- must be followed by the command to run")
+    module = importlib.import_module(f"llmtop.commands.{command}")
+    status: int = module.run(arguments)
+    sys.stdout.flush()
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except UserError as error:
+        print(f"llmtop: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has all it wants. Keep Python from complaining as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

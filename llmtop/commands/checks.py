@@ -1,0 +1,64 @@
+"""Refuses a source that cannot be used, before any time is spent on it or a report is made of nothing."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from llmtop import notices
+from llmtop.errors import UserError
+from llmtop.model.session import Session
+from llmtop.sources import discovery
+from llmtop.sources.attachment import NO_SERVER_LINE
+from llmtop.sources.log_file import whole_files
+from llmtop.sources.spec import LogSpec, Target
+from llmtop_parsers.events import Unreadable
+from llmtop_parsers.log import LogParser
+
+_CLIENTS = {"docker": "docker", "journal": "journalctl"}
+# About 32 MB. No server prints that much before its first line that we know.
+_MAX_BATCHES = 256
+
+
+async def _has_server_line(log: LogSpec) -> bool:
+    parser, batches_read = LogParser(), 0
+    async with contextlib.aclosing(whole_files([Path(name) for name in log.names])) as batches:
+        async for lines in batches:
+            if any(not isinstance(entry.event, Unreadable) for entry in parser.feed(lines)):
+                return True
+            if (batches_read := batches_read + 1) > _MAX_BATCHES:
+                break
+    return False
+
+
+async def check_logs(targets: Sequence[Target]) -> None:
+    """For logs that will be followed. An empty one, or one that a server is just starting, is waited on."""
+    for log in filter(None, (target.log for target in targets)):
+        if log.kind in _CLIENTS and not shutil.which(_CLIENTS[log.kind]):
+            raise UserError(f"{log.label} needs the {_CLIENTS[log.kind]} command, which is not on PATH")
+        if log.names == ("-",) and os.isatty(0):
+            raise UserError("- reads a pipe, as in: llama-server … 2>&1 | llmtop -")
+        if log.kind == "file" and Path(log.names[-1]).stat().st_size and not await _has_server_line(log):
+            servers = discovery.find_servers(discovery.all_processes)
+            if not any(discovery.writes(server, log) for server in servers):
+                raise UserError(f"{log.names[-1]} {NO_SERVER_LINE}")
+
+
+def check_answers(session: Session, targets: Sequence[Target], *, watched: bool) -> None:
+    """After a watch, whatever was seen is worth a report. Without one, every source must have served."""
+    for target in targets:
+        servers = [server for server in session.servers if server.group == target.name]
+        if watched and any(server.engine for server in servers):
+            continue
+        main = session.find(target.name, "")
+        for status in main.sources.values() if main else ():
+            given = (status.source == "http" and target.endpoint) or (status.source == "log" and target.log)
+            if given and status.state in notices.TROUBLED:
+                raise UserError(
+                    status.detail if status.source == "log" else f"{target.name}: {notices.describe(status)}"
+                )
+    if not watched and not any(server.engine for server in session.servers):
+        if targets:
+            raise UserError(f"{targets[0].name} gave nothing to report on; try llmtop doctor")
+        raise UserError("no running server was found; give its URL or its log")

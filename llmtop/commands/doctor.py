@@ -1,0 +1,162 @@
+"""llmtop doctor"""
+
+import asyncio
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+
+from llmtop import notices, units
+from llmtop.commands import setup
+from llmtop.commands.checks import check_answers
+from llmtop.model.server import Retention, Server
+from llmtop.model.session import Session
+from llmtop.monitor import Monitor
+from llmtop.reports.document import Block, Heading, Sentence, Table, write_text
+from llmtop.run import Run
+from llmtop.sources.attachment import Attachment
+from llmtop.sources.gpus import LocalGpus
+
+Row = tuple[str, str, str]
+
+_OK, _PARTLY, _BROKEN = "✓", "!", "✖"
+_GPU_PATIENCE_S = 10.0
+_ROUTES_GIVE = {
+    "metrics": "the queue, and the step count behind live acceptance",
+    "slots": "each slot's phase and its live rate",
+}
+_GPU_FIELDS = {
+    "power_w": "draw",
+    "limit_w": "power limit",
+    "default_limit_w": "default limit",
+    "temperature_c": "temperature",
+    "memory_total": "memory",
+    "load": "load",
+    "clock_mhz": "clocks",
+    "throttles": "throttle reasons",
+    "energy_j": "energy",
+    "pcie_gen": "PCIe link",
+    "fan": "fan",
+}
+
+
+def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> Iterator[Row]:
+    status = server.sources.get("log")
+    if status is None:
+        fix = (
+            "start llama-server with --log-file server.log"
+            if attachment and attachment.process
+            else "give its log as a SOURCE"
+        )
+        yield _PARTLY, "log", f"None, so no request has its own timings or acceptance. Fix: {fix}."
+    elif status.state == "down":
+        yield _BROKEN, "log", f"{status.detail}.{_group_fix(status.detail)}"
+    else:
+        name = f"{attachment.log.label}: " if attachment and attachment.log else ""
+        yield _OK, "log", f"{name}{units.plural(server.log_totals.requests, 'request')} so far."
+        yield from ((_PARTLY, "log", notice) for notice in notices.skipped_lines(server))
+        if server.engine == "llama.cpp" and not timed:
+            yield (
+                _PARTLY,
+                "log",
+                "It has no times, so its past has no timeline. Fix: add --log-prefix --log-timestamps.",
+            )
+        if server.engine == "llama.cpp" and not server.rig.memory():
+            yield (_PARTLY, "log", "It does not list layers and buffers, and may hide cache events. Fix: add -lv 4.")
+
+
+def _group_fix(complaint: str) -> str:
+    lowered = complaint.lower()
+    if "docker" in lowered and "permission denied" in lowered:
+        return " Fix: sudo usermod -aG docker $USER, then log in again."
+    return " Fix: sudo usermod -aG systemd-journal $USER, then log in again." * ("insufficient permissions" in lowered)
+
+
+def _http_rows(server: Server) -> Iterator[Row]:
+    http = server.sources.get("http")
+    if http is None:
+        yield (_PARTLY, "server", "No URL, so there is no queue and no live acceptance. Fix: give its URL as a SOURCE.")
+    elif http.state in notices.TROUBLED:
+        yield _BROKEN, "server", notices.describe(http)
+    else:
+        what = "a router with no model loaded" if server.is_router else server.facts.model or "a model with no name"
+        yield _OK, "server", f"{server.engine}, {what}." + " Asleep, and left so." * (http.state == "asleep")
+    for route, gives in _ROUTES_GIVE.items():
+        if status := server.sources.get(route):
+            if status.state == "ok":
+                yield _OK, f"/{route}", f"Gives {gives}."
+            elif status.state == "resting":
+                yield _OK, f"/{route}", f"{status.detail.capitalize()}."
+            else:
+                yield _PARTLY, f"/{route}", f"Without it, llmtop lacks {gives}. Fix: {status.detail}."
+
+
+def _process_rows(server: Server, attachment: Attachment | None) -> Iterator[Row]:
+    process, remote = attachment and attachment.process, server.placement and not server.placement.local
+    if process:
+        yield (_OK, "process", f"pid {process.process.pid}" + ", set to sleep when idle" * process.launch.sleeps + ".")
+    elif remote:
+        yield (_PARTLY, "process", "It is on another machine, so this one's GPUs are not shown. Fix: give --gpu-url.")
+    if not process and server.answered and server.engine == "llama.cpp" and "log" not in server.sources:
+        yield (
+            _PARTLY,
+            "sleep",
+            "Polls may keep it awake. Fix, if it has --sleep-idle-seconds: give its log, or --may-sleep.",
+        )
+
+
+def _gpu_rows(session: Session) -> Iterator[Row]:
+    for status in session.gpu_status.values():
+        if status.state != "ok":
+            yield (
+                _PARTLY if status.state == "absent" else _BROKEN,
+                "GPU",
+                f"{status.detail[:1].upper()}{status.detail[1:]}.",
+            )
+    for gpu in session.gpus.values():
+        sample, name = gpu.sample, f"GPU {gpu.sample.index}"
+        if sample.lost:
+            yield _BROKEN, name, "The driver has lost it. Fix: look for an Xid with sudo dmesg, and reboot."
+            continue
+        given = [words for field, words in _GPU_FIELDS.items() if getattr(sample, field) is not None]
+        yield _OK, name, f"{sample.name or sample.vendor} gives {', '.join(given) or 'nothing'}."
+        if missing := [words for words in _GPU_FIELDS.values() if words not in given]:
+            yield _PARTLY, name, f"Its driver does not give {', '.join(missing)}."
+
+
+def _blocks(monitor: Monitor) -> Iterator[Block]:
+    session, attachments = monitor.run.session, {one.target.name: one for one in monitor.attachments}
+    for server in session.servers:
+        attachment = attachments.get(server.group)
+        timed = server.group not in session.axes or session.axes[server.group].axis != "requests"
+        yield Heading(server.name)
+        yield Table(
+            "",
+            (),
+            [*_http_rows(server), *_log_rows(server, attachment, timed=timed), *_process_rows(server, attachment)],
+        )
+    if not session.servers:
+        yield Heading("Servers")
+        yield Sentence(f"{_PARTLY} None is running here. Fix: start one, or give its URL or its log.")
+    yield Heading("GPUs")
+    yield Table("", (), list(_gpu_rows(session)))
+
+
+async def _examine(monitor: Monitor) -> None:
+    await monitor.read_once()
+    reading = asyncio.ensure_future(LocalGpus(monitor.hub).read())
+    await asyncio.wait([reading], timeout=_GPU_PATIENCE_S)
+
+
+def run(arguments: Namespace) -> int:
+    targets = setup.targets_from(arguments)
+    if recording := setup.recording_in(targets):
+        count = sum(1 for _ in recording.records())
+        print(f"{_OK} A recording of {units.plural(count, 'record')}.", *recording.notices)
+        return 0
+    this_run = Run(setup.settings_from(arguments), Retention(0, for_screen=False))
+    monitor = Monitor(this_run, targets, setup.options_from(arguments))
+    setup.run_async(_examine(monitor))
+    write_text(_blocks(monitor), sys.stdout)
+    if targets:
+        check_answers(this_run.session, targets, watched=False)
+    return 0

@@ -1,0 +1,79 @@
+"""llmtop record"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from llmtop.commands import setup
+from llmtop.commands.checks import check_answers, check_logs
+from llmtop.commands.report import print_report
+from llmtop.errors import UserError
+from llmtop.monitor import Monitor
+from llmtop.recording import Recorder
+from llmtop.reports.summary import summarise
+from llmtop.sources.spec import Target
+
+# How long the command waits for a slow server's first answer.
+_FIRST_ANSWER_S = 30.0
+_LAST_LINES_S = 0.5
+
+
+def open_recorder(arguments: Namespace, targets: Sequence[Target]) -> Recorder:
+    path = Path(arguments.output)
+    if setup.recording_in(targets):
+        raise UserError("the source is a recording already")
+    if path.exists() and any(path.samefile(source) for source in setup.files_of(targets)):
+        raise UserError(f"{path} is the log itself; choose another name for the recording")
+    return Recorder(path, overwrite=arguments.force)
+
+
+async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(monitor.caught_up.wait(), _FIRST_ANSWER_S)
+    try:
+        child = await asyncio.create_subprocess_exec(*arguments.command)
+    except OSError as error:
+        raise UserError(f"cannot run {arguments.command[0]}: {error.strerror}") from None
+
+    def pass_on(number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            child.send_signal(number)
+
+    if os.name == "posix":
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, pass_on, number)
+        # A terminal sends Ctrl-C to the command itself.
+        loop.add_signal_handler(signal.SIGINT, lambda: None if sys.stderr.isatty() else pass_on(signal.SIGINT))
+    status = await child.wait()
+    await asyncio.sleep(arguments.interval + _LAST_LINES_S)
+    return status if status >= 0 else 128 - status
+
+
+def run(arguments: Namespace) -> int:
+    targets, this_run, command = setup.targets_from(arguments), setup.report_run(arguments), arguments.command
+    if command and arguments.duration:
+        raise UserError("give --duration or a command, not both")
+    if command and not shutil.which(command[0]):
+        raise UserError(f"cannot run {command[0]}: no such command")
+    if not setup.recording_in(targets):
+        setup.run_async(check_logs(targets))
+    with contextlib.closing(open_recorder(arguments, targets)) as recorder:
+        monitor = Monitor(this_run, targets, setup.options_from(arguments, past_requests=not command), recorder.keep)
+        if not command and not arguments.duration:
+            print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
+        work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)
+        status = setup.run_async(setup.watch_while(monitor, work))
+    this_run.finish()
+    if not command:
+        check_answers(this_run.session, targets, watched=True)
+    print_report(summarise(this_run, arguments.warmup), arguments.format)
+    if recorder.failure:
+        print(f"llmtop: {recorder.failure}", file=sys.stderr)
+    return status or 2 * bool(recorder.failure)

@@ -1,0 +1,43 @@
+"""llmtop report"""
+
+import sys
+from argparse import Namespace
+
+from llmtop.commands import setup
+from llmtop.commands.checks import check_answers, check_logs
+from llmtop.errors import UserError
+from llmtop.findings.finding import SEVERITIES
+from llmtop.monitor import Monitor
+from llmtop.reports.output import write_report
+from llmtop.reports.summary import Data, summarise
+
+
+def print_report(summary: Data, format_name: str) -> None:
+    write_report(summary, format_name, sys.stdout)
+    if format_name == "csv":  # It has no place for them.
+        for notice in summary["notices"] + [text for server in summary["servers"] for text in server["notices"]]:
+            print(f"llmtop: {notice}", file=sys.stderr)
+
+
+def run(arguments: Namespace) -> int:
+    targets, options, this_run = (
+        setup.targets_from(arguments),
+        setup.options_from(arguments),
+        setup.report_run(arguments),
+    )
+    notices = []
+    if arguments.duration is None:
+        notices = setup.read_to_end(this_run, targets, options)
+    elif setup.recording_in(targets):
+        raise UserError("--duration is for live sources, and a recording has its own length")
+    else:
+        setup.run_async(check_logs(targets))
+        monitor = Monitor(this_run, targets, options)
+        setup.run_async(setup.watch_while(monitor, setup.until_stopped(monitor, arguments.duration)))
+        this_run.finish()
+    if not setup.recording_in(targets):
+        check_answers(this_run.session, targets, watched=arguments.duration is not None)
+    summary = summarise(this_run, arguments.warmup, notices)
+    print_report(summary, arguments.format)
+    failing = SEVERITIES[SEVERITIES.index(arguments.fail_on) :] if arguments.fail_on else ()
+    return int(any(finding["severity"] in failing for finding in summary["findings"]))

@@ -1,0 +1,65 @@
+"""llmtop, with no command: the live screen."""
+
+import contextlib
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+
+from llmtop.commands import setup
+from llmtop.commands.checks import check_logs
+from llmtop.errors import UserError
+from llmtop.feeds import DemoFeed, Feed, LiveFeed, ReplayFeed
+from llmtop.model.server import Retention
+from llmtop.monitor import Monitor
+from llmtop.run import Run
+
+
+def run_maker(arguments: Namespace) -> Callable[[], Run]:
+    return partial(Run, setup.settings_from(arguments), Retention())
+
+
+def take_terminal() -> int:
+    """Textual reads keys from descriptor 0. A pipe there is moved aside, and its new descriptor returned."""
+    if not sys.stderr.isatty():
+        raise UserError("the screen needs a terminal; for scripts, use llmtop report")
+    if os.isatty(0):
+        return 0
+    piped = os.dup(0)
+    with contextlib.suppress(OSError):
+        # With no controlling terminal, the one we draw on can still be read.
+        os.dup2(2, 0)
+        os.dup2(os.open(os.ctermid(), os.O_RDONLY), 0)
+    return piped
+
+
+def show(feed: Feed, arguments: Namespace, refresh_s: float = 1.0) -> int:
+    # Textual takes a quarter of a second to load, which a wrong argument should not wait for.
+    from llmtop.ui.app import MonitorApp
+
+    new_run = run_maker(arguments)
+    app = MonitorApp(feed, lambda: DemoFeed(new_run()), refresh_s=refresh_s, theme=arguments.theme, bell=arguments.bell)
+    app.run()
+    return app.return_code or 0
+
+
+def run(arguments: Namespace) -> int:
+    targets, new_run = setup.targets_from(arguments), run_maker(arguments)
+    recording = setup.recording_in(targets)
+    if not recording:
+        setup.run_async(check_logs(targets))
+    options = setup.options_from(arguments, assume_live=False, stdin=take_terminal())
+    with contextlib.ExitStack() as stack:
+        recorder = None
+        if arguments.output:
+            from llmtop.commands.record import open_recorder
+
+            recorder = stack.enter_context(contextlib.closing(open_recorder(arguments, targets)))
+        if recording:
+            return show(ReplayFeed(recording, new_run), arguments)
+        monitor = Monitor(new_run(), targets, options, recorder.keep if recorder else None)
+        status = show(LiveFeed(monitor, recorder), arguments, min(1.0, arguments.interval))
+    if recorder and recorder.failure:
+        raise UserError(recorder.failure)
+    return status

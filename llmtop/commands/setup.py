@@ -1,0 +1,138 @@
+"""What the commands have in common: turning arguments into settings, targets and runs."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Awaitable, Coroutine, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import webencodings
+
+from llmtop.errors import UserError
+from llmtop.findings.settings import Settings, parse_settings
+from llmtop.model.server import Retention
+from llmtop.monitor import Monitor
+from llmtop.recording import Recording, is_recording
+from llmtop.run import Run
+from llmtop.sources.attachment import Options
+from llmtop.sources.log_file import Progress
+from llmtop.sources.spec import Target, give_keys, parse_targets
+
+_Result = TypeVar("_Result")
+_LONG_FILE_BYTES = 8 << 20
+# How much longer a recording takes to read than a log of the same size.
+_RECORDING_WEIGHT = 50
+
+
+def settings_from(arguments: Namespace) -> Settings:
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    path = Path(arguments.config or folder / "llmtop" / "config.toml")
+    try:
+        return parse_settings(webencodings.decode(path.read_bytes(), "utf-8")[0])
+    except OSError as error:
+        if arguments.config or not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise UserError(f"{path}: {error.strerror}") from None
+        return Settings()
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def report_run(arguments: Namespace) -> Run:
+    """A CSV has a row for every request, so it keeps them all."""
+    kept = None if arguments.format == "csv" else arguments.max_requests or None
+    return Run(settings_from(arguments), Retention(kept, for_screen=False))
+
+
+def targets_from(arguments: Namespace) -> list[Target]:
+    targets = give_keys(parse_targets(arguments.sources), arguments.api_key, os.environ.get("LLAMA_API_KEY"))
+    for path in files_of(targets):
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            raise UserError(f"{path}: {error.strerror}") from None
+    return targets
+
+
+def options_from(arguments: Namespace, **changes: Any) -> Options:
+    return Options(arguments.interval, arguments.log_only, arguments.may_sleep, **changes)
+
+
+def files_of(targets: Sequence[Target]) -> list[Path]:
+    return [Path(name) for target in targets if target.log and target.log.kind == "file" for name in target.log.names]
+
+
+def recording_in(targets: Sequence[Target]) -> Recording | None:
+    files = files_of(targets)
+    found = next(filter(is_recording, files), None)
+    if found and (len(targets) > 1 or len(files) > 1 or targets[0].endpoint):
+        raise UserError(f"{found} is a recording, and opens alone; to set runs side by side, use llmtop compare")
+    return Recording(found) if found else None
+
+
+def run_async(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """A task group wraps what its tasks raise, and users should see the error itself."""
+    try:
+        return asyncio.run(work)
+    except ExceptionGroup as group:
+        found: BaseException | None = group.subgroup(UserError)
+        while isinstance(found, ExceptionGroup):
+            found = found.exceptions[0]
+        raise found or group from None
+
+
+@contextlib.contextmanager
+def _progress_bar(paths: Sequence[Path], weight: int = 1) -> Iterator[Progress]:
+    total = sum(path.stat().st_size for path in paths)
+    if total * weight < _LONG_FILE_BYTES or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    with Bar(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Reading", total=total)
+        yield lambda done: bar.advance(task, done)
+
+
+def read_to_end(run: Run, targets: Sequence[Target], options: Options) -> list[str]:
+    """Reads files and pipes whole, and each URL once. Returns what should be said of a recording."""
+    recording = recording_in(targets)
+    with _progress_bar(files_of(targets), _RECORDING_WEIGHT if recording else 1) as progress:
+        if recording:
+            for record in recording.records(progress):
+                run.apply(record)
+        else:
+            run_async(Monitor(run, targets, options).read_once(progress))
+    run.finish()
+    return recording.notices if recording else []
+
+
+async def watch_while(monitor: Monitor, work: Awaitable[_Result]) -> _Result:
+    async with asyncio.TaskGroup() as tasks:
+        watching = tasks.create_task(monitor.watch())
+        result = await work
+        watching.cancel()
+    return result
+
+
+async def until_stopped(monitor: Monitor, seconds: float | None) -> None:
+    """Waits `seconds` from when the logs' past has been read. A signal ends the wait in good order."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    if os.name == "posix":
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, stop.set)
+
+    async def count_down() -> None:
+        await monitor.caught_up.wait()
+        await asyncio.sleep(seconds or 0)
+        stop.set()
+
+    async with asyncio.TaskGroup() as tasks:
+        timer = tasks.create_task(count_down()) if seconds else None
+        await stop.wait()
+        if timer:
+            timer.cancel()

@@ -1,0 +1,1 @@
+"""A run, or several, as figures, tables and files."""

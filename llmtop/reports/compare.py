@@ -1,0 +1,197 @@
+"""Runs side by side: how much they differ, how sure that is, and why."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from llmtop.errors import UserError
+from llmtop.model.request import Request
+from llmtop.reports import groups
+from llmtop.reports.groups import Pool
+from llmtop.reports.stats import Gain, gain
+from llmtop.reports.summary import SCHEMA, Data, reported_servers, summarise, value_of
+from llmtop.reports.tables import depth_label, rig_rows
+from llmtop.run import Run
+from llmtop.units import UNKNOWN, fixed
+
+FIGURES = {
+    "decode_tps": "decode",
+    "steps_per_s": "steps",
+    "tokens_per_step": "per_step",
+    "acceptance": "acceptance",
+    "aggregate_tps": "aggregate",
+    "prefill_tps": "prefill",
+    "mean_ttft_s": "ttft",
+}
+# Workloads whose medians differ by more than this factor, and this many tokens, are not alike.
+_UNLIKE, _UNLIKE_TOKENS = 1.5, 64
+_WORKLOAD: dict[str, tuple[Callable[[Request], float | None], float]] = {
+    "prompt tokens": (lambda request: request.prompt_tokens, _UNLIKE_TOKENS),
+    "reply tokens": (lambda request: request.generated, _UNLIKE_TOKENS),
+    "streams": (lambda request: request.peak_streams, 0),
+}
+# A factor with this share of the difference has, for a reader, all of it.
+_ALL_OF_IT = 0.9
+_CAPPED_SHARE = 0.5
+
+
+class Side(NamedTuple):
+    label: str
+    name: str
+    pool: Pool
+    server: Data
+    summary: Data
+
+    @property
+    def drafts(self) -> bool:
+        return bool(self.server["totals"]["draft_generated"])
+
+
+def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]) -> Side:
+    """Of several servers in one run, the one that generated most stands for it."""
+    servers, summary = reported_servers(run.session), summarise(run, warmup, notices)
+    tokens = [data["totals"]["generated_tokens"] or 0 for data in summary["servers"]]
+    busiest = tokens.index(max(tokens)) if servers else None
+    if busiest is None or not (pool := groups.measured(servers[busiest], warmup)).decode:
+        raise UserError(f"{name} has no completed request to compare" + " after the warm-up" * bool(warmup))
+    if sum(map(bool, tokens)) > 1:
+        summary["notices"].append("It holds several servers; the one that generated most is used.")
+    return Side(chr(ord("A") + index), name, pool, summary["servers"][busiest], summary)
+
+
+def _gain_data(found: Gain | None) -> Data | None:
+    return (
+        {"gain": found.value, "low": found.low, "high": found.high, "within_noise": found.within_noise}
+        if found
+        else None
+    )
+
+
+def _figure(pools: Sequence[Pool | None], name: str) -> Data:
+    ratios = [getattr(pool, name) if pool else None for pool in pools]
+    return {
+        "values": [value_of(ratio) for ratio in ratios],
+        "gains": [None, *(_gain_data(gain(ratios[0], ratio)) for ratio in ratios[1:])],
+    }
+
+
+def _by(splits: Sequence[dict[int, Pool]], key: str, figures: Sequence[str]) -> list[Data]:
+    levels = sorted({level for split in splits for level in split})
+    return [
+        {key: level, **{f: _figure([split.get(level) for split in splits], FIGURES[f]) for f in figures}}
+        for level in levels
+    ]
+
+
+def _change(value: float) -> str:
+    return f"{value - 1:+.0%}".replace("-", "−")
+
+
+def _split_of(first: Pool, other: Pool, total: Gain) -> str:
+    steps, per_step = gain(first.steps, other.steps), gain(first.per_step, other.per_step)
+    if steps is None or per_step is None or total.value == 1:
+        return ""
+    for name, part, rest in (("steps/s", steps, per_step), ("tokens/step", per_step, steps)):
+        share = math.log(part.value) / math.log(total.value)
+        if abs(1 - share) <= 1 - _ALL_OF_IT or (
+            rest.within_noise and part.within_noise is False and abs(1 - share) < 0.3
+        ):
+            return f", all of it in {name}"
+    return f": steps/s {_change(steps.value)}, tokens/step {_change(per_step.value)}"
+
+
+def _held_at(side: Side) -> tuple[str, bool]:
+    gpus = [gpu for gpu in side.summary["gpus"] if gpu["index"] in side.server["rig"]["gpus"]]
+    capped = any(gpu["throttled_s"].get("capped", 0) > _CAPPED_SHARE * (gpu["busy_s"] or 0) for gpu in gpus)
+    return rig_rows(side.server, gpus)["Power limit"], capped
+
+
+def _cause(first: Side, other: Side) -> str:
+    (first_limit, first_capped), (other_limit, other_capped) = _held_at(first), _held_at(other)
+    if first_limit != other_limit and not {first_limit, other_limit} & {"", UNKNOWN} and (first_capped or other_capped):
+        held, free = (other, first) if other_capped else (first, other)
+        return f" {held.label} was held at {_held_at(held)[0]}, {free.label} at {_held_at(free)[0]}."
+    if first.drafts != other.drafts:
+        on, off = (other, first) if other.drafts else (first, other)
+        return f" Speculation was on in {on.label}, and off in {off.label}."
+    return ""
+
+
+def _verdict(first: Side, other: Side) -> str:
+    found = gain(first.pool.decode, other.pool.decode)
+    if found is None:
+        return f"{other.label} cannot be compared with {first.label}."
+    if found.within_noise:
+        return f"{other.label} decodes as fast as {first.label}, within noise ({_change(found.value)})."
+    unsure = " There are too few requests to tell this from noise." * (found.within_noise is None)
+    size = f"{abs(found.value - 1):.0%} {'faster' if found.value > 1 else 'slower'}"
+    return f"{other.label} is {size}{_split_of(first.pool, other.pool, found)}.{_cause(first, other)}{unsure}"
+
+
+def _unlike(first: Side, other: Side) -> Iterator[str]:
+    for what, (value, least) in _WORKLOAD.items():
+        one, two = first.pool.median(value), other.pool.median(value)
+        if one and two and max(one, two) > _UNLIKE * min(one, two) and abs(one - two) > least:
+            medians = f"{fixed(one)} {what} in {first.label}, {fixed(two)} in {other.label}"
+            yield f"The workloads are not alike: the median is {medians}."
+    if bool(first.pool.requests) != bool(other.pool.requests):
+        yield f"Only one of {first.label} and {other.label} tells its requests' sizes, so the workloads may differ."
+
+
+def _speculation(first: Side, other: Side, depths: dict[str, dict[int, Pool]]) -> Iterator[Data]:
+    on, off = (other, first) if other.drafts else (first, other)
+    for band in sorted(depths[on.label].keys() & depths[off.label].keys()) if on.drafts != off.drafts else ():
+        if found := _gain_data(gain(depths[off.label][band].decode, depths[on.label][band].decode)):
+            yield {"on": on.label, "off": off.label, "depth": band, **found, "below_one": found["gain"] < 1}
+
+
+def compare(sides: Sequence[Side]) -> Data:
+    first, others = sides[0], sides[1:]
+    streams = groups.by_depth(first.pool)[0]
+    depths = {side.label: groups.by_depth(side.pool, streams)[1] for side in sides}
+    rigs = [rig_rows(side.server, side.summary["gpus"]) for side in sides]
+    speculation = [row for other in others for row in _speculation(first, other, depths)]
+    losses = [
+        f"Speculation slows {row['on']} down at depth {depth_label(row['depth'])}: {row['gain']:.2f}× of {row['off']}."
+        for row in speculation
+        if row["below_one"] and not row["within_noise"]
+    ]
+    notices = [
+        f"{side.label}: {text}" for side in sides for text in (*side.summary["notices"], *side.server["notices"])
+    ]
+    return {
+        "schema": SCHEMA,
+        "runs": [
+            {
+                "label": s.label,
+                "name": s.name,
+                "model": s.server["model"],
+                "samples": len(s.pool.paces),
+                "findings": s.summary["findings"],
+            }
+            for s in sides
+        ],
+        "verdicts": [_verdict(first, other) for other in others],
+        "warnings": [*(text for other in others for text in _unlike(first, other)), *losses, *notices],
+        "rig_differences": {
+            key: [rig[key] or UNKNOWN for rig in rigs]
+            for key in rigs[0]
+            if len({rig[key] or UNKNOWN for rig in rigs}) > 1
+        },
+        "overall": {key: _figure([side.pool for side in sides], name) for key, name in FIGURES.items()},
+        "by_depth": _by(list(depths.values()), "depth", ["decode_tps"]),
+        "by_concurrency": _by(
+            [groups.by_concurrency(side.pool) for side in sides], "streams", ["decode_tps", "aggregate_tps"]
+        ),
+        "speculation_by_depth": speculation,
+    }
+
+
+def below(comparison: Data, percent: float) -> list[str]:
+    """The runs whose decode rate is under `percent` of the first's, by more than noise can explain."""
+    gains = zip(comparison["runs"], comparison["overall"]["decode_tps"]["gains"], strict=True)
+    return [
+        f"{run['label']} decodes at {found['gain']:.1%} of A's rate, below {percent:g}%"
+        for run, found in gains
+        if found and 100 * found["gain"] < percent and not found["within_noise"]
+    ]

@@ -1,0 +1,46 @@
+"""Writes a run's report in the format asked for."""
+
+import csv
+import json
+from collections.abc import Iterable
+from typing import TextIO
+
+from llmtop.model.request import Request
+from llmtop.reports.document import Block, write_markdown, write_text
+from llmtop.reports.summary import Data, request_row
+from llmtop.reports.tables import report_blocks
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_json(data: Data, out: TextIO) -> None:
+    # Indenting takes the slow path through the encoder, and only a person needs it.
+    out.write(json.dumps(data, indent=2 if out.isatty() else None) + "\n")
+
+
+def write_blocks(blocks: Iterable[Block], format_name: str, out: TextIO) -> None:
+    (write_markdown if format_name == "markdown" else write_text)(blocks, out)
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return "'" + value
+    return round(value, 6) if isinstance(value, float) else value
+
+
+def _write_csv(summary: Data, out: TextIO) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(["server", "model", *request_row(Request(0, None, None, None))])
+    for server in summary["servers"]:
+        for request in server["requests"]:
+            writer.writerow(map(_cell, [server["name"], server["model"], *request.values()]))
+
+
+def write_report(summary: Data, format_name: str, out: TextIO) -> None:
+    if format_name == "json":
+        write_json(summary, out)
+    elif format_name == "csv":
+        _write_csv(summary, out)
+    else:
+        write_blocks(report_blocks(summary, public=format_name == "markdown"), format_name, out)

@@ -1,0 +1,88 @@
+"""Statistics over requests."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Spread(NamedTuple):
+    n: int
+    mean: float
+    stdev: float | None
+    cv: float | None
+    min: float
+    median: float
+    p95: float
+    max: float
+
+
+def _quantile(ordered: Sequence[float], share: float) -> float:
+    """Interpolated between ranks, as NumPy and spreadsheets do."""
+    place = share * (len(ordered) - 1)
+    below = math.floor(place)
+    return ordered[below] + (ordered[math.ceil(place)] - ordered[below]) * (place - below)
+
+
+def spread(values: Iterable[float | None]) -> Spread | None:
+    ordered = sorted(value for value in values if value is not None)
+    if not ordered:
+        return None
+    count, mean = len(ordered), statistics.fmean(ordered)
+    stdev = math.sqrt(math.fsum((value - mean) ** 2 for value in ordered) / (count - 1)) if count > 1 else None
+    cv = stdev / mean if stdev is not None and mean else None
+    return Spread(count, mean, stdev, cv, ordered[0], _quantile(ordered, 0.5), _quantile(ordered, 0.95), ordered[-1])
+
+
+class Ratio(NamedTuple):
+    """One sum over another. `variance` is that of its logarithm, and needs two samples."""
+
+    value: float
+    n: int
+    variance: float | None
+
+
+def ratio(pairs: Iterable[tuple[float | None, float | None]]) -> Ratio | None:
+    known = [(top, bottom) for top, bottom in pairs if top is not None and bottom]
+    tops, bottoms, count = sum(top for top, _ in known), sum(bottom for _, bottom in known), len(known)
+    if not bottoms:
+        return None
+    value = tops / bottoms
+    if count < 2 or not tops:
+        return Ratio(value, count, None)
+    scatter = sum((top - value * bottom) ** 2 for top, bottom in known)
+    return Ratio(value, count, count / (count - 1) * scatter / tops**2)
+
+
+def _student_t(freedom: float) -> float:
+    """The 97.5th percentile, to within 1%, and never too small where samples are few."""
+    if freedom < 3:
+        return 12.71 if freedom < 2 else 4.303
+    return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 3.2 / freedom**3
+
+
+class Gain(NamedTuple):
+    """How many times the first value the second is, with a 95% interval where there can be one."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    @property
+    def within_noise(self) -> bool | None:
+        return None if self.low is None or self.high is None else self.low <= 1 <= self.high
+
+
+def gain(first: Ratio | None, second: Ratio | None) -> Gain | None:
+    """Welch's interval on the logarithm of the gain."""
+    if first is None or second is None or not first.value:
+        return None
+    value = second.value / first.value
+    if first.variance is None or second.variance is None:
+        return Gain(value, None, None)
+    variance = first.variance + second.variance
+    if variance < 1e-18:
+        return Gain(value, value, value)
+    freedom = variance**2 / (first.variance**2 / (first.n - 1) + second.variance**2 / (second.n - 1))
+    reach = math.exp(_student_t(freedom) * math.sqrt(variance))
+    return Gain(value, value / reach, value * reach)
