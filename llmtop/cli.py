@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from llmtop.errors import UserError
+from llmtop.ui.themes import THEMES
 from llmtop_parsers.text import printable
 
 _SOURCES = """\
@@ -22,7 +23,6 @@ _COMMANDS = {
     "record": "save a run, to replay, report or compare it later",
     "compare": "show runs side by side, with gains against the first",
 }
-_THEMES = ("llmtop", "llmtop-light", "nord", "gruvbox", "catppuccin-mocha", "solarized-light")
 _FORMATS = ("text", "markdown", "json", "csv")
 _DEFAULT_MAX_REQUESTS = 20_000
 
@@ -59,7 +59,7 @@ def _add_sources(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_screen(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--theme", choices=_THEMES, default=_THEMES[0], metavar="NAME", help=", ".join(_THEMES))
+    parser.add_argument("--theme", choices=THEMES, default=THEMES[0], metavar="NAME", help=", ".join(THEMES))
     parser.add_argument("--bell", action="store_true", help="ring the terminal's bell at each new warning")
 
 

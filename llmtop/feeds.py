@@ -77,7 +77,7 @@ DEMO = Scenario(_demo_job, _demo_conditions, slots=2, prefill_tps=1500.0)
 
 
 class DemoFeed:
-    badge = "DEMO · simulated"
+    badge = "DEMO"
 
     def __init__(self, run: Run, scenario: Scenario = DEMO, epoch: float | None = None) -> None:
         self.run, self.notices = run, list[str]()

@@ -10,6 +10,7 @@ from llmtop_parsers.text import MAX_LINE_CHARS
 TROUBLED: tuple[State, ...] = ("down", "unauthorized", "garbled", "loading", "slow")
 _SUBJECTS = {"http": "The server", "log": "The log", "gpu": "The GPU reader"}
 _PREDICATES: dict[State, str] = {
+    "ok": "is being read",
     "down": "is down",
     "unauthorized": "answers 401",
     "garbled": "gives a bad reply",

@@ -12,7 +12,7 @@ from llmtop_parsers.engines import LLAMA_CPP, ROUTES
 from llmtop_parsers.events import GpuSample
 from llmtop_parsers.log import LogParser
 
-GROUP = "simulated"
+GROUP = "Simulated-27B-Q4_K_M"
 
 _PID = 4242
 _GIB = 1 << 30
@@ -100,7 +100,7 @@ class Simulation:
 
     def _boot(self) -> list[Record]:
         scenario, time = self._scenario, self._epoch
-        self._print("srv    load_model: loading model 'Simulated-27B-Q4_K_M.gguf'")
+        self._print(f"srv    load_model: loading model '{GROUP}.gguf'")
         self._print("print_info: file size   = 15.65 GiB (4.92 BPW)")
         self._print("print_info: n_expert    = 0")
         self._print(f"srv    load_model: initializing, n_slots = {scenario.slots}, n_ctx_slot = {_CONTEXT}")
@@ -242,7 +242,8 @@ class Simulation:
         }
 
     def _gpus(self, time: float, conditions: Conditions) -> list[Record]:
-        load, limit = min(0.99, self._busy_s), conditions.limit_w
+        # A long pass ends in a later second, and the card is at work all through it.
+        load, limit = 0.99 if self._tasks else min(0.99, self._busy_s), conditions.limit_w
         power = round(25 + load * (min(limit, 338.0) - 25) - self._random.uniform(0, 4), 1)
         self._temperature += (power / 7.2 - self._temperature) * 0.06
         self._energy_j += power

@@ -1,15 +1,15 @@
-"""A run at one moment, frozen for the screen. Its series go on growing, but are read only up to that moment."""
+"""A run at one moment, for the screen."""
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, NamedTuple
 
 from llmtop import notices, units
 from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
-from llmtop.model.gpu import MAX_GAP_S, Gpu, Restraint, restraint
+from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint
 from llmtop.model.notes import Note
 from llmtop.model.pace import Pace, Rates, rates_of
 from llmtop.model.request import Request
@@ -51,7 +51,7 @@ class GpuView(NamedTuple):
     sample: GpuSample
     restraint: Restraint | None
     server_bytes: int | None
-    history: Gpu
+    history: GpuHistory
 
 
 @dataclass(frozen=True)
@@ -160,9 +160,9 @@ def _kv_usage(server: Server, slots: list[SlotView]) -> float | None:
 def _gpu(gpu: Gpu, now: float, pids: tuple[int, ...]) -> GpuView:
     sample = gpu.sample
     if now - gpu.time > MAX_GAP_S:
-        sample = GpuSample(sample.key, sample.index, sample.name, sample.vendor)
+        return GpuView(GpuSample(sample.key, sample.index, sample.name, sample.vendor), None, None, gpu.history)
     own = [size for pid, size in sample.processes if pid in pids and size is not None]
-    return GpuView(sample, restraint(sample), sum(own) if own else None, gpu)
+    return GpuView(sample, gpu.held_by, sum(own) if own else None, gpu.history)
 
 
 def gpu_views(session: Session) -> list[GpuView]:
@@ -225,6 +225,15 @@ class Snapshot(NamedTuple):
     servers: list[ServerView]
     gpus: list[GpuView]
     findings: list[Finding]
+
+    def frozen(self) -> "Snapshot":
+        """A snapshot shares its series with the model, which fills in their past as requests end."""
+
+        def copied(view: ServerView) -> ServerView:
+            series = {name: getattr(view, name) for name in ("tokens", "acceptance", "estimated_acceptance", "gpus")}
+            return replace(view, **copy.deepcopy(series))
+
+        return self._replace(servers=[copied(view) for view in self.servers])
 
 
 def snapshot_of(run: Run) -> Snapshot:

@@ -42,10 +42,10 @@ def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None
         return None
     share = gpu.at_limit_s / gpu.busy_under_limit_s if gpu.busy_under_limit_s else 0.0
     evidence: Evidence = {"limit_w": now.limit_w, "default_limit_w": now.default_limit_w, "share_at_limit": share}
-    limited = f"GPU {now.index} is limited to {now.limit_w:.0f} W (default {now.default_limit_w:.0f} W)"
+    limits = f"{now.limit_w:.0f} W limit (default {now.default_limit_w:.0f} W)"
     if _share(window, lambda s: limit_is_lowered(s) and is_at_limit(s)) < settings.power_capped_share:
-        return Verdict("power_capped", "info", f"{limited}, but draws less than that.", "None needed.", evidence)
-    message = f"{limited} and sat at that limit for {share:.0%} of its busy time."
+        return Verdict("power_capped", "info", f"GPU {now.index} stays under its {limits}.", "None needed.", evidence)
+    message = f"GPU {now.index} sat at its {limits} for {share:.0%} of its busy time."
     command = f"sudo nvidia-smi -i {now.index} -pl {now.default_limit_w:.0f}"
     step = "To learn what the cap costs, measure a run at the default"
     step += f": {command}" if now.vendor == "NVIDIA" else " limit."

@@ -1,7 +1,8 @@
 """One GPU's latest readings and their history."""
 
 from collections import deque
-from typing import Literal
+from itertools import islice
+from typing import Literal, NamedTuple
 
 from llmtop.model.series import Series
 from llmtop_parsers.events import GpuSample
@@ -45,12 +46,19 @@ def restraint(gpu: GpuSample) -> Restraint | None:
     return "capped" if limit_is_lowered(gpu) and is_at_limit(gpu) else None
 
 
+class GpuHistory(NamedTuple):
+    power: Series
+    limit: Series
+    temperature: Series
+    restrained: Series
+
+
 class Gpu:
     def __init__(self, time: float, sample: GpuSample) -> None:
         self.first_time = self.time = time
         self.sample = sample
         self.recent: deque[tuple[float, GpuSample]] = deque(maxlen=120)
-        self.power, self.limit, self.temperature, self.restrained = Series(), Series(), Series(), Series()
+        self.history = GpuHistory(Series(), Series(), Series(), Series())
         self.peak_memory: int | None = None
         self.peak_temperature: float | None = None
         self.memory_when_first_busy: int | None = None
@@ -60,6 +68,11 @@ class Gpu:
         self.busy_under_limit_s = self.at_limit_s = 0.0
         # Over the last interval.
         self.mean_power_w: float | None = None
+
+    @property
+    def held_by(self) -> Restraint | None:
+        """The latest restraint, held over one reading without it, since the draw dips between requests."""
+        return next(filter(None, (restraint(sample) for _, sample in islice(reversed(self.recent), 2))), None)
 
     def read(self, time: float, sample: GpuSample) -> None:
         before, seconds = self.sample, time - self.time
@@ -83,10 +96,9 @@ class Gpu:
 
     def _add_interval(self, start: float, end: float, sample: GpuSample) -> None:
         seconds, held = end - start, restraint(sample)
-        self.power.add_level(start, end, sample.power_w)
-        self.limit.add_level(start, end, sample.limit_w)
-        self.temperature.add_level(start, end, sample.temperature_c)
-        self.restrained.add_level(start, end, float(held is not None))
+        levels = sample.power_w, sample.limit_w, sample.temperature_c, float(self.held_by is not None)
+        for series, level in zip(self.history, levels, strict=True):
+            series.add_level(start, end, level)
         if is_busy(sample):
             self.busy_seconds += seconds
             self.busy_under_limit_s += seconds

@@ -87,5 +87,5 @@ class Client:
         if code in (502, 504):
             return Answer("down", f"a proxy answers, but not the server behind it (HTTP {code})")
         if 300 <= code < 400:
-            return Answer("garbled", "it redirects, and llmtop never follows; give the final address")
+            return Answer("down", "it redirects, and llmtop never follows; give the final address")
         return Answer("garbled", f"HTTP {code}")

@@ -15,11 +15,10 @@ from llmtop.snapshot import snapshot_of
 from llmtop.ui.compose import NAMES, Context, compose
 from llmtop.ui.controls import Controls
 from llmtop.ui.state import ViewState
+from llmtop.ui.themes import THEMES
 from llmtop_parsers.text import printable
 from llmtop_widgets.palette import DARK, LIGHT, Palette
 from llmtop_widgets.panel import Panel
-
-THEMES = (DARK.name, LIGHT.name, "nord", "gruvbox", "catppuccin-mocha", "solarized-light")
 
 _FIRST_REFRESH_S = 0.1
 _REPLAY_REFRESH_S = 0.25
@@ -155,7 +154,10 @@ class MonitorApp(App[None]):
         self.state.flash = text
 
     def _pause(self) -> None:
+        self.pull()
         self.state.paused = not self.state.paused
+        if self.state.paused:
+            self._controls.snapshot = self._controls.snapshot.frozen()
         self.pull()
 
     def _next_theme(self) -> None:

@@ -88,10 +88,10 @@ def headline(view: ServerView | None, findings: Sequence[Finding], extra: Sequen
     statuses = [*notices.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
     failing = [notices.describe(s) for s in statuses if s.state in notices.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]
-    hints = [notices.describe(s) for s in statuses if s.state in ("disabled", "ended")]
+    hints = [notices.describe(s) for s in statuses if s.state in ("disabled", "ended", "ok") and s.detail]
     lines: list[Line] = []
     if urgent:
-        worst, others = urgent[0], f" +{len(urgent) - 1} more " * (len(urgent) > 1)
+        worst, others = urgent[0], f" +{len(urgent) - 1} {'more ' * (room.width >= 100)}" * (len(urgent) > 1)
         sign, role = SIGNS[worst.verdict.severity]
         subject = f"{worst.subject}: " if view is None and not worst.about_gpu else ""
         news = fit([(f" {sign} {subject}{worst.verdict.message}", f"bold {role}")], room.width - len(others))

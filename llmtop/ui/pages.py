@@ -33,6 +33,7 @@ _HELP = (
     ("~  –", "an estimate; unknown"),
     ("steps/s", "passes of the model: hardware, depth and neighbours move it"),
     ("tok/step", "tokens from each pass: the drafter and the text move it"),
+    ("pp", "prefill, or prompt processing, in tokens/s"),
     ("TTFT", "the prompt's processing time, without any wait in the queue"),
 )
 _SERVER_COLUMNS = (

@@ -10,13 +10,17 @@ from llmtop_widgets.lines import Line, Span, big_text, wrapped
 # The digit that enlarges each panel.
 PANEL_KEYS = {"decode": "1", "draft": "2", "gpu": "3", "timeline": "4", "slots": "5", "cache": "6", "requests": "7"}
 SIGNS: dict[Severity, Span] = {"info": ("•", "dim"), "warning": ("▲", "warn"), "critical": ("✖", "bad")}
-# Below this height a panel's main figure is one row, and not three.
-BIG_ROOM = 6
+# In less room than this, a panel's main figure is one row, and not three.
+BIG_ROOM = Room(25, 6)
 
 
 def title(panel: str, text: str) -> Line:
     key = [(PANEL_KEYS[panel] + " ", "dim")] if panel in PANEL_KEYS else []
     return [*key, (text, "bold text")]
+
+
+def is_big(room: Room) -> bool:
+    return room.width >= BIG_ROOM.width and room.height >= BIG_ROOM.height
 
 
 def is_open(view: ServerView, *kinds: Kind) -> bool:

@@ -53,7 +53,7 @@ def ordered(view: ServerView, state: ViewState) -> list[Request]:
     key, sign = _SORTED[state.sort][1], -1 if state.descending else 1
     if state.sort == 0:
         return sorted(view.requests, key=lambda request: request.number, reverse=state.descending)
-    return sorted(view.requests[::-1], key=lambda request: ((value := key(request)) is None, sign * (value or 0)))
+    return sorted(view.requests, key=lambda one: ((value := key(one)) is None, sign * (value or 0), -one.number))
 
 
 def _row(request: Request, usual: float | None) -> list[Cell]:

@@ -14,6 +14,7 @@ _PHASES: dict[str, Span] = {
     "decode": ("D", "rate"),
     "busy": ("B", "text"),
 }
+_NARROWEST_CELL = 6
 _COLUMNS = (
     Column("#", 2),
     Column("phase", 7, text=True),
@@ -73,10 +74,22 @@ def _row(slot: SlotView, context: int | None) -> list[Cell]:
 def _cell(slot: SlotView, context: int | None, width: int) -> list[Span]:
     done, speed = _progress(slot)
     figure = (done if slot.phase == "prefill" else speed).rjust(5), "text"
-    label: list[Span] = [(f"{slot.slot:>2}" + " " * (width > 4), "dim"), _PHASES[slot.phase]]
+    label: list[Span] = [(f"{slot.slot:>2} ", "dim"), _PHASES[slot.phase]]
     if width >= 15:
         return fit([*label, (" ", "dim"), _context_bar(slot, context), figure, ("  ", "dim")], width)
     return fit([*label, figure] if width >= 10 else label, width)
+
+
+def _letters(slots: list[SlotView], room: Room) -> list[list[Span]]:
+    """A letter for each slot, in eights, after the number of the row's first."""
+    per_row = 8 * max(1, (room.width - 4) // 9)
+    rows = []
+    for first in range(0, len(slots), per_row):
+        row: list[Span] = [(f"{slots[first].slot:>3}", "dim")]
+        for place, slot in enumerate(slots[first : first + per_row]):
+            row += [(" ", "dim"), _PHASES[slot.phase]][bool(place % 8) :]
+        rows.append(row)
+    return rows
 
 
 def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
@@ -99,10 +112,11 @@ def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
         return Frame(
             lines[len(view.slots) == room.height :], heading, corner, first_that_fits(room.width - 2, _LEGEND, [])
         )
-    columns = max(1, min(room.width // 3, -(-len(view.slots) // max(1, room.height))))
-    rows = -(-len(view.slots) // columns)
-    width = room.width // columns
+    rows = -(-len(view.slots) // -(-len(view.slots) // room.height))
+    width = room.width // -(-len(view.slots) // rows)
     grid = [[span for slot in view.slots[row::rows] for span in _cell(slot, context, width)] for row in range(rows)]
+    if width < _NARROWEST_CELL:
+        grid = _letters(view.slots, room)
     key = [span for word in ("decode", "prefill") for span in (_PHASES[word], (f" {word} ", "dim"))]
     return Frame(grid, heading, corner, [*key, ("· idle", "dim")])
 

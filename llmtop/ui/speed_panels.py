@@ -3,7 +3,7 @@
 from llmtop import units
 from llmtop.model.pace import Rates
 from llmtop.snapshot import ServerView
-from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, headline_figure, is_open, title
+from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, headline_figure, is_big, is_open, title
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
 from llmtop_widgets.panel import Frame
@@ -40,13 +40,17 @@ def _prompt_line(view: ServerView, width: int) -> Line:
     )
 
 
-def _load(view: ServerView) -> Line:
+def _load(view: ServerView, width: int) -> Line:
     if view.running is None or view.basis == "whole log":
         return []
     if not view.running:
         return [("idle", "dim")]
+    running = f"{view.running} running", "dim"
+    if view.queued is None:
+        return [running]
     queued = f"{view.queued} queued", "warn" if is_open(view, "queueing") else "dim"
-    return [(f"{view.running} running", "dim"), *([(" · ", "dim"), queued] if view.queued is not None else [])]
+    short = [(f"{view.running} run · ", "dim"), queued] if view.queued else [running]
+    return first_that_fits(width, [running, (" · ", "dim"), queued], short)
 
 
 def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
@@ -61,21 +65,21 @@ def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
         else "rate"
     )
     each: Line = [(units.rate(rates.per_stream), "text"), (" each", "dim")] if several else []
-    if room.height >= BIG_ROOM:
+    if is_big(room):
         per_stream: Line = [each[0], (" per stream", "dim")] if several else []
         beside = [
             [],
             first_that_fits(room.width - 3 * len(figure) - 2, per_stream, each),
             [("tok/s" + " in all" * several, "dim")],
         ]
-        lines = [*headline_figure(figure.replace(",", ""), role, beside), *[[]] * (room.height > BIG_ROOM)]
+        lines = [*headline_figure(figure.replace(",", ""), role, beside), *[[]] * (room.height > BIG_ROOM.height)]
     else:
         lines = [[(figure, f"bold {role}"), (" tok/s", "dim"), Gap(), *each]]
     lines += [_split(view, room.width), _prompt_line(view, room.width)]
     if view.totals.generated_tokens is not None:
         done = [(units.count(view.totals.completed), "text"), (" requests   ", "dim")] * bool(view.totals.completed)
         lines.append([*done, (units.count(view.totals.generated_tokens), "text"), (" tokens", "dim")])
-    return Frame(lines, title("decode", "Decode"), _basis(view), _load(view))
+    return Frame(lines, title("decode", "Decode"), _basis(view), _load(view, room.width - 2))
 
 
 def _acceptance(view: ServerView) -> tuple[Rates | None, Line]:
@@ -120,13 +124,15 @@ def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
     figure = units.percent(rates.acceptance, rates.estimated)
     usual: Line = [("usual ", "dim"), (units.percent(view.usual_acceptance), "text")] if view.usual_acceptance else []
     ink = "dim" if corner == [("last request", "dim")] and role == "draft" and not view.running else role
-    if room.height >= BIG_ROOM:
-        lines = [*headline_figure(figure, ink, [[], usual, [("accepted", "dim")]]), *[[]] * (room.height > BIG_ROOM)]
+    if is_big(room):
+        lines = [
+            *headline_figure(figure, ink, [[], usual, [("accepted", "dim")]]),
+            *[[]] * (room.height > BIG_ROOM.height),
+        ]
     else:
         main = figure, f"bold {ink}"
         lines = [first_that_fits(room.width, [main, (" accepted  ", "dim"), Gap(), *usual], [main, Gap(), *usual])]
     lines += _positions(view.by_position, room.height - len(lines), role)
-    totals, footer = view.totals, list[tuple[str, str]]()
-    if totals.draft_generated:
-        footer = [(f"{units.count(totals.draft_accepted)} of {units.count(totals.draft_generated)} so far", "dim")]
-    return Frame(lines, heading, corner, footer)
+    counts = f"{units.count(view.totals.draft_accepted)} of {units.count(view.totals.draft_generated)}", "dim"
+    footer = first_that_fits(room.width - 2, [counts, (" so far", "dim")], [counts], [])
+    return Frame(lines, heading, corner, footer if view.totals.draft_generated else [])

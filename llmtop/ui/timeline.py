@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from llmtop import units
 from llmtop.findings.finding import Kind
-from llmtop.model.gpu import Gpu
+from llmtop.model.gpu import GpuHistory
 from llmtop.model.series import Series
 from llmtop.snapshot import ServerView
 from llmtop.ui.parts import SIGNS, explanation, title
 from llmtop.ui.state import ZOOMS, Room, ViewState
-from llmtop_widgets.chart import Lane, draw_axis, draw_lanes, draw_marks, plot_width, round_top
+from llmtop_widgets.chart import Lane, draw_axis, draw_lanes, plot_width, round_top
 from llmtop_widgets.lines import Line, Span, first_that_fits
 from llmtop_widgets.panel import Frame
 
@@ -19,7 +19,10 @@ Values = list[float | None]
 
 _TICKS_S = (10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 _TICK_SPACING = 14
-_AUTO_ZOOMS = 3
+# In a lower panel, the marks share a row with the axis.
+_ROOMY_HEIGHT = 10
+# Left alone, the timeline widens through this many spans, each once the run would fill most of it.
+_AUTO_ZOOMS, _AUTO_FILL = 3, 0.75
 # In rising order of importance, for the later one wins a column.
 _MARKS: dict[str, tuple[Span, str]] = {
     "throttled": (("░", "warn/70"), "throttled"),
@@ -62,7 +65,7 @@ def zoom_of(view: ServerView, state: ViewState) -> int:
     first, last = extent(view)
     if view.clock.axis != "live":
         return len(ZOOMS) - 1
-    return next((index for index in range(_AUTO_ZOOMS) if last - first <= (ZOOMS[index] or 0)), _AUTO_ZOOMS - 1)
+    return max((i for i in range(_AUTO_ZOOMS) if last - first >= _AUTO_FILL * (ZOOMS[i] or 0)), default=0)
 
 
 def window_of(view: ServerView, state: ViewState, width: int) -> Window:
@@ -78,8 +81,8 @@ def window_of(view: ServerView, state: ViewState, width: int) -> Window:
 
 
 def _combined(
-    gpus: Sequence[Gpu],
-    pick: Callable[[Gpu], Series],
+    gpus: Sequence[GpuHistory],
+    pick: Callable[[GpuHistory], Series],
     join: Callable[[list[float]], float],
     read: Callable[[Series], Values],
 ) -> Values:
@@ -175,10 +178,7 @@ def _marks(view: ServerView, window: Window, held: Sequence[bool]) -> dict[int, 
 
 
 def _span_text(seconds: float) -> str:
-    for unit, name in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= unit and seconds % unit == 0:
-            return f"{seconds / unit:.0f} {name}"
-    return f"{seconds:.0f} s" if seconds < 120 else units.elapsed(seconds)
+    return f"{seconds // 3600:.0f} h" if seconds >= 3600 else f"{seconds // 60:.0f} min"
 
 
 def _ticks(view: ServerView, window: Window, at_present: bool) -> list[tuple[int, str]]:
@@ -190,7 +190,7 @@ def _ticks(view: ServerView, window: Window, at_present: bool) -> list[tuple[int
     every = next((tick for tick in (1, 2, 5, *_TICKS_S) if tick >= least), math.ceil(least / 86400) * 86400)
     if view.clock.axis == "live" and at_present:
         agos = range(int((window.end - window.start) // every) * every, -1, -every)
-        return [(max(0, window.column(window.end - ago)), f"-{_span_text(ago)}" if ago else "now") for ago in agos]
+        return [(max(0, window.column(window.end - ago)), f"-{units.elapsed(ago)}" if ago else "now") for ago in agos]
     first = math.ceil((window.start - view.clock.shift) / every) * every + view.clock.shift
     times = (first + every * index for index in range(int((window.end - first) // every) + 1))
     return [(window.column(time), view.clock.text(time)) for time in times]
@@ -204,10 +204,10 @@ def timeline(view: ServerView, room: Room, state: ViewState) -> Frame:
     cursor = None if state.cursor is None else max(0, window.column(state.cursor))
     gpu_lanes, held = _gpu_lanes(view, window, cursor)
     marks = _marks(view, window, held)
-    axis = draw_axis(_ticks(view, window, window.end > last - 1), window.columns)
-    marks_row = draw_marks({x: _MARKS[topic][0] for x, topic in marks.items()}, window.columns)
-    # A low panel gives its last row to the marks where there are any, and else to the axis.
-    below = [marks_row, axis] if room.height >= 10 else [marks_row if marks else axis]
+    ticks, signs = _ticks(view, window, window.end > last - 1), {x: _MARKS[topic][0] for x, topic in marks.items()}
+    below = [draw_axis((), signs, window.columns), draw_axis(ticks, {}, window.columns)]
+    if room.height < _ROOMY_HEIGHT:
+        below = [draw_axis(ticks, signs, window.columns)]
     lines = draw_lanes(_speed_lanes(view, window, cursor) + gpu_lanes, room.height - len(below), held, cursor) + below
     span = ZOOMS[zoom_of(view, state)]
     if view.clock.axis == "requests":
@@ -226,6 +226,6 @@ def timeline(view: ServerView, room: Room, state: ViewState) -> Frame:
         span
         for topic, (sign, word) in _MARKS.items()
         if topic in marks.values()
-        for span in (sign, (f" {word} ", "dim"))
-    ]
+        for span in (("  ", "dim"), sign, (f" {word}", "dim"))
+    ][1:]
     return Frame(lines, heading, corner, first_that_fits(room.width - 2, legend, []))

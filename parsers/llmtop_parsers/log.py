@@ -252,6 +252,7 @@ class LogParser:
                 self.axis = "uptime" if self.axis == "requests" else self.axis
             elif restarted:
                 stream.offset = stream.time or 0.0
+                stream.recent.clear()
             if wall is not None and abs(stream.offset + uptime - wall - stream.wall_offset) > _WALL_SLACK_S:
                 stream.offset = wall + stream.wall_offset - uptime
             if restarted and not stream.backward_steps:

@@ -9,6 +9,7 @@ from llmtop_widgets.lines import Line, Span, merged
 LABEL_WIDTH, SCALE_WIDTH = 9, 5
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
+_BLANK = " ", "dim"
 # The body of an area fades towards its foot, in percent of its colour.
 _BODY_TOP, _BODY_FOOT = 62, 24
 
@@ -98,15 +99,11 @@ def draw_lanes(lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor:
     ]
 
 
-def draw_marks(marks: Mapping[int, Span], columns: int) -> Line:
-    return [(" " * LABEL_WIDTH, "dim"), *merged(marks.get(x, (" ", "dim")) for x in range(columns))]
-
-
-def draw_axis(ticks: Sequence[tuple[int, str]], columns: int) -> Line:
-    """Each label is centred under its column. One that would touch its neighbour is left out."""
-    text = ""
+def draw_axis(ticks: Sequence[tuple[int, str]], marks: Mapping[int, Span], columns: int) -> Line:
+    """Each label is centred under its column. One that would touch a mark or its neighbour is left out."""
+    cells = [marks.get(x, _BLANK) for x in range(-LABEL_WIDTH, columns + SCALE_WIDTH)]
     for x, label in ticks:
-        start = min(LABEL_WIDTH + x - len(label) // 2, LABEL_WIDTH + columns + SCALE_WIDTH - len(label))
-        if start > len(text) + 1:
-            text = text.ljust(start) + label
-    return [(text, "dim")]
+        start = max(1, min(LABEL_WIDTH + x - len(label) // 2, len(cells) - len(label)))
+        if all(cell == _BLANK for cell in cells[start - 1 : start + len(label) + 1]):
+            cells[start : start + len(label)] = [(char, "dim") for char in label]
+    return merged(cells)
