@@ -1,0 +1,108 @@
+"""Keeps every test away from this machine's processes, GPUs and settings."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from tests.support import isolation, llama
+from tests.support.stand_in import StandIn
+from tests.support.tools import REPOSITORY, missing
+
+_LAB = REPOSITORY / "tests/lab"
+
+
+@pytest.fixture(scope="session")
+def nvml_folder(tmp_path_factory):
+    """The stand-in driver. Once it is loaded under the real one's name, the real binding finds it."""
+    if not shutil.which("cc"):
+        return None
+    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
+    flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
+    if subprocess.run(["cc", *flags, "-o", library, _LAB / "fake_nvml.c"]).returncode:
+        return None
+    ctypes.CDLL(str(library))
+    return library.parent
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path_factory, nvml_folder):
+    folder = tmp_path_factory.mktemp("machine")
+    (folder / "nvml").write_text("init !12\n")
+    environment = {
+        isolation.ROOT_PID: os.getpid(),
+        "PYTHONPATH": REPOSITORY,
+        "XDG_CONFIG_HOME": folder,
+        "LLMTOP_SYSFS": folder,
+        "FAKE_NVML": folder / "nvml",
+        "LD_LIBRARY_PATH": nvml_folder or "",
+        "TZ": "UTC",
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, str(value))
+    for name in ("NO_COLOR", "FORCE_COLOR", "LLAMA_API_KEY", "DOCKER_HOST"):
+        monkeypatch.delenv(name, raising=False)
+    time.tzset()
+    monkeypatch.setattr(psutil, "process_iter", isolation.own_processes)
+
+
+@pytest.fixture
+def gpu_state(nvml_folder, tmp_path):
+    """Sets the stand-in GPU to one of lab/gpu-states, with any lines added."""
+    if nvml_folder is None:
+        missing("the stand-in GPU driver needs Linux and a C compiler")
+
+    def change(name=None, *lines):
+        base = (_LAB / "gpu-states" / f"{name}.txt").read_text() if name else ""
+        (tmp_path / "next-state").write_text(base + "".join(f"{line}\n" for line in lines))
+        (tmp_path / "next-state").replace(os.environ["FAKE_NVML"])
+
+    return change
+
+
+@pytest.fixture
+def stand_in():
+    started = []
+
+    def start(routes, **options):
+        started.append(StandIn(routes, **options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture
+def llama_server(tmp_path):
+    """Starts a real llama-server. With no flags it runs MTP, with /metrics on."""
+    started = []
+
+    def start(*flags, build=9222, **options):
+        if not llama.program(build).exists():
+            missing(f"llama.cpp b{build} is not installed; run scripts/install-programs")
+        flags = flags or ("-m", llama.model("mtp"), "--metrics", *llama.MTP)
+        started.append(llama.LlamaServer(tmp_path / f"server-{len(started)}.log", *flags, build=build, **options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.kill()
+
+
+@pytest.fixture
+def fake_command(tmp_path, monkeypatch):
+    """Puts a shell script on PATH, as a stand-in for docker or journalctl."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+    def install(name, script):
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+
+    return install

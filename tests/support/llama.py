@@ -1,0 +1,99 @@
+"""A real llama-server with a tiny model, and a client that remembers what it was told."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import httpx
+
+from tests.support.tools import REPOSITORY, free_port, wait_for
+
+PROGRAMS = Path(os.environ.get("LLMTOP_PROGRAMS") or REPOSITORY / ".programs")
+MTP = ("--spec-type", "draft-mtp", "--spec-draft-n-max", "2")
+DRAFT_MODEL = ("--draft-max", "3", "--draft-min", "0", "--draft-p-min", "0")
+
+
+def program(build):
+    return PROGRAMS / f"llama-{build}" / "bin" / "llama-server"
+
+
+def model(kind):
+    path = PROGRAMS / "models" / f"{kind}.gguf"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        subprocess.run([sys.executable, REPOSITORY / "tests/lab/tiny_model.py", kind, draft], check=True)
+        draft.replace(path)
+    return path
+
+
+class LlamaServer:
+    """Its standard error goes to `log`, unless `output` says otherwise."""
+
+    def __init__(self, log, *flags, build=9222, key=None, output=None):
+        self.log, self.port, self.timings = log, free_port(), []
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._command = [program(build), "--port", self.port, "-t", 1, "-np", 1, "-c", 8192]
+        self._headers, self._output = {"Authorization": f"Bearer {key}"} if key else {}, output
+        self._command += ["--api-key", key] if key else []
+        self.start(*flags)
+
+    def start(self, *flags):
+        with self.log.open("wb") as log:
+            command = list(map(str, [*self._command, *flags]))
+            environment = os.environ | {"LLAMA_CACHE": str(self.log.parent / "cache")}
+            output = self._output or log
+            self.process = subprocess.Popen(
+                command, stdout=output, stderr=subprocess.STDOUT, env=environment, start_new_session=True
+            )
+
+    def ready(self):
+        def healthy():
+            assert self.process.poll() is None, self.log.read_text()
+            with contextlib.suppress(httpx.HTTPError):
+                return self.get("/health").status_code == 200
+
+        wait_for(healthy, 60)
+        return self
+
+    def get(self, path):
+        return httpx.get(self.url + path, headers=self._headers, trust_env=False, verify=False)
+
+    def complete(self, tokens=100, temperature=0.2, prompt="bal der fin", **more):
+        body = {"prompt": prompt, "n_predict": tokens, "temperature": temperature, "min_p": 0, "top_p": 1, **more}
+        reply = httpx.post(
+            self.url + "/completion", json=body, headers=self._headers, timeout=120, trust_env=False, verify=False
+        )
+        if reply.status_code == 200:
+            self.timings.append(reply.json()["timings"])
+        return reply
+
+    def in_background(self, *requests):
+        """Each request is the arguments of `complete`. They end early if the server is killed."""
+
+        def work():
+            with contextlib.suppress(httpx.HTTPError):
+                for request in requests:
+                    self.complete(*request)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        return thread
+
+    def told(self):
+        """The sums of what the client was told, under the report's names."""
+        names = {
+            "generated_tokens": "predicted_n",
+            "prompt_tokens_processed": "prompt_n",
+            "draft_accepted": "draft_n_accepted",
+            "draft_generated": "draft_n",
+        }
+        return {ours: sum(timing.get(theirs, 0) for timing in self.timings) for ours, theirs in names.items()}
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, 9)
+        self.process.wait()

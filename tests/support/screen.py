@@ -1,0 +1,66 @@
+"""The real screen, driven by Textual's pilot."""
+
+import contextlib
+
+from llmtop.feeds import DemoFeed, LiveFeed
+from llmtop.monitor import Monitor
+from llmtop.reports.summary import summarise
+from llmtop.sources.attachment import Options
+from llmtop.sources.spec import give_keys, parse_targets
+from llmtop.ui.app import MonitorApp
+from tests.support.logs import new_run
+from tests.support.tools import until
+
+
+class StillDemo(DemoFeed):
+    """The demo at a fixed moment. It moves only when a test advances it."""
+
+    def __init__(self, seconds=0, **options):
+        super().__init__(new_run(), epoch=1_800_000_000, **options)
+        self.advance(seconds)
+
+    async def play(self):
+        pass
+
+
+class Screen:
+    def __init__(self, app, pilot):
+        self.app, self.pilot, self.press = app, pilot, pilot.press
+
+    def panel(self, name):
+        return self.app.panels[name].text
+
+    @property
+    def text(self):
+        """What Textual puts on the terminal."""
+        return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips())
+
+    @property
+    def summary(self):
+        return summarise(self.app.feed.run)
+
+    @property
+    def totals(self):
+        servers = self.summary["servers"]
+        return servers[0]["totals"] if servers else {}
+
+    async def shows(self, text, panel=None, seconds=20.0):
+        await self.until(lambda: text in (self.panel(panel) if panel else self.text), seconds)
+
+    async def until(self, condition, seconds=20.0):
+        return await until(condition, seconds, lambda: f"not met in time; the screen shows\n{self.text}")
+
+
+@contextlib.asynccontextmanager
+async def showing(feed, size=(140, 44), **options):
+    app = MonitorApp(feed, StillDemo, **{"refresh_s": 0.1} | options)
+    async with app.run_test(size=size) as pilot:
+        await pilot.pause()
+        yield Screen(app, pilot)
+
+
+def watching(*sources, key=None, recorder=None, size=(140, 44), **options):
+    """The screen on live sources, as the command sets it up."""
+    targets = give_keys(parse_targets(list(map(str, sources))), [key] if key else [], None)
+    options = Options(**{"interval": 0.2, "assume_live": False} | options)
+    return showing(LiveFeed(Monitor(new_run(), targets, options, recorder and recorder.keep), recorder), size)
