@@ -5,6 +5,7 @@ Events are named tuples: as frozen as a dataclass, and three times quicker to bu
 
 from typing import Literal, NamedTuple
 
+EngineName = Literal["llama.cpp", "vllm", "sglang", "ollama", "llama-swap"]
 Phase = Literal["loading", "ready", "sleeping", "waking", "stopping", "restarted"]
 CacheAction = Literal["reprocess", "checkpoint", "restore", "erase", "evict", "shift", "truncate", "kv_full", "purge"]
 Throttle = Literal["power", "thermal", "hardware", "hardware_thermal", "power_brake", "clock_setting"]
@@ -13,7 +14,7 @@ Throttle = Literal["power", "thermal", "hardware", "hardware_thermal", "power_br
 class Facts(NamedTuple):
     """What a server says about itself."""
 
-    engine: str | None = None
+    engine: EngineName | None = None
     model: str | None = None
     build: str | None = None
     slots: int | None = None
@@ -45,7 +46,7 @@ class Lifecycle(NamedTuple):
 
 
 class Fault(NamedTuple):
-    cause: Literal["out of memory", "failed assertion", "GPU error", "model failed to load"]
+    cause: Literal["out of memory", "failed assertion", "GPU error", "model failed to load", "engine crashed"]
     detail: str = ""
 
 
@@ -200,6 +201,57 @@ class Unreadable(NamedTuple):
     why: Literal["timing", "too long", "backwards"]
 
 
+class Summary(NamedTuple):
+    """What an engine that logs no single request says of the time since its last such line."""
+
+    engine: EngineName
+    rank: int
+    tokens_per_s: float
+    running: float
+    queued: float | None = None
+    kv_usage: float | None = None
+    # Where this is given, a line comes on a timer, and tells of a prefill only once that has ended.
+    prompt_tokens_per_s: float | None = None
+    context_tokens: float | None = None
+    cache_hit_rate: float | None = None
+    preemptions: float = 0
+    tokens_per_step: float | None = None
+    stated_acceptance: float | None = None
+
+
+class DraftCounts(NamedTuple):
+    """The drafts of the time that the last summary covers."""
+
+    accepted: int
+    drafted: int
+    tokens_per_step: float | None
+    by_position: tuple[float, ...]
+
+
+class PrefillBatch(NamedTuple):
+    engine: EngineName
+    rank: int
+    processed: int
+    cached: int
+    # Those that ran before it, and those that it adds.
+    running: float
+    joining: float
+    queued: float | None
+    kv_usage: float | None
+
+
+class Preempted(NamedTuple):
+    requests: int
+
+
+class Histogram(NamedTuple):
+    """`counts` are cumulative, one for each upper bound. The last bound is infinite."""
+
+    bounds: tuple[float, ...]
+    counts: tuple[float, ...]
+    total: float
+
+
 class SlotState(NamedTuple):
     slot: int
     task: int | None
@@ -234,6 +286,35 @@ class Counters(NamedTuple):
     running: float | None = None
     queued: float | None = None
     kv_usage: float | None = None
+    completed: float | None = None
+    failed: float | None = None
+    cancelled: float | None = None
+    preemptions: float | None = None
+    # Tokens that are counted at each step, where `generated` may wait for a request's end.
+    streamed: float | None = None
+    # The tokens and the steps that `decode_seconds` timed, where that is not all of `generated`.
+    timed_tokens: float | None = None
+    timed_steps: float | None = None
+    first_token: Histogram | None = None
+    # The time between a stream's tokens, or between its steps where `timed_steps` is given.
+    between_tokens: Histogram | None = None
+    tokens_per_s: float | None = None
+    tokens_per_step: float | None = None
+    stated_acceptance: float | None = None
+    context_tokens: float | None = None
+
+
+class Resident(NamedTuple):
+    name: str
+    size_bytes: int | None
+    gpu_bytes: int | None
+    context: int | None
+
+
+class Residents(NamedTuple):
+    """The models that one server has loaded."""
+
+    models: tuple[Resident, ...]
 
 
 class Child(NamedTuple):
@@ -242,6 +323,9 @@ class Child(NamedTuple):
     port: int | None
     sleeps: bool
     draft_length: int | None
+    engine: EngineName | None = None
+    # The address at which it can be asked directly, on the router's own machine.
+    loopback: str | None = None
 
 
 class Children(NamedTuple):
@@ -272,6 +356,8 @@ class GpuSample(NamedTuple):
     memory_used: int | None = None
     memory_total: int | None = None
     unified: bool = False
+    # System memory that a card with its own is using too.
+    borrowed_bytes: int | None = None
     processes: tuple[tuple[int, int | None], ...] = ()
     load: float | None = None
     clock_mhz: int | None = None
@@ -317,6 +403,11 @@ Event = (
     | CacheState
     | DrafterTotals
     | Unreadable
+    | Summary
+    | DraftCounts
+    | PrefillBatch
+    | Preempted
+    | Residents
     | Slots
     | Counters
     | Children

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.llama_command import harmless_arguments, parse_command
+from llmtop_parsers.command import harmless_arguments, parse_command
 from llmtop_parsers.routes import Metrics, json_route, metrics_route
 from llmtop_parsers.text import model_name
 
@@ -89,7 +89,9 @@ def _children(models: dict[str, Any]) -> list[ev.Event]:
     for model in models["data"]:
         launch = parse_command(model["status"].get("args", []), {})
         state = model["status"]["value"]
-        children.append(ev.Child(model["id"], state, launch.port or None, launch.sleeps, launch.draft_length))
+        children.append(
+            ev.Child(model["id"], state, launch.port or None, launch.sleeps, launch.draft_length, "llama.cpp")
+        )
     return [ev.Children(tuple(children))]
 
 

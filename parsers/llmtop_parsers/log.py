@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from llmtop_parsers import events as ev
@@ -24,6 +24,7 @@ _REMEMBERED_LINES = 256
 _QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?:formatted_chat|Prompt):")
 _QUOTE_CLOSES = re.compile(r"Parsed (?:partial )?message: |Partial parse: |(?:que|res) +\w+: |srv +log_server")
 _QUOTE_GAP_S = 2.0
+_NAMING = (ev.Facts, ev.Summary, ev.PrefillBatch)
 
 
 class Entry(NamedTuple):
@@ -54,6 +55,7 @@ class _Stream:
     quoting: bool = False
     quoted_at: float | None = None
     ready: bool = False
+    engine: ev.EngineName | None = None
     partial: str = ""
     recent: deque[tuple[float | None, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_LINES))
 
@@ -177,7 +179,21 @@ class LogParser:
             return  # Each poll of an idle server prints one.
         if isinstance(event, ev.Lifecycle):
             stream.ready = event.phase != "loading"
+        if stream.engine != "llama.cpp" or isinstance(event, _NAMING):
+            self._name_engine(stream, event)
+            if isinstance(event, ev.Facts) and not any(event[1:]) and event.engine:
+                return
         self._entries.append(Entry(stream.time, stream.service, stream.child, text, event))
+
+    def _name_engine(self, stream: _Stream, event: ev.Event) -> None:
+        engine = event.engine if isinstance(event, _NAMING) else None
+        # Ollama's log holds the lines of the llama-server that it runs.
+        first_line = stream.engine is None and not isinstance(event, ev.Unreadable)
+        if engine is None and (first_line or (isinstance(event, ev.Started) and stream.engine != "ollama")):
+            engine = "llama.cpp"
+        if engine is not None and engine != stream.engine:
+            stream.engine = engine
+            self._remark(stream, messages.WRITTEN_BY + engine)
 
     def _is_for_router(self, stream: _Stream, event: ev.Event, text: str) -> bool:
         """A router serves nothing itself: its other lines are its own business, or copies of a child's."""
@@ -195,13 +211,17 @@ class LogParser:
             port = str(event.port)
             self._streams = {key: other for key, other in self._streams.items() if key[2] != port}
             self._names[stream.service, port] = event.name
+        self._remark(replace(stream, child=event.name), messages.WRITTEN_BY + "llama.cpp")
         self._entries.append(Entry(stream.time, stream.service, event.name, text, event))
         return True
 
     def _is_repeat(self, stream: _Stream, event: ev.Event, text: str) -> bool:
         uptime = _uptime(stream.stamp)
         if uptime is None:
-            if stream.recent and stream.recent[-1] == (None, text):
+            # A steady server prints the same summary again later, and the same prefill batch at any time.
+            wall = stream.stamp.wall if isinstance(stream.stamp, Line) else None
+            anew = isinstance(event, ev.PrefillBatch) or (isinstance(event, ev.Summary) and wall != stream.wall)
+            if stream.recent and stream.recent[-1] == (None, text) and not anew:
                 return True
         elif stream.uptime is not None and 0 <= stream.uptime - uptime < _RESTART_FALL_S:
             starts_anew = stream.ready and isinstance(event, ev.Lifecycle) and event.phase == "loading"

@@ -1,17 +1,21 @@
 """One unwrapped line to one event. Stateless, so a recording needs to keep only the matched text."""
 
 import re
+from typing import get_args
 
 from llmtop_parsers import events as ev
 from llmtop_parsers.llama_log import BUFFER_RULE, SERVER_RULES, SLOT_RULES, TIMING_RULES
 from llmtop_parsers.rules import Rule, RuleIndex
+from llmtop_parsers.summary_log import SUMMARY_RULES
 from llmtop_parsers.text import TOO_LONG
 
 # Our own remarks on a log travel as lines, so that they are recorded and replayed like the rest.
 RESTARTED = "llmtop: uptime fell, so the server restarted"
 UNRECOGNISED = "llmtop: skipped a timing line in an unknown format"
 BACKWARDS = "llmtop: the log runs backwards in time"
+WRITTEN_BY = "llmtop: the log is written by "
 _REMARKS: dict[str, ev.Event] = {
+    **{WRITTEN_BY + engine: ev.Facts(engine) for engine in get_args(ev.EngineName)},
     RESTARTED: ev.Lifecycle("restarted"),
     UNRECOGNISED: ev.Unreadable("timing"),
     BACKWARDS: ev.Unreadable("backwards"),
@@ -24,11 +28,11 @@ _SERVER_HEAD = re.compile(r"(?:(?:srv|que|cmn|spec) +)?(?:(?!build:|GGML_)[\w()~
 _SOURCE_LINE = re.compile(r"\S+\.(?:c|cpp|cu|cuh|h|m):\d+: ")
 _SLOT = RuleIndex(SLOT_RULES)
 _TIMING = RuleIndex(TIMING_RULES)
-_SERVER = RuleIndex(SERVER_RULES)
+_SERVER = RuleIndex((*SERVER_RULES, *SUMMARY_RULES))
 _BUFFER = BUFFER_RULE.compile()
 _LOOKS_TIMED = re.compile(r"\d ms ?/ *\d|tokens per second|\d t(?:ok)?/s|accept[^\d]{0,40}\d|^\[\d+B blob data")
 
-RULES: tuple[Rule, ...] = (*SLOT_RULES, *SERVER_RULES, BUFFER_RULE)
+RULES: tuple[Rule, ...] = (*SLOT_RULES, *SERVER_RULES, *SUMMARY_RULES, BUFFER_RULE)
 
 Message = tuple[ev.Event, str]
 
@@ -66,5 +70,10 @@ def looks_like_timing(text: str, *, under_header: bool) -> bool:
     """Whether a line that no rule matched probably held a request's figures."""
     if "total time" in text or "draft size" in text:
         return False
+    if (
+        text.startswith(("Decode batch", "Prefill batch", "SpecDecoding", "rank "))
+        or "generation throughput" in text[:99]
+    ):
+        return True
     in_place = under_header or text.startswith(("slot ", "prompt eval", "eval ", "draft acc"))
     return in_place and _LOOKS_TIMED.search(text) is not None

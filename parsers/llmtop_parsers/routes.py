@@ -3,16 +3,19 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from llmtop_parsers.events import Event
+from llmtop_parsers.events import Event, Histogram
 from llmtop_parsers.text import printable
 
+MAX_REPLY_BYTES = 16 << 20
 MAX_ITEMS = 1024
 MAX_SERIES = 20_000
+_MAX_SERIES_CHARS = 8192
 _MAX_TEXT_CHARS = 1000
 _MAX_NUMBER = 1e18
 _METRIC_NAME = re.compile(r"[A-Za-z_:][\w:]*(?=[ {])")
@@ -31,6 +34,8 @@ class Route(NamedTuple):
     wakes: bool = False
     # It changes only when the model does.
     static: bool = False
+    # It adds only detail, so a refusal says nothing of the server.
+    optional: bool = False
     # What to do when the server has it switched off.
     fix: str = ""
 
@@ -93,6 +98,28 @@ class Metrics:
     def samples(self, name: str) -> list[Sample]:
         return self._samples.get(name, [])
 
+    def keep(self, choose: Callable[[list[Sample]], list[Sample]]) -> None:
+        """Narrows each metric to some of its samples."""
+        self._samples = {name: choose(samples) for name, samples in self._samples.items()}
+
+    def label(self, label: str) -> str | None:
+        values = (sample.labels.get(label) for samples in self._samples.values() for sample in samples)
+        return next((printable(value[:_MAX_TEXT_CHARS]) for value in values if value), None)
+
+    def mean(self, *names: str) -> float | None:
+        samples = next(filter(None, map(self.samples, names)), None)
+        return fmean(sample.value for sample in samples) if samples else None
+
+    def histogram(self, *names: str) -> Histogram | None:
+        for name in names:
+            counts: dict[float, float] = {}
+            for labels, value in self.samples(f"{name}_bucket"):
+                if (bound := float(labels.get("le", "nan"))) >= 0:
+                    counts[bound] = counts.get(bound, 0.0) + value
+            if math.inf in counts and (total := self.total(f"{name}_sum")) is not None:
+                return Histogram(tuple(sorted(counts)), tuple(counts[bound] for bound in sorted(counts)), total)
+        return None
+
     def total(self, *names: str, **labels: str) -> float | None:
         """The sum of the first of `names` that is there, so that a renamed metric never counts twice."""
         for name in names:
@@ -102,26 +129,31 @@ class Metrics:
         return None
 
     def by_position(self, name: str) -> tuple[float, ...]:
-        positions = {sample.labels.get("position", "") for sample in self.samples(name)}
-        totals = (self.total(name, position=str(position)) for position in range(len(positions)))
-        return tuple(total for total in totals if total is not None)
+        totals: dict[str | None, float] = {}
+        for labels, value in self.samples(name):
+            totals[labels.get("position")] = totals.get(labels.get("position"), 0.0) + value
+        return tuple(totals[key] for key in map(str, range(min(len(totals), MAX_ITEMS))) if key in totals)
+
+
+def histogram_names(*names: str) -> list[str]:
+    return [f"{name}_{part}" for name in names for part in ("bucket", "sum")]
+
+
+def scrub_metrics(body: str, wanted: Container[str]) -> str:
+    """`wanted` has `_` for `:`, as some proxies write the names."""
+    lines = [
+        line.rstrip()
+        # The last piece has no line end, so it may have been cut inside a number.
+        for line in body.split("\n")[:-1]
+        if (name := _METRIC_NAME.match(line)) and name[0].replace(":", "_") in wanted
+    ]
+    if not lines:
+        raise ValueError("none of the expected metrics")
+    if len(lines) > MAX_SERIES or max(map(len, lines)) > _MAX_SERIES_CHARS:
+        raise ValueError(f"more than {MAX_SERIES} series, or one of over {_MAX_SERIES_CHARS} characters")
+    return "\n".join(lines) + "\n"
 
 
 def metrics_route(names: Iterable[str], read: Callable[[Metrics], list[Event]]) -> Route:
-    """`names` have `_` for `:`, as some proxies write them."""
     wanted = frozenset(names)
-
-    def scrub(body: str) -> str:
-        lines = [
-            line
-            # The last piece has no line end, so it may have been cut inside a number.
-            for line in body.split("\n")[:-1]
-            if (name := _METRIC_NAME.match(line)) and name[0].replace(":", "_") in wanted
-        ]
-        if not lines:
-            raise ValueError("none of the expected metrics")
-        if len(lines) > MAX_SERIES:
-            raise ValueError(f"more than {MAX_SERIES} series")
-        return "\n".join(lines) + "\n"
-
-    return Route("/metrics", scrub, lambda body: read(Metrics(body)))
+    return Route("/metrics", lambda body: scrub_metrics(body, wanted), lambda body: read(Metrics(body)))

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from llmtop_parsers.events import Event
 
 _KEY_CHARS = 4
+_FIELD = re.compile(r"(?:^|,)([^:,]{1,60}): +(\d{1,12}(?:\.\d{1,9})?)(?![\d.]*\d)")
 _SHORTHAND = (
     (" ", " ++"),  # servers pad numbers, and pastes collapse the padding
     ("<n>", r" *+(\d{1,12})(?!\d)"),
     ("<f>", r" *+(\d{1,12}(?:[.,]\d{1,9})?)(?!\d)"),
+    ("<fields>", r"([\w\s#:.,%/()-]{1,4000})"),
     ("<list>", r"\(?([\d., ]{1,2000}\d)\)?"),
 )
 
@@ -37,6 +39,11 @@ def number(text: str) -> float:
 
 def numbers(text: str | None) -> tuple[float, ...]:
     return tuple(map(number, re.findall(r"\d{1,12}(?:[.,]\d{1,9})?", text or "")))
+
+
+def fields(text: str) -> dict[str, float]:
+    """The numbers of `key: number` pairs. Versions add, drop and reorder them, so they are read by key."""
+    return {key.strip(): float(value) for key, value in _FIELD.findall(text)}
 
 
 class RuleIndex:

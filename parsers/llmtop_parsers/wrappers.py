@@ -32,6 +32,8 @@ class Line:
     zoned: bool = False
     uptime: float | None = None
     debug: bool = False
+    # As in "DP1 TP4".
+    ranks: str = ""
     # The line's end is in the next one.
     partial: bool = False
 
@@ -92,6 +94,14 @@ def _uptime(line: Line, found: re.Match[str]) -> None:
     line.uptime, line.debug = uptime_of(found), found[5] == "D"
 
 
+def _vllm_date(line: Line, found: re.Match[str]) -> None:
+    _set_wall(line, _epoch(f"{_ANY_YEAR}-{found[1]}T{found[2]}"))
+
+
+def _sglang_ranks(line: Line, found: re.Match[str]) -> None:
+    line.ranks = found[1]
+
+
 def _drop(line: Line, found: re.Match[str]) -> None:
     """The prefix says nothing that we need."""
 
@@ -113,6 +123,9 @@ _PREFIXES: tuple[tuple[re.Pattern[str], Callable[[Line, re.Match[str]], None]], 
         (r"(?:stdout|stderr) ([FP])(?: |$)", _cri),
         (r"([\w.-]{1,80}) +\|(?: |$)", _service),
         (r"\[(pod/[\w./-]{1,200})\] ", _service),
+        (rf"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) (\d\d-\d\d) {_CLOCK} \[?[\w./-]+:\d+\]", _vllm_date),
+        (r"((?:[A-Z_]{2,8}\d{1,4} ?){1,6})\] ", _sglang_ranks),
+        (r"\(\w+(?: rank=\d+)? pid=\d+\) |\[rank\d+\]: ?(?:\[[EW]\d{4} [^\]]{1,80}\] )?", _drop),
         (r"\[(?:DEBUG|INFO|WARN(?:ING)?|ERROR|stdout|stderr)\]:?", _drop),
         (r"[\w.\\:-]+\.exe : |> |\ufeff", _drop),
     )
@@ -149,6 +162,16 @@ def _peel(line: Line, layers: int) -> list[Line]:
         # What follows the server's own stamp is its message, whatever that looks like.
         if line.uptime is not None or line.partial:
             break
+    return _with_rank(line) if line.ranks else [line]
+
+
+def _with_rank(line: Line) -> list[Line]:
+    """Data-parallel ranks serve different requests. The stages of a pipeline all tell of the same ones."""
+    if line.text.startswith(("Decode batch", "Prefill batch")):
+        if re.search(r"\bPP[1-9]", line.ranks):
+            return []
+        if rank := re.search(r"\bDP(\d+)", line.ranks):
+            line.text = f"rank {rank[1]} {line.text}"
     return [line]
 
 

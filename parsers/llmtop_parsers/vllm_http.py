@@ -1,0 +1,101 @@
+"""vLLM's read-only routes. Of a metric's names the newest comes first, and only the first found counts."""
+
+from typing import Any
+
+from llmtop_parsers import events as ev
+from llmtop_parsers.routes import Metrics, histogram_names, json_route, metrics_route
+from llmtop_parsers.text import model_name
+
+_TOTALS = {
+    "generated": "vllm_generation_tokens_total",
+    "streamed": "vllm_generation_tokens_total",
+    "prompt_seconds": "vllm_request_prefill_time_seconds_sum",
+    "drafts": "vllm_spec_decode_num_drafts_total",
+    "drafted": "vllm_spec_decode_num_draft_tokens_total",
+    "accepted": "vllm_spec_decode_num_accepted_tokens_total",
+    "running": "vllm_num_requests_running",
+    "queued": "vllm_num_requests_waiting",
+    "preemptions": "vllm_num_preemptions_total",
+}
+_PROMPTS, _BY_SOURCE = "vllm_prompt_tokens_total", "vllm_prompt_tokens_by_source_total"
+_HITS = "vllm_prefix_cache_hits_total", "vllm_gpu_prefix_cache_hits_total"
+_QUERIES = "vllm_prefix_cache_queries_total", "vllm_gpu_prefix_cache_queries_total"
+_KV_USAGE = "vllm_kv_cache_usage_perc", "vllm_gpu_cache_usage_perc"
+_FIRST_TOKEN = "vllm_time_to_first_token_seconds"
+_BETWEEN_STEPS = "vllm_inter_token_latency_seconds", "vllm_time_per_output_token_seconds"
+_BY_POSITION = "vllm_spec_decode_num_accepted_tokens_per_pos_total"
+_ENDED, _CONFIG, _SLEEP = "vllm_request_success_total", "vllm_cache_config_info", "vllm_engine_sleep_state"
+
+
+def _prompt_tokens(metrics: Metrics) -> dict[str, float | None]:
+    """vLLM's count of prompt tokens includes the cached ones."""
+    whole, computed = metrics.total(_PROMPTS), metrics.total(_BY_SOURCE, source="local_compute")
+    hits, queries = metrics.total(*_HITS), metrics.total(*_QUERIES)
+    if whole is not None and computed is None and hits is not None:
+        # Early versions count hits in blocks, and then have far fewer queries than tokens.
+        computed = max(0.0, whole - (whole * hits / queries if queries and queries < whole / 8 else hits))
+    if whole is None or computed is None:
+        return {"prompt_processed": whole if computed is None else computed}
+    return {"prompt_processed": computed, "prompt_cached": whole - computed}
+
+
+def _outcomes(metrics: Metrics) -> dict[str, float | None]:
+    if (ended := metrics.total(_ENDED)) is None:
+        return {}
+    failed, cancelled = (metrics.total(_ENDED, finished_reason=reason) for reason in ("error", "abort"))
+    return {"completed": ended - (failed or 0) - (cancelled or 0), "failed": failed, "cancelled": cancelled}
+
+
+def _capacity(metrics: Metrics) -> float:
+    sizes = (
+        [labels.get(key, "") for key in ("num_gpu_blocks", "block_size")] for labels, _ in metrics.samples(_CONFIG)
+    )
+    return sum(int(a) * int(b) for a, b in sizes if a.isdecimal() and b.isdecimal() and len(a + b) < 18)
+
+
+def _counters(metrics: Metrics) -> list[ev.Event]:
+    said: dict[str, Any] = {field: metrics.total(name) for field, name in _TOTALS.items()}
+    said |= _prompt_tokens(metrics) | _outcomes(metrics)
+    first, between = metrics.histogram(_FIRST_TOKEN), metrics.histogram(*_BETWEEN_STEPS)
+    if between and said["generated"] is not None:
+        # A request's first token comes out of prefill, and has no time between.
+        timed = said["generated"] - (first.counts[-1] if first else 0)
+        said |= {"decode_seconds": between.total, "timed_steps": between.counts[-1], "timed_tokens": timed}
+    usage, capacity = metrics.mean(*_KV_USAGE), _capacity(metrics)
+    counters = ev.Counters(
+        **said,
+        accepted_by_position=metrics.by_position(_BY_POSITION),
+        kv_usage=usage,
+        context_tokens=usage * capacity if usage is not None and capacity else None,
+        first_token=first,
+        between_tokens=between,
+    )
+    name, awake = metrics.label("model_name"), metrics.total(_SLEEP, sleep_state="awake")
+    facts = ev.Facts(model=name and model_name(name), speculative=counters.drafted is not None)
+    return [facts, counters, ev.Properties(router=False, sleeping=None if awake is None else not awake)]
+
+
+def _models(models: dict[str, Any]) -> list[ev.Event]:
+    first = models["data"][0]
+    return [ev.Facts(model=first.get("id") or None, slot_context=first.get("max_model_len"))]
+
+
+def _name(value: object) -> str | None:
+    return model_name(value) if isinstance(value, str) else None
+
+
+# SGLang lists its model in the same way. Both may guard this route with a key, and leave /metrics open.
+MODELS = json_route("/v1/models", {"data": {"id": _name, "max_model_len": int}}, _models)._replace(
+    static=True, optional=True
+)
+VERSION = json_route("/version", {"version": str}, lambda said: [ev.Facts(build=said["version"])])._replace(
+    static=True, optional=True
+)
+METRICS = metrics_route(
+    [
+        *_TOTALS.values(),
+        *(_PROMPTS, _BY_SOURCE, *_HITS, *_QUERIES, *_KV_USAGE, _BY_POSITION, _ENDED, _CONFIG, _SLEEP),
+        *histogram_names(_FIRST_TOKEN, *_BETWEEN_STEPS),
+    ],
+    _counters,
+)._replace(fix="start vLLM without --disable-log-stats")
