@@ -5,7 +5,7 @@ Times are seconds on one axis for the whole session. `group` joins the sources o
 
 from typing import Literal, NamedTuple
 
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.events import EngineName, GpuSample
 from llmtop_parsers.log import Entry, TimeAxis
 
 State = Literal[
@@ -46,7 +46,7 @@ class Reply(NamedTuple):
     time: float
     group: str
     child: str
-    engine: str
+    engine: EngineName
     path: str
     body: str
     took: float = 0.0
@@ -73,10 +73,12 @@ class Placement(NamedTuple):
     local: bool
     pids: tuple[int, ...] = ()
     draft_length: int | None = None
+    # The group of the GPU readings that are its machine's.
+    rig: str = ""
 
 
 class GpuReading(NamedTuple):
-    """`group` is empty for this machine's GPUs."""
+    """`group` names the machine, and is empty for this one."""
 
     time: float
     group: str

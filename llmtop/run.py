@@ -26,4 +26,4 @@ class Run:
         self.version += 1
 
     def _judge(self, server: Server) -> None:
-        self.tracker.judge_server(server, self.session.gpus_of(server) if self.session.gpus else ())
+        self.tracker.judge_server(server, self.session.gpus_of(server))

@@ -10,6 +10,7 @@ from llmtop import notices, units
 from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
 from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint
+from llmtop.model.latency import Latency, latencies
 from llmtop.model.notes import Note
 from llmtop.model.pace import Pace, Rates, rates_of
 from llmtop.model.request import Request
@@ -61,6 +62,8 @@ class ServerView:
     facts: Facts
     phase: Phase | None
     is_router: bool
+    has_no_model: bool
+    per_request: bool
     remote: bool
     sources: Mapping[str, Status]
     notices: list[str]
@@ -78,6 +81,8 @@ class ServerView:
     running: int | None
     queued: int | None
     totals: Totals
+    latencies: Mapping[str, Latency]
+    cache_hit_rate: float | None
     kv_usage: float | None
     cache_state: CacheState | None
     cache_actions: Mapping[CacheAction, int]
@@ -108,7 +113,9 @@ def _rates(server: Server) -> tuple[Literal["now", "last request", "whole log"],
     if not server.is_live and totals.decode_seconds and totals.generated:
         steps, drafted = totals.generated - totals.accepted, totals.drafted
         whole = Pace(0, totals.decode_seconds, totals.generated, totals.decode_seconds, steps, drafted, totals.accepted)
-        return "whole log", rates_of([whole])._replace(total=None, streams=None)
+        return "whole log", rates_of([whole])._replace(total=None)
+    if not server.is_live and server.stretches.paces:
+        return "whole log", rates_of([pace for pace in server.stretches.paces if pace.tokens])
     latest, rates = flow.recent.latest, flow.recent.rates()
     fresh = latest and (server.now or 0.0) - latest.end <= max(_FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
     if not (server.running and fresh and rates):
@@ -126,13 +133,13 @@ def _prefill(server: Server) -> tuple[float | None, float | None]:
     if not timed:
         totals = server.totals()
         processed, seconds = totals.prompt_tokens_processed, totals.prompt_seconds
-        return live or (processed / seconds if processed and seconds else None), None
+        return live or (processed / seconds if processed and seconds else None), server.latest_first_token_s
     pooled = sum(r.processed or 0 for r in timed) / sum(r.prompt_seconds or 0.0 for r in timed)
     return live or pooled, timed[0].prompt_seconds
 
 
 def _slots(server: Server, running: Mapping[int, Request]) -> list[SlotView]:
-    if server.running is None:
+    if server.running is None or not server.per_request:
         return []
     known = {*range(min(1024, server.facts.slots or 0)), *running, *server.ledger.last_in_slot} - {-1}
     views = []
@@ -177,12 +184,15 @@ def view_of(run: Run, server: Server) -> ServerView:
     basis, rates = _rates(server)
     live, slots, (prefill_tps, ttft_s) = (rates if basis == "now" else None, _slots(server, running), _prefill(server))
     remote = placement is not None and not placement.local
+    rig = placement.rig if placement else ""
     return ServerView(
         name=server.name,
         engine=server.engine,
         facts=server.drafting_facts._replace(draft_length=server.draft_length),
         phase=server.phase,
         is_router=server.is_router,
+        has_no_model=server.is_router or server.residents == (),
+        per_request=server.per_request,
         remote=remote,
         sources=dict(server.sources),
         notices=notices.skipped_lines(server),
@@ -199,6 +209,8 @@ def view_of(run: Run, server: Server) -> ServerView:
         running=server.running,
         queued=server.queued,
         totals=server.totals(),
+        latencies=latencies(server.counters.total),
+        cache_hit_rate=server.cache_hit_rate,
         kv_usage=_kv_usage(server, slots),
         cache_state=server.cache_state,
         cache_actions=dict(server.cache_actions),
@@ -211,8 +223,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         estimated_acceptance=server.flow.estimated_acceptance,
         known_until=server.flow.known_until,
         gpus=gpus,
-        gpu_status=session.gpu_status.get(server.group)
-        or (session.gpu_status.get("") if server.is_live and not remote else None),
+        gpu_status=session.gpu_status.get(rig) if server.is_live and (rig or not remote) else None,
         joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
         bandwidth_share=efficiency.bandwidth_share(
             server.facts, server.rig.offload, [gpu.sample for gpu in gpus], live.steps_per_s if live else None

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 UNKNOWN = "–"
+LATENCY_NAMES = {"first_token": "TTFT", "between_tokens": "per token", "between_steps": "per step"}
 _GIB = 1 << 30
 
 

@@ -16,6 +16,8 @@ _HEAVY_LOAD, _LOW_DRAW = 0.8, 0.7
 # Scratch buffers that grow with depth can fill the last few percent in one long request.
 _NEARLY_FULL, _GROWTH = 0.95, 0.02
 _GIB = 1 << 30
+# A desktop, and a server's own staging buffers, keep less than this in system memory.
+_SPILL_BYTES = _GIB
 
 Window = Sequence[GpuSample]
 
@@ -102,13 +104,17 @@ def vram_pressure(gpu: Gpu, window: Window, settings: Settings) -> Verdict | Non
     used = fmean(sample.memory_used or 0 for sample in window) / now.memory_total
     growth = now.memory_used - (gpu.memory_when_first_busy or now.memory_used)
     growing = growth >= _GROWTH * now.memory_total
-    if used < settings.vram_full_share and not (growing and used >= _NEARLY_FULL):
+    spilled = (now.borrowed_bytes or 0) >= _SPILL_BYTES
+    if used < settings.vram_full_share and not ((growing or spilled) and used >= _NEARLY_FULL):
         return None
     free = now.memory_total - now.memory_used
     message = f"GPU {now.index} has {free / _GIB:.1f} of {now.memory_total / _GIB:.0f} GiB free"
     message += f", {growth / _GIB:.1f} GiB less than when the load began." if growing else "."
     evidence: Evidence = {"memory_used_bytes": now.memory_used, "memory_total_bytes": now.memory_total}
-    step = "Leave more room: a smaller context (-c), or a quantised KV cache (-ctk q8_0 -ctv q8_0)."
+    if spilled:
+        message += f" {(now.borrowed_bytes or 0) / _GIB:.1f} GiB has spilled into system memory (GTT)."
+        evidence |= {"spill": "seen", "spilled_bytes": now.borrowed_bytes}
+    step = "Leave more room: a smaller context, or a quantised KV cache (llama-server: -c, -ctk q8_0 -ctv q8_0)."
     return Verdict("vram_pressure", "warning", message, step, evidence)
 
 

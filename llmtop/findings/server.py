@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import TypeVar
 
+from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.model.notes import NOTABLE_MISS_TOKENS
 from llmtop.model.request import Request
 from llmtop.model.server import Server
 from llmtop.units import plural
-from llmtop_parsers.events import CacheEvent, Fault
+from llmtop_parsers.events import CacheEvent, Fault, Preempted
 
-_Event = TypeVar("_Event", Fault, CacheEvent, Request)
+_Event = TypeVar("_Event", Fault, CacheEvent, Preempted, Request)
 
 # Something that happened at one moment stays open this long, so that it is seen.
 LINGER_S = 120.0
@@ -107,7 +108,11 @@ def context_overflow(server: Server, settings: Settings) -> Verdict | None:
 
 
 def kv_pressure(server: Server, settings: Settings) -> Verdict | None:
-    step = "Raise the context (-c), or run fewer requests at once."
+    step = advice_for(server.engine).more_cache
+    if preempted := list(_lately(server, Preempted)):
+        count = sum(event.requests for _, event in preempted)
+        message = f"The KV cache ran full: {plural(count, 'request')} preempted, to be processed again."
+        return Verdict("kv_pressure", "warning", message, step, {"preemptions": count}, preempted[-1][0])
     events = [(time, event) for time, event in _lately(server, CacheEvent) if event.action != "shift"]
     if events:
         retries = sum(event.action == "kv_full" for _, event in events)
@@ -129,8 +134,9 @@ def queueing(server: Server, settings: Settings) -> Verdict | None:
     if waited < settings.queueing_seconds:
         return None
     busy = f" for {plural(slots, 'slot')}" if slots else ""
-    message = f"Requests have queued for {waited:.0f} s, with {server.queued} waiting{busy}. TTFT leaves that out."
-    step = "Raise --parallel, or send fewer requests at once."
+    message = f"Requests have queued for {waited:.0f} s, with {server.queued} waiting{busy}."
+    message += " TTFT leaves that out." * server.per_request
+    step = advice_for(server.engine).more_streams
     return Verdict(
         "queueing", "warning", message, step, {"queued": server.queued, "seconds": waited}, server.queued_since
     )
@@ -148,7 +154,7 @@ def server_error(server: Server, settings: Settings) -> Verdict | None:
         message = f"The server reported: {fault.cause}{detail}." + " It has loaded since." * recovered
         step = "Read the lines around it in the server's log."
         if fault.cause == "out of memory":
-            step = "Lower -c or -ngl, or free the memory that other programs hold."
+            step = advice_for(server.engine).less_memory
         return Verdict("server_error", "info" if recovered else "critical", message, step, {"cause": fault.cause}, time)
     if failures := [(time, r) for time, r in _lately(server, Request) if not r.overflowed]:
         message = f"{plural(len(failures), 'request')} failed: {failures[0][1].error}"
@@ -175,11 +181,12 @@ def partial_offload(server: Server, settings: Settings) -> Verdict | None:
     if offload is None or offload.on_gpu >= offload.total:
         return None
     evidence: Evidence = {"on_gpu": offload.on_gpu, "total": offload.total, "unit": offload.unit}
-    step = "Offload it all (-ngl 999). If that does not fit, use a smaller context or quantisation."
+    step = advice_for(server.engine).offload
     if offload.on_gpu == 0:
-        if all(device.startswith(("CPU", "Host", "BLAS", "AMX")) for device in server.rig.memory()):
+        no_gpu = all(device.startswith(("CPU", "Host", "BLAS", "AMX")) for device in server.rig.memory())
+        if no_gpu and offload.unit == "layers":
             return None
-        return Verdict("partial_offload", "info", "A GPU is there, but the whole model is on the CPU.", step, evidence)
+        return Verdict("partial_offload", "info", "The whole model is on the CPU.", step, evidence)
     part = f"{offload.on_gpu} of {offload.total} layers are"
     if offload.unit == "bytes":
         part = f"{offload.on_gpu / offload.total:.0%} of the model is"

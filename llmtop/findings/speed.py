@@ -6,6 +6,7 @@ from itertools import takewhile
 from statistics import fmean
 from typing import TypeVar
 
+from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.model.server import Server
@@ -211,6 +212,6 @@ def _idle_positions(server: Server) -> Verdict | None:
     if drafts < _MIN_DRAFTS or not 0 < useful < len(shares):
         return None
     message = f"Draft positions after {useful} of {len(shares)} are accepted in {shares[useful]:.0%} of steps or fewer."
-    step = f"Try a draft of {useful} (llama-server: --spec-draft-n-max {useful}), and compare the runs."
+    step = f"Try a draft of {useful} ({advice_for(server.engine).draft_length} {useful}), and compare the runs."
     evidence: Evidence = {"useful_positions": useful, "positions": len(shares), "drafts": round(drafts)}
     return Verdict("speculation_ineffective", "info", message, step, evidence)

@@ -119,7 +119,7 @@ def _gravity(verdict: Verdict) -> int:
 
 
 def _as_spill(verdict: Verdict) -> Verdict:
-    if verdict.kind != "vram_pressure":
+    if verdict.kind != "vram_pressure" or "spill" in verdict.evidence:
         return verdict
     message = f"{verdict.message} Steps/s fell with it, which points to a spill into system memory."
     return verdict._replace(message=message, evidence=verdict.evidence | {"spill": "likely"})

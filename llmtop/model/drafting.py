@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from itertools import product, zip_longest
+from statistics import fmean
 from typing import Literal
 
 from llmtop.model.request import Request
@@ -15,6 +16,9 @@ _SOURCES: tuple[Source, ...] = ("requests", "metrics", "statistics")
 _RECENT_DRAFTS = 100
 _MIN_STEPS = 20
 _MAX_DRAFTERS = 16
+_LONGEST_DRAFT = 64
+# Stated figures have two decimals.
+_ROUNDING = 0.0051
 
 _Counts = tuple[float, Sequence[float]]
 
@@ -34,6 +38,8 @@ class Drafting:
         self._recent: dict[Source, deque[_Counts]] = {}
         self._drafters: dict[str, DrafterTotals] = {}
         self._drafted_per_step: float | None = None
+        # Each draft length, with 1 or 0 for the step's own token, that fits all stated acceptances.
+        self._readings: set[tuple[int, int]] = set()
         # The drafters' first totals include work from before we were to count.
         self.skip_earlier_work = False
 
@@ -57,6 +63,23 @@ class Drafting:
             return facts.draft_length
         length = facts.draft_length or round(measured)
         return length if length and 0.93 <= measured / length <= 1.03 else None
+
+    def length_behind(self, tokens_per_step: float, stated: float | None) -> float | None:
+        """Some versions count a step's own token as an accepted draft. Only the right reading keeps fitting."""
+        if stated is None:
+            return None
+
+        def fitting(readings: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
+            return {
+                (length, own)
+                for length, own in readings
+                if tokens_per_step - 1 <= length
+                and abs(tokens_per_step - 1 + own - stated * (length + own)) <= _ROUNDING * (length + own + 1)
+            }
+
+        self._readings = fitting(self._readings) or fitting(product(range(1, _LONGEST_DRAFT + 1), (0, 1)))
+        lengths = [length for length, _ in self._readings]
+        return fmean(lengths) if lengths and max(lengths) <= 1.1 * min(lengths) else None
 
     def add_request(self, request: Request) -> None:
         steps = request.steps

@@ -1,14 +1,11 @@
 """Puts generated tokens on the time axis, each once, whichever source reports them first."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from llmtop.model.pace import Pace, Rates, RecentPaces, rates_of
 from llmtop.model.request import Request
 from llmtop.model.series import Series
 from llmtop_parsers.events import DecodeProgress
-
-_MAX_STRETCHES = 20_000
 
 
 class Flow:
@@ -21,17 +18,15 @@ class Flow:
         self.recent = RecentPaces()
         # Every token generated before this moment has been reported.
         self.known_until: float | None = None
-        # What the counters tell of finished work, where no log tells it request by request.
-        self.stretches: deque[Pace] = deque(maxlen=_MAX_STRETCHES)
         self._finished: Pace | None = None
-        self._draw = draw
+        self.draws = draw
         self._watching = False
 
     def last_finished(self) -> Rates | None:
         return rates_of([self._finished]) if self._finished else None
 
     def deposit(self, start: float, end: float, tokens: float) -> None:
-        if self._draw and tokens > 0:
+        if self.draws and tokens > 0:
             self.tokens.add(start, end, tokens, 0.0)
 
     def advance(self, request: Request, time: float, tokens: int, began: float | None = None) -> None:
@@ -43,7 +38,7 @@ class Flow:
 
     def add_pace(self, pace: Pace) -> None:
         self.recent.add(pace)
-        if self._draw and pace.drafted:
+        if self.draws and pace.drafted:
             series = self.estimated_acceptance if pace.estimated else self.acceptance
             series.add(pace.start, pace.end, pace.accepted or 0.0, pace.drafted)
 
@@ -51,7 +46,7 @@ class Flow:
         self._finished = pace
         if not already_paced:
             self.add_pace(pace)
-        elif self._draw and pace.drafted:
+        elif self.draws and pace.drafted:
             self.acceptance.add(pace.start, pace.end, pace.accepted or 0.0, pace.drafted)
 
     def log_progress(self, request: Request, time: float | None, event: DecodeProgress) -> None:
@@ -71,7 +66,7 @@ class Flow:
 
     def finish(self, request: Request, pace: Pace | None) -> None:
         self._finished = pace or self._finished
-        if request.ended is None or request.generated is None or not self._draw:
+        if request.ended is None or request.generated is None or not self.draws:
             return
         self.advance(request, request.ended, request.generated, request.decode_started)
         if pace:
@@ -79,7 +74,7 @@ class Flow:
 
     def watch(self, time: float, running: Iterable[Request]) -> None:
         """A source has seen all that happened up to `time`, but for what running requests have yet to say."""
-        if not self._draw:
+        if not self.draws:
             return
         for request in running:
             reported = request.started if request.seen_at is None else request.seen_at

@@ -14,6 +14,8 @@ _BUSY_LOAD = 0.3
 # A card that is held at its limit hovers a few percent under it.
 _AT_LIMIT = 0.95
 _LOWERED = 0.99
+# For a card that tells neither its load nor its limit.
+_MODEST_LIMIT_W = 150.0
 # A longer wait between readings is a gap, not a level.
 MAX_GAP_S = 5.0
 
@@ -21,8 +23,7 @@ MAX_GAP_S = 5.0
 def is_busy(gpu: GpuSample) -> bool:
     if gpu.load is not None:
         return gpu.load >= _BUSY_LOAD
-    limit = gpu.limit_w or gpu.default_limit_w
-    return bool(gpu.power_w and limit and gpu.power_w > limit / 2)
+    return (gpu.power_w or 0.0) > (gpu.limit_w or gpu.default_limit_w or _MODEST_LIMIT_W) / 2
 
 
 def limit_is_lowered(gpu: GpuSample) -> bool:
@@ -54,7 +55,8 @@ class GpuHistory(NamedTuple):
 
 
 class Gpu:
-    def __init__(self, time: float, sample: GpuSample) -> None:
+    def __init__(self, time: float, sample: GpuSample, rig: str) -> None:
+        self.rig = rig
         self.first_time = self.time = time
         self.sample = sample
         self.recent: deque[tuple[float, GpuSample]] = deque(maxlen=120)

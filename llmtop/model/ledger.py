@@ -88,7 +88,8 @@ class Ledger:
 
     def open(self, time: float | None, slot: int, task: int, *, started: float | None) -> Request | None:
         if slot in self.running:
-            self.settle(self.running[slot], time)
+            # Two servers that write to one log share their slots' numbers, so its timings may still come.
+            self.settle(self.running[slot], time, for_good=False)
         if len(self.running) >= MAX_SLOTS:
             return None
         self._advance(time)

@@ -1,9 +1,10 @@
 """The things that happened, in words: what the event view lists and the timeline marks."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from llmtop.model.request import Request
-from llmtop_parsers.events import CacheAction, Phase
+from llmtop_parsers.events import CacheAction, Phase, Resident
 
 Topic = Literal["error", "cache", "server", "source", "mark", "finding"]
 
@@ -40,6 +41,11 @@ class Note(NamedTuple):
 def label(slot: int | None, task: int | None) -> str:
     parts = [f"{word} {number}" for word, number in (("slot", slot), ("task", task)) if number not in (None, -1)]
     return " ".join(parts) + ": " if parts else ""
+
+
+def on_residents(before: Sequence[Resident] | None, now: Sequence[Resident]) -> list[str]:
+    old, new = ({model.name for model in models} for models in (now if before is None else before, now))
+    return [*(f"unloaded {name}" for name in sorted(old - new)), *(f"loaded {name}" for name in sorted(new - old))]
 
 
 def note_on(request: Request) -> Note | None:

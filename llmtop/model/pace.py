@@ -12,7 +12,7 @@ _MAX_PACES = 4096
 
 
 class Pace(NamedTuple):
-    """Sums over the streams that decoded from `start` to `end`."""
+    """Sums over the streams that decoded from `start` to `end`. `stream_seconds` is 0 where it is unknown."""
 
     start: float
     end: float
@@ -26,6 +26,10 @@ class Pace(NamedTuple):
     # No other request's prefill took time from these steps.
     undisturbed: bool = False
     estimated: bool = False
+    # As on a request. `peak_streams` is known only where `start` and `end` are real times.
+    peak_streams: int | None = None
+    power_limit_w: float | None = None
+    mark: str | None = None
 
     @staticmethod
     def of(request: Request) -> "Pace | None":
@@ -38,18 +42,17 @@ class Pace(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """`per_stream` = `steps_per_s` × `tokens_per_step`, and `total` = `per_stream` × `streams`."""
+    """`per_stream` = `steps_per_s` × `tokens_per_step`. `total` is over all streams."""
 
     total: float | None
     per_stream: float | None
-    streams: float | None
     steps_per_s: float | None
     tokens_per_step: float | None
     acceptance: float | None
     estimated: bool
 
 
-def _covered_seconds(paces: Iterable[Pace]) -> float:
+def covered_seconds(paces: Iterable[Pace]) -> float:
     seconds, reached = 0.0, float("-inf")
     for pace in sorted(paces, key=lambda pace: pace.start):
         seconds += max(0.0, pace.end - max(pace.start, reached))
@@ -59,8 +62,8 @@ def _covered_seconds(paces: Iterable[Pace]) -> float:
 
 def rates_of(paces: Sequence[Pace]) -> Rates:
     tokens, stream_seconds = sum(p.tokens for p in paces), sum(p.stream_seconds for p in paces)
-    covered = _covered_seconds(paces)
-    per_stream = tokens / stream_seconds if stream_seconds else None
+    covered = covered_seconds(paces)
+    per_stream = sum(p.tokens for p in paces if p.stream_seconds) / stream_seconds if stream_seconds else None
     stepped = [pace for pace in paces if pace.steps]
     per_step = sum(p.tokens for p in stepped) / sum(p.steps or 0 for p in stepped) if stepped else None
     per_step = per_step and max(1.0, per_step)
@@ -69,7 +72,6 @@ def rates_of(paces: Sequence[Pace]) -> Rates:
     return Rates(
         total=tokens / covered if covered else None,
         per_stream=per_stream,
-        streams=stream_seconds / covered if covered and stream_seconds else None,
         steps_per_s=per_stream / per_step if per_stream and per_step else None,
         tokens_per_step=per_step,
         acceptance=min(1.0, max(0.0, accepted / drafted)) if drafted else None,

@@ -8,6 +8,7 @@ from llmtop.model.ledger import Ledger
 from llmtop.model.pace import Pace
 from llmtop.model.request import Request
 from llmtop.model.speed import SpeedHistory
+from llmtop.model.stretches import Stretches
 from llmtop_parsers.events import Counters, Facts, Slots, SlotState
 
 # The log runs a little behind the polls. Past this, it is not going to tell us.
@@ -28,8 +29,11 @@ class _Sighting:
 
 
 class Polls:
-    def __init__(self, ledger: Ledger, flow: Flow, drafting: Drafting, speed: SpeedHistory) -> None:
+    def __init__(
+        self, ledger: Ledger, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches
+    ) -> None:
         self._ledger, self._flow, self._drafting, self._speed = ledger, flow, drafting, speed
+        self._stretches = stretches
         self.lose_sight()
 
     def lose_sight(self) -> None:
@@ -51,7 +55,6 @@ class Polls:
     def read_counters(self, time: float, change: Counters, passes: float | None, *, has_log: bool) -> None:
         since, self._counters_at = self._counters_at, time
         self._idle_by_counters, self._was_idle = self._was_idle, change.running == 0
-        self._drafting.add_positions("metrics", change.drafts or 0.0, change.accepted_by_position)
         slots_answer = self._slots_at is not None and self._change is None
         self._paired &= self._change is None
         self._change = change if since is not None else Counters(deepest=change.deepest)
@@ -75,10 +78,8 @@ class Polls:
         latest = self._flow.recent.latest
         paced = slots_answer and latest is not None and latest.end > start
         self._flow.add_finished(pace, already_paced=paced)
-        self._flow.stretches.append(pace._replace(start=time - seconds))
+        self._stretches.add(pace._replace(start=time - seconds))
         self._speed.add_finished(pace, slot=None)
-        if change.drafts and change.drafted:
-            self._drafting.measure(change.drafts, change.drafted)
 
     def read_slots(self, time: float, asked: float, slots: Slots, facts: Facts, *, has_log: bool) -> None:
         since, change, paired = self._slots_at, self._change, self._paired

@@ -1,6 +1,8 @@
 """What a server is running, and where it put it."""
 
-from llmtop_parsers.events import Buffer, Facts, Offload
+from collections.abc import Sequence
+
+from llmtop_parsers.events import Buffer, Facts, Offload, Resident
 
 _MAX_BUFFERS = 1024
 
@@ -19,13 +21,22 @@ class Rig:
             facts = facts._replace(experts=known.experts, weights_bytes=known.weights_bytes or facts.weights_bytes)
         self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
 
+    def learn_residents(self, models: Sequence[Resident]) -> None:
+        """Of several models, the one with least on the GPU is the one to tell of."""
+        sized = [
+            Offload(m.gpu_bytes, m.size_bytes, "bytes") for m in models if m.size_bytes and m.gpu_bytes is not None
+        ]
+        self.offload = min(sized, key=lambda offload: offload.on_gpu / offload.total, default=None)
+        context = models[0].context if len(models) == 1 else None
+        self.learn(Facts(model=", ".join(model.name for model in models) or None, slot_context=context))
+
     def reload(self) -> None:
         """The model is being loaded again, so its buffers will be listed again."""
         self.offload, self._contexts = None, 0
         self._buffers.clear()
 
     def add_offload(self, offload: Offload) -> None:
-        if self.offload is None or offload.unit == "bytes":
+        if self.offload is None:
             self.offload = offload
 
     def add_buffer(self, buffer: Buffer) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from llmtop import records as rec
 from llmtop.model.gpu import MAX_GAP_S, Gpu
+from llmtop.model.log_events import read_event
 from llmtop.model.server import Retention, Server
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
@@ -64,23 +65,25 @@ class Session:
     def finish(self) -> None:
         """No more records will come."""
         for server in self._servers.values():
-            server.ledger.flush()
+            server.flush()
 
     def find(self, group: str, child: str) -> Server | None:
         return self._servers.get((group, "", child))
 
     def gpus_of(self, server: Server) -> list[Gpu]:
         """Those that hold the server's processes. Where that cannot be seen, all on its machine."""
-        own = [gpu for (group, _), gpu in self.gpus.items() if group == server.group]
         placement = server.placement
-        if own or placement is None or not placement.local or not server.is_live:
-            return own
-        local = [gpu for (group, _), gpu in self.gpus.items() if not group]
+        if not self.gpus or placement is None or not (placement.local or placement.rig) or not server.is_live:
+            return []
+        local = [gpu for (rig, _), gpu in self.gpus.items() if rig == placement.rig]
         pids = set(placement.pids)
         used = [gpu for gpu in local if any(pid in pids for pid, _ in gpu.sample.processes)]
         # A card that was lost before we looked cannot tell whose it was.
         unknown = [gpu for gpu in local if gpu.sample.lost and gpu.peak_memory is None]
-        return [gpu for gpu in local if gpu in used or gpu in unknown] if used else local
+        if used:
+            return [gpu for gpu in local if gpu in used or gpu in unknown]
+        # Beside a card, a processor's own graphics most likely only drive the desktop.
+        return [gpu for gpu in local if not gpu.sample.unified] or local
 
     def _server(self, group: str, service: str, child: str) -> Server | None:
         # The first service in a log is the one that its URL, if any, belongs to.
@@ -120,7 +123,7 @@ class Session:
             if server is not None:
                 if isinstance(event, ev.ChildStarted):
                     self._name_port(record.group, event.port, event.name)
-                server.read_log(time, event, text)
+                read_event(server, time, event, text)
                 if server.changed:
                     self._on_change(server)
 
@@ -136,7 +139,10 @@ class Session:
         server.read_reply(reply, events)
         for event in events:
             if isinstance(event, ev.Children):
-                for child in event.models:
+                # llama-swap lists only what is loaded.
+                gone = {key[2] for key in self._servers if key[:2] == (reply.group, "") and not key[2].isdecimal()}
+                gone -= {"", *(child.name for child in event.models)}
+                for child in (*event.models, *(ev.Child(name, "unloaded", None, False, None) for name in sorted(gone))):
                     self._read_child(reply, child)
 
     def _name_port(self, group: str, port: int, name: str) -> None:
@@ -157,7 +163,7 @@ class Session:
     def _set_status(self, status: rec.Status) -> None:
         if status.source == "gpu":
             self.gpu_status[status.group] = status
-        elif status.source == "log" or (status.source == "http" and status.state == "down" and not status.child):
+        elif not status.child and (status.source == "log" or (status.source == "http" and status.state == "down")):
             for server in self._in_group(status.group):
                 server.set_status(status)
         elif one := self._server(status.group, "", status.child):
@@ -180,7 +186,7 @@ class Session:
         for sample in reading.gpus:
             key = reading.group, sample.key
             if key not in self.gpus and len(self.gpus) < MAX_GPUS:
-                self.gpus[key] = Gpu(reading.time, sample)
+                self.gpus[key] = Gpu(reading.time, sample, reading.group)
             if gpu := self.gpus.get(key):
                 seconds = reading.time - gpu.time
                 gpu.read(reading.time, sample)

@@ -197,7 +197,7 @@ class SpeedHistory:
         if pace.accepted is not None:
             self.live.add_draft(DraftSample(pace.end, steps, tokens - steps, drafted))
         depths = [p.depth for p in paces if p.depth]
-        if len(depths) == len(paces) and all(p.undisturbed for p in paces):
+        if len(depths) == len(paces) and all(p.undisturbed and p.stream_seconds for p in paces):
             depth = min(least for least, _ in depths), max(most for _, most in depths)
             pooled = Pace(paces[0].start, pace.end, tokens, stream_seconds, steps, drafted, depth=depth)
             self._add_steps(self.live, pooled._replace(accepted=pace.accepted), stream_seconds / seconds)

@@ -15,6 +15,8 @@ class Totals:
     cancelled: int | None = None
     unmeasured: int | None = None
     generated_tokens: int | None = None
+    # From a log that gives only rates.
+    generated_tokens_estimate: int | None = None
     prompt_tokens_processed: int | None = None
     prompt_tokens_cached: int | None = None
     prompt_tokens_cached_is_estimate: bool = False
@@ -22,6 +24,7 @@ class Totals:
     draft_generated: int | None = None
     decode_seconds: float | None = None
     prompt_seconds: float | None = None
+    preemptions: int | None = None
 
     @property
     def acceptance(self) -> float | None:
@@ -86,6 +89,7 @@ class LogTotals:
             self.cancelled,
             self.unmeasured,
             self.generated,
+            None,
             self.processed,
             None if none_known else self.cached,
             not none_known and bool(self.cached_unknown or self.cached_estimated),
@@ -98,10 +102,14 @@ class LogTotals:
 
 def counter_totals(counters: Counters) -> Totals:
     def whole(value: float | None) -> int | None:
-        return None if value is None else round(value)
+        return None if value is None else max(0, round(value))
 
     return Totals(
         source="metrics",
+        completed=whole(counters.completed),
+        failed=whole(counters.failed),
+        cancelled=whole(counters.cancelled),
+        preemptions=whole(counters.preemptions),
         generated_tokens=whole(counters.generated),
         prompt_tokens_processed=whole(counters.prompt_processed),
         prompt_tokens_cached=whole(counters.prompt_cached),

@@ -9,7 +9,7 @@ from llmtop.model.request import Request
 from llmtop.reports import groups
 from llmtop.reports.groups import Pool
 from llmtop.reports.stats import Gain, gain
-from llmtop.reports.summary import SCHEMA, Data, reported_servers, summarise, value_of
+from llmtop.reports.summary import SCHEMA, Data, gpus_used, reported_servers, summarise, value_of
 from llmtop.reports.tables import depth_label, rig_rows
 from llmtop.run import Run
 from llmtop.units import UNKNOWN, fixed
@@ -44,13 +44,15 @@ class Side(NamedTuple):
 
     @property
     def drafts(self) -> bool:
-        return bool(self.server["totals"]["draft_generated"])
+        return bool(self.server["totals"]["draft_generated"]) or any(pace.accepted for pace in self.pool.paces)
 
 
 def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]) -> Side:
     """Of several servers in one run, the one that generated most stands for it."""
     servers, summary = reported_servers(run.session), summarise(run, warmup, notices)
-    tokens = [data["totals"]["generated_tokens"] or 0 for data in summary["servers"]]
+    tokens = [
+        totals.generated_tokens or totals.generated_tokens_estimate or 0 for totals in (s.totals() for s in servers)
+    ]
     busiest = tokens.index(max(tokens)) if servers else None
     if busiest is None or not (pool := groups.measured(servers[busiest], warmup)).decode:
         raise UserError(f"{name} has no completed request to compare" + " after the warm-up" * bool(warmup))
@@ -101,7 +103,7 @@ def _split_of(first: Pool, other: Pool, total: Gain) -> str:
 
 
 def _held_at(side: Side) -> tuple[str, bool]:
-    gpus = [gpu for gpu in side.summary["gpus"] if gpu["index"] in side.server["rig"]["gpus"]]
+    gpus = gpus_used(side.server, side.summary["gpus"])
     capped = any(gpu["throttled_s"].get("capped", 0) > _CAPPED_SHARE * (gpu["busy_s"] or 0) for gpu in gpus)
     return rig_rows(side.server, gpus)["Power limit"], capped
 
@@ -134,8 +136,8 @@ def _unlike(first: Side, other: Side) -> Iterator[str]:
         if one and two and max(one, two) > _UNLIKE * min(one, two) and abs(one - two) > least:
             medians = f"{fixed(one)} {what} in {first.label}, {fixed(two)} in {other.label}"
             yield f"The workloads are not alike: the median is {medians}."
-    if bool(first.pool.requests) != bool(other.pool.requests):
-        yield f"Only one of {first.label} and {other.label} tells its requests' sizes, so the workloads may differ."
+    if not (first.pool.requests and other.pool.requests):
+        yield f"{first.label} and {other.label} do not both tell their requests' sizes, so the workloads may differ."
 
 
 def _speculation(first: Side, other: Side, depths: dict[str, dict[int, Pool]]) -> Iterator[Data]:

@@ -8,6 +8,7 @@ from llmtop import notices
 from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
 from llmtop.model.gpu import Gpu
+from llmtop.model.latency import latencies
 from llmtop.model.request import Request
 from llmtop.model.server import Server
 from llmtop.model.session import MAX_SERVERS, Session
@@ -57,14 +58,15 @@ def listed_requests(server: Server) -> list[Request]:
 
 def _statistics(pool: Pool) -> Data:
     paces, requests = pool.paces, pool.requests
+    timed = [pace for pace in paces if pace.stream_seconds]
     columns = {
-        "decode_tps": (pace.tokens / pace.stream_seconds for pace in paces),
-        "steps_per_s": (pace.steps and pace.steps / pace.stream_seconds for pace in paces),
-        "tokens_per_step": (pace.steps and pace.tokens / pace.steps for pace in paces),
+        "decode_tps": (pace.tokens / pace.stream_seconds for pace in timed),
+        "steps_per_s": (pace.steps and pace.steps / pace.stream_seconds for pace in timed),
+        "tokens_per_step": (pace.tokens / pace.steps for pace in paces if pace.steps),
         "acceptance": ((pace.accepted or 0) / pace.drafted for pace in paces if pace.drafted),
         "prefill_tps": (request.prefill_tps for request in requests),
         "ttft_s": (request.prompt_seconds for request in requests),
-        "tpot_s": (pace.stream_seconds / pace.tokens for pace in paces if pace.tokens),
+        "tpot_s": (pace.stream_seconds / pace.tokens for pace in timed if pace.tokens),
     }
     return {name: found._asdict() if (found := spread(values)) else None for name, values in columns.items()}
 
@@ -72,6 +74,7 @@ def _statistics(pool: Pool) -> Data:
 def _pooled(pool: Pool) -> Data:
     return {
         "requests": len(pool.requests),
+        "samples": len(pool.requests or pool.paces),
         "decode_tps": value_of(pool.decode),
         "aggregate_tps": value_of(pool.aggregate),
         "steps_per_s": value_of(pool.steps),
@@ -87,17 +90,10 @@ def _with_rate_kept(rows: list[Data], against: int) -> list[Data]:
     return [row | {"rate_kept": row["decode_tps"] / best if best and row["decode_tps"] else None} for row in rows]
 
 
-def _energy(server: Server, pool: Pool, limits: Sequence[float | None]) -> Data:
+def _energy(server: Server, pool: Pool, limits: Sequence[float] | None = None) -> Data:
     """The mean draw while the server was busy, over its tokens per busy second."""
-    spent = [server.energy[limit] for limit in limits if limit in server.energy]
-    seconds = sum(seconds for _, seconds in spent)
-    watts = sum(joules for joules, _ in spent) / seconds if seconds else None
-    since = server.gpus_since
-    watched = Pool([r for r in pool.requests if since is not None and (r.started or 0) >= since], ())
-    return {
-        "mean_power_w": watts,
-        "joules_per_token": efficiency.joules_per_token([watts], value_of(watched.aggregate)),
-    }
+    watts, rate = server.energy.mean_power_w(limits), value_of(pool.since(server.energy.since).aggregate)
+    return {"mean_power_w": watts, "joules_per_token": efficiency.joules_per_token([watts], rate)}
 
 
 def _breakdowns(server: Server, pool: Pool) -> Data:
@@ -147,8 +143,8 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
         server.totals(),
         server.rig.offload,
     )
-    gpus, by_log = session.gpus_of(server), totals.source == "log"
-    watched = Pool([r for r in pool.requests if (r.started or 0) >= (server.gpus_since or 0)])
+    gpus, by_log = session.gpus_of(server), totals.source == "log" and server.per_request
+    watched = pool.since(server.energy.since)
     return {
         "name": server.name,
         "engine": server.engine,
@@ -157,18 +153,21 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
             "build": facts.build,
             "slots": facts.slots,
             "slot_context": facts.slot_context,
-            "speculative": True if totals.draft_generated else facts.speculative,
+            "speculative": True if totals.draft_generated or server.speed.live.drafts else facts.speculative,
             "drafter": facts.drafter,
             "draft_length": server.draft_length,
             "weights_bytes": facts.weights_bytes,
             "offload": offload._asdict() if offload else None,
             "gpus": [gpu.sample.index for gpu in gpus],
+            "gpu_url": next((gpu.rig for gpu in gpus), "") or None,
         },
         "totals": dataclasses.asdict(totals),
         "warmup": warmup,
         "statistics": _statistics(pool),
         "overall": _pooled(pool)
         | {
+            "is_estimate": any(pace.estimated for pace in pool.paces)
+            or not (totals.source == "metrics" or server.per_request),
             "busy_s": pool.busy_seconds,
             "aggregate_prefill_tps": value_of(pool.per_busy_second(lambda request: request.processed)),
             "requests_per_s": value_of(pool.per_busy_second(lambda _: 1)),
@@ -176,11 +175,12 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
                 facts, offload, [g.sample for g in gpus], value_of(watched.steps)
             ),
         }
-        | _energy(server, pool, list(server.energy)),
+        | _energy(server, pool),
+        "latency_s": {name: found._asdict() for name, found in latencies(server.counters.total).items()},
         "errors": dict(server.errors),
         "acceptance_by_position": list(server.drafting.overall()[1]),
         "cache": {
-            "hit_rate": totals.cache_hit_rate,
+            "hit_rate": server.cache_hit_rate,
             "missed_tokens": server.log_totals.missed_tokens if by_log else None,
             "seconds_lost": server.log_totals.missed_seconds if by_log else None,
             "events": dict(server.cache_actions),
@@ -197,6 +197,7 @@ def gpu_data(gpu: Gpu) -> Data:
     sample = gpu.sample
     return {
         "index": sample.index,
+        "gpu_url": gpu.rig or None,
         "name": sample.name,
         "vendor": sample.vendor,
         "driver": sample.driver,
@@ -232,6 +233,11 @@ def _finding(finding: Finding, origin: float | None) -> Data:
         "times": finding.times,
         "evidence": verdict.evidence,
     }
+
+
+def gpus_used(server: Data, all_gpus: Sequence[Data]) -> list[Data]:
+    rig = server["rig"]
+    return [gpu for gpu in all_gpus if gpu["index"] in rig["gpus"] and gpu["gpu_url"] == rig["gpu_url"]]
 
 
 def reported_servers(session: Session) -> list[Server]:

@@ -6,11 +6,12 @@ from typing import Any
 
 from llmtop import units
 from llmtop.reports.document import Block, Heading, Sentence, Table
-from llmtop.reports.summary import Data
+from llmtop.reports.summary import Data, gpus_used
 from llmtop.units import UNKNOWN, duration, fixed, percent, rate
 
 Format = Callable[[Any], str]
 
+_MAX_LEVELS = 12
 _TWO_PLACES: Format = partial(fixed, places=2)
 _SHARE: Format = partial(percent, places=1)
 
@@ -37,7 +38,7 @@ _COLUMNS: dict[str, tuple[str, Format]] = {
     "streams": ("streams", fixed),
     "power_limit_w": ("limit, W", fixed),
     "mark": ("from mark", lambda mark: mark or "(start)"),
-    "requests": ("n", fixed),
+    "samples": ("n", fixed),
     "decode_tps": ("tok/s", rate),
     "aggregate_tps": ("aggregate tok/s", rate),
     "rate_kept": ("rate kept", _SHARE),
@@ -67,7 +68,7 @@ def _watts(gpus: Sequence[Data], key: str) -> str:
 
 
 def rig_rows(server: Data, all_gpus: Sequence[Data]) -> dict[str, str]:
-    rig, gpus = server["rig"], [gpu for gpu in all_gpus if gpu["index"] in server["rig"]["gpus"]]
+    rig, gpus = server["rig"], gpus_used(server, all_gpus)
     drafter = {True: rig["drafter"] or "on", False: "off"}.get(rig["speculative"], UNKNOWN)
     if drafter == UNKNOWN and server["totals"]["completed"]:
         drafter = "off"
@@ -101,20 +102,26 @@ def _total_rows(server: Data) -> dict[str, str]:
         f"{totals['draft_accepted']:,} of {drafted:,} ({totals['draft_accepted'] / drafted:.1%})" if drafted else ""
     )
     split = f" = {rate(overall['steps_per_s'])} steps/s × {fixed(overall['tokens_per_step'], 2)} tokens/step"
+    split *= bool(overall["steps_per_s"] and server["rig"]["speculative"])
     aggregate = (
         f"output {rate(overall['aggregate_tps'])} tok/s, prompts {rate(overall['aggregate_prefill_tps'])} tok/s, "
         f"{fixed(overall['requests_per_s'], 2)} requests/s, over {duration(overall['busy_s'])} busy"
     )
     return {
         "Requests": ", ".join(counts),
-        "Generated tokens": fixed(totals["generated_tokens"]),
+        "Generated tokens": fixed(totals["generated_tokens"])
+        if totals["generated_tokens_estimate"] is None
+        else fixed(totals["generated_tokens_estimate"], estimated=True),
         "Prompt tokens": prompts if totals["prompt_tokens_processed"] is not None else "",
         "Drafts accepted": accepted,
         "By position": "  ".join(f"{n}: {share:.1%}" for n, share in enumerate(server["acceptance_by_position"], 1)),
-        "Per stream": f"{rate(overall['decode_tps'])} tok/s{split * bool(overall['steps_per_s'])}"
-        if overall["decode_tps"]
+        "Per stream": f"{rate(overall['decode_tps'])} tok/s{split}" if overall["decode_tps"] else "",
+        "Aggregate": aggregate
+        if overall["busy_s"]
+        else f"{rate(overall['aggregate_tps'])} tok/s while busy"
+        if overall["aggregate_tps"]
         else "",
-        "Aggregate": aggregate if overall["busy_s"] else "",
+        "Preemptions": fixed(totals["preemptions"] or None),
         "Cache hit rate": percent(cache["hit_rate"], estimate, 1),
         "Lost to misses": f"{duration(cache['seconds_lost'], True)}, on ~{cache['missed_tokens']:,} tokens"
         if cache["missed_tokens"]
@@ -131,12 +138,16 @@ def _statistics(server: Data) -> Table:
     for key, (name, show) in _STATISTICS.items():
         found = server["statistics"][key]
         # Without drafts, a step is a token.
-        if found and (server["statistics"]["acceptance"] or "step" not in key):
+        if (
+            found
+            and (server["rig"]["speculative"] or "step" not in key)
+            and (found["n"] > 1 or server["overall"]["requests"])
+        ):
             spread = [show(found[part]) for part in ("min", "median", "p95", "max")]
             rows.append(
                 [name, fixed(found["n"]), show(found["mean"]), show(found["stdev"]), _SHARE(found["cv"]), *spread]
             )
-    unit = "request" if server["overall"]["requests"] else "interval"
+    unit = "request" if server["overall"]["requests"] else "interval" + ", estimated" * server["overall"]["is_estimate"]
     skipped = f", after {units.plural(server['warmup'], 'warm-up')}" if server["warmup"] else ""
     return Table(f"Per {unit}{skipped}", ["", "n", "mean", "stdev", "CV", "min", "median", "p95", "max"], rows)
 
@@ -157,18 +168,27 @@ def _server_blocks(server: Data, gpus: Sequence[Data], heading: str) -> Iterator
     yield _statistics(server)
     if server["overall"]["median_ttft_s"] is not None:
         yield Sentence("TTFT is the prompt's processing time, and leaves out any wait in the queue.", "note")
+    latency = [
+        [units.LATENCY_NAMES[name], fixed(found["n"]), duration(found["mean"])]
+        + [duration(found[part], estimated=True) for part in ("p50", "p95", "p99")]
+        for name, found in server["latency_s"].items()
+    ]
+    yield Table("Latency, from the server's histograms", ["", "n", "mean", "median", "p95", "p99"], latency)
     yield Table("Errors", ["cause", "requests"], [[cause, fixed(count)] for cause, count in server["errors"].items()])
     depths = server["by_depth"]
     at = f", at {units.plural(depths[0]['streams'], 'stream')}" if depths else ""
     yield _breakdown(
-        f"By context depth{at}", depths, "depth requests decode_tps rate_kept steps_per_s acceptance prefill_tps"
+        f"By context depth{at}", depths, "depth samples decode_tps rate_kept steps_per_s acceptance prefill_tps"
     )
-    keys = "streams requests aggregate_tps decode_tps acceptance median_ttft_s"
-    yield _breakdown("By concurrency", server["by_concurrency"], keys, decode_tps="per stream")
-    keys = "power_limit_w requests decode_tps rate_kept steps_per_s mean_power_w joules_per_token"
+    keys = "streams samples aggregate_tps decode_tps acceptance median_ttft_s"
+    levels = server["by_concurrency"]
+    common = sorted(levels, key=lambda row: -row["samples"])[:_MAX_LEVELS]
+    title = "By concurrency" + f", the {_MAX_LEVELS} commonest of {len(levels)}" * (len(levels) > _MAX_LEVELS)
+    yield _breakdown(title, [row for row in levels if row in common], keys, decode_tps="per stream")
+    keys = "power_limit_w samples decode_tps rate_kept steps_per_s mean_power_w joules_per_token"
     yield _breakdown("By power limit", server["by_power_limit"], keys)
     yield _breakdown(
-        "By mark", server["by_mark"], "mark requests decode_tps steps_per_s tokens_per_step acceptance median_ttft_s"
+        "By mark", server["by_mark"], "mark samples decode_tps steps_per_s tokens_per_step acceptance median_ttft_s"
     )
     memory = [
         [row["device"], *(units.size(row[f"{use}_bytes"]) for use in ("weights", "kv", "compute"))]

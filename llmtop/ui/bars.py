@@ -44,7 +44,7 @@ def _rig(view: ServerView) -> list[str]:
     words = [
         f"{drafter} n={facts.draft_length}" if drafter and facts.draft_length else drafter,
         f"{facts.slots} × {units.count(facts.slot_context)}" if facts.slots and facts.slot_context else "",
-        "router" if view.is_router else view.engine or "",
+        f"{view.engine} router" if view.is_router else view.engine or "",
         view.name if facts.model and view.name != facts.model else "",
     ]
     return list(filter(None, words))
@@ -77,8 +77,8 @@ def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
         return [(" ✓ ", "good"), ("No open findings", "text"), (more, "dim")]
     if "log" in view.sources and view.sources["log"].state == "waiting" and "http" not in view.sources:
         return [(" ○ Waiting for the server to write to its log.", "dim")]
-    if view.is_router:
-        return [(" ○ The router has no model loaded, and llmtop will not load one.", "dim")]
+    if view.has_no_model:
+        return [(" ○ No model is loaded, and llmtop will not load one.", "dim")]
     asleep = "http" in view.sources and view.sources["http"].state == "asleep"
     return [(" ✓ ", "good"), ("No open findings", "text"), (" · asleep, and left asleep" * asleep + more, "dim")]
 

@@ -46,9 +46,13 @@ def _needs(view: ServerView) -> layout.Needs:
     never_drafts = view.facts.speculative is False or (
         not view.facts.speculative and bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
     )
-    # Engines that tell nothing of single requests have no slots either.
-    per_request = bool(view.requests or view.slots) or not view.totals.generated_tokens
-    return layout.Needs(len(view.gpus) or gpu_in_trouble, len(view.slots) or per_request, not never_drafts, per_request)
+    if not view.per_request:
+        never_drafts = not any(rates and (rates.tokens_per_step or 1) > 1 for rates in (view.rates, view.last_finished))
+        never_drafts &= not view.totals.draft_generated and not view.facts.speculative
+    # Counters alone tell of no single request, and nor do some engines' logs.
+    requests = view.per_request and (bool(view.requests or view.slots) or not view.totals.generated_tokens)
+    slots = len(view.slots) or requests or bool(view.latencies)
+    return layout.Needs(len(view.gpus) or gpu_in_trouble, slots, not never_drafts, requests)
 
 
 def _with_gpus(name: str, build: Callable[[Room], Frame], snapshot: Snapshot, body: Region, wanted: int) -> Frames:

@@ -89,6 +89,7 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
     facts = [
         f"default {sample.default_limit_w:.0f} W" if sample.default_limit_w not in (None, sample.limit_w) else "",
         "unified memory" * sample.unified,
+        f"GTT {units.size(sample.borrowed_bytes)}" if sample.borrowed_bytes else "",
         f"server {units.size(gpu.server_bytes)}" if gpu.server_bytes is not None else "",
         f"fan {sample.fan:.0%}" if sample.fan is not None else "",
         f"PCIe {sample.pcie_gen} x{sample.pcie_width}" if sample.pcie_gen and sample.pcie_width else "",

@@ -1,4 +1,4 @@
-"""The Slots and Cache panels."""
+"""The Slots, Latency and Cache panels."""
 
 from llmtop import units
 from llmtop.snapshot import ServerView, SlotView
@@ -22,6 +22,13 @@ _COLUMNS = (
     Column("tok/s", 5),
     Column("context", 8, text=True, grows=True),
     Column("fill", 5, drop=1),
+)
+_LATENCY_COLUMNS = (
+    Column("", 9, text=True, grows=True),
+    Column("mean", 7),
+    Column("median", 8, drop=1),
+    Column("p95", 8),
+    Column("p99", 8, drop=2),
 )
 # Each part of the context has a glyph of its own, so that they differ without colour too.
 _CACHED, _PROCESSED, _GENERATED = Part(0, "power", "═"), Part(0, "draft", "╍"), Part(0, "rate", "━")
@@ -92,7 +99,25 @@ def _letters(slots: list[SlotView], room: Room) -> list[list[Span]]:
     return rows
 
 
+def _latency(view: ServerView, room: Room) -> Frame:
+    rows: list[list[Cell]] = [
+        [
+            (units.LATENCY_NAMES[name], "dim"),
+            (units.duration(found.mean), "text"),
+            *((units.duration(value, estimated=True), "text") for value in (found.p50, found.p95, found.p99)),
+        ]
+        for name, found in view.latencies.items()
+    ]
+    lines = draw_table(_LATENCY_COLUMNS, rows, room.width)
+    fix = fix_for(view, "metrics")
+    why = explanation(f"To see latencies, {fix}." if fix else "No request has been timed yet.", room)
+    return Frame(lines if rows else why, title("slots", "Latency"), (), [("since it started", "dim")] if rows else [])
+
+
 def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
+    """An engine with no slots has histograms of latency in their place."""
+    if not view.per_request:
+        return _latency(view, room)
     heading, context = title("slots", "Slots"), view.facts.slot_context
     if not view.slots:
         fix = fix_for(view, "slots") or fix_for(view, "log")
@@ -127,12 +152,16 @@ def _metered(label: str, share: float, role: str, figure: str) -> Line:
 
 def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
     totals, actions, lines = view.totals, view.cache_actions, list[Line]()
-    if totals.cache_hit_rate is not None:
-        share = units.percent(totals.cache_hit_rate, totals.prompt_tokens_cached_is_estimate)
-        lines.append(_metered("reused", totals.cache_hit_rate, "power", share))
+    if view.cache_hit_rate is not None:
+        share = units.percent(view.cache_hit_rate, totals.prompt_tokens_cached_is_estimate)
+        lines.append(_metered("reused", view.cache_hit_rate, "power", share))
     if view.kv_usage is not None:
         role = "warn" if is_open(view, "kv_pressure") else "heat"
         lines.append(_metered("KV", view.kv_usage, role, units.percent(view.kv_usage)))
+    if totals.preemptions is not None:
+        lines.append(
+            [(f"{totals.preemptions:,}", "warn" if is_open(view, "kv_pressure") else "text"), (" preempted", "dim")]
+        )
     footer: Line = []
     if stored := view.cache_state:
         limit = f" of {units.size(stored.limit_bytes)}" if stored.limit_bytes else ""

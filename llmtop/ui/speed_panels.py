@@ -8,11 +8,21 @@ from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
 from llmtop_widgets.panel import Frame
 
-_NO_RATES = Rates(None, None, None, None, None, None, False)
+_NO_RATES = Rates(None, None, None, None, None, False)
+
+
+def _last(view: ServerView) -> Line:
+    return [("last request" if view.per_request else "last seen", "dim")]
 
 
 def _basis(view: ServerView) -> Line:
-    return [(view.basis, "dim")] if view.rates and view.basis != "now" else []
+    return (
+        []
+        if view.rates is None or view.basis == "now"
+        else _last(view)
+        if view.basis == "last request"
+        else [(view.basis, "dim")]
+    )
 
 
 def _split(view: ServerView, width: int) -> Line:
@@ -56,7 +66,7 @@ def _load(view: ServerView, width: int) -> Line:
 def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
     rates, live = view.rates or _NO_RATES, view.basis == "now"
     several = live and (view.running or 0) > 1
-    figure = units.rate(rates.total if several else rates.per_stream)
+    figure = units.rate(rates.total if several or rates.per_stream is None else rates.per_stream)
     role = (
         "warn"
         if is_open(view, "step_rate_drop", "acceptance_drop")
@@ -75,10 +85,15 @@ def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
         lines = [*headline_figure(figure.replace(",", ""), role, beside), *[[]] * (room.height > BIG_ROOM.height)]
     else:
         lines = [[(figure, f"bold {role}"), (" tok/s", "dim"), Gap(), *each]]
-    lines += [_split(view, room.width), _prompt_line(view, room.width)]
+    lines.append(_split(view, room.width))
+    if view.per_request or view.latencies:
+        lines.append(_prompt_line(view, room.width))
     if view.totals.generated_tokens is not None:
         done = [(units.count(view.totals.completed), "text"), (" requests   ", "dim")] * bool(view.totals.completed)
-        lines.append([*done, (units.count(view.totals.generated_tokens), "text"), (" tokens", "dim")])
+        tokens = [(units.count(view.totals.generated_tokens), "text"), (" tokens", "dim")]
+        lines.append(first_that_fits(room.width, [*done, *tokens], tokens))
+    elif view.totals.generated_tokens_estimate:
+        lines.append([(units.count(view.totals.generated_tokens_estimate, True), "text"), (" tokens", "dim")])
     return Frame(lines, title("decode", "Decode"), _basis(view), _load(view, room.width - 2))
 
 
@@ -86,10 +101,14 @@ def _acceptance(view: ServerView) -> tuple[Rates | None, Line]:
     """The live figure where there is one, or else the last request's, with a corner that says which."""
     if view.rates and (view.basis != "now" or view.rates.acceptance is not None):
         return view.rates, [("live estimate", "dim")] if view.rates.estimated else _basis(view)
-    return view.last_finished, [("last request", "dim")] if view.last_finished else []
+    return view.last_finished, _last(view) if view.last_finished else []
 
 
 def _why_no_acceptance(view: ServerView, rates: Rates | None) -> str:
+    if not view.per_request:
+        return (
+            "The engine has not said how long its drafts are." if rates and rates.tokens_per_step else "No drafts yet."
+        )
     if view.facts.speculative is False or (rates and view.totals.draft_generated == 0 and not view.facts.speculative):
         return "Speculation is off. For a model with an MTP head, add --spec-type draft-mtp."
     if rates and rates.tokens_per_step == 1:
@@ -123,7 +142,7 @@ def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
     role = "warn" if is_open(view, "acceptance_drop", "speculation_ineffective") else "draft"
     figure = units.percent(rates.acceptance, rates.estimated)
     usual: Line = [("usual ", "dim"), (units.percent(view.usual_acceptance), "text")] if view.usual_acceptance else []
-    ink = "dim" if corner == [("last request", "dim")] and role == "draft" and not view.running else role
+    ink = "dim" if corner == _last(view) and role == "draft" and not view.running else role
     if is_big(room):
         lines = [
             *headline_figure(figure, ink, [[], usual, [("accepted", "dim")]]),

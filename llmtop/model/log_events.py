@@ -1,0 +1,121 @@
+"""What each event of a log does to a server."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llmtop.model import notes
+from llmtop.model.server import Server
+from llmtop_parsers import events as ev
+
+
+def read_event(server: Server, time: float | None, event: ev.Event, text: str) -> None:
+    server.set_time(time)
+    _HANDLERS.get(type(event), _request_event)(server, event, text)
+    if time is not None and server.flow.draws and server.per_request:
+        server.flow.watch(time, server.ledger.running.values())
+
+
+def _request_event(server: Server, event: ev.RequestEvent, text: str) -> None:
+    time = server.time
+    request = server.ledger.apply(time, event, text)
+    if request is None:
+        return
+    if isinstance(event, ev.DecodeProgress):
+        server.flow.log_progress(request, time, event)
+    elif isinstance(event, ev.PrefillProgress) and not request.seen_tokens:
+        request.seen_at = time
+    elif isinstance(event, ev.PromptSize) and event.slot_context != server.facts.slot_context:
+        server.rig.learn(ev.Facts(slot_context=event.slot_context))
+
+
+def _idle(server: Server, event: ev.Idle, text: str) -> None:
+    ledger = server.ledger
+    ledger.flush()
+    for request in [request for request in ledger.running.values() if request.in_log]:
+        ledger.settle(request, server.time, for_good=False)
+
+
+def _fault(server: Server, event: ev.Fault, text: str) -> None:
+    server.note("error", f"{event.cause}: {event.detail}" if event.detail else event.cause)
+    server.add_incident(event)
+    if event.cause in ("failed assertion", "GPU error"):
+        server.ledger.abandon(server.time)
+
+
+def _child_stopped(server: Server, event: ev.ChildStopped, text: str) -> None:
+    server.enter("stopping")
+    if event.status:
+        server.note("error", f"exited with status {event.status}")
+
+
+def _cache_event(server: Server, event: ev.CacheEvent, text: str) -> None:
+    server.cache_actions[event.action] += 1
+    if event.task >= 0:
+        server.ledger.apply(server.time, event, text)
+    if event.action in notes.CACHE_WORDS and server.flow.draws:
+        words = notes.label(event.slot, event.task) + notes.CACHE_WORDS[event.action]
+        server.note("cache", words, routine=event.action in notes.ROUTINE_CACHE_ACTIONS)
+    if event.action in ("kv_full", "purge", "shift"):
+        server.add_incident(event)
+
+
+def _failed(server: Server, event: ev.Failed, text: str) -> None:
+    if event.slot_context:
+        server.rig.learn(ev.Facts(slot_context=event.slot_context))
+    server.ledger.fail(server.time, event, text)
+
+
+def _buffer(server: Server, event: ev.Buffer, text: str) -> None:
+    if server.phase != "ready":
+        server.rig.add_buffer(event)
+
+
+def _cache_state(server: Server, event: ev.CacheState, text: str) -> None:
+    server.cache_state = event
+
+
+def _summary(server: Server, event: ev.Summary, text: str) -> None:
+    server.summaries.read_summary(server.time, event, draw=not server.is_streaming)
+    _preempted(server, ev.Preempted(round(event.preemptions)), text)
+    server.read_load()
+
+
+def _prefill_batch(server: Server, event: ev.PrefillBatch, text: str) -> None:
+    server.summaries.read_prefill(server.time, event)
+    server.read_load()
+
+
+def _preempted(server: Server, event: ev.Preempted, text: str) -> None:
+    if event.requests:
+        totals = server.summaries.totals
+        totals.preemptions = (totals.preemptions or 0) + event.requests
+        if not server.is_streaming:
+            server.add_preemptions(event.requests)
+
+
+def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
+    server.learn(event)
+
+
+_HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
+    ev.SlotChosen: lambda server, event, text: server.ledger.choose(event, text),
+    ev.Cancelled: lambda server, event, text: server.ledger.cancel(server.now, event, text),
+    ev.DrafterTotals: lambda server, event, _: server.drafting.add_totals(event, server.facts),
+    ev.DraftCounts: lambda server, event, _: server.summaries.read_drafts(event),
+    ev.Unreadable: lambda server, event, _: server.unreadable.update([event.why]),
+    ev.Lifecycle: lambda server, event, _: server.enter(event.phase, event.model),
+    ev.ChildStarted: lambda server, *_: server.enter("loading"),
+    ev.ChildStopped: _child_stopped,
+    ev.Idle: _idle,
+    ev.Fault: _fault,
+    ev.Failed: _failed,
+    ev.CacheEvent: _cache_event,
+    ev.CacheState: _cache_state,
+    ev.Buffer: _buffer,
+    ev.Summary: _summary,
+    ev.PrefillBatch: _prefill_batch,
+    ev.Preempted: _preempted,
+    ev.Facts: _about_the_server,
+    ev.Offload: _about_the_server,
+    ev.Properties: _about_the_server,
+}

@@ -1,0 +1,74 @@
+"""The token flow from counters that move at every step."""
+
+from llmtop.model.drafting import Drafting
+from llmtop.model.flow import Flow
+from llmtop.model.pace import Pace
+from llmtop.model.speed import SpeedHistory
+from llmtop.model.stretches import Stretches
+from llmtop_parsers.events import Counters
+
+
+def with_stated_drafts(pace: Pace, drafting: Drafting, per_step: float | None, stated: float | None) -> Pace:
+    """For an engine that gives its tokens/step, and no counts."""
+    if not per_step or per_step < 1 or not pace.tokens:
+        return pace
+    steps, length = pace.tokens / per_step, drafting.length_behind(per_step, stated)
+    return pace._replace(steps=steps, accepted=pace.tokens - steps, drafted=length and length * steps, estimated=True)
+
+
+class Streaming:
+    def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
+        self._flow, self._drafting, self._speed, self._stretches = flow, drafting, speed, stretches
+        self.lose_sight()
+
+    def lose_sight(self) -> None:
+        self.read_at: float | None = None
+        self._running: float | None = None
+
+    def read(self, time: float, change: Counters) -> None:
+        since, running_before = self.read_at, self._running
+        self.read_at, self._running = time, change.running
+        if since is None:
+            self._flow.lose_sight()
+        elif time > since:
+            pace = self._pace(since, time, change, running_before)
+            self._flow.deposit(since, time, pace.tokens)
+            if pace.tokens:
+                self._flow.add_finished(pace, already_paced=False)
+                self._speed.add_live(pace)
+            elif running_before and change.running:
+                self._flow.add_pace(pace)
+            if pace.tokens or pace.peak_streams:
+                self._stretches.add(pace)
+        self._flow.watch(time, ())
+
+    def _pace(self, since: float, time: float, change: Counters, running_before: float | None) -> Pace:
+        seconds, running = time - since, change.running or 0
+        tokens = change.streamed
+        if tokens is None:
+            tokens = (
+                (change.generated or 0)
+                if change.tokens_per_s is None
+                else change.tokens_per_s * seconds * bool(running)
+            )
+        # Time at either end of a burst is partly idle, and would understate the aggregate rate.
+        busy = round(max(running, running_before)) if running and running_before else None
+        steady = busy is not None and running == running_before and not change.prompt_processed
+        pace = Pace(since, time, tokens, 0.0, estimated=change.streamed is None, peak_streams=busy)
+        if change.decode_seconds and change.timed_tokens and change.timed_tokens > 0:
+            scale = tokens / change.timed_tokens
+            steps = change.timed_steps and change.timed_steps * scale
+            pace = pace._replace(stream_seconds=change.decode_seconds * scale, steps=steps)
+        elif steady and change.decode_seconds is None:
+            pace = pace._replace(stream_seconds=running * seconds, estimated=True)
+        if change.drafted:
+            pace = pace._replace(steps=pace.steps or change.drafts, drafted=change.drafted, accepted=change.accepted)
+        elif change.tokens_per_step:
+            pace = with_stated_drafts(pace, self._drafting, change.tokens_per_step, change.stated_acceptance)
+        elif pace.steps is None:
+            pace = pace._replace(steps=tokens)
+        if steady and change.context_tokens is not None:
+            # A request in a long prefill counts as running, and shows only in the decode time that is missing.
+            all_decode = pace.stream_seconds > (running - 0.5) * seconds
+            pace = pace._replace(undisturbed=all_decode, depth=(change.context_tokens / running,) * 2)
+        return pace

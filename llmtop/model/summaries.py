@@ -1,0 +1,170 @@
+"""The token flow from a log that sums up stretches of time, and tells of no single request."""
+
+from dataclasses import dataclass
+
+from llmtop.model.drafting import Drafting
+from llmtop.model.flow import Flow
+from llmtop.model.pace import Pace
+from llmtop.model.speed import SpeedHistory
+from llmtop.model.streaming import with_stated_drafts
+from llmtop.model.stretches import Stretches
+from llmtop.model.totals import Totals
+from llmtop_parsers.events import Counters, DraftCounts, PrefillBatch, Summary
+
+_MAX_RANKS = 256
+_USUAL_PERIOD_S = 10.0
+# Where only the share of the cache in use is told, a large cache is the cautious guess at depth.
+_ASSUMED_CAPACITY = 1e6
+_SHARE_ROUNDING = 0.0005
+
+
+@dataclass(slots=True)
+class _Rank:
+    """One scheduler. Several may serve different requests side by side."""
+
+    heard_at: float = 0.0
+    running: float = 0.0
+    queued: float | None = None
+    kv_usage: float | None = None
+    last: Summary | None = None
+    last_at: float | None = None
+    period: float = _USUAL_PERIOD_S
+    prefilled: bool = False
+    # When work arrived, if it was idle since its last summary.
+    woke_at: float | None = None
+    # Only the next summary tells whether a prefill had begun in this stretch.
+    unconfirmed: Pace | None = None
+
+
+class Summaries:
+    def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
+        self.totals = Totals("log")
+        self.cache_hit_rate: float | None = None
+        self._flow, self._drafting, self._speed, self._stretches = flow, drafting, speed, stretches
+        self._ranks: dict[int, _Rank] = {}
+        self._generated = 0.0
+        # The latest stretch, until the line with its drafts has had its chance.
+        self._held: tuple[_Rank, Pace] | None = None
+
+    @property
+    def lag(self) -> float:
+        """How long work can go on before a line tells of it."""
+        return 1.2 * max((rank.period for rank in self._ranks.values()), default=_USUAL_PERIOD_S)
+
+    def gauges(self, now: float) -> Counters | None:
+        """An idle engine prints nothing, so an old line says nothing of the present, unless it said idle."""
+        fresh = [rank for rank in self._ranks.values() if now - rank.heard_at <= self.lag or not rank.running]
+        if not fresh:
+            return None
+        usages = [rank.kv_usage for rank in fresh if rank.kv_usage is not None]
+        queues = [rank.queued for rank in fresh if rank.queued is not None]
+        running = sum(rank.running for rank in fresh)
+        return Counters(running=running, queued=sum(queues) if queues else None, kv_usage=max(usages, default=None))
+
+    def restart(self) -> None:
+        self.flush()
+        self._ranks.clear()
+
+    def _hear(self, time: float | None, event: Summary | PrefillBatch) -> _Rank:
+        self.flush()
+        rank = self._ranks.setdefault(event.rank % _MAX_RANKS, _Rank())
+        rank.heard_at, rank.running, rank.queued, rank.kv_usage = (
+            time or 0.0,
+            event.running,
+            event.queued,
+            event.kv_usage,
+        )
+        return rank
+
+    def read_prefill(self, time: float | None, batch: PrefillBatch) -> None:
+        rank, totals = self._hear(time, batch), self.totals
+        rank.running, rank.prefilled = batch.running + batch.joining, True
+        if not batch.running and rank.woke_at is None:
+            rank.woke_at = time
+        totals.prompt_tokens_processed = (totals.prompt_tokens_processed or 0) + batch.processed
+        totals.prompt_tokens_cached = (totals.prompt_tokens_cached or 0) + batch.cached
+
+    def read_summary(self, time: float | None, summary: Summary, *, draw: bool) -> None:
+        """Without `draw`, the counters tell of this stretch."""
+        rank = self._hear(time, summary)
+        self._confirm(
+            rank, steady=not summary.prompt_tokens_per_s and bool(summary.tokens_per_s or not summary.running)
+        )
+        self.cache_hit_rate = self.cache_hit_rate if summary.cache_hit_rate is None else summary.cache_hit_rate
+        if time is not None and draw:
+            if pace := self._pace(rank, time, summary):
+                self._generated += pace.tokens
+                self.totals.generated_tokens_estimate = round(self._generated)
+                self._flow.watch(pace.start, ())
+                self._flow.deposit(pace.start, time, pace.tokens)
+                self._held = rank, pace
+            busy = (
+                other.heard_at for other in self._ranks.values() if other.running and time - other.heard_at < self.lag
+            )
+            self._flow.watch(min(busy, default=time), ())
+        rank.last, rank.last_at, rank.prefilled, rank.woke_at = summary, time, False, None
+
+    def _pace(self, rank: _Rank, time: float, summary: Summary) -> Pace | None:
+        last, on_timer = rank.last, summary.prompt_tokens_per_s is not None
+        seconds = 0.0 if rank.last_at is None else time - rank.last_at
+        if on_timer and last and seconds and (last.tokens_per_s or last.prompt_tokens_per_s):
+            rank.period = seconds
+        elif on_timer:
+            # The lines of an idle engine were left out.
+            seconds = min(seconds or rank.period, rank.period)
+        start = time - seconds if rank.woke_at is None else max(time - seconds, min(rank.woke_at, time - 1))
+        if seconds <= 0 or not (summary.tokens_per_s or summary.running):
+            return None
+        busy = last is not None and bool(last.running and summary.running) and rank.woke_at is None
+        streams = round(sum(other.running for other in self._ranks.values())) if busy else None
+        pace = Pace(start, time, summary.tokens_per_s * seconds, 0.0, peak_streams=streams)
+        prefilled = rank.prefilled or summary.prompt_tokens_per_s
+        if busy and last and last.running == summary.running and last.tokens_per_s and pace.tokens and not prefilled:
+            # On a timer, a neighbour's long prefill cannot be seen until it ends.
+            alone = not on_timer or summary.running == 1
+            pace = pace._replace(stream_seconds=summary.running * seconds, undisturbed=alone, depth=_depth(summary))
+        return with_stated_drafts(pace, self._drafting, summary.tokens_per_step, summary.stated_acceptance)
+
+    def read_drafts(self, counts: DraftCounts) -> None:
+        totals = self.totals
+        totals.draft_accepted = (totals.draft_accepted or 0) + counts.accepted
+        totals.draft_generated = (totals.draft_generated or 0) + counts.drafted
+        per_step, length = max(1.0, counts.tokens_per_step or 0), len(counts.by_position)
+        drafts = counts.drafted / length if length else counts.accepted / (per_step - 1) if per_step > 1 else 0
+        self._drafting.measure(drafts, counts.drafted)
+        self._drafting.add_positions("statistics", drafts, [share * drafts for share in counts.by_position])
+        if self._held:
+            rank, pace = self._held
+            steps = pace.tokens / per_step if counts.tokens_per_step else None
+            self._held = rank, pace._replace(steps=steps, drafted=counts.drafted, accepted=counts.accepted)
+        self.flush()
+
+    def flush(self) -> None:
+        if self._held is None:
+            return
+        (rank, pace), self._held = self._held, None
+        if pace.accepted is None and not self.totals.draft_generated:
+            pace = pace._replace(steps=pace.tokens)
+        if pace.tokens:
+            self._flow.add_finished(pace, already_paced=False)
+        else:
+            self._flow.add_pace(pace)
+        rank.unconfirmed = pace
+        if not pace.stream_seconds or not rank.last or rank.last.prompt_tokens_per_s is None:
+            self._confirm(rank, steady=True)
+
+    def _confirm(self, rank: _Rank, *, steady: bool) -> None:
+        if pace := rank.unconfirmed:
+            pace = pace if steady else pace._replace(stream_seconds=0.0, undisturbed=False)
+            self._stretches.add(pace)
+            self._speed.add_live(pace)
+            rank.unconfirmed = None
+
+
+def _depth(summary: Summary) -> tuple[float, float] | None:
+    if summary.context_tokens is not None:
+        return (summary.context_tokens / summary.running,) * 2
+    if summary.kv_usage is None:
+        return None
+    per_share = _ASSUMED_CAPACITY / summary.running
+    return max(0.0, summary.kv_usage - _SHARE_ROUNDING) * per_share, (summary.kv_usage + _SHARE_ROUNDING) * per_share
