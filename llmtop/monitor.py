@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from llmtop.model.server import Server
 from llmtop.records import Begin, Mark, Record, Tick
@@ -14,6 +15,9 @@ from llmtop.sources.gpus import LocalGpus
 from llmtop.sources.hub import Hub, off_loop
 from llmtop.sources.log_file import Progress
 from llmtop.sources.spec import Target
+
+if TYPE_CHECKING:
+    from llmtop.sources.remote_gpus import RemoteGpus
 
 _TICK_S = 1.0
 # A new server is awaited more eagerly than one more.
@@ -49,6 +53,7 @@ class Monitor:
             await self._search()
         async with asyncio.TaskGroup() as tasks:
             for attachment in self.attachments:
+                attachment.announce()
                 tasks.create_task(attachment.read_once(progress))
 
     async def watch(self) -> None:
@@ -59,6 +64,7 @@ class Monitor:
             if self.searching:
                 await self._search()
             for attachment in self.attachments:
+                attachment.announce()
                 tasks.create_task(attachment.watch())
             tasks.create_task(self._tick())
             tasks.create_task(self._watch_gpus())
@@ -83,7 +89,26 @@ class Monitor:
 
     async def _watch_gpus(self) -> None:
         await self.hub.live.wait()
-        await LocalGpus(self.hub).watch()
+        async with asyncio.TaskGroup() as tasks:
+            for remote in self._remote_gpus():
+                tasks.create_task(remote.watch())
+            if not self.searching:
+                await self.hub.local.wait()
+            await LocalGpus(self.hub, self._server_pids).watch()
+
+    async def read_gpus_once(self) -> None:
+        await asyncio.gather(LocalGpus(self.hub).read(), *(remote.read_once() for remote in self._remote_gpus()))
+
+    def _remote_gpus(self) -> "list[RemoteGpus]":
+        urls = {one.target.gpu_url for one in self.attachments if one.target.gpu_url}
+        if not urls:
+            return []
+        from llmtop.sources.remote_gpus import RemoteGpus
+
+        return [RemoteGpus(self.hub, url) for url in urls]
+
+    def _server_pids(self) -> list[int]:
+        return [pid for server in self.run.session.servers if server.placement for pid in server.placement.pids]
 
     async def _search(self) -> list[Attachment]:
         """Returns the attachments that are new."""

@@ -14,7 +14,6 @@ from llmtop.monitor import Monitor
 from llmtop.reports.document import Block, Heading, Sentence, Table, write_text
 from llmtop.run import Run
 from llmtop.sources.attachment import Attachment
-from llmtop.sources.gpus import LocalGpus
 
 Row = tuple[str, str, str]
 
@@ -24,6 +23,7 @@ _ROUTES_GIVE = {
     "metrics": "the queue, and the step count behind live acceptance",
     "slots": "each slot's phase and its live rate",
 }
+_COUNTERS_GIVE = {"metrics": "live rates, exact totals and latency percentiles"}
 _GPU_FIELDS = {
     "power_w": "draw",
     "limit_w": "power limit",
@@ -41,10 +41,12 @@ _GPU_FIELDS = {
 
 def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> Iterator[Row]:
     status = server.sources.get("log")
-    if status is None:
+    if status is None and not server.per_request:
+        yield _PARTLY, "log", "None, so a crash is seen without its cause. Fix: give its log as a SOURCE."
+    elif status is None:
         fix = (
             "start llama-server with --log-file server.log"
-            if attachment and attachment.process
+            if attachment and attachment.process and server.engine == "llama.cpp"
             else "give its log as a SOURCE"
         )
         yield _PARTLY, "log", f"None, so no request has its own timings or acceptance. Fix: {fix}."
@@ -52,7 +54,8 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
         yield _BROKEN, "log", f"{status.detail}.{_group_fix(status.detail)}"
     else:
         name = f"{attachment.log.label}: " if attachment and attachment.log else ""
-        yield _OK, "log", f"{name}{units.plural(server.log_totals.requests, 'request')} so far."
+        count = units.plural(server.log_totals.requests, "request")
+        yield _OK, "log", f"{name}{count} so far." if server.per_request else f"{name}gives rates and load."
         yield from ((_PARTLY, "log", notice) for notice in notices.skipped_lines(server))
         if server.engine == "llama.cpp" and not timed:
             yield (
@@ -78,9 +81,13 @@ def _http_rows(server: Server) -> Iterator[Row]:
     elif http.state in notices.TROUBLED:
         yield _BROKEN, "server", notices.describe(http)
     else:
-        what = "a router with no model loaded" if server.is_router else server.facts.model or "a model with no name"
+        what = (
+            "no model loaded"
+            if server.is_router or server.residents == ()
+            else server.facts.model or "a model with no name"
+        )
         yield _OK, "server", f"{server.engine}, {what}." + " Asleep, and left so." * (http.state == "asleep")
-    for route, gives in _ROUTES_GIVE.items():
+    for route, gives in (_ROUTES_GIVE if server.per_request else _COUNTERS_GIVE).items():
         if status := server.sources.get(route):
             if status.state == "ok":
                 yield _OK, f"/{route}", f"Gives {gives}."
@@ -94,7 +101,7 @@ def _process_rows(server: Server, attachment: Attachment | None) -> Iterator[Row
     process, remote = attachment and attachment.process, server.placement and not server.placement.local
     if process:
         yield (_OK, "process", f"pid {process.process.pid}" + ", set to sleep when idle" * process.launch.sleeps + ".")
-    elif remote:
+    elif remote and not (server.placement and server.placement.rig):
         yield (_PARTLY, "process", "It is on another machine, so this one's GPUs are not shown. Fix: give --gpu-url.")
     if not process and server.answered and server.engine == "llama.cpp" and "log" not in server.sources:
         yield (
@@ -143,7 +150,7 @@ def _blocks(monitor: Monitor) -> Iterator[Block]:
 
 async def _examine(monitor: Monitor) -> None:
     await monitor.read_once()
-    reading = asyncio.ensure_future(LocalGpus(monitor.hub).read())
+    reading = asyncio.ensure_future(monitor.read_gpus_once())
     await asyncio.wait([reading], timeout=_GPU_PATIENCE_S)
 
 

@@ -20,7 +20,7 @@ from llmtop.recording import Recording, is_recording
 from llmtop.run import Run
 from llmtop.sources.attachment import Options
 from llmtop.sources.log_file import Progress
-from llmtop.sources.spec import Target, give_keys, parse_targets
+from llmtop.sources.spec import Target, give_gpu_urls, give_keys, parse_targets
 
 _Result = TypeVar("_Result")
 _LONG_FILE_BYTES = 8 << 20
@@ -49,6 +49,7 @@ def report_run(arguments: Namespace) -> Run:
 
 def targets_from(arguments: Namespace) -> list[Target]:
     targets = give_keys(parse_targets(arguments.sources), arguments.api_key, os.environ.get("LLAMA_API_KEY"))
+    targets = give_gpu_urls(targets, arguments.gpu_url)
     for path in files_of(targets):
         try:
             path.open("rb").close()

@@ -19,12 +19,12 @@ from llmtop.sources.hub import Hub, off_loop
 from llmtop.sources.log_feed import Batches, LogFeed
 from llmtop.sources.log_file import LogFile, Progress, whole_files
 from llmtop.sources.log_stream import ClientLog, follow_stream, pipe_lines
+from llmtop.sources.scrape import saved_scrape
 from llmtop.sources.sleep_guard import Signs
 from llmtop.sources.spec import LogSpec, Target
 
 if TYPE_CHECKING:
-    from llmtop.sources.http import Client
-    from llmtop.sources.poller import Poller
+    from llmtop.sources.connection import Connection
 
 _WATCH_PATIENCE_S, _ONCE_PATIENCE_S = 120.0, 20.0
 _LOOK_AGAIN_S = 10.0
@@ -66,16 +66,25 @@ class Attachment:
         if self.target.log is None:
             self.log = process.log or self.log
 
+    def announce(self) -> None:
+        """Gives the server its place in the order, which would else go by who answers first."""
+        if self.log:
+            self._hub.status(self.target.name, "log", "loading")
+        elif self.endpoint and not self._options.log_only:
+            self._hub.status(self.target.name, "http", "waiting")
+
     def _locate(self) -> tuple[ServerProcess | None, bool]:
         """The server's process if it can be seen, and whether the server is on this machine."""
         endpoint, log, table = self.endpoint, self.target.log, self._options.table
         if endpoint and not discovery.is_this_machine(endpoint):
             return None, False
-        for server in discovery.find_servers(table):
+        for server in discovery.find_servers(table, with_children=True):
             if discovery.serves(server, endpoint) if endpoint else log and discovery.writes(server, log):
                 return server, True
         if endpoint is None and log and log.kind == "docker":
             return None, not os.environ.get("DOCKER_HOST", "").startswith(("ssh:", "tcp:"))
+        if endpoint is None and log and log.kind == "pipe":
+            return None, not discovery.is_piped_from_afar(table)
         return None, not (endpoint and discovery.is_forwarded(endpoint, table))
 
     async def _refresh(self) -> None:
@@ -92,7 +101,10 @@ class Attachment:
         self._looked_at = now
         pids = tuple(one.pid for one in await off_loop(self.process.family)) if self.process else ()
         draft_length = self.process.launch.draft_length if self.process else None
-        placement = Placement(0.0, self.target.name, "", local, pids, draft_length)
+        rig = self.target.gpu_url.label if self.target.gpu_url else ""
+        placement = Placement(0.0, self.target.name, "", local, pids, draft_length, rig)
+        if local and not rig:
+            self._hub.local.set()
         if placement != self._placement:
             self._placement = placement
             self._hub.emit(placement._replace(time=now))
@@ -112,19 +124,23 @@ class Attachment:
         in_log = any(r.in_log for r in server.ledger.running.values()) if server and server.has_log else None
         return Signs(set_to_sleep, in_log, owner.is_working(process) if owner and process else None)
 
-    def _connect(self, patience: float, clock: Callable[[], float]) -> "tuple[Client, Poller] | None":
+    def _connect(self, patience: float, clock: Callable[[], float]) -> "Connection | None":
         if self.endpoint is None or self._options.log_only:
             return None
         # A report on a file should not wait for an HTTP library to load.
-        from llmtop.sources.http import Client
-        from llmtop.sources.poller import Poller
+        from llmtop.sources.connection import Connection
 
-        client = Client(self.endpoint, patience)
-        return client, Poller(self._hub, self.target.name, client, self._signs, clock)
+        return Connection(self._hub, self.target.name, self.endpoint, self._signs, patience, clock)
 
-    async def _ask(self, client: "Client", poller: "Poller") -> None:
-        client.api_key = self.target.api_key or (self.process.api_key if self.process else None)
-        await poller.ask_all()
+    async def _ask(self, connection: "Connection") -> None:
+        process, local = self.process, bool(self._placement and self._placement.local)
+        await connection.ask_all(
+            api_key=self.target.api_key or (process.api_key if process else None),
+            engine=process.engine if process else None,
+            shares_loopback=local and not (process and process.contained),
+            has_log=self.log is not None,
+            past_requests=self._options.past_requests or self.caught_up.is_set(),
+        )
 
     def _stream(self, log: LogSpec) -> Batches:
         name = log.names[0]
@@ -132,7 +148,7 @@ class Attachment:
 
     async def read_once(self, progress: Progress) -> None:
         """Reads the log to its end, and asks each route once."""
-        if self.endpoint or self.process:
+        if self.endpoint or self.process or self.target.gpu_url:
             await self._refresh()
         if self.log:
             try:
@@ -146,8 +162,9 @@ class Attachment:
             if self.process and self.process.launch.sleeps:
                 self.process.is_working(self.process.process)
                 await asyncio.sleep(_CPU_GLANCE_S)
-            async with contextlib.aclosing(connected[0]):
-                await self._ask(*connected)
+            async with contextlib.aclosing(connected):
+                await self._ask(connected)
+                await connected.poller.finish()
 
     async def _read_log_once(self, log: LogSpec, progress: Progress) -> None:
         feed, client = LogFeed(self._hub, self.target.name), ClientLog(log)
@@ -159,7 +176,13 @@ class Attachment:
         if client.complaint:
             raise UserError(f"{log.label}: {client.complaint}")
         is_empty = log.kind == "file" and not Path(log.names[-1]).stat().st_size
-        if not feed.understood and not (is_empty and self.endpoint):
+        if (
+            not feed.understood
+            and log.kind == "file"
+            and (reply := saved_scrape(Path(log.names[-1]), self.target.name))
+        ):
+            self._hub.emit(reply)
+        elif not feed.understood and not (is_empty and self.endpoint):
             raise UserError(
                 f"{log.names[-1] if log.kind == 'file' else log.label} {'is empty' if is_empty else NO_SERVER_LINE}"
             )
@@ -195,13 +218,15 @@ class Attachment:
                     endpoint, connected = self.endpoint, self._connect(_WATCH_PATIENCE_S, self._hub.now)
                     self._hub.live.set()
                     if connected:
-                        stack.push_async_callback(connected[0].aclose)
+                        stack.push_async_callback(connected.aclose)
                 started = self._hub.now()
                 if self._options.past_requests:
                     self.caught_up.set()
                 if connected:
-                    await self._ask(*connected)
+                    await self._ask(connected)
                 # To count from now on, the counters' first reading is needed too.
+                if connected and not self.caught_up.is_set():
+                    await connected.poller.finish()
                 self.caught_up.set()
                 # A server that is slow to answer gets as long again before it is asked once more.
                 took, interval = self._hub.now() - started, self._options.interval

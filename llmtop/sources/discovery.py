@@ -3,26 +3,27 @@
 import contextlib
 import ipaddress
 import json
+import os
 import re
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 
 from llmtop.sources.spec import Endpoint, LogSpec
-from llmtop_parsers.llama_command import Launch, parse_command
+from llmtop_parsers.command import DEFAULT_PORTS, Launch, engine_of_command, may_be_server, parse_command
+from llmtop_parsers.events import EngineName
 
 _Value = TypeVar("_Value")
 _Other = TypeVar("_Other")
 ProcessTable = Callable[[], Iterable[psutil.Process]]
 
-_SERVER_NAME = re.compile(r"(?:ik_)?llama[-_]server(?:[-_.][\w.-]+)?")
-_DEFAULT_PORTS = (8080, 9931)
 # These listen here for a server that is somewhere else.
 _FORWARDERS = re.compile(r"(?:auto)?ssh|sshd.*|kubectl|cloudflared|frpc|socat|tailscaled|[Cc]ode.*|[Cc]ursor.*")
 _CONTAINER = re.compile(r"(?:docker[-/]|libpod-)([0-9a-f]{64})")
@@ -46,7 +47,12 @@ class ServerProcess:
     endpoint: Endpoint | None
     log: LogSpec | None
     api_key: str | None = field(repr=False)
+    contained: bool = False
     _cpu: dict[int, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def engine(self) -> EngineName:
+        return self.launch.engine
 
     @property
     def alive(self) -> bool:
@@ -76,28 +82,37 @@ def all_processes() -> Iterable[psutil.Process]:
     return psutil.process_iter()
 
 
-def _is_server(process: psutil.Process) -> bool:
-    return _SERVER_NAME.fullmatch(_or("", process.name)) is not None
+def _engine_of(process: psutil.Process) -> EngineName | None:
+    name = _or("", process.name)
+    return engine_of_command(name, _or([], process.cmdline)) if may_be_server(name) else None
 
 
-def find_servers(table: ProcessTable) -> list[ServerProcess]:
-    """A router's children are reached through the router, so they are left out."""
-    servers = {process.pid: process for process in table() if _is_server(process)}
-    found = (_describe(process) for process in servers.values() if _or(0, process.ppid) not in servers)
+def find_servers(table: ProcessTable, *, with_children: bool = False) -> list[ServerProcess]:
+    """A server that another one started is reached through that one, and so is left out unless asked for."""
+    servers = {process.pid: (process, engine) for process in table() if (engine := _engine_of(process))}
+    found = (
+        _describe(process, engine)
+        for process, engine in servers.values()
+        if with_children or not any(parent.pid in servers for parent in _or([], process.parents))
+    )
     return [server for server in found if server.alive]
 
 
-def _describe(process: psutil.Process) -> ServerProcess:
+def _describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
     arguments, folder = _or([], process.cmdline), Path(_or("/", process.cwd))
     control_group = _control_group(process.pid)
     container = _CONTAINER.search(control_group)
+    log: LogSpec | None
     if container and (details := _inspect(container[1])):
         environment = dict(item.partition("=")[::2] for item in details["Config"].get("Env") or ())
-        launch, name = parse_command(arguments, environment), details["Name"].lstrip("/")
-        return ServerProcess(process, launch, _published(details, launch), LogSpec("docker", (name,)), launch.api_key)
-    launch = parse_command(arguments, _or({}, process.environ))
-    endpoint = None if container else _listening(process, launch, folder)
-    return ServerProcess(process, launch, endpoint, _log(process, launch, folder, control_group), _key(launch, folder))
+        launch, log = parse_command(arguments, environment, engine), LogSpec("docker", (details["Name"].lstrip("/"),))
+        endpoint, key = _published(details, launch), launch.api_key
+    else:
+        launch = parse_command(arguments, _or({}, process.environ), engine)
+        endpoint = None if container else _listening(process, launch, folder)
+        log, key = _log(process, launch, folder, control_group), _key(launch, folder)
+    # llama-swap's own output leaves out its backends', which it serves over HTTP.
+    return ServerProcess(process, launch, endpoint, None if engine == "llama-swap" else log, key, bool(container))
 
 
 def _control_group(pid: int) -> str:
@@ -123,7 +138,7 @@ def _published(details: dict[str, Any], launch: Launch) -> Endpoint | None:
     if details.get("HostConfig", {}).get("NetworkMode") == "host":
         return _by_command_line(launch)
     ports = details.get("NetworkSettings", {}).get("Ports") or {}
-    for port in [launch.port] if launch.port else _DEFAULT_PORTS:
+    for port in [launch.port] if launch.port else DEFAULT_PORTS[launch.engine]:
         for binding in ports.get(f"{port}/tcp") or ():
             return _endpoint(binding["HostIp"], int(binding["HostPort"]), launch)
     return None
@@ -139,7 +154,12 @@ def _listening(process: psutil.Process, launch: Launch, folder: Path) -> Endpoin
     connections = _or(None, lambda: process.net_connections("tcp"))
     if connections is None:
         return _by_command_line(launch)
-    addresses = sorted((one.laddr for one in _listeners(connections)), key=lambda at: at.port != launch.port)
+    # Python engines also listen for their own workers, and those sockets must never be spoken to.
+    wanted = [launch.port] if launch.port else DEFAULT_PORTS[launch.engine]
+    addresses = [one.laddr for one in _listeners(connections)]
+    addresses = [at for at in addresses if at.port in wanted] or (
+        [] if launch.engine in ("vllm", "sglang") else addresses
+    )
     return _endpoint(addresses[0].ip, addresses[0].port, launch) if addresses else None
 
 
@@ -148,25 +168,18 @@ def _by_command_line(launch: Launch) -> Endpoint | None:
     ports = [launch.port] if launch.port else []
     if not ports:
         open_ports = {one.laddr.port for one in _listeners(_or([], lambda: psutil.net_connections("tcp")))}
-        ports = [port for port in _DEFAULT_PORTS if port in open_ports]
+        ports = [port for port in DEFAULT_PORTS[launch.engine] if port in open_ports]
     return _endpoint(launch.host or "", ports[0], launch) if len(ports) == 1 else None
 
 
 def _log(process: psutil.Process, launch: Launch, folder: Path, control_group: str) -> LogSpec | None:
-    # --log-jsonl writes to stdout. A terminal or a pipe is never read: that would take its lines away.
-    streams = [Path(f"/proc/{process.pid}/fd/{number}") for number in (2, 1)]
-    if "--log-jsonl" in _or([], process.cmdline):
-        streams.reverse()
-    for path in [folder / launch.log_file] if launch.log_file else streams[:1]:
-        if _or(False, path.is_file):
-            real = path.resolve()
-            return LogSpec("file", (str(real if real.exists() else path),))
+    stream = Path(f"/proc/{process.pid}/fd/{1 if launch.logs_to_stdout else 2}")
+    # A terminal or a pipe is never read: that would take its lines away.
+    if _or(False, (path := folder / launch.log_file if launch.log_file else stream).is_file):
+        real = path.resolve()
+        return LogSpec("file", (str(real if real.exists() else path),))
     unit = _UNIT.search(control_group)
-    if (
-        unit
-        and not unit[1].startswith("user@")
-        and _or("socket", lambda: str(streams[0].readlink())).startswith("socket")
-    ):
+    if unit and not unit[1].startswith("user@") and _or("socket", lambda: str(stream.readlink())).startswith("socket"):
         return LogSpec("journal", (f"user/{unit[1]}" if "/user@" in control_group else unit[1],))
     return None
 
@@ -191,10 +204,16 @@ def is_forwarded(endpoint: Endpoint, table: ProcessTable) -> bool:
     """An SSH tunnel looks like localhost, but its server has other GPUs."""
     for process in table():
         if _FORWARDERS.fullmatch(_or("", process.name)):
-            sockets = _listeners(_or([], lambda: process.net_connections("tcp")))  # noqa: B023
+            sockets = _listeners(_or([], partial(process.net_connections, "tcp")))
             if any(one.laddr.port == endpoint.port for one in sockets):
                 return True
     return False
+
+
+def is_piped_from_afar(table: ProcessTable) -> bool:
+    """As in `ssh rig tail -f server.log | llmtop -`. A shell gives a pipeline one process group."""
+    forwarders = (process for process in table() if _or("", process.name) in ("ssh", "kubectl"))
+    return os.name == "posix" and any(_or(None, partial(os.getpgid, one.pid)) == os.getpgrp() for one in forwarders)
 
 
 def serves(server: ServerProcess, endpoint: Endpoint) -> bool:

@@ -1,9 +1,12 @@
 """Samples this machine's GPUs, off the event loop."""
 
 import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from llmtop.records import GpuReading
 from llmtop.sources.hub import Hub, off_loop
+from llmtop_parsers.events import GpuSample
 
 _INTERVAL_S = 1.0
 _RETRY_S = 30.0
@@ -12,14 +15,19 @@ NO_GPU = "no GPU driver was found on this machine"
 
 
 class LocalGpus:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: Hub, server_pids: Callable[[], Sequence[int]] = tuple) -> None:
+        from llmtop.sources.drm import Drm
         from llmtop.sources.nvml import Nvml
 
-        self._hub, self._nvml = hub, Nvml()
+        self._hub, self._server_pids, self._nvml, self._drm = hub, server_pids, Nvml(), Drm()
+
+    def _read_all(self, pids: Sequence[int]) -> tuple[tuple[GpuSample, ...], str]:
+        nvidia, problem = self._nvml.read()
+        return nvidia + self._drm.read(len(nvidia), pids), problem
 
     async def read(self) -> bool:
         """Only one call is ever under way, however long the driver takes."""
-        reading = off_loop(self._nvml.read)
+        reading = off_loop(partial(self._read_all, self._server_pids()))
         if not (await asyncio.wait([reading], timeout=_HUNG_S))[0]:
             self._hub.status("", "gpu", "slow", "the GPU driver is not answering; see sudo dmesg")
         gpus, problem = await reading

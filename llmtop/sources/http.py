@@ -2,16 +2,17 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import NamedTuple
 
 import httpx
 
 from llmtop.records import State
 from llmtop.sources.spec import Endpoint
+from llmtop_parsers.routes import MAX_REPLY_BYTES
 from llmtop_parsers.text import printable
 
-MAX_REPLY_BYTES = 16 << 20
 SLOW_S = 3.0
 _CONNECT_S = 5.0
 
@@ -28,7 +29,7 @@ class Client:
 
     def __init__(self, endpoint: Endpoint, patience: float) -> None:
         self.api_key: str | None = None
-        self._endpoint, self._patience = endpoint, patience
+        self._endpoint, self.patience = endpoint, patience
         secure = endpoint.scheme == "https"
         # An idle connection would hold one of the server's few HTTP threads. TLS is too dear to redo.
         headers = {"Accept-Encoding": "identity", "User-Agent": "llmtop"} | ({} if secure else {"Connection": "close"})
@@ -50,10 +51,10 @@ class Client:
     async def get(self, path: str, query: dict[str, str], on_slow: Callable[[], None]) -> Answer:
         timer = asyncio.get_running_loop().call_later(SLOW_S, on_slow)
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self.patience):
                 return await self._get(path, query)
         except TimeoutError:
-            return Answer("slow", f"no reply in {self._patience:.0f} s; it may be hung")
+            return Answer("slow", f"no reply in {self.patience:.0f} s; it may be hung")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, UnicodeError) as error:
             if "SSL" in str(error):
                 return Answer("down", f"TLS failed ({printable(str(error)[:120])}); SSL_CERT_FILE names a CA to trust")
@@ -63,9 +64,20 @@ class Client:
         finally:
             timer.cancel()
 
-    async def _get(self, path: str, query: dict[str, str]) -> Answer:
+    def _open(self, path: str, query: dict[str, str]) -> AbstractAsyncContextManager[httpx.Response]:
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        async with self._http.stream("GET", self._endpoint.url + path, params=query or None, headers=headers) as reply:
+        return self._http.stream("GET", self._endpoint.url + path, params=query or None, headers=headers)
+
+    async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
+        """A reply that has no end. A failure ends it."""
+        with suppress(httpx.HTTPError, httpx.InvalidURL):
+            async with self._open(path, {}) as reply:
+                if reply.status_code == 200:
+                    async for chunk in reply.aiter_raw():
+                        yield chunk
+
+    async def _get(self, path: str, query: dict[str, str]) -> Answer:
+        async with self._open(path, query) as reply:
             if reply.status_code != 200:
                 return self._refusal(reply.status_code)
             body = bytearray()

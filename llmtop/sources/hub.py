@@ -17,6 +17,8 @@ class Hub:
         self.emit = sink
         # Set once any source turns out to be of the present. Until then no GPU is read.
         self.live = asyncio.Event()
+        # Set once any server turns out to be on this machine.
+        self.local = asyncio.Event()
         self._epoch = time.time() - time.monotonic()
         self._states: dict[tuple[str, str, str], tuple[State, str]] = {}
 

@@ -18,8 +18,8 @@ _ABOUT_THE_RIG = (ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted
 class LogFeed:
     """Without `past_requests`, only what the log's past says of the rig is passed on."""
 
-    def __init__(self, hub: Hub, group: str, *, past_requests: bool = True) -> None:
-        self.hub, self.group = hub, group
+    def __init__(self, hub: Hub, group: str, child: str = "", *, past_requests: bool = True) -> None:
+        self.hub, self.group, self._child = hub, group, child
         self.caught_up = asyncio.Event()
         self.understood = False
         self._past_requests = past_requests
@@ -29,8 +29,12 @@ class LogFeed:
         self._latest: dict[tuple[str, str], float] = {}
         self._axis: str | None = None
 
+    @property
+    def state(self) -> State | None:
+        return self.hub.state(self.group, "log", self._child)
+
     def status(self, state: State, detail: str = "") -> None:
-        self.hub.status(self.group, "log", state, detail)
+        self.hub.status(self.group, "log", state, detail, self._child)
         if state != "loading":
             self.caught_up.set()
         if state in ("ok", "waiting"):
@@ -85,6 +89,8 @@ class LogFeed:
     def _emit(self, entries: list[Entry]) -> None:
         if not entries:
             return
+        if self._child:
+            entries = [entry._replace(service="", child=self._child) for entry in entries]
         if self._axis != self._parser.axis:
             self._axis = self._parser.axis
             self.hub.emit(LogAxis(self.hub.now(), self.group, self._parser.axis, self._shift))

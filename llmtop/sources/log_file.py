@@ -132,7 +132,7 @@ class LogFile:
                 return None
             return await self._open()
         except FileNotFoundError:
-            if not current.st_nlink and self._feed.hub.state(self._feed.group, "log") != "saved":
+            if not current.st_nlink and self._feed.state != "saved":
                 self._feed.status("ok", "the file was deleted; still reading what is written to it")
         except (OSError, UserError) as error:
             self._feed.status("down", f"cannot read it: {error}")

@@ -82,7 +82,7 @@ async def follow_stream(feed: LogFeed, batches: Batches, *, ends: bool) -> None:
         if ends and pending.done() and pending.result() is None:
             feed.status("saved")
             return
-        if feed.hub.state(feed.group, "log") == "loading":
+        if feed.state == "loading":
             feed.status("ok" if feed.understood else "waiting")
         while (lines := await pending) is not None:
             feed.read_live(lines)

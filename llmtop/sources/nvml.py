@@ -1,22 +1,16 @@
 """NVIDIA GPUs through NVML. Every call blocks, and each may fail on its own."""
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import psutil
 import pynvml
 
-from llmtop_parsers.events import GpuSample, Throttle
+from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_metrics import nvidia_throttles
 from llmtop_parsers.text import printable
 
-_THROTTLE_BITS: dict[int, Throttle] = {
-    0x2: "clock_setting",
-    0x4: "power",
-    0x8: "hardware",
-    0x20: "thermal",
-    0x40: "hardware_thermal",
-    0x80: "power_brake",
-}
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _INIT_FIXES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "",
@@ -28,6 +22,7 @@ _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 _GPU_MAX_THRESHOLD, _SLOWDOWN_THRESHOLD = 3, 1
 # Listing processes takes milliseconds under a driver lock that the server needs too.
 _PROCESS_ROUNDS = 5
+_RETRY_S = 25.0
 
 
 class _Card:
@@ -103,7 +98,7 @@ class _Card:
             load=None if load is None else load.gpu / 100,
             clock_mhz=self._ask("ClockInfo", _SM_CLOCK),
             memory_clock_mhz=self._ask("ClockInfo", _MEMORY_CLOCK),
-            throttles=None if bits is None else tuple(name for bit, name in _THROTTLE_BITS.items() if bits & bit),
+            throttles=None if bits is None else nvidia_throttles(bits),
             pcie_gen=self._ask("CurrPcieLinkGeneration"),
             pcie_width=self._ask("CurrPcieLinkWidth"),
             fan=None if fan is None else fan / 100,
@@ -132,14 +127,19 @@ class Nvml:
     def __init__(self) -> None:
         self._cards: list[_Card] | None = None
         self._driver: str | None = None
+        self._failure, self._next_try = Readout(), 0.0
 
     def read(self) -> Readout:
         if self._cards is None:
+            if time.monotonic() < self._next_try:
+                return self._failure
             try:
                 pynvml.nvmlInit()
                 self._cards = [_Card(index) for index in range(pynvml.nvmlDeviceGetCount())]
                 self._driver = printable(pynvml.nvmlSystemGetDriverVersion())
             except pynvml.NVMLError as error:
                 if self._cards is None:
-                    return Readout(problem=_INIT_FIXES.get(error.value, f"NVML failed ({error}); try nvidia-smi"))
+                    self._next_try = time.monotonic() + _RETRY_S
+                    self._failure = Readout((), _INIT_FIXES.get(error.value, f"NVML failed ({error}); try nvidia-smi"))
+                    return self._failure
         return Readout(tuple(card.read(self._driver) for card in self._cards))

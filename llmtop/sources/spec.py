@@ -56,6 +56,7 @@ class Target:
     endpoint: Endpoint | None = None
     log: LogSpec | None = None
     api_key: str | None = field(default=None, repr=False)
+    gpu_url: Endpoint | None = None
 
 
 def parse_endpoint(text: str) -> Endpoint:
@@ -142,6 +143,17 @@ def parse_targets(arguments: Sequence[str]) -> list[Target]:
         name = target.name if target.name not in targets else f"{target.name} ({len(targets) + 1})"
         targets[name] = replace(target, name=name)
     return list(targets.values())
+
+
+def give_gpu_urls(targets: list[Target], urls: Sequence[str]) -> list[Target]:
+    """A URL with no NAME= is for every server that has none of its own."""
+    by_name = {}
+    for url in urls:
+        name, text = found.groups() if (found := _NAME.fullmatch(url)) else ("", url)
+        if not targets or (name and all(target.name != name for target in targets)):
+            raise UserError(f"--gpu-url needs a server to belong to; give its URL{f' as {name}=URL' * bool(name)}")
+        by_name[name] = parse_endpoint(text)
+    return [replace(target, gpu_url=by_name.get(target.name) or by_name.get("")) for target in targets]
 
 
 def give_keys(targets: list[Target], keys: Sequence[str], from_environment: str | None) -> list[Target]:

@@ -1,0 +1,73 @@
+"""Asks one model's routes, and passes on each reply or the reason why there is none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from llmtop.records import Reply, State
+from llmtop.sources.http import Answer, Client
+from llmtop.sources.hub import Hub
+from llmtop_parsers import events as ev
+from llmtop_parsers.routes import Route
+from llmtop_parsers.text import printable
+
+# What is static, or switched off, is asked for once in this many rounds.
+_SELDOM = 15
+_WHOLE_SERVER: tuple[State, ...] = ("down", "loading", "unauthorized", "slow")
+
+
+class Unreachable(Exception):
+    """The rest of this round would fail too."""
+
+
+@dataclass
+class Asker:
+    hub: Hub
+    group: str
+    client: Client
+    clock: Callable[[], float]
+    child: str = ""
+    query: dict[str, str] = field(default_factory=dict)
+    rounds: int = 0
+    _last_bodies: dict[str, str] = field(default_factory=dict)
+
+    def anew(self, child: str, query: dict[str, str] | None = None, client: Client | None = None) -> "Asker":
+        return replace(self, child=child, query=query or {}, client=client or self.client, rounds=0, _last_bodies={})
+
+    def state(self, source: str) -> State | None:
+        return self.hub.state(self.group, source, self.child)
+
+    def set(self, source: str, state: State, detail: str = "") -> None:
+        self.hub.status(self.group, source, state, detail, self.child)
+
+    async def get(self, path: str, *, may_be_refused: bool = False) -> Answer:
+        answer = await self.client.get(
+            path, self.query, lambda: self.set("http", "slow", "it is busy, most likely in prefill; wait")
+        )
+        if answer.state in _WHOLE_SERVER and not (may_be_refused and answer.state == "unauthorized"):
+            self.set("http", answer.state, answer.detail)
+            raise Unreachable
+        return answer
+
+    async def ask(self, engine: ev.EngineName, route: Route, *, tell: bool = True) -> list[ev.Event]:
+        """Without `tell`, the model does not hear of the reply."""
+        source, asked = route.path[1:], self.hub.now()
+        if (route.static or self.state(source) == "disabled") and self.rounds % _SELDOM:
+            return []
+        answer = await self.get(route.path, may_be_refused=route.optional)
+        if answer.state != "ok":
+            self.set(source, answer.state, (answer.state == "disabled" and route.fix) or answer.detail)
+            return []
+        try:
+            body = route.scrub(answer.body)
+            events = route.parse(body)
+        except ValueError as error:
+            self.set(source, "garbled", f"its reply cannot be read: {printable(str(error)[:60])}")
+            return []
+        self.set(source, "ok")
+        # Counters and slots say something by not changing. The rest are repeated only now and then.
+        counts = any(isinstance(event, ev.Counters | ev.Slots) for event in events)
+        if tell and (counts or self._last_bodies.get(route.path) != body or not self.rounds % _SELDOM):
+            self._last_bodies[route.path] = "" if counts else body
+            took = round(self.hub.now() - asked, 4)
+            self.hub.emit(Reply(self.clock(), self.group, self.child, engine, route.path, body, took, answer.boot))
+        return events

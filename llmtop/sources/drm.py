@@ -1,0 +1,57 @@
+"""Finds the AMD and Intel cards, and reads each with its vendor's reader."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from llmtop.sources import sysfs
+from llmtop.sources.amd_gpu import read_amd
+from llmtop.sources.intel_gpu import IntelReader
+from llmtop_parsers.events import GpuSample
+
+_VENDORS = {"0x1002": "AMD", "0x8086": "Intel"}
+_PROCESS_ROUNDS = 5
+
+
+class _Card(NamedTuple):
+    folder: Path
+    hwmon: Path
+    blank: GpuSample
+    read: Callable[[Path, Path, GpuSample], GpuSample]
+
+
+def _find_cards() -> list[_Card]:
+    """Integrated Intel graphics have no hwmon, and nothing to tell."""
+    drm, cards = Path(os.environ.get("LLMTOP_SYSFS") or "/sys") / "class/drm", []
+    for folder in sorted(drm.glob("card*"), key=lambda path: (len(path.name), path.name)):
+        device = folder / "device"
+        vendor, hwmon = _VENDORS.get(sysfs.text(device / "vendor") or ""), sysfs.hwmon_of(device)
+        if vendor and hwmon and re.fullmatch(r"card\d+", folder.name):
+            name = sysfs.text(device / "product_name") or f"{vendor} {sysfs.text(device / 'device') or 'GPU'}"
+            blank = GpuSample(folder.name, 0, name, vendor, sysfs.text(hwmon / "name"))
+            cards.append(_Card(folder, hwmon, blank, read_amd if vendor == "AMD" else IntelReader()))
+    return cards
+
+
+class Drm:
+    def __init__(self) -> None:
+        self._cards: list[_Card] = []
+        self._processes: dict[str, tuple[tuple[int, int | None], ...]] = {}
+        self._rounds = 0
+
+    def read(self, first_index: int, server_pids: Sequence[int]) -> tuple[GpuSample, ...]:
+        if not self._rounds:
+            self._cards = _find_cards()
+        if self._cards and not self._rounds % _PROCESS_ROUNDS:
+            self._processes = sysfs.memory_by_card(server_pids)
+        self._rounds += 1
+        return tuple(self._read(card, index) for index, card in enumerate(self._cards, first_index))
+
+    def _read(self, card: _Card, index: int) -> GpuSample:
+        device, blank = card.folder / "device", card.blank._replace(index=index)
+        if not device.exists():
+            return blank._replace(lost=True)
+        blank = blank._replace(processes=self._processes.get(device.resolve().name, ()))
+        return blank if sysfs.is_suspended(device) else card.read(card.folder, card.hwmon, blank)

@@ -1,0 +1,81 @@
+"""Asks a llama-server, or each loaded model of its router, without waking or loading anything."""
+
+from collections.abc import Callable
+
+from llmtop.sources.asker import Asker
+from llmtop.sources.children import ChildTasks
+from llmtop.sources.identify import NOT_A_SERVER
+from llmtop.sources.sleep_guard import Signs, SleepGuard
+from llmtop_parsers import events as ev
+from llmtop_parsers import llama_http
+from llmtop_parsers.engines import LLAMA_CPP
+from llmtop_parsers.routes import Route
+
+SignsOf = Callable[[str, int | None], Signs]
+_RESTING = "not asked while idle, so that the server can sleep"
+
+
+class LlamaPoller:
+    """`listed` is what a router says of this model."""
+
+    def __init__(self, asker: Asker, signs: SignsOf, listed: ev.Child | None = None) -> None:
+        self.tasks = ChildTasks()
+        self._asker, self._signs, self._listed = asker, signs, listed
+        self._guard = SleepGuard()
+        self._children: dict[str, LlamaPoller] = {}
+
+    async def ask_all(self) -> None:
+        asker, guard, listed = self._asker, self._guard, self._listed
+        events = await asker.ask(LLAMA_CPP, llama_http.PROPS)
+        properties = next((event for event in events if isinstance(event, ev.Properties)), None)
+        if properties and properties.router and not asker.query:
+            asker.set("http", "ok")
+            await self._ask_children()
+            return
+        if properties:
+            guard.saw_state(properties.sleeping)
+        elif guard.sleeping is not None:
+            return  # It can sleep, and we cannot tell if it does.
+        signs = self._signs(asker.child, listed.port if listed else None)
+        if listed and signs.set_to_sleep is None:
+            signs = signs._replace(set_to_sleep=listed.sleeps)
+        answered = bool(properties)
+        if not asker.query:
+            await asker.ask(LLAMA_CPP, llama_http.MODELS)
+        for route in (llama_http.METRICS, llama_http.SLOTS):
+            answered |= await self._ask_if_harmless(route, signs)
+        asker.rounds += 1
+        if answered:
+            asker.set("http", "asleep" if guard.sleeping else "ok")
+        else:
+            asker.set("http", "garbled", NOT_A_SERVER)
+
+    async def _ask_if_harmless(self, route: Route, signs: Signs) -> bool:
+        if not self._guard.allows(route.path, signs):
+            if self._asker.state(route.path[1:]) != "disabled":
+                self._asker.set(route.path[1:], "resting", _RESTING)
+            return False
+        events = await self._asker.ask(LLAMA_CPP, route)
+        for event in events:
+            if isinstance(event, ev.Counters):
+                self._guard.saw_counters(event)
+            elif isinstance(event, ev.Slots):
+                self._guard.saw_slots(any(slot.busy for slot in event.slots))
+        return bool(events)
+
+    async def _ask_children(self) -> None:
+        events = await self._asker.ask(LLAMA_CPP, llama_http.CHILDREN)
+        for child in (child for event in events if isinstance(event, ev.Children) for child in event.models):
+            # Without autoload=false, a router loads the model that it is asked about.
+            asker = self._asker.anew(child.name, {"model": child.name, "autoload": "false"})
+            poller = self._children.get(child.name)
+            if child.state == "loaded" or (poller and child.state == "sleeping"):
+                if poller is None or (poller._listed and poller._listed.port != child.port):
+                    poller = self._children[child.name] = LlamaPoller(asker, self._signs, child)
+                self.tasks.start(child.name, poller.ask_all)
+                continue
+            self.tasks.stop(child.name)
+            if child.state in ("loading", "sleeping"):
+                asker.set("http", "loading" if child.state == "loading" else "asleep")
+            elif self._children.pop(child.name, None) or asker.state("http"):
+                asker.set("http", "absent", "the router has unloaded this model")

@@ -1,0 +1,43 @@
+"""Another machine's GPUs, from its `llmtop export` or its dcgm-exporter."""
+
+import asyncio
+import contextlib
+
+from llmtop.model.session import MAX_GPUS
+from llmtop.records import GpuReading
+from llmtop.sources.http import Client
+from llmtop.sources.hub import Hub
+from llmtop.sources.spec import Endpoint
+from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_metrics import parse_gpus
+
+_PATIENCE_S = 10.0
+_INTERVAL_S = 1.0
+_NO_GPUS = "it lists no GPU; --gpu-url takes the address of llmtop export or dcgm-exporter"
+
+
+class RemoteGpus:
+    def __init__(self, hub: Hub, endpoint: Endpoint) -> None:
+        self._hub, self._rig, self._client = hub, endpoint.label, Client(endpoint, _PATIENCE_S)
+
+    async def _read(self) -> None:
+        hub, rig = self._hub, self._rig
+        answer = await self._client.get("/metrics", {}, lambda: hub.status(rig, "gpu", "slow", "--gpu-url is slow"))
+        gpus: tuple[GpuSample, ...] = ()
+        with contextlib.suppress(ValueError):
+            gpus = parse_gpus(answer.body, MAX_GPUS)
+        if gpus:
+            hub.status(rig, "gpu", "ok")
+            hub.emit(GpuReading(hub.now(), rig, gpus))
+        else:
+            hub.status(rig, "gpu", "down", _NO_GPUS if answer.state == "ok" else "--gpu-url does not answer; check it")
+
+    async def read_once(self) -> None:
+        async with contextlib.aclosing(self._client):
+            await self._read()
+
+    async def watch(self) -> None:
+        async with contextlib.aclosing(self._client):
+            while True:
+                await self._read()
+                await asyncio.sleep(_INTERVAL_S)

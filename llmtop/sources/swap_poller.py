@@ -1,0 +1,118 @@
+"""Follows the backends that llama-swap has ready. Nothing is ever sent through llama-swap to one of them."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from llmtop.sources.asker import Asker
+from llmtop.sources.children import ChildTasks
+from llmtop.sources.http import Client
+from llmtop.sources.log_feed import Batches, LogFeed
+from llmtop.sources.log_stream import follow_stream
+from llmtop.sources.spec import parse_endpoint
+from llmtop_parsers import events as ev
+from llmtop_parsers import swap_http
+from llmtop_parsers.text import LineSplitter
+
+_REATTACH_S = 2.0
+_MAX_STREAMS = 64
+_OUT_OF_REACH = "the backend cannot be reached from here; run llmtop on llama-swap's own machine"
+
+
+class Backend(Protocol):
+    async def ask_all(self) -> None: ...
+    async def aclose(self) -> None: ...
+
+
+class Surroundings(NamedTuple):
+    # Its loopback addresses are ours.
+    shares_loopback: bool
+    has_log: bool
+    # Off where only what happens from now on should count.
+    past_requests: bool
+
+
+class SwapPoller:
+    def __init__(self, asker: Asker, connect: Callable[[Asker, ev.Child], Backend], around: Surroundings) -> None:
+        self.tasks, self._streams = ChildTasks(), ChildTasks()
+        self._asker, self._connect, self._around = asker, connect, around
+        self._backends: dict[str, tuple[Asker, Backend | None]] = {}
+        self._feeds: dict[str, LogFeed] = {}
+
+    async def ask_all(self) -> None:
+        # A log of llama-swap's does not say which backend wrote a line. Then all are one server.
+        as_one = self._around.has_log
+        events = await self._asker.ask("llama-swap", swap_http.RUNNING, tell=not as_one)
+        if not events:
+            return
+        listed = [child for event in events if isinstance(event, ev.Children) for child in event.models]
+        ready = {child.name: child for child in listed if child.state == "loaded"}
+        ready = dict(list(ready.items())[:1]) if as_one else ready
+        for name in self._backends.keys() - ready.keys():
+            await self._let_go(name)
+        if not (as_one and ready):
+            self._asker.set("http", "ok")
+        for child in listed:
+            if child.name in ready:
+                self._ask_backend(child, "" if as_one else child.name)
+            elif child.state == "loading" and not as_one:
+                self._asker.anew(child.name).set("http", "loading", "llama-swap is starting it; wait")
+            if not as_one and child.state != "unloaded":
+                self._follow_log(child.name)
+        self._around = self._around._replace(past_requests=True)
+
+    def _ask_backend(self, child: ev.Child, name: str) -> None:
+        if child.name not in self._backends:
+            if child.loopback and self._around.shares_loopback:
+                # A client of its own, which has none of llama-swap's keys.
+                asker = self._asker.anew(
+                    name, client=Client(parse_endpoint(child.loopback), self._asker.client.patience)
+                )
+                self._backends[child.name] = asker, self._connect(asker, child)
+            else:
+                asker = self._asker.anew(name)
+                self._backends[child.name] = asker, None
+                asker.set("http", "ok")
+                asker.set("metrics", "disabled", _OUT_OF_REACH)
+        if backend := self._backends[child.name][1]:
+            self.tasks.start(child.name, backend.ask_all)
+
+    async def _let_go(self, name: str) -> None:
+        asker, backend = self._backends.pop(name)
+        self.tasks.stop(name)
+        asker.set("http", "absent", "llama-swap has unloaded this model")
+        if backend:
+            await backend.aclose()
+            await asker.client.aclose()
+
+    def _follow_log(self, name: str) -> None:
+        """A stream stays open through unloads, so that a reload's first request is not missed."""
+        path = swap_http.log_path(name)
+        if path and name not in self._feeds and len(self._feeds) < _MAX_STREAMS:
+            hub, group = self._asker.hub, self._asker.group
+            feed = self._feeds[name] = LogFeed(hub, group, name, past_requests=self._around.past_requests)
+            self._streams.start(name, partial(follow_stream, feed, self._lines(path, feed), ends=False))
+            self.tasks.start(f"{name}\nhistory", partial(_caught_up, feed))
+
+    async def _lines(self, path: str, feed: LogFeed) -> Batches:
+        query = ""
+        while True:
+            splitter = LineSplitter()
+            async with contextlib.aclosing(self._asker.client.stream(path + query)) as chunks:
+                async for chunk in chunks:
+                    query = "?no-history"
+                    yield splitter.feed(chunk)
+            await feed.caught_up.wait()
+            feed.status("ended", "llama-swap gives no log for this model")
+            await asyncio.sleep(_REATTACH_S if query else 15 * _REATTACH_S)
+
+    async def aclose(self) -> None:
+        for name in list(self._backends):
+            await self._let_go(name)
+        await self._streams.aclose()
+
+
+async def _caught_up(feed: LogFeed) -> None:
+    await feed.caught_up.wait()
