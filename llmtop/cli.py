@@ -22,6 +22,7 @@ _COMMANDS = {
     "report": "print a run's figures and findings",
     "record": "save a run, to replay, report or compare it later",
     "compare": "show runs side by side, with gains against the first",
+    "export": "serve metrics for Prometheus, with no screen",
 }
 _FORMATS = ("text", "markdown", "json", "csv")
 _DEFAULT_MAX_REQUESTS = 20_000
@@ -54,6 +55,13 @@ def _add_sources(parser: argparse.ArgumentParser) -> None:
     add("sources", nargs="*", metavar="SOURCE")
     add("--interval", type=_at_least(0.1), default=1.0, metavar="S", help="seconds between polls (default 1)")
     add("--api-key", action="append", default=[], metavar="[NAME=]KEY", help="the server's key; or set LLAMA_API_KEY")
+    add(
+        "--gpu-url",
+        action="append",
+        default=[],
+        metavar="[NAME=]URL",
+        help="a remote rig's llmtop export or dcgm-exporter",
+    )
     add("--log-only", action="store_true", help="send no request at all")
     add("--may-sleep", action="store_true", help="the server has --sleep-idle-seconds, and llmtop cannot see that")
 
@@ -106,6 +114,13 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
     elif command == "record":
         add("-o", "--output", required=True, metavar="FILE", help="with -- COMMAND after it, record while that runs")
+    elif command == "export":
+        add(
+            "--listen",
+            default="127.0.0.1:9877",
+            metavar="HOST:PORT",
+            help="default %(default)s; a bare port is loopback",
+        )
     elif command == "compare":
         add("runs", nargs="+", metavar="RUN", help="a recording or a log")
         add(

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import signal
-import statistics
 import subprocess
 import time
 
@@ -51,16 +50,19 @@ async def test_with_routes_alone_the_rate_is_smooth(llama_server):
     async with watching(server.url, interval=1.0) as screen:
         await screen.shows("metrics")
         began = time.time()
-        await finished(server.in_background(*[(350,)] * 4))
+        await finished(server.in_background(*[(400, 5)] * 3))
         ended = time.time()
-        await screen.until(lambda: screen.totals["generated_tokens"] == 1400)
+        await screen.until(lambda: screen.totals["generated_tokens"] == 1200)
+        await asyncio.sleep(2)
         view = view_of(screen)
     assert "log" not in view.sources
     first, last = int(began) + 2, int(ended) - 1
     rates = view.tokens.columns(first, last, last - first, last)
-    mean = 1400 / (ended - began)
+    mean = 1200 / (ended - began)
     assert min(rates) > 0.3 * mean and max(rates) < 2 * mean
-    assert statistics.fmean(rates) == pytest.approx(mean, rel=0.25)
+    assert sum(filter(None, view.tokens.columns(first - 3, last + 4, last - first + 7, last + 4))) == pytest.approx(
+        1200, rel=0.05
+    )
 
 
 async def test_a_change_of_temperature_and_of_gpu_state_both_show_live(llama_server, gpu_state):
@@ -110,7 +112,7 @@ async def test_a_router_loads_nothing_while_watched(llama_server):
         return {one["id"] for one in router.get("/models").json()["data"] if one["status"]["value"] != "unloaded"}
 
     async with watching(router.url) as screen:
-        await screen.shows("The router has no model loaded")
+        await screen.shows("No model is loaded")
         await asyncio.sleep(1)
         assert loaded() == set()
         await asyncio.to_thread(router.complete, 80, model="dense")

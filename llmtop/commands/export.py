@@ -1,0 +1,73 @@
+"""llmtop export"""
+
+import asyncio
+import sys
+from argparse import Namespace
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from llmtop.commands import setup
+from llmtop.commands.checks import check_logs
+from llmtop.errors import UserError
+from llmtop.exporter import Exporter
+from llmtop.model.server import Retention
+from llmtop.monitor import Monitor
+from llmtop.records import Record, Reply
+from llmtop.run import Run
+from llmtop.sources.spec import parse_endpoint
+
+_SCRAPE_PATIENCE_S = 10.0
+
+
+class _OnLoop(Collector):
+    """Scrapes arrive on threads of their own, and the model belongs to the event loop."""
+
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter, self._loop = exporter, asyncio.get_running_loop()
+
+    def collect(self) -> list[Metric]:
+        async def now() -> list[Metric]:
+            return list(self._exporter.collect())
+
+        return asyncio.run_coroutine_threadsafe(now(), self._loop).result(_SCRAPE_PATIENCE_S)
+
+
+def _address(text: str) -> tuple[str, int]:
+    endpoint = parse_endpoint(text)
+    if endpoint.socket or not text.rpartition(":")[2].isdecimal():
+        raise UserError("--listen takes HOST:PORT, as in 127.0.0.1:9877")
+    # An address to connect to has these rewritten, and here they are meant.
+    everywhere = next((host for host in ("0.0.0.0", "[::]") if text.startswith(f"{host}:")), endpoint.host)
+    return everywhere.strip("[]"), endpoint.port
+
+
+async def _serve(monitor: Monitor, exporter: Exporter, host: str, port: int) -> None:
+    # Counters that climbed through a log's past would pass for a burst of work.
+    await monitor.caught_up.wait()
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_OnLoop(exporter))
+    try:
+        start_http_server(port, host, registry)
+    except OSError as error:
+        raise UserError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    print(f"llmtop: serving http://{f'[{host}]' if ':' in host else host}:{port}/metrics", file=sys.stderr, flush=True)
+    await setup.until_stopped(monitor, None)
+
+
+def run(arguments: Namespace) -> int:
+    targets, address = setup.targets_from(arguments), _address(arguments.listen)
+    if setup.recording_in(targets):
+        raise UserError("export is for live sources; for a recording, use llmtop report")
+    setup.run_async(check_logs(targets))
+    this_run = Run(setup.settings_from(arguments), Retention())
+    exporter = Exporter(this_run)
+
+    def keep(record: Record) -> None:
+        if not isinstance(record, Reply):
+            exporter.count_new_requests()
+
+    monitor = Monitor(this_run, targets, setup.options_from(arguments), keep)
+    setup.run_async(setup.watch_while(monitor, _serve(monitor, exporter, *address)))
+    return 0
