@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import gc
 import importlib
 import math
 import os
@@ -25,7 +26,7 @@ _COMMANDS = {
     "export": "serve metrics for Prometheus, with no screen",
 }
 _FORMATS = ("text", "markdown", "json", "csv")
-_DEFAULT_MAX_REQUESTS = 20_000
+_DEFAULT_MAX_REQUESTS = 10_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -150,6 +151,8 @@ def _run(words: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # We make many small tuples and few cycles. At its default, the collector takes a tenth of our time.
+    gc.set_threshold(20_000)
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except UserError as error:

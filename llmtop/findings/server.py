@@ -37,9 +37,8 @@ def _lately(server: Server, kind: type[_Event]) -> Iterator[tuple[float, _Event]
 
 
 def prompt_reprocessing(server: Server, settings: Settings) -> Verdict | None:
-    recent = [
-        r for r in islice(reversed(server.requests), _RECENT_REQUESTS) if (r.processed or 0) >= NOTABLE_MISS_TOKENS
-    ]
+    latest = islice(reversed(server.requests), _RECENT_REQUESTS)
+    recent = [request for request in latest if (request.processed or 0) >= NOTABLE_MISS_TOKENS]
     return (_missed_cache(recent, settings) or _changing_start(recent, settings)) if recent else None
 
 
@@ -108,6 +107,9 @@ def context_overflow(server: Server, settings: Settings) -> Verdict | None:
 
 
 def kv_pressure(server: Server, settings: Settings) -> Verdict | None:
+    gauges = server.gauges
+    if not server.incidents and not gauges:
+        return None
     step = advice_for(server.engine).more_cache
     if preempted := list(_lately(server, Preempted)):
         count = sum(event.requests for _, event in preempted)
@@ -120,7 +122,6 @@ def kv_pressure(server: Server, settings: Settings) -> Verdict | None:
         message = f"The KV cache ran full: {plural(retries, 'batch')} retried, {plural(purges, 'idle slot')} purged."
         evidence: Evidence = {"retries": retries, "purges": purges}
         return Verdict("kv_pressure", "warning", message, step, evidence, events[-1][0])
-    gauges = server.gauges
     if gauges and gauges.queued and (gauges.kv_usage or 0.0) >= _KV_FULL:
         message = f"The KV cache is {gauges.kv_usage:.0%} full, with {plural(round(gauges.queued), 'request')} waiting."
         return Verdict("kv_pressure", "warning", message, step, {"kv_usage": gauges.kv_usage, "queued": gauges.queued})

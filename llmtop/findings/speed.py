@@ -35,15 +35,23 @@ def _trailing(samples: Sequence[_Sample], is_low: Callable[[_Sample], bool]) -> 
     return list(takewhile(is_low, reversed(samples)))[::-1]
 
 
-def _ratio(level: DraftLevel | DraftSample, usual: DraftLevel) -> float:
-    if level.drafted and usual.acceptance:
-        return level.accepted / level.drafted / usual.acceptance
-    return level.accepted / level.steps / usual.gain
+def _ratio(level: DraftLevel, usual: DraftLevel) -> float:
+    if level.acceptance is not None and usual.acceptance:
+        return level.acceptance / usual.acceptance
+    return level.gain / usual.gain
+
+
+def _lows(samples: Iterable[DraftSample], usual: DraftLevel, drop: float) -> list[DraftSample]:
+    kept = 1 - _NEAR * drop
+    share, gain = kept * (usual.acceptance or 0.0), kept * usual.gain
+    return [s for s in samples if s.accepted <= (share * s.drafted if share and s.drafted else gain * s.steps)]
 
 
 def _dropped(samples: Sequence[DraftSample], usual: DraftLevel, drop: float) -> list[DraftSample]:
     """The latest samples, if together they show a drop that is both large and beyond chance."""
-    run = _trailing(samples, lambda sample: _ratio(sample, usual) <= 1 - _NEAR * drop)
+    if len(samples) < _RUN or not _lows([samples[-1]], usual, drop):
+        return []
+    run = _trailing(samples, set(_lows(samples, usual, drop)).__contains__)
     # A decline may pass through milder samples first, and those must not hide where it has got to.
     for low in (run, run[-_RUN:]) if len(run) >= _RUN else ():
         now = pool(low)
@@ -57,12 +65,11 @@ def _dropped(samples: Sequence[DraftSample], usual: DraftLevel, drop: float) -> 
 
 def _confined(track: Track, usual: DraftLevel, drop: float) -> tuple[list[DraftSample], str, Evidence]:
     """A drop on one slot, or from some depth on, while the other requests of the same time are well."""
-    samples = list(track.drafts)
-    is_low = [_ratio(sample, usual) <= 1 - _NEAR * drop for sample in samples]
-    lows = [sample for sample, low in zip(samples, is_low, strict=True) if low]
-    wells = [sample for sample, low in zip(samples, is_low, strict=True) if not low]
-    if len(lows) < _RUN or not wells:
+    lows = _lows(track.drafts, usual, drop)
+    if not _RUN <= len(lows) < len(track.drafts):
         return [], "", {}
+    samples, are_low = list(track.drafts), set(lows)
+    wells = [sample for sample in samples if sample not in are_low]
     shallowest = min(sample.depth or 0.0 for sample in lows)
     if shallowest > 1.5 * max(sample.depth or math.inf for sample in wells) + 256:
         where = f" from a context depth of {shallowest:,.0f} tokens"
@@ -71,7 +78,7 @@ def _confined(track: Track, usual: DraftLevel, drop: float) -> tuple[list[DraftS
     low = _dropped([sample for sample in samples if sample.slot == slot], usual, drop)
     if low and slot is not None:
         others = [s for s in samples[samples.index(low[0]) :] if s.slot != slot]
-        if len(others) >= 2 and all(other in wells for other in others):
+        if len(others) >= 2 and are_low.isdisjoint(others):
             return low, f" on slot {slot} alone", {"slot": slot}
     return [], "", {}
 
@@ -118,7 +125,7 @@ def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
     if not low:
         low, where, evidence = _dropped(speed.finished.drafts, usual, drop), "", {}
     mark = "" if low else "~"
-    if not low and "ngram" not in (server.drafting_facts.drafter or ""):
+    if not low and speed.live.drafts and "ngram" not in (server.drafting_facts.drafter or ""):
         low = _dropped(speed.live.drafts, usual, strict)
     if not low:
         return None
@@ -208,9 +215,9 @@ def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
 
 def _idle_positions(server: Server) -> Verdict | None:
     drafts, shares = server.drafting.overall()
-    useful = len(list(takewhile(lambda share: share >= _IDLE_POSITION, shares)))
-    if drafts < _MIN_DRAFTS or not 0 < useful < len(shares):
+    if drafts < _MIN_DRAFTS or min(shares) >= _IDLE_POSITION or shares[0] < _IDLE_POSITION:
         return None
+    useful = len(list(takewhile(lambda share: share >= _IDLE_POSITION, shares)))
     message = f"Draft positions after {useful} of {len(shares)} are accepted in {shares[useful]:.0%} of steps or fewer."
     step = f"Try a draft of {useful} ({advice_for(server.engine).draft_length} {useful}), and compare the runs."
     evidence: Evidence = {"useful_positions": useful, "positions": len(shares), "drafts": round(drafts)}

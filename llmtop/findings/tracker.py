@@ -55,28 +55,25 @@ class Tracker:
             self._update(gpu, now, [_as_spill(verdict) if slowed else verdict for verdict in verdicts])
 
     def judge_server(self, server: Server, gpus: Iterable[Gpu] = ()) -> None:
-        server.changed = False
-        self._update(server, server.now or 0.0, list(filter(None, self._verdicts(server, gpus))))
-
-    def _verdicts(self, server: Server, gpus: Iterable[Gpu]) -> Iterator[Verdict | None]:
-        settings = self._settings
+        server.changed, settings, now = False, self._settings, server.now or 0.0
+        rules = _ALWAYS + _ON_INCIDENTS if server.incidents else _ALWAYS
         # What the last requests showed says nothing of a server that has been idle since.
-        if (server.now or 0.0) - (server.active_at or 0.0) <= server_rules.LINGER_S:
-            for rule in _ON_TRAFFIC:
-                yield rule(server, settings)
-            on_gpus = (verdict for gpu in gpus for verdict in self._on_gpus.get(gpu, ()))
-            causes = (verdict for verdict in on_gpus if verdict.kind in _SLOWING and verdict.severity != "info")
-            yield speed_rules.step_rate_drop(server, settings, causes)
-        for rule in _ALWAYS + _ON_INCIDENTS if server.incidents else _ALWAYS:
-            yield rule(server, settings)
+        active = now - (server.active_at or 0.0) <= server_rules.LINGER_S
+        verdicts = [found for rule in (_ON_TRAFFIC + rules if active else rules) if (found := rule(server, settings))]
+        if active and (found := speed_rules.step_rate_drop(server, settings, self._causes(gpus))):
+            verdicts.append(found)
+        if verdicts or self._supported:
+            self._update(server, now, verdicts)
+
+    def _causes(self, gpus: Iterable[Gpu]) -> Iterator[Verdict]:
+        for gpu in gpus:
+            yield from (v for v in self._on_gpus.get(gpu, ()) if v.kind in _SLOWING and v.severity != "info")
 
     def _is_slowed(self, server: Server) -> bool:
         finding = self._findings.get(server, {}).get("step_rate_drop")
         return finding is not None and finding.is_open
 
     def _update(self, subject: Subject, now: float, verdicts: list[Verdict]) -> None:
-        if not verdicts and not self._supported:
-            return
         findings = self._findings.setdefault(subject, {})
         for verdict in verdicts:
             if verdict.kind not in self._settings.mute:

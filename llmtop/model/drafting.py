@@ -124,7 +124,7 @@ class Drafting:
 
     def overall(self) -> tuple[float, tuple[float, ...]]:
         """The number of drafts, and the share of them accepted at each position."""
-        source = self._best()
+        source = self._best() if self._totals else None
         return (self._totals[source][0], _shares(self._totals[source])) if source else (0.0, ())
 
     def recent(self) -> tuple[float, ...]:

@@ -64,7 +64,8 @@ class Flow:
             self.add_pace(Pace(start, time, tokens, time - start))
         self.advance(request, time, event.tokens, began)
 
-    def finish(self, request: Request, pace: Pace | None) -> None:
+    def finish(self, request: Request) -> None:
+        pace = request.pace
         self._finished = pace or self._finished
         if request.ended is None or request.generated is None or not self.draws:
             return

@@ -46,22 +46,21 @@ class Ledger:
 
     def apply(self, time: float | None, event: ev.RequestEvent, text: str) -> Request | None:
         """Returns the request that the event belongs to, unless that is settled already."""
-        slot, task = event[0], event[1]
-        request = self.running.get(slot)
-        if request is None or (task != request.task and task >= 0) or self._begins_again(request, event):
+        request, task, kind = self.running.get(event[0]), event[1], type(event)
+        if request is None or (task != request.task and (task >= 0 or self._begins_again(request, event))):
             request = self._find_or_open(time, event)
             if request is None:
                 return None
         if self._closing is not request and self._closing is not None:
             self.flush()
         request.in_log = True
-        if self._keep_lines and len(request.lines) < _MAX_LINES - 8 * isinstance(event, _REPEATING):
+        if self._keep_lines and len(request.lines) < _MAX_LINES - 8 * (kind in _REPEATING):
             request.lines.append(text)
-        if read := _READERS.get(type(event)):
+        if read := _READERS.get(kind):
             read(request, event)
-        if isinstance(event, ev.DecodeTiming):
+        if kind is ev.DecodeTiming:
             request.ended, self._closing = time, request
-        elif isinstance(event, ev.Released):
+        elif kind is ev.Released:
             request.released_at, self._closing = time, request
             if request.generated is not None or request.cancel_asked:
                 self.flush()
@@ -183,6 +182,7 @@ class Ledger:
             request.power_limit_w = None
         if request.task is not None and for_good:
             self._remember(request.task)
+        request.conclude()
         self._on_settled(request)
 
     def _remember(self, task: int) -> None:

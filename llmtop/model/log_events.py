@@ -10,21 +10,26 @@ from llmtop_parsers import events as ev
 
 def read_event(server: Server, time: float | None, event: ev.Event, text: str) -> None:
     server.set_time(time)
-    _HANDLERS.get(type(event), _request_event)(server, event, text)
-    if time is not None and server.flow.draws and server.per_request:
+    if handle := _HANDLERS.get(type(event)):
+        handle(server, event, text)
+    else:
+        server.ledger.apply(time, event, text)  # type: ignore[arg-type]
+    if server.flow.draws and time is not None and server.per_request:
         server.flow.watch(time, server.ledger.running.values())
 
 
-def _request_event(server: Server, event: ev.RequestEvent, text: str) -> None:
-    time = server.time
-    request = server.ledger.apply(time, event, text)
-    if request is None:
-        return
-    if isinstance(event, ev.DecodeProgress):
-        server.flow.log_progress(request, time, event)
-    elif isinstance(event, ev.PrefillProgress) and not request.seen_tokens:
-        request.seen_at = time
-    elif isinstance(event, ev.PromptSize) and event.slot_context != server.facts.slot_context:
+def _decode_progress(server: Server, event: ev.DecodeProgress, text: str) -> None:
+    if request := server.ledger.apply(server.time, event, text):
+        server.flow.log_progress(request, server.time, event)
+
+
+def _prefill_progress(server: Server, event: ev.PrefillProgress, text: str) -> None:
+    if (request := server.ledger.apply(server.time, event, text)) and not request.seen_tokens:
+        request.seen_at = server.time
+
+
+def _prompt_size(server: Server, event: ev.PromptSize, text: str) -> None:
+    if server.ledger.apply(server.time, event, text) and event.slot_context != server.facts.slot_context:
         server.rig.learn(ev.Facts(slot_context=event.slot_context))
 
 
@@ -97,7 +102,11 @@ def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
     server.learn(event)
 
 
+# All other events are a request's, and concern only the ledger.
 _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
+    ev.DecodeProgress: _decode_progress,
+    ev.PrefillProgress: _prefill_progress,
+    ev.PromptSize: _prompt_size,
     ev.SlotChosen: lambda server, event, text: server.ledger.choose(event, text),
     ev.Cancelled: lambda server, event, text: server.ledger.cancel(server.now, event, text),
     ev.DrafterTotals: lambda server, event, _: server.drafting.add_totals(event, server.facts),

@@ -4,8 +4,6 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from llmtop.model.request import Request
-
 # One second is too noisy for tokens/step, and a change should show within five.
 _WINDOW_S = 2.5
 _MAX_PACES = 4096
@@ -30,15 +28,6 @@ class Pace(NamedTuple):
     peak_streams: int | None = None
     power_limit_w: float | None = None
     mark: str | None = None
-
-    @staticmethod
-    def of(request: Request) -> "Pace | None":
-        """A completed request as a whole, at the rate that the server printed."""
-        tokens, end = request.generated, request.ended or 0.0
-        if not request.decode_tps or not tokens:
-            return None
-        seconds = tokens / request.decode_tps
-        return Pace(end - seconds, end, tokens, seconds, request.steps, request.drafted, request.accepted)
 
 
 class Rates(NamedTuple):

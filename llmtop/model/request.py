@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from llmtop.model.pace import Pace
+
 # "ended" is a request that left without timings or a reason: an embedding, one that a crash took
 # with it, or one that was seen only through /slots.
 RequestStatus = Literal["running", "completed", "failed", "cancelled", "ended"]
@@ -45,6 +47,9 @@ class Request:
     accepted: int | None = None
     drafted: int | None = None
     by_position: tuple[float, ...] = ()
+    # Set once it has completed: all of it as one stretch, and the cached tokens that it processed again.
+    pace: Pace | None = None
+    missed_tokens: int = 0
 
     # The most requests that ran at once during this one, and the time-weighted mean.
     peak_streams: int = 1
@@ -113,16 +118,17 @@ class Request:
             return None
         return self.ended - self.decode_seconds
 
-    @property
-    def missed_tokens(self) -> int:
-        """Tokens that the slot already held, and that were processed again all the same."""
-        shared, prompt = self.shared, self.prompt_tokens
-        if shared is None and self.similarity and prompt:
+    def conclude(self) -> None:
+        """Works out what many will ask of it, now that it changes no more."""
+        if self.status == "completed" and self.decode_tps and self.generated:
+            seconds, end = self.generated / self.decode_tps, self.ended or 0.0
+            self.pace = Pace(end - seconds, end, self.generated, seconds, self.steps, self.drafted, self.accepted)
+        shared = self.shared
+        if shared is None and self.similarity and (prompt := self.prompt_tokens):
             shared = round(self.similarity * prompt)
-        if not shared or self.cached is None or not self.processed:
-            return 0
-        # The last token is always processed again, to get its logits.
-        return max(0, min(shared - self.cached, self.processed - 1))
+        if shared and self.cached is not None and self.processed:
+            # The last token is always processed again, to get its logits.
+            self.missed_tokens = max(0, min(shared - self.cached, self.processed - 1))
 
     @property
     def missed_seconds(self) -> float:

@@ -12,7 +12,6 @@ from llmtop.model.flow import Flow
 from llmtop.model.gpu import Gpu
 from llmtop.model.ledger import Ledger
 from llmtop.model.notes import Note
-from llmtop.model.pace import Pace
 from llmtop.model.polls import Polls
 from llmtop.model.request import Request
 from llmtop.model.rig import Rig
@@ -318,10 +317,9 @@ class Server:
         self.add_incident(ev.Preempted(requests))
 
     def _settled(self, request: Request) -> None:
-        pace = Pace.of(request) if request.status == "completed" else None
         self.requests.append(request)
-        self.flow.finish(request, pace)
-        self.speed.add_request(request, pace, self.ledger.running.values())
+        self.flow.finish(request)
+        self.speed.add_request(request, self.ledger.running.values())
         self.drafting.add_request(request)
         self.active_at, self.changed = self.now, True
         if not request.in_log:

@@ -113,15 +113,15 @@ class Session:
         return [server for key, server in self._servers.items() if key[0] == group]
 
     def _read_log(self, record: rec.LogEntries) -> None:
-        server, origin = None, None
+        server, last_service, last_child = None, None, None
         for time, service, child, text, event in record.entries:
-            if origin != (service, child):
+            if service != last_service or child != last_child:
                 if not service and not child and not isinstance(event, ev.Unreadable):
                     self._first_service.setdefault(record.group, "")
-                origin = service, child
+                last_service, last_child = service, child
                 server = self._server(record.group, service, self._ports.get((record.group, child), child))
             if server is not None:
-                if isinstance(event, ev.ChildStarted):
+                if child and isinstance(event, ev.ChildStarted):
                     self._name_port(record.group, event.port, event.name)
                 read_event(server, time, event, text)
                 if server.changed:

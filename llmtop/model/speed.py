@@ -52,27 +52,16 @@ class StepSample(NamedTuple):
 class DraftLevel(NamedTuple):
     samples: int
     steps: float
-    accepted: float
     drafted: float | None
-
-    @property
-    def gain(self) -> float:
-        """Accepted tokens per step."""
-        return max(0.0, self.accepted / self.steps)
-
-    @property
-    def acceptance(self) -> float | None:
-        return min(1.0, max(0.0, self.accepted / self.drafted)) if self.drafted else None
+    # Accepted tokens per step.
+    gain: float
+    acceptance: float | None
 
 
 def pool(samples: Sequence[DraftSample]) -> DraftLevel:
-    known = all(sample.drafted for sample in samples)
-    return DraftLevel(
-        len(samples),
-        sum(sample.steps for sample in samples),
-        sum(sample.accepted for sample in samples),
-        sum(sample.drafted or 0.0 for sample in samples) if known else None,
-    )
+    steps, accepted = sum(s.steps for s in samples), max(0.0, sum(s.accepted for s in samples))
+    drafted = sum(s.drafted or 0.0 for s in samples) if all(s.drafted for s in samples) else None
+    return DraftLevel(len(samples), steps, drafted, accepted / steps, drafted and min(1.0, accepted / drafted))
 
 
 @dataclass(slots=True)
@@ -143,9 +132,9 @@ class SpeedHistory:
             sample = DraftSample(pace.end, pace.steps, pace.accepted or 0.0, pace.drafted, slot, depth)
             self.finished.add_draft(sample)
 
-    def add_request(self, request: Request, pace: Pace | None, running: Iterable[Request]) -> None:
+    def add_request(self, request: Request, running: Iterable[Request]) -> None:
         """Every request passes here, for even a cancelled one's prefill held up the others."""
-        if pace:
+        if pace := request.pace:
             self.add_finished(pace, request.slot, request.prompt_tokens)
         if request.peak_streams == 1:
             self._add_request_steps(request, pace)
@@ -162,7 +151,7 @@ class SpeedHistory:
         while self._waiting and (self._waiting[0].ended or 0.0) <= oldest_start:
             request = self._waiting.popleft()
             if self._stalled_seconds(request) <= _TOLERATED_STALL * (request.decode_seconds or 0.0):
-                self._add_request_steps(request, Pace.of(request))
+                self._add_request_steps(request, request.pace)
 
     def _stalled_seconds(self, request: Request) -> float:
         reached, end, spans = request.decode_started or 0.0, request.ended or 0.0, []
@@ -181,7 +170,7 @@ class SpeedHistory:
         prompt = request.prompt_tokens
         if pace and prompt is not None and request.mean_streams:
             depth = prompt + pace.tokens / 2
-            self._add_steps(self.finished, pace._replace(depth=(depth, depth)), request.mean_streams)
+            self._add_steps(self.finished, pace, (depth, depth), request.mean_streams)
 
     def add_live(self, pace: Pace) -> None:
         if not pace.steps:
@@ -199,14 +188,14 @@ class SpeedHistory:
         depths = [p.depth for p in paces if p.depth]
         if len(depths) == len(paces) and all(p.undisturbed and p.stream_seconds for p in paces):
             depth = min(least for least, _ in depths), max(most for _, most in depths)
-            pooled = Pace(paces[0].start, pace.end, tokens, stream_seconds, steps, drafted, depth=depth)
-            self._add_steps(self.live, pooled._replace(accepted=pace.accepted), stream_seconds / seconds)
+            pooled = Pace(paces[0].start, pace.end, tokens, stream_seconds, steps, drafted, pace.accepted)
+            self._add_steps(self.live, pooled, depth, stream_seconds / seconds)
 
-    def _add_steps(self, track: Track, pace: Pace, streams: float) -> None:
-        if not pace.steps or pace.steps < MIN_STEPS or not pace.depth:
+    def _add_steps(self, track: Track, pace: Pace, depth: tuple[float, float], streams: float) -> None:
+        if not pace.steps or pace.steps < MIN_STEPS:
             return
         rate, drafts = pace.steps / pace.stream_seconds, pace.accepted is not None
-        least, most = pace.depth
+        least, most = depth
         floor = usual = 0.0
         for (_, _, cell_drafts), cell in self._cells.items():
             if cell.usual and cell_drafts == drafts and streams <= cell.streams * _STREAMS_BAND:

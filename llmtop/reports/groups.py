@@ -21,7 +21,7 @@ class Pool:
 
     def __init__(self, requests: Sequence[Request], paces: Iterable[Pace] | None = None) -> None:
         self.requests = requests
-        self.paces = list(filter(None, map(Pace.of, requests)) if paces is None else paces)
+        self.paces = list((request.pace for request in requests if request.pace) if paces is None else paces)
 
     @cached_property
     def decode(self) -> Ratio | None:

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 
@@ -35,23 +36,30 @@ def spread(values: Iterable[float | None]) -> Spread | None:
 
 
 class Ratio(NamedTuple):
-    """One sum over another. `variance` is that of its logarithm, and needs two samples."""
+    """One sum over another."""
 
     value: float
-    n: int
-    variance: float | None
+    tops: list[float]
+    bottoms: list[float]
+
+    @property
+    def n(self) -> int:
+        return len(self.tops)
+
+    @property
+    def variance(self) -> float | None:
+        """That of its logarithm."""
+        if self.n < 2 or not (whole := sum(self.tops)):
+            return None
+        mean = whole / sum(self.bottoms)
+        scatter = sum((top - mean * bottom) ** 2 for top, bottom in zip(self.tops, self.bottoms, strict=True))
+        return self.n / (self.n - 1) * scatter / whole**2
 
 
 def ratio(pairs: Iterable[tuple[float | None, float | None]]) -> Ratio | None:
-    known = [(top, bottom) for top, bottom in pairs if top is not None and bottom]
-    tops, bottoms, count = sum(top for top, _ in known), sum(bottom for _, bottom in known), len(known)
-    if not bottoms:
-        return None
-    value = tops / bottoms
-    if count < 2 or not tops:
-        return Ratio(value, count, None)
-    scatter = sum((top - value * bottom) ** 2 for top, bottom in known)
-    return Ratio(value, count, count / (count - 1) * scatter / tops**2)
+    known = [pair for pair in pairs if pair[0] is not None and pair[1]]
+    tops, bottoms = (list(map(itemgetter(part), known)) for part in (0, 1))
+    return Ratio(sum(tops) / whole, tops, bottoms) if (whole := sum(bottoms)) else None
 
 
 def _student_t(freedom: float) -> float:

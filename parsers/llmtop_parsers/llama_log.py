@@ -127,6 +127,9 @@ SLOT_RULES = (
          "new slot, n_ctx = 1024"),
 )
 
+# The first letters of a slot's lines that hold no figure of ours, though some look as if they did.
+IGNORED_KEYS = frozenset({"tota", "grap"})
+
 SERVER_RULES = (
     Rule(r"task id =<n>, error: (?:request|input) \(<n> tokens\) (?:exceeds|is larger than) the (?:available|max) context size \(<n> tokens\)",
          lambda task, tokens, context: ev.Failed(int(task), "context overflow", True, int(tokens), int(context)),

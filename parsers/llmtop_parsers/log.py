@@ -2,12 +2,13 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from llmtop_parsers import events as ev
 from llmtop_parsers import messages
+from llmtop_parsers.llama_log import IGNORED_KEYS
 from llmtop_parsers.text import printable
 from llmtop_parsers.wrappers import UPTIME, Line, unwrap, uptime_of
 
@@ -24,6 +25,9 @@ _REMEMBERED_LINES = 256
 _QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?:formatted_chat|Prompt):")
 _QUOTE_CLOSES = re.compile(r"Parsed (?:partial )?message: |Partial parse: |(?:que|res) +\w+: |srv +log_server")
 _QUOTE_GAP_S = 2.0
+_OF_ROUTERS = (ev.ChildStarted, ev.ChildStopped)
+_UNDER_HEADER = frozenset({ev.PromptTiming, ev.DecodeTiming, ev.Acceptance, ev.Unreadable})
+_ROUTINE_EVENTS = frozenset({*get_args(ev.RequestEvent), ev.SlotChosen, ev.Idle, ev.CacheState, ev.DrafterTotals})
 _NAMING = (ev.Facts, ev.Summary, ev.PrefillBatch)
 
 
@@ -70,7 +74,6 @@ class LogParser:
         self._names: dict[tuple[str, str], str] = {}
         self._routers: set[str] = set()
         self._entries: list[Entry] = []
-        self._latest: float | None = None
 
     def clocks(self) -> dict[tuple[str, str], float]:
         """The time of the last stamped line of each service and child, understood or not."""
@@ -82,16 +85,77 @@ class LogParser:
         return found
 
     def feed(self, lines: Iterable[str]) -> list[Entry]:
-        plain, match_stamp = self._plain, UPTIME.match
-        for raw in lines:
-            # Most logs have no wrapper, and deserve a path that builds nothing for lines we ignore.
-            if (stamp := match_stamp(raw)) and "\x1b" not in raw:
-                self._read(plain, raw[stamp.end() :], stamp, stamp[5] == "D")
+        rest = iter(lines)
+        while (raw := self._read_routine(rest) if self._is_steady() else next(rest, None)) is not None:
+            if (stamp := UPTIME.match(raw)) and "\x1b" not in raw:
+                self._read(self._plain, raw[stamp.end() :], stamp, stamp[4] == "D")
             elif raw:
                 for line in unwrap(raw):
                     self._read_wrapped(line)
         entries, self._entries = self._entries, []
         return entries
+
+    def _is_steady(self) -> bool:
+        """One llama-server, with no wrapper, that is not quoting a reply."""
+        stream = self._plain
+        alone = len(self._streams) == 1 and not self._routers and stream.wall is None
+        return alone and stream.engine == "llama.cpp" and not (stream.quoting or stream.debug or stream.partial)
+
+    def _read_routine(self, lines: Iterator[str]) -> str | None:  # noqa: C901
+        """Reads lines up to the first that needs care, and returns that one.
+
+        Nearly all of a long log passes here, so it is one loop that calls little. It gives what `_read` would.
+        """
+        stream, match_head, add, new = self._plain, messages.ROUTINE.match, self._entries.append, tuple.__new__
+        slot_rules, server_rules = messages.SLOT_INDEX.filed.get, messages.SERVER_INDEX.filed.get
+        recent, offset = stream.recent, stream.offset or 0.0
+        for raw in lines:
+            if "\x1b" in raw:
+                return raw
+            if (head := match_head(raw)) is None:
+                if stream.header and (timing := messages.parse_bare_timing(raw.lstrip(), *stream.header)):
+                    if not timing[1].isprintable() or self._is_repeat(stream, *timing):
+                        return raw
+                    recent.append((stream.uptime, timing[1]))
+                    add(new(Entry, (stream.time, "", "", timing[1], timing[0])))
+                elif raw and not raw.startswith("      total time"):
+                    return raw
+                continue
+            minutes, seconds, micros, _, slot, task, key = head.groups()
+            if (minutes is None) is not (stream.uptime is None):
+                return raw
+            start = head.end()
+            for pattern, build in (slot_rules if slot else server_rules)(key, ()):
+                if found := pattern.match(raw, start):
+                    event = build(int(slot), int(task), *found.groups()) if slot else build(*found.groups())
+                    text = raw[head.end(4) : found.end()]
+                    break
+            else:
+                if slot and not key and "print_timing" in raw:
+                    event, text = ev.TimingHeader(int(slot), int(task)), raw[head.end(4) :].rstrip()
+                elif slot and key not in IGNORED_KEYS and messages.looks_like_timing(raw[head.end(4) :]):
+                    return raw
+                else:
+                    stream.stamp = head if minutes else None
+                    continue
+            kind = type(event)
+            if kind not in _ROUTINE_EVENTS or not text.isprintable():
+                return raw
+            if minutes:
+                uptime = float(minutes) * 60 + float(seconds + micros)
+                if uptime <= stream.uptime:  # type: ignore[operator]
+                    return raw
+                stream.stamp, stream.uptime, stream.time = head, uptime, offset + uptime
+            elif recent and recent[-1][1] == text:
+                continue
+            if kind is ev.TimingHeader:
+                stream.header = event[:2]  # type: ignore[assignment]
+            elif stream.header and kind not in _UNDER_HEADER:
+                stream.header = None
+            if kind is not ev.Idle or not recent or recent[-1][1] != text:
+                add(new(Entry, (stream.time, "", "", text, event)))
+            recent.append((stream.uptime, text))
+        return None
 
     def _read_wrapped(self, line: Line) -> None:
         stream = self._stream_of(line)
@@ -165,7 +229,7 @@ class LogParser:
             event, text = messages.parse_message(text) or (event, text)
         if isinstance(event, ev.TimingHeader):
             stream.header = event.slot, event.task
-        elif not isinstance(event, ev.PromptTiming | ev.DecodeTiming | ev.Acceptance | ev.Unreadable):
+        elif type(event) not in _UNDER_HEADER:
             stream.header = None
         if not stream.child and self._is_for_router(stream, event, text):
             return
@@ -197,7 +261,7 @@ class LogParser:
 
     def _is_for_router(self, stream: _Stream, event: ev.Event, text: str) -> bool:
         """A router serves nothing itself: its other lines are its own business, or copies of a child's."""
-        if not isinstance(event, ev.ChildStarted | ev.ChildStopped):
+        if not isinstance(event, _OF_ROUTERS):
             if stream.service in self._routers:
                 stream.stamp = None
                 return True
@@ -225,8 +289,11 @@ class LogParser:
                 return True
         elif stream.uptime is not None and 0 <= stream.uptime - uptime < _RESTART_FALL_S:
             starts_anew = stream.ready and isinstance(event, ev.Lifecycle) and event.phase == "loading"
-            if not starts_anew and (uptime, text) in stream.recent:
-                return True
+            for then, earlier in () if starts_anew else reversed(stream.recent):
+                if then is None or then < uptime:
+                    break
+                if earlier == text:
+                    return True
         return len(self._streams) > 1 and self._is_copy(stream, (uptime, text))
 
     def _is_copy(self, stream: _Stream, line: tuple[float | None, str]) -> bool:
@@ -268,7 +335,8 @@ class LogParser:
         if uptime is not None:
             restarted = stream.uptime is not None and uptime < stream.uptime - _RESTART_FALL_S
             if stream.offset is None:
-                stream.offset = self._latest - uptime if stream.child and self._latest else 0.0
+                latest = max(other.time or 0.0 for other in self._streams.values()) if stream.child else 0.0
+                stream.offset = latest - uptime if latest else 0.0
                 self.axis = "uptime" if self.axis == "requests" else self.axis
             elif restarted:
                 stream.offset = stream.time or 0.0
@@ -278,7 +346,7 @@ class LogParser:
             if restarted and not stream.backward_steps:
                 self._remark(stream, messages.RESTARTED)
             stream.uptime = uptime if restarted else max(uptime, stream.uptime or 0.0)
-        stream.time = self._latest = self._time_of(stream, stamp)
+        stream.time = self._time_of(stream, stamp)
 
     def _follow_wall(self, stream: _Stream, wall: float) -> None:
         if stream.wall is not None and wall < stream.wall - _WALL_SLACK_S:

@@ -5,9 +5,10 @@ from typing import get_args
 
 from llmtop_parsers import events as ev
 from llmtop_parsers.llama_log import BUFFER_RULE, SERVER_RULES, SLOT_RULES, TIMING_RULES
-from llmtop_parsers.rules import Rule, RuleIndex
+from llmtop_parsers.rules import KEY_CHARS, Rule, RuleIndex
 from llmtop_parsers.summary_log import SUMMARY_RULES
 from llmtop_parsers.text import TOO_LONG
+from llmtop_parsers.wrappers import STAMP
 
 # Our own remarks on a log travel as lines, so that they are recorded and replayed like the rest.
 RESTARTED = "llmtop: uptime fell, so the server restarted"
@@ -22,13 +23,19 @@ _REMARKS: dict[str, ev.Event] = {
     TOO_LONG: ev.Unreadable("too long"),
 }
 
-_SLOT_HEAD = re.compile(r"slot +(\S+): +id +(-?\d{1,6}) \| task +(-?\d{1,12}) \| *")
+_SLOT_HEAD = re.compile(r"slot ++[^ ]++(?<=:) ++id ++(-?\d{1,6}+) \| task ++(-?\d{1,12}+) \| *+", re.ASCII)
 # A subsystem and one or two function names, or a source file and line.
-_SERVER_HEAD = re.compile(r"(?:(?:srv|que|cmn|spec) +)?(?:(?!build:|GGML_)[\w()~]+: +){0,2}(?:- )?")
+_FUNCTIONS = r"(?:(?!build:|GGML_)[\w()~]++: ++){0,2}(?:- )?"
+_SERVER_HEAD = re.compile(r"(?:(?:srv|que|cmn|spec) +)?" + _FUNCTIONS, re.ASCII)
+# A line of a server at work, with no wrapper: its stamp, its slot and task, and the first letters of its message.
+ROUTINE = re.compile(
+    rf"(?:{STAMP}[IWE] )?(?P<text>)(?:{_SLOT_HEAD.pattern}|srv ++{_FUNCTIONS}|(?=statistics ))(?=(.{{0,{KEY_CHARS}}}))",
+    re.ASCII,
+)
 _SOURCE_LINE = re.compile(r"\S+\.(?:c|cpp|cu|cuh|h|m):\d+: ")
-_SLOT = RuleIndex(SLOT_RULES)
+SLOT_INDEX = RuleIndex(SLOT_RULES)
 _TIMING = RuleIndex(TIMING_RULES)
-_SERVER = RuleIndex((*SERVER_RULES, *SUMMARY_RULES))
+SERVER_INDEX = RuleIndex((*SERVER_RULES, *SUMMARY_RULES))
 _BUFFER = BUFFER_RULE.compile()
 _LOOKS_TIMED = re.compile(r"\d ms ?/ *\d|tokens per second|\d t(?:ok)?/s|accept[^\d]{0,40}\d|^\[\d+B blob data")
 
@@ -40,10 +47,10 @@ Message = tuple[ev.Event, str]
 def parse_message(text: str) -> Message | None:
     """The line's event, and the part of the line that is safe to keep."""
     if head := _SLOT_HEAD.match(text):
-        start, slot, task = head.end(), int(head[2]), int(head[3])
-        if found := _SLOT.match(text, start, slot, task):
+        start, slot, task = head.end(), int(head[1]), int(head[2])
+        if found := SLOT_INDEX.match(text, start, slot, task):
             return found[0], text[: found[1]]
-        if start == len(text) and head[1].startswith("print_timing"):
+        if start == len(text) and "print_timing" in text:
             return ev.TimingHeader(slot, task), text
         return None
     if text in _REMARKS:
@@ -52,7 +59,7 @@ def parse_message(text: str) -> Message | None:
         text = text[place.end() :]
     head = _SERVER_HEAD.match(text)
     start = head.end() if head else 0
-    if found := _SERVER.match(text, start):
+    if found := SERVER_INDEX.match(text, start):
         return found[0], text[: found[1]]
     if "buffer size" in text and (buffer := _BUFFER.match(text, start)):
         return BUFFER_RULE.build(*buffer.groups()), text[: buffer.end()]
@@ -66,7 +73,7 @@ def parse_bare_timing(text: str, slot: int, task: int) -> Message | None:
     return None
 
 
-def looks_like_timing(text: str, *, under_header: bool) -> bool:
+def looks_like_timing(text: str, *, under_header: bool = False) -> bool:
     """Whether a line that no rule matched probably held a request's figures."""
     if "total time" in text or "draft size" in text:
         return False

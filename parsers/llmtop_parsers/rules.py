@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from llmtop_parsers.events import Event
 
-_KEY_CHARS = 4
+KEY_CHARS = 4
 _FIELD = re.compile(r"(?:^|,)([^:,]{1,60}): +(\d{1,12}(?:\.\d{1,9})?)(?![\d.]*\d)")
 _SHORTHAND = (
     (" ", " ++"),  # servers pad numbers, and pastes collapse the padding
@@ -29,7 +29,7 @@ class Rule(NamedTuple):
         pattern = self.pattern
         for short, long in _SHORTHAND:
             pattern = pattern.replace(short, long)
-        return re.compile(pattern)
+        return re.compile(pattern, re.ASCII)
 
 
 def number(text: str) -> float:
@@ -52,12 +52,12 @@ class RuleIndex:
     def __init__(self, rules: Iterable[Rule]) -> None:
         filed: dict[str, list[tuple[re.Pattern[str], Callable[..., Event]]]] = defaultdict(list)
         for rule in rules:
-            filed[rule.pattern[:_KEY_CHARS]].append((rule.compile(), rule.build))
-        self._filed = dict(filed)
+            filed[rule.pattern[:KEY_CHARS]].append((rule.compile(), rule.build))
+        self.filed = dict(filed)
 
     def match(self, text: str, start: int, *ids: int) -> tuple[Event, int] | None:
         """The event that `text` holds from `start` on, and where the matched part ends."""
-        for pattern, build in self._filed.get(text[start : start + _KEY_CHARS], ()):
+        for pattern, build in self.filed.get(text[start : start + KEY_CHARS], ()):
             if found := pattern.match(text, start):
                 return build(*ids, *found.groups()), found.end()
         return None

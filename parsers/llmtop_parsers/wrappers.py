@@ -11,9 +11,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-UPTIME = re.compile(r"(\d{1,9})\.(\d\d)\.(\d{3})\.(\d{3}) (?:([DIWE]) )?")
+STAMP = r"(\d{1,9}+)\.(\d\d\.\d\d\d)\.(\d\d\d) "
+UPTIME = re.compile(STAMP + r"(?:([DIWE]) )?")
 
 _MAX_LAYERS = 12
+_NO_WRAPPER = ("slot ", "srv ", "prompt eval time", "eval time", "total time", "draft acceptance", "statistics ")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # Stands in where a stamp has no year. It is a leap year, so that every day exists.
@@ -39,8 +41,7 @@ class Line:
 
 
 def uptime_of(stamp: re.Match[str]) -> float:
-    minutes, seconds, milli, micro, _ = stamp.groups()
-    return int(minutes) * 60 + int(seconds + milli + micro) / 1e6
+    return float(stamp[1]) * 60 + float(stamp[2] + stamp[3])
 
 
 def _epoch(iso: str) -> float | None:
@@ -91,7 +92,7 @@ def _cri(line: Line, found: re.Match[str]) -> None:
 
 
 def _uptime(line: Line, found: re.Match[str]) -> None:
-    line.uptime, line.debug = uptime_of(found), found[5] == "D"
+    line.uptime, line.debug = uptime_of(found), found[4] == "D"
 
 
 def _vllm_date(line: Line, found: re.Match[str]) -> None:
@@ -145,7 +146,7 @@ def _peel(line: Line, layers: int) -> list[Line]:
         line.text = _COLOUR.sub("", line.text)
     for left in range(layers, 0, -1):
         text = line.text = line.text.lstrip()
-        if text.startswith(("slot ", "srv ")):
+        if text.startswith(_NO_WRAPPER):
             break
         if text.startswith("{"):
             return [peeled for inner in _from_json(line) for peeled in _peel(inner, left - 1)]
