@@ -12,7 +12,7 @@ from llmtop.sources import discovery
 from llmtop.sources.attachment import Attachment, Options
 from llmtop.sources.discovery import ServerProcess
 from llmtop.sources.gpus import LocalGpus
-from llmtop.sources.hub import Hub, off_loop
+from llmtop.sources.hub import Hub, next_beat, off_loop
 from llmtop.sources.log_file import Progress
 from llmtop.sources.spec import Target
 
@@ -85,7 +85,7 @@ class Monitor:
         await self.hub.live.wait()
         while True:
             self._emit(Tick(self.hub.now()))
-            await asyncio.sleep(_TICK_S)
+            await next_beat(_TICK_S)
 
     async def _watch_gpus(self) -> None:
         await self.hub.live.wait()

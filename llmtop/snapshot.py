@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from llmtop import notices, units
 from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
-from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint
+from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint, is_busy
 from llmtop.model.latency import Latency, latencies
 from llmtop.model.notes import Note
 from llmtop.model.pace import Pace, Rates, rates_of
@@ -236,6 +236,15 @@ class Snapshot(NamedTuple):
     servers: list[ServerView]
     gpus: list[GpuView]
     findings: list[Finding]
+
+    def at_rest(self) -> object:
+        """None while there is work. Otherwise, all that could be news: the rest is the drift of idle sensors."""
+        if any(view.running != 0 for view in self.servers) or any(is_busy(gpu.sample) for gpu in self.gpus):
+            return None
+        return self.findings, [
+            (view.totals, view.facts, view.sources, view.gpu_status, view.notices, view.notes[-1:], len(view.gpus))
+            for view in self.servers
+        ]
 
     def frozen(self) -> "Snapshot":
         """A snapshot shares its series with the model, which fills in their past as requests end."""

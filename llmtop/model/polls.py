@@ -56,7 +56,8 @@ class Polls:
         since, self._counters_at = self._counters_at, time
         self._idle_by_counters, self._was_idle = self._was_idle, change.running == 0
         slots_answer = self._slots_at is not None and self._change is None
-        self._paired &= self._change is None
+        if not slots_answer:
+            self.lose_slots()
         self._change = change if since is not None else Counters(deepest=change.deepest)
         self._pass_unit = 10 ** max(0, len(str(int(passes or 0))) - _PRINTED_DIGITS)
         if has_log:

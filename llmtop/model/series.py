@@ -3,9 +3,12 @@
 import itertools
 import math
 from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
 
 FINE_SECONDS = 7200
 _COARSE_BUCKETS = 2048
+_NOTHING = 1e-9
 
 
 class _Buckets:
@@ -39,15 +42,21 @@ class _Buckets:
         self.first //= 2
         self.width *= 2
 
-    def ratio(self, start: float, end: float, until: float) -> float | None:
-        # The buckets whose middles lie in the span or, for a narrow span, the one under its middle.
-        low, high = math.ceil(start / self.width - 0.5), math.ceil(end / self.width - 0.5)
-        if high <= low:
-            low = math.floor((start + end) / 2 / self.width)
-            high = low + 1
-        low, high = max(0, low - self.first), min(high, math.floor(until / self.width)) - self.first
-        weight = sum(self.weights[low:high]) if high > low else 0.0
-        return sum(self.amounts[low:high]) / weight if weight > 1e-9 else None
+    def ratios(self, edges: Sequence[float], until: float) -> list[float | None]:
+        """Between two edges: the buckets whose middles lie there or, in a narrow span, the one under its middle."""
+        width, first, amounts, weights = self.width, self.first, self.amounts, self.weights
+        filled = min(len(weights), math.floor(until / width) - first)
+        places = [math.ceil(edge / width - 0.5) - first for edge in edges]
+        found: list[float | None] = []
+        for index, (low, high) in enumerate(itertools.pairwise(places)):
+            if high <= low:
+                low = math.floor((edges[index] + edges[index + 1]) / 2 / width) - first
+            if high <= low + 1:
+                found.append(amounts[low] / weights[low] if 0 <= low < filled and weights[low] > _NOTHING else None)
+            else:
+                span = slice(max(0, low), max(0, min(high, filled)))
+                found.append(sum(amounts[span]) / weight if (weight := sum(weights[span])) > _NOTHING else None)
+        return found
 
 
 class Series:
@@ -84,7 +93,5 @@ class Series:
         fine, coarse = self._tiers
         step = (end - start) / count
         edges = [start + step * index for index in range(count + 1)]
-        return [
-            (fine if left >= fine.first else coarse).ratio(left, right, until)
-            for left, right in itertools.pairwise(edges)
-        ]
+        old = min(count, bisect_left(edges, fine.first))
+        return coarse.ratios(edges[: old + 1], until) + fine.ratios(edges[old:], until)

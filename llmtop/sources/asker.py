@@ -33,6 +33,10 @@ class Asker:
     def anew(self, child: str, query: dict[str, str] | None = None, client: Client | None = None) -> "Asker":
         return replace(self, child=child, query=query or {}, client=client or self.client, rounds=0, _last_bodies={})
 
+    @property
+    def is_full_round(self) -> bool:
+        return not self.rounds % _SELDOM
+
     def state(self, source: str) -> State | None:
         return self.hub.state(self.group, source, self.child)
 
@@ -51,7 +55,7 @@ class Asker:
     async def ask(self, engine: ev.EngineName, route: Route, *, tell: bool = True) -> list[ev.Event]:
         """Without `tell`, the model does not hear of the reply."""
         source, asked = route.path[1:], self.hub.now()
-        if (route.static or self.state(source) == "disabled") and self.rounds % _SELDOM:
+        if (route.static or self.state(source) == "disabled") and not self.is_full_round:
             return []
         answer = await self.get(route.path, may_be_refused=route.optional)
         if answer.state != "ok":
@@ -66,7 +70,7 @@ class Asker:
         self.set(source, "ok")
         # Counters and slots say something by not changing. The rest are repeated only now and then.
         counts = any(isinstance(event, ev.Counters | ev.Slots) for event in events)
-        if tell and (counts or self._last_bodies.get(route.path) != body or not self.rounds % _SELDOM):
+        if tell and (counts or self._last_bodies.get(route.path) != body or self.is_full_round):
             self._last_bodies[route.path] = "" if counts else body
             took = round(self.hub.now() - asked, 4)
             self.hub.emit(Reply(self.clock(), self.group, self.child, engine, route.path, body, took, answer.boot))

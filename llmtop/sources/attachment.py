@@ -15,7 +15,7 @@ from llmtop.model.server import Server
 from llmtop.records import Placement
 from llmtop.sources import discovery
 from llmtop.sources.discovery import ProcessTable, ServerProcess
-from llmtop.sources.hub import Hub, off_loop
+from llmtop.sources.hub import Hub, next_beat, off_loop
 from llmtop.sources.log_feed import Batches, LogFeed
 from llmtop.sources.log_file import LogFile, Progress, whole_files
 from llmtop.sources.log_stream import ClientLog, follow_stream, pipe_lines
@@ -30,6 +30,7 @@ _WATCH_PATIENCE_S, _ONCE_PATIENCE_S = 120.0, 20.0
 _LOOK_AGAIN_S = 10.0
 _MAX_BACK_OFF_S = 10.0
 _CPU_GLANCE_S = 0.3
+_FIRST_FRAME_S = 0.1
 NO_SERVER_LINE = "holds no line from a server that llmtop knows"
 
 
@@ -122,7 +123,8 @@ class Attachment:
         if self._options.may_sleep or (server and server.has_slept and set_to_sleep is None):
             set_to_sleep = True
         in_log = any(r.in_log for r in server.ledger.running.values()) if server and server.has_log else None
-        return Signs(set_to_sleep, in_log, owner.is_working(process) if owner and process else None)
+        working = owner.is_working(process) if owner and process and set_to_sleep is not False else None
+        return Signs(set_to_sleep, in_log, working, process.pid if process else None)
 
     def _connect(self, patience: float, clock: Callable[[], float]) -> "Connection | None":
         if self.endpoint is None or self._options.log_only:
@@ -214,6 +216,8 @@ class Attachment:
                     follower = tasks.create_task(self._follow(feed, followed))
                     await feed.caught_up.wait()
                 if self.endpoint != endpoint:
+                    # The screen can show what the log held while the HTTP library has yet to load.
+                    await asyncio.sleep(_FIRST_FRAME_S if followed and not endpoint else 0)
                     await stack.aclose()
                     endpoint, connected = self.endpoint, self._connect(_WATCH_PATIENCE_S, self._hub.now)
                     self._hub.live.set()
@@ -230,4 +234,4 @@ class Attachment:
                 self.caught_up.set()
                 # A server that is slow to answer gets as long again before it is asked once more.
                 took, interval = self._hub.now() - started, self._options.interval
-                await asyncio.sleep(interval - took if took < interval else min(took, _MAX_BACK_OFF_S))
+                await (next_beat(interval) if took < interval else asyncio.sleep(min(took, _MAX_BACK_OFF_S)))

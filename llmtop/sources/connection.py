@@ -26,4 +26,4 @@ class Connection:
 
     async def aclose(self) -> None:
         await self.poller.aclose()
-        await self._client.aclose()
+        self._client.close()

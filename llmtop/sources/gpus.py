@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from llmtop.records import GpuReading
-from llmtop.sources.hub import Hub, off_loop
+from llmtop.sources.hub import Hub, next_beat, off_loop
 from llmtop_parsers.events import GpuSample
 
 _INTERVAL_S = 1.0
@@ -40,6 +40,4 @@ class LocalGpus:
 
     async def watch(self) -> None:
         while True:
-            started = self._hub.now()
-            interval = _INTERVAL_S if await self.read() else _RETRY_S
-            await asyncio.sleep(max(interval / 4, started + interval - self._hub.now()))
+            await next_beat(_INTERVAL_S if await self.read() else _RETRY_S)

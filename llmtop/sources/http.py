@@ -2,19 +2,23 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import closing, suppress
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import httpx
 
 from llmtop.records import State
+from llmtop.sources.hub import off_loop
 from llmtop.sources.spec import Endpoint
 from llmtop_parsers.routes import MAX_REPLY_BYTES
 from llmtop_parsers.text import printable
 
 SLOW_S = 3.0
 _CONNECT_S = 5.0
+_HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity", "User-Agent": "llmtop"}
 
 
 class Answer(NamedTuple):
@@ -24,36 +28,37 @@ class Answer(NamedTuple):
     boot: str = ""
 
 
+@lru_cache(maxsize=1024)
+def _url(address: str, *query: tuple[str, str]) -> httpx.URL:
+    return httpx.URL(address, params=query) if query else httpx.URL(address)
+
+
 class Client:
-    """`patience` is how long a reply may take. A server in prefill has been seen to need over a minute."""
+    """`patience` is how long a reply may take. A server in prefill has been seen to need over a minute.
+
+    A bare transport knows no proxy and follows no redirect, so a key goes to its server and nowhere else.
+    """
 
     def __init__(self, endpoint: Endpoint, patience: float) -> None:
         self.api_key: str | None = None
         self._endpoint, self.patience = endpoint, patience
         secure = endpoint.scheme == "https"
         # An idle connection would hold one of the server's few HTTP threads. TLS is too dear to redo.
-        headers = {"Accept-Encoding": "identity", "User-Agent": "llmtop"} | ({} if secure else {"Connection": "close"})
+        self._headers = _HEADERS | ({} if secure else {"Connection": "close"})
         # Loading the certificates takes time, so plain HTTP gets a context that trusts nobody.
-        verify = ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # No proxy from the environment and no redirect: a key goes to its server and nowhere else.
-        self._http = httpx.AsyncClient(
-            transport=httpx.AsyncHTTPTransport(uds=endpoint.socket, verify=verify),
-            auth=endpoint.credentials,
-            headers=headers,
-            timeout=httpx.Timeout(None, connect=_CONNECT_S),
-            follow_redirects=False,
-            trust_env=False,
-        )
+        self._tls = ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # On a thread, the blocking transport takes under half the CPU time of the async one.
+        self._transport = httpx.HTTPTransport(uds=endpoint.socket, verify=self._tls)
 
-    async def aclose(self) -> None:
-        await self._http.aclose()
+    def close(self) -> None:
+        self._transport.close()
 
     async def get(self, path: str, query: dict[str, str], on_slow: Callable[[], None]) -> Answer:
         timer = asyncio.get_running_loop().call_later(SLOW_S, on_slow)
         try:
             async with asyncio.timeout(self.patience):
-                return await self._get(path, query)
-        except TimeoutError:
+                return await off_loop(partial(self._get, path, query))
+        except (TimeoutError, httpx.ReadTimeout, httpx.WriteTimeout):
             return Answer("slow", f"no reply in {self.patience:.0f} s; it may be hung")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, UnicodeError) as error:
             if "SSL" in str(error):
@@ -64,27 +69,35 @@ class Client:
         finally:
             timer.cancel()
 
-    def _open(self, path: str, query: dict[str, str]) -> AbstractAsyncContextManager[httpx.Response]:
-        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        return self._http.stream("GET", self._endpoint.url + path, params=query or None, headers=headers)
+    def _request(self, path: str, query: dict[str, str], patience: float | None) -> httpx.Request:
+        headers = self._headers | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
+        limits = {"timeout": {"connect": _CONNECT_S, "read": patience, "write": patience}}
+        url = _url(self._endpoint.url + path, *query.items())
+        request = httpx.Request("GET", url, headers=headers, extensions=limits)
+        credentials = self._endpoint.credentials
+        return next(httpx.BasicAuth(*credentials).auth_flow(request)) if credentials else request
 
     async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
         """A reply that has no end. A failure ends it."""
         with suppress(httpx.HTTPError, httpx.InvalidURL):
-            async with self._open(path, {}) as reply:
+            async with httpx.AsyncHTTPTransport(uds=self._endpoint.socket, verify=self._tls) as transport:
+                reply = await transport.handle_async_request(self._request(path, {}, None))
                 if reply.status_code == 200:
                     async for chunk in reply.aiter_raw():
                         yield chunk
 
-    async def _get(self, path: str, query: dict[str, str]) -> Answer:
-        async with self._open(path, query) as reply:
+    def _get(self, path: str, query: dict[str, str]) -> Answer:
+        deadline = time.monotonic() + self.patience
+        with closing(self._transport.handle_request(self._request(path, query, self.patience))) as reply:
             if reply.status_code != 200:
                 return self._refusal(reply.status_code)
             body = bytearray()
-            async for chunk in reply.aiter_raw():
+            for chunk in reply.iter_raw():
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
                     return Answer("garbled", f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
+                if time.monotonic() > deadline:
+                    raise TimeoutError
             boot = printable(reply.headers.get("process-start-time-unix", "")[:40])
             return Answer("ok", body=body.decode(errors="replace"), boot=boot)
 

@@ -40,6 +40,11 @@ class Hub:
         self._states = {key: state for key, state in self._states.items() if key[0] != group or not key[1]}
 
 
+async def next_beat(period: float, offset: float = 0.0) -> None:
+    """All periodic work keeps to one beat: we wake less often, and the screen can follow fresh readings."""
+    await asyncio.sleep(1.5 * period - (time.monotonic() - offset + period / 2) % period)
+
+
 def off_loop(call: Callable[[], _Result]) -> "asyncio.Future[_Result]":
     """Like `asyncio.to_thread`, but a call that hangs cannot hold up our exit."""
     loop = asyncio.get_running_loop()

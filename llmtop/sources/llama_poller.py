@@ -12,6 +12,8 @@ from llmtop_parsers.engines import LLAMA_CPP
 from llmtop_parsers.routes import Route
 
 SignsOf = Callable[[str, int | None], Signs]
+# An idle server whose log will tell of new work is asked once in this many rounds. Each poll adds to that log.
+_IDLE_ROUNDS = 3
 _RESTING = "not asked while idle, so that the server can sleep"
 
 
@@ -23,10 +25,23 @@ class LlamaPoller:
         self._asker, self._signs, self._listed = asker, signs, listed
         self._guard = SleepGuard()
         self._children: dict[str, LlamaPoller] = {}
+        self._pid: int | None = None
+        self._counters: ev.Counters | None = None
+        self._slots_were_idle = self._is_still = False
 
     async def ask_all(self) -> None:
         asker, guard, listed = self._asker, self._guard, self._listed
-        events = await asker.ask(LLAMA_CPP, llama_http.PROPS)
+        signs = self._signs(asker.child, listed.port if listed else None)
+        if listed and signs.set_to_sleep is None:
+            signs = signs._replace(set_to_sleep=listed.sleeps)
+        if signs.pid != self._pid:
+            self._pid, asker.rounds = signs.pid, 0
+        # A process that we know, and that never sleeps, has the same properties all its life.
+        known = signs.pid and signs.set_to_sleep is False and self._counters and not asker.is_full_round
+        if known and self._is_still and signs.log_shows_work is False and asker.rounds % _IDLE_ROUNDS:
+            asker.rounds += 1
+            return
+        events = [] if known else await asker.ask(LLAMA_CPP, llama_http.PROPS)
         properties = next((event for event in events if isinstance(event, ev.Properties)), None)
         if properties and properties.router and not asker.query:
             asker.set("http", "ok")
@@ -34,21 +49,25 @@ class LlamaPoller:
             return
         if properties:
             guard.saw_state(properties.sleeping)
-        elif guard.sleeping is not None:
+        elif guard.sleeping is not None and not known:
             return  # It can sleep, and we cannot tell if it does.
-        signs = self._signs(asker.child, listed.port if listed else None)
-        if listed and signs.set_to_sleep is None:
-            signs = signs._replace(set_to_sleep=listed.sleeps)
-        answered = bool(properties)
         if not asker.query:
             await asker.ask(LLAMA_CPP, llama_http.MODELS)
-        for route in (llama_http.METRICS, llama_http.SLOTS):
-            answered |= await self._ask_if_harmless(route, signs)
+        answered = await self._ask_load(signs)
         asker.rounds += 1
-        if answered:
+        if answered or properties:
             asker.set("http", "asleep" if guard.sleeping else "ok")
-        else:
+        elif not known:
             asker.set("http", "garbled", NOT_A_SERVER)
+
+    async def _ask_load(self, signs: Signs) -> bool:
+        before, self._counters = self._counters, None
+        answered = await self._ask_if_harmless(llama_http.METRICS, signs)
+        # Counters that stand still say all that the slots would.
+        self._is_still = self._slots_were_idle and before is not None and before == self._counters
+        if not self._is_still or signs.log_shows_work or self._asker.is_full_round:
+            answered |= await self._ask_if_harmless(llama_http.SLOTS, signs)
+        return answered
 
     async def _ask_if_harmless(self, route: Route, signs: Signs) -> bool:
         if not self._guard.allows(route.path, signs):
@@ -58,9 +77,11 @@ class LlamaPoller:
         events = await self._asker.ask(LLAMA_CPP, route)
         for event in events:
             if isinstance(event, ev.Counters):
+                self._counters = event
                 self._guard.saw_counters(event)
             elif isinstance(event, ev.Slots):
-                self._guard.saw_slots(any(slot.busy for slot in event.slots))
+                self._slots_were_idle = not any(slot.busy for slot in event.slots)
+                self._guard.saw_slots(not self._slots_were_idle)
         return bool(events)
 
     async def _ask_children(self) -> None:

@@ -11,12 +11,13 @@ import aiofiles
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from llmtop.errors import UserError
+from llmtop.sources.hub import next_beat
 from llmtop.sources.log_feed import Batches, LogFeed
 from llmtop_parsers.text import LineSplitter
 
 # Small enough that the screen answers keys between two chunks.
 CHUNK_BYTES = 1 << 17
-_POLL_S = 0.2
+POLL_S = 0.25
 _FINGERPRINT_BYTES = 256
 
 Progress = Callable[[int], None]
@@ -91,13 +92,13 @@ class LogFile:
         tail = await self._open(start)
         try:
             found = tail.stat()
-            ends_here = not written_now and feed.hub.now() - found.st_mtime > 2 * _POLL_S
+            ends_here = not written_now and feed.hub.now() - found.st_mtime > 2 * POLL_S
             await feed.anchor(self._past(_Tail(tail.file, start), found.st_size, ends_here), found.st_mtime)
             await feed.read_past(self._past(tail, found.st_size, ends_here))
             feed.status("waiting" if not feed.understood else "ok" if written_now else "saved")
             seen = found.st_size, found.st_mtime_ns
             while True:
-                await asyncio.sleep(_POLL_S)
+                await next_beat(POLL_S)
                 found = tail.stat()
                 if seen != (found.st_size, found.st_mtime_ns):
                     seen = found.st_size, found.st_mtime_ns

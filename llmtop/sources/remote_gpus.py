@@ -1,12 +1,11 @@
 """Another machine's GPUs, from its `llmtop export` or its dcgm-exporter."""
 
-import asyncio
 import contextlib
 
 from llmtop.model.session import MAX_GPUS
 from llmtop.records import GpuReading
 from llmtop.sources.http import Client
-from llmtop.sources.hub import Hub
+from llmtop.sources.hub import Hub, next_beat
 from llmtop.sources.spec import Endpoint
 from llmtop_parsers.events import GpuSample
 from llmtop_parsers.gpu_metrics import parse_gpus
@@ -33,11 +32,11 @@ class RemoteGpus:
             hub.status(rig, "gpu", "down", _NO_GPUS if answer.state == "ok" else "--gpu-url does not answer; check it")
 
     async def read_once(self) -> None:
-        async with contextlib.aclosing(self._client):
+        with contextlib.closing(self._client):
             await self._read()
 
     async def watch(self) -> None:
-        async with contextlib.aclosing(self._client):
+        with contextlib.closing(self._client):
             while True:
                 await self._read()
-                await asyncio.sleep(_INTERVAL_S)
+                await next_beat(_INTERVAL_S)

@@ -12,6 +12,7 @@ class Signs(NamedTuple):
     set_to_sleep: bool | None = None
     log_shows_work: bool | None = None
     process_is_working: bool | None = None
+    pid: int | None = None
 
 
 @dataclass

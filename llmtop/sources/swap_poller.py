@@ -85,7 +85,7 @@ class SwapPoller:
         asker.set("http", "absent", "llama-swap has unloaded this model")
         if backend:
             await backend.aclose()
-            await asker.client.aclose()
+            asker.client.close()
 
     def _follow_log(self, name: str) -> None:
         """A stream stays open through unloads, so that a reload's first request is not missed."""

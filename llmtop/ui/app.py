@@ -1,6 +1,7 @@
 """The Textual application: it pulls a snapshot on a timer, and shows its frames."""
 
 import asyncio
+import itertools
 import os
 import signal
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from textual.binding import Binding, BindingType
 
 from llmtop.feeds import DemoFeed, Feed, LiveFeed, ReplayFeed
 from llmtop.snapshot import snapshot_of
+from llmtop.sources.hub import next_beat
+from llmtop.sources.log_file import POLL_S
 from llmtop.ui.compose import NAMES, Context, compose
 from llmtop.ui.controls import Controls
 from llmtop.ui.state import ViewState
@@ -20,7 +23,11 @@ from llmtop_parsers.text import printable
 from llmtop_widgets.palette import DARK, LIGHT, Palette
 from llmtop_widgets.panel import Panel
 
-_FIRST_REFRESH_S = 0.1
+_FIRST_REFRESHES_S = (0.02,) * 10 + (0.1, 0.2, 0.4)
+# By this far into the beat, the routes have answered and the logs have been read once more.
+_AFTER_READINGS_S = POLL_S + 0.02
+# With nothing at work and no news, only one beat in this many is drawn.
+_RESTING_BEATS = 5
 _REPLAY_REFRESH_S = 0.25
 _SEEK_S = 10
 _MAX_TYPED = 60
@@ -48,6 +55,7 @@ class MonitorApp(App[None]):
         self._demo, self._bell = demo, bell
         self._refresh_s = _REPLAY_REFRESH_S if isinstance(feed, ReplayFeed) else refresh_s
         self._drawn: tuple[object, ...] = ()
+        self._rest: tuple[object, ...] = ()
         self._raised = 0
         self._untouched = True
         self.register_theme(DARK)
@@ -71,13 +79,14 @@ class MonitorApp(App[None]):
 
     async def _keep_fresh(self) -> None:
         # The first data should not wait for a whole refresh.
-        delay = _FIRST_REFRESH_S
-        while True:
+        for delay in _FIRST_REFRESHES_S:
             self.pull()
-            await asyncio.sleep(delay)
-            delay = min(self._refresh_s, 2 * delay)
+            await asyncio.sleep(min(delay, self._refresh_s))
+        for beat in itertools.count():
+            self.pull(only_news=bool(beat % _RESTING_BEATS))
+            await next_beat(self._refresh_s, _AFTER_READINGS_S)
 
-    def pull(self) -> None:
+    def pull(self, *, only_news: bool = False) -> None:
         run, state = self.feed.run, self.state
         if self._bell and run.tracker.raised > self._raised:
             self.bell()
@@ -85,8 +94,11 @@ class MonitorApp(App[None]):
         current = run, run.version, self.feed.badge
         if current == self._drawn or state.paused:
             return
-        self._drawn, snapshot = current, snapshot_of(run)
-        self._controls.snapshot = snapshot
+        snapshot = snapshot_of(run)
+        before, self._rest = self._rest, (snapshot.at_rest(), run, self.feed.badge)
+        if only_news and self._rest[0] and self._rest == before:
+            return
+        self._drawn, self._controls.snapshot = current, snapshot
         state.server = min(state.server, max(0, len(snapshot.servers) - 1))
         if self._untouched:
             state.page = "overview" if len(snapshot.servers) > 1 else None

@@ -86,6 +86,8 @@ def _combined(
     join: Callable[[list[float]], float],
     read: Callable[[Series], Values],
 ) -> Values:
+    if len(gpus) == 1:
+        return read(pick(gpus[0]))
     columns = zip(*(read(pick(gpu)) for gpu in gpus), strict=True)
     return [join(known) if (known := [v for v in column if v is not None]) else None for column in columns]
 

@@ -107,7 +107,7 @@ class LogParser:
         Nearly all of a long log passes here, so it is one loop that calls little. It gives what `_read` would.
         """
         stream, match_head, add, new = self._plain, messages.ROUTINE.match, self._entries.append, tuple.__new__
-        slot_rules, server_rules = messages.SLOT_INDEX.filed.get, messages.SERVER_INDEX.filed.get
+        slot_rules, server_rules = messages.SLOT_INDEX, messages.SERVER_INDEX
         recent, offset = stream.recent, stream.offset or 0.0
         for raw in lines:
             if "\x1b" in raw:
@@ -125,7 +125,7 @@ class LogParser:
             if (minutes is None) is not (stream.uptime is None):
                 return raw
             start = head.end()
-            for pattern, build in (slot_rules if slot else server_rules)(key, ()):
+            for pattern, build in (slot_rules if slot else server_rules)[key]:
                 if found := pattern.match(raw, start):
                     event = build(int(slot), int(task), *found.groups()) if slot else build(*found.groups())
                     text = raw[head.end(4) : found.end()]

@@ -1,13 +1,12 @@
 """A route that is safe to GET, and the filters that cut its reply down to what may be kept."""
 
+import functools
 import json
 import math
 import re
 from collections.abc import Callable, Container, Iterable
 from statistics import fmean
 from typing import Any, NamedTuple
-
-from prometheus_client.parser import text_string_to_metric_families
 
 from llmtop_parsers.events import Event, Histogram
 from llmtop_parsers.text import printable
@@ -19,6 +18,9 @@ _MAX_SERIES_CHARS = 8192
 _MAX_TEXT_CHARS = 1000
 _MAX_NUMBER = 1e18
 _METRIC_NAME = re.compile(r"[A-Za-z_:][\w:]*(?=[ {])")
+
+# A reply is parsed to check it, and at once again by the model. An idle server repeats it, too.
+_remembered = functools.lru_cache(maxsize=1)
 
 # A shape is a type, a function from a value to what is kept of it, or a dict of shapes.
 Shape = type | Callable[[Any], Any] | dict[str, Any]
@@ -47,6 +49,7 @@ def json_route(path: str, shape: dict[str, Any], read: Callable[[Any], list[Even
         except RecursionError:
             raise ValueError("JSON nested too deeply") from None
 
+    @_remembered
     def parse(body: str) -> list[Event]:
         try:
             return read(load(body))
@@ -85,6 +88,9 @@ class Metrics:
     """The samples of one scrape, by name. NaN and the infinities count as not said."""
 
     def __init__(self, body: str) -> None:
+        # It brings an HTTP server with it, which a report on a log should not wait for.
+        from prometheus_client.parser import text_string_to_metric_families
+
         self._samples: dict[str, list[Sample]] = {}
         try:
             for family in text_string_to_metric_families(body):
@@ -156,4 +162,4 @@ def scrub_metrics(body: str, wanted: Container[str]) -> str:
 
 def metrics_route(names: Iterable[str], read: Callable[[Metrics], list[Event]]) -> Route:
     wanted = frozenset(names)
-    return Route("/metrics", lambda body: scrub_metrics(body, wanted), lambda body: read(Metrics(body)))
+    return Route("/metrics", lambda body: scrub_metrics(body, wanted), _remembered(lambda body: read(Metrics(body))))

@@ -1,13 +1,13 @@
 """A log rule, and the index that finds the one for a message."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from llmtop_parsers.events import Event
 
 KEY_CHARS = 4
+_MAX_KEYS = 4096
 _FIELD = re.compile(r"(?:^|,)([^:,]{1,60}): +(\d{1,12}(?:\.\d{1,9})?)(?![\d.]*\d)")
 _SHORTHAND = (
     (" ", " ++"),  # servers pad numbers, and pastes collapse the padding
@@ -46,18 +46,29 @@ def fields(text: str) -> dict[str, float]:
     return {key.strip(): float(value) for key, value in _FIELD.findall(text)}
 
 
-class RuleIndex:
-    """Rules filed under their first letters, so that most lines are dismissed by one look-up."""
+Compiled = tuple[tuple[re.Pattern[str], Callable[..., Event]], ...]
+
+
+class RuleIndex(dict[str, Compiled]):
+    """Rules filed under their first letters, so that most lines are dismissed by one look-up.
+
+    A rule is compiled when a line first needs it: one log uses few of them, and all would delay the start.
+    """
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        filed: dict[str, list[tuple[re.Pattern[str], Callable[..., Event]]]] = defaultdict(list)
+        self._rules: dict[str, list[Rule]] = {}
         for rule in rules:
-            filed[rule.pattern[:KEY_CHARS]].append((rule.compile(), rule.build))
-        self.filed = dict(filed)
+            self._rules.setdefault(rule.pattern[:KEY_CHARS], []).append(rule)
+
+    def __missing__(self, key: str) -> Compiled:
+        compiled = tuple((rule.compile(), rule.build) for rule in self._rules.get(key, ()))
+        if compiled or len(self) < _MAX_KEYS:
+            self[key] = compiled
+        return compiled
 
     def match(self, text: str, start: int, *ids: int) -> tuple[Event, int] | None:
         """The event that `text` holds from `start` on, and where the matched part ends."""
-        for pattern, build in self.filed.get(text[start : start + KEY_CHARS], ()):
+        for pattern, build in self[text[start : start + KEY_CHARS]]:
             if found := pattern.match(text, start):
                 return build(*ids, *found.groups()), found.end()
         return None

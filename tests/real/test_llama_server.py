@@ -49,6 +49,8 @@ async def test_with_routes_alone_the_rate_is_smooth(llama_server):
     server = llama_server(output=subprocess.DEVNULL).ready()
     async with watching(server.url, interval=1.0) as screen:
         await screen.shows("metrics")
+        # A second that was watched only in part has a true rate, but no true area.
+        await asyncio.sleep(2)
         began = time.time()
         await finished(server.in_background(*[(400, 5)] * 3))
         ended = time.time()

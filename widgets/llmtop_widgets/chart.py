@@ -1,7 +1,9 @@
 """Series stacked on one time axis. Each starts at zero, and an unknown value is a gap."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from llmtop_widgets.lines import Line, Span, merged
@@ -47,6 +49,7 @@ def _heights(lanes: Sequence[Lane], rows: int) -> list[int]:
     return heights
 
 
+@functools.lru_cache(maxsize=1024)
 def _column(level: int | None, limit: int | None, height: int, role: str, ground: str) -> list[Span]:
     """Top row first. `level` and `limit` are in eighths of a row."""
     cells = []
@@ -63,17 +66,15 @@ def _column(level: int | None, limit: int | None, height: int, role: str, ground
 
 
 def _lane_rows(lane: Lane, height: int, shaded: Sequence[bool], cursor: int | None) -> list[Line]:
-    def eighths(value: float | None) -> int | None:
-        return None if value is None else min(8 * height, math.ceil(value / lane.top * 8 * height - 0.01))
+    def eighths(values: Sequence[float | None]) -> list[int | None]:
+        most = 8 * height
+        return [None if value is None else min(most, math.ceil(value / lane.top * most - 0.01)) for value in values]
 
-    drawn: dict[tuple[int | None, int | None, str, str], list[Span]] = {}
-    columns = []
-    for x, value in enumerate(lane.values):
-        role = "warn" if lane.alarms and lane.alarms[x] else lane.role
-        key = eighths(value), eighths(lane.limits[x]) if lane.limits else None, role, " on warn/9" * shaded[x]
-        if key not in drawn:
-            drawn[key] = _column(key[0], key[1], height, key[2], key[3])
-        columns.append(drawn[key])
+    levels = zip_longest(eighths(lane.values), eighths(lane.limits), lane.alarms, shaded)
+    columns = [
+        _column(level, limit, height, "warn" if alarm else lane.role, " on warn/9" if shade else "")
+        for level, limit, alarm, shade in levels
+    ]
     if cursor is not None:
         columns[cursor] = [("│" if char in " ┄" else char, "text") for char, _ in columns[cursor]]
     labels: list[Span] = [(lane.label, "dim"), (lane.reading, f"bold {lane.role}")]

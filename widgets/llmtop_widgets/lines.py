@@ -2,6 +2,8 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
@@ -30,6 +32,8 @@ class Gap(NamedTuple):
 
 Line = Sequence[Span | Bar | Gap]
 
+_ELASTIC = Bar, Gap
+_TEXT, _ROLE = itemgetter(0), itemgetter(1)
 _DIGITS = {
     "0": ("╭─╮", "│ │", "╰─╯"),
     "1": ("╶╮ ", " │ ", "╶┴╴"),
@@ -58,7 +62,7 @@ def width_of(line: Line) -> int:
     for piece in line:
         if isinstance(piece, Bar):
             width += piece.width or 0
-        elif not isinstance(piece, Gap):
+        elif piece:
             width += cell_len(piece[0])
     return width
 
@@ -86,34 +90,27 @@ def _draw_bar(bar: Bar, width: int) -> list[Span]:
 
 
 def merged(cells: Iterable[Span]) -> list[Span]:
-    spans: list[Span] = []
-    for text, role in cells:
-        if spans and spans[-1][1] == role:
-            spans[-1] = spans[-1][0] + text, role
-        else:
-            spans.append((text, role))
-    return spans
+    return [("".join(map(_TEXT, run)), role) for role, run in groupby(cells, _ROLE)]
 
 
 def fit(line: Line, width: int, fill: Span = (" ", "text")) -> list[Span]:
     """Exactly `width` cells. What is too long is cut, never wrapped."""
-    spare, spans = max(0, width - width_of(line)), list[Span]()
-    flexible = sum(piece == Gap() or (isinstance(piece, Bar) and piece.width is None) for piece in line)
+    spare, spans = width - width_of(line), list[Span]()
+    too_long, spare = spare < 0, max(0, spare)
+    flexible = sum(not piece or (isinstance(piece, Bar) and piece.width is None) for piece in line)
     for piece in line:
-        if isinstance(piece, Bar) and piece.width is not None:
+        if not isinstance(piece, _ELASTIC):
+            spans.append(piece)
+        elif isinstance(piece, Bar) and piece.width is not None:
             spans += _draw_bar(piece, piece.width)
-        elif isinstance(piece, Bar | Gap):
+        else:
             share = spare // flexible
             spare, flexible = spare - share, flexible - 1
             spans += _draw_bar(piece, share) if isinstance(piece, Bar) else [(fill[0] * share, fill[1])]
-        else:
-            spans.append(piece)
-    return [*spans, (fill[0] * spare, fill[1])] if spare else _cut(spans, width)
+    return _cut(spans, width) if too_long else [*spans, (fill[0] * spare, fill[1])] if spare else spans
 
 
 def _cut(spans: list[Span], width: int) -> list[Span]:
-    if width_of(spans) <= width:
-        return spans
     kept, room = list[Span](), width - 1
     for text, role in spans:
         if cell_len(text) > room:

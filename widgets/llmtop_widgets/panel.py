@@ -38,15 +38,21 @@ def _border(ends: str, left: Line, right: Line, width: int, edge: str) -> list[S
     return [(ends[0], edge), *inner, (ends[1], edge)]
 
 
-def draw(frame: Frame, width: int, height: int) -> list[list[Span]]:
+def _rows(frame: Frame, width: int, height: int) -> list[tuple[Line, str]]:
+    """Each row's line, and the role of the edges beside it, if it has any."""
     if not frame.title:
-        return [fit(line, width) for line in [*frame.lines, *[()] * height][:height]]
+        return [(tuple(line), "") for line in [*frame.lines, *[()] * height][:height]]
     lines = [*frame.lines, *[()] * height][: max(0, height - 2 * MARGIN_Y)]
     return [
-        _border("╭╮", frame.title, frame.corner, width, frame.edge),
-        *([("│ ", frame.edge), *fit(line, width - 2 * MARGIN_X), (" │", frame.edge)] for line in lines),
-        _border("╰╯", frame.footer, (), width, frame.edge),
+        (tuple(_border("╭╮", frame.title, frame.corner, width, frame.edge)), ""),
+        *((tuple(line), frame.edge) for line in lines),
+        (tuple(_border("╰╯", frame.footer, (), width, frame.edge)), ""),
     ]
+
+
+def _strip(line: Line, edge: str, width: int, palette: Palette) -> Strip:
+    spans = [("│ ", edge), *fit(line, width - 2 * MARGIN_X), (" │", edge)] if edge else fit(line, width)
+    return Strip([Segment(text, palette.style(role)) for text, role in merged(spans)], width)
 
 
 class Panel(Widget):
@@ -72,35 +78,36 @@ class Panel(Widget):
         self.auto_links = False
         self.place: Region | None = None
         self._shown: tuple[Frame, Region, Palette] | None = None
-        self._rows: list[list[Span]] = []
+        self._rows: list[tuple[Line, str]] = []
         self._strips: list[Strip] = []
 
     @property
     def text(self) -> str:
-        return "\n".join("".join(text for text, _ in row) for row in self._rows)
+        return "\n".join(strip.text for strip in self._strips)
 
     def hide(self) -> None:
         if self.place is not None or self.display:
-            self.place, self._shown, self._rows, self.display = None, None, [], False
+            self.place, self._shown, self._rows, self._strips, self.display = None, None, [], [], False
 
     def show(self, frame: Frame, place: Region, palette: Palette) -> None:
         if self._shown == (frame, place, palette):
             return
-        rows = draw(frame, place.width, place.height)
         if self._shown is None or self._shown[1:] != (place, palette):
-            self._rows, self._strips = [[] for _ in rows], [Strip([]) for _ in rows]
-            self.place, self.display = place, True
+            self._rows, self._strips, self.place, self.display = [], [], place, True
             self.styles.offset = place.offset
             self.styles.width, self.styles.height = place.size
-        changed = [y for y, row in enumerate(rows) if row != self._rows[y]]
-        for y in changed:
-            self._strips[y] = Strip([Segment(text, palette.style(role)) for text, role in merged(rows[y])], place.width)
+        rows, known = _rows(frame, place.width, place.height), dict(zip(self._rows, self._strips, strict=True))
+        changed = [y for y, row in enumerate(rows) if not self._rows or row != self._rows[y]]
+        self._strips = [known.get(row) or _strip(*row, place.width, palette) for row in rows]
         self._shown, self._rows = (frame, place, palette), rows
         if changed:
             self.refresh(*(Region(0, y, place.width, 1) for y in changed))
 
-    def render_line(self, y: int) -> Strip:
-        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """In place of `render_line`, since we have no border, padding or filter for Textual to add."""
+        strips = self._strips[crop.y : crop.bottom]
+        strips += [Strip.blank(self.size.width)] * (crop.height - len(strips))
+        return [strip.crop(crop.x, crop.right) for strip in strips]
 
     def on_click(self, event: events.Click) -> None:
         self.post_message(self.Clicked(self, event.x, event.y, event.chain > 1))

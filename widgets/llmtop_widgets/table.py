@@ -1,5 +1,6 @@
 """A table that draws only the rows in view, and drops columns to fit."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ class Column(NamedTuple):
     grows: bool = False
 
 
-def lay_out(columns: Sequence[Column], width: int) -> dict[int, int]:
+@functools.lru_cache(maxsize=32)
+def lay_out(columns: tuple[Column, ...], width: int) -> dict[int, int]:
     """The width of each column that is kept, by its index."""
     kept = dict(enumerate(columns))
     while len(kept) > 1 and sum(column.width + 1 for column in kept.values()) - 1 > width:
@@ -31,7 +33,7 @@ def lay_out(columns: Sequence[Column], width: int) -> dict[int, int]:
     return {index: column.width + air * (index != first) + extra * column.grows for index, column in kept.items()}
 
 
-def column_at(columns: Sequence[Column], width: int, x: int) -> int | None:
+def column_at(columns: tuple[Column, ...], width: int, x: int) -> int | None:
     for index, taken in lay_out(columns, width).items():
         if (x := x - taken - 1) < 0:
             return index
@@ -45,7 +47,7 @@ def first_in_view(top: int, cursor: int | None, rows: int, count: int) -> int:
 
 
 def draw_table(
-    columns: Sequence[Column],
+    columns: tuple[Column, ...],
     rows: Sequence[Sequence[Cell]],
     width: int,
     *,
@@ -53,18 +55,22 @@ def draw_table(
     sorted_by: tuple[int, bool] | None = None,
 ) -> list[Line]:
     """The header, then `rows`. `sorted_by` is a column's index, and whether the order descends."""
-    widths = lay_out(columns, width)
     header: list[Cell] = [(column.title, "dim") for column in columns]
     if sorted_by:
         header[sorted_by[0]] = ("↓" if sorted_by[1] else "↑") + columns[sorted_by[0]].title, "bold text"
-    lines: list[Line] = []
-    for y, row in enumerate([header, *rows], -1):
-        spans: list[Span] = []
-        for index, taken in widths.items():
-            # Text that follows a number needs air on its left, where a number has it by alignment.
-            indent = [(" ", "text")] if spans and taken > columns[index].width else []
-            cell, flush_left = row[index], columns[index].text
-            spans += [(" ", "text")] * bool(spans)
-            spans += fit([*indent, cell] if flush_left else [Gap(), cell], taken)
-        lines.append([(text, f"{role} on selected") for text, role in fit(spans, width)] if y == selected else spans)
+    lines: list[Line] = [_draw_row(columns, tuple(row), width) for row in (header, *rows)]
+    if selected is not None and 0 <= selected < len(rows):
+        lines[selected + 1] = [(text, f"{role} on selected") for text, role in fit(lines[selected + 1], width)]
     return lines
+
+
+# Most rows are the same from one refresh to the next, though they may have moved.
+@functools.lru_cache(maxsize=256)
+def _draw_row(columns: tuple[Column, ...], row: tuple[Cell, ...], width: int) -> Line:
+    spans: list[Span] = []
+    for index, taken in lay_out(columns, width).items():
+        # Text that follows a number needs air on its left, where a number has it by alignment.
+        indent = [(" ", "text")] if spans and taken > columns[index].width else []
+        spans += [(" ", "text")] * bool(spans)
+        spans += fit([*indent, row[index]] if columns[index].text else [Gap(), row[index]], taken)
+    return spans

@@ -1,0 +1,34 @@
+"""python -m benchmarks [NAME...]: runs them all, or those named. The exit status is 1 if a target is missed."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import screen
+
+BENCHMARKS = {
+    "peer": screen.against_the_peer,
+    "first-frame": screen.first_frame,
+    "crowded": screen.crowded,
+    "disturbance": screen.disturbance,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"no benchmark is called {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
+    # The installed llmtop is the one to measure.
+    os.environ.pop("PYTHONPATH", None)
+    all_met = True
+    print("| Measure | Figure | Target | |\n|---|---|---|---|")
+    for name in names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["XDG_CONFIG_HOME"] = folder
+            for measure, figure, target, met in BENCHMARKS[name](Path(folder)):
+                print(f"| {measure} | {figure} | {target} | {'met' if met else '**missed**'} |", flush=True)
+                all_met &= met
+    return int(not all_met)
+
+
+sys.exit(main(sys.argv[1:]))

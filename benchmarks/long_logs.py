@@ -1,0 +1,47 @@
+"""Logs of any length, made by repeating a real server's traffic with later stamps and new task numbers."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from llmtop_parsers.wrappers import UPTIME, uptime_of
+from tests.support.logs import capture_text, stamp
+
+_TASK = re.compile(r"(?<=task )(\d+)(?= \|)")
+_GENERATED = re.compile(r"(?<!prompt) eval time = +[\d.]+ ms / +(\d+) tokens")
+
+
+class Traffic:
+    """A capture, cut into what a server prints once and what it prints for its requests."""
+
+    def __init__(self, capture: str) -> None:
+        lines = [line for line in capture_text(capture).splitlines() if "cleaning up" not in line]
+        first = next(n for n, line in enumerate(lines) if "selected slot" in line)
+        last = max(n for n, line in enumerate(lines) if "stop processing" in line) + 1
+        self.boot, body = "".join(f"{line}\n" for line in lines[:first]), lines[first:last]
+        self.lines = len(body)
+        self.tokens = sum(int(found[1]) for line in body if (found := _GENERATED.search(line)))
+        self._pieces = [
+            (uptime_of(found), _TASK.split(line[found.end(3) :])) if (found := UPTIME.match(line)) else (None, [line])
+            for line in body
+        ]
+        self._seconds = 1 + max(time for time, _ in self._pieces if time is not None)
+        self._tasks = 1 + max(int(parts[1]) for _, parts in self._pieces if len(parts) > 1)
+
+    def rounds(self) -> Iterator[str]:
+        for n in itertools.count():
+            yield "".join(
+                ("" if time is None else stamp(time + n * self._seconds))
+                + (parts[0] if len(parts) == 1 else f"{parts[0]}{int(parts[1]) + n * self._tasks}{parts[2]}")
+                + "\n"
+                for time, parts in self._pieces
+            )
+
+    def write(self, path: Path, lines: int) -> int:
+        """At least `lines` lines. Returns the tokens that their requests generated."""
+        count = -(-lines // self.lines)
+        with path.open("w") as file:
+            file.write(self.boot)
+            file.writelines(itertools.islice(self.rounds(), count))
+        return count * self.tokens
