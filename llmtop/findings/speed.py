@@ -21,12 +21,16 @@ _NEAR = 0.75
 # A few seconds of one reply vary more than whole replies do, and so does a young baseline.
 _STRICTER = 1.25
 _SETTLED_BASELINE = 4
+# Each position needs the one before it, so prose falls further behind code where a draft is longer than two.
+_PER_POSITION = 0.1
 # With a short draft, even a large fall in acceptance can leave the speed much as it was.
 _MIN_SLOWDOWN = 0.15
 _MIN_SIGMAS = 4.0
 _UNCHANGED = 0.1
 _MIN_DRAFTED = 100
 _MIN_LIVE_SLOW_S = 5.0
+# Steps/s hardly depend on the text, so this long at a low rate is enough, in however few requests.
+_LONG_SLOW_S = 15.0
 # A position accepted less often than this does not pay for its place in the batch.
 _IDLE_POSITION, _MIN_DRAFTS = 0.05, 300
 
@@ -120,7 +124,8 @@ def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
         return None
     drop = settings.acceptance_drop
     strict = min(0.95, drop * _STRICTER)
-    drop = drop if usual.samples >= _SETTLED_BASELINE else strict
+    further_positions = min(2.0, max(0.0, (usual.drafted or 0.0) / usual.steps - 2))
+    drop = min(strict, drop * (1 + _PER_POSITION * further_positions)) if usual.samples >= _SETTLED_BASELINE else strict
     low, where, evidence = _confined(speed.finished, usual, drop)
     if not low:
         low, where, evidence = _dropped(speed.finished.drafts, usual, drop), "", {}
@@ -147,12 +152,17 @@ def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
 
 
 def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
-    if not track.steps or track.steps[-1].rate > track.steps[-1].floor * (1 - _NEAR * drop):
+    def is_low(sample: StepSample) -> bool:
+        return sample.rate <= sample.floor * (1 - _NEAR * drop)
+
+    if not track.steps or (track.steps[-1].like_for_like and not is_low(track.steps[-1])):
         return []
-    run = _trailing(track.steps, lambda sample: sample.rate <= sample.floor * (1 - _NEAR * drop))
-    for low in (run, run[-_RUN:]) if len(run) >= _RUN else ():
-        long_enough = sum(sample.time - sample.start for sample in low) >= min_seconds
-        if long_enough and fmean(sample.rate / sample.floor for sample in low) <= 1 - drop:
+    # A sample under an unfamiliar load can show a drop, but cannot show that all is well.
+    run = _trailing([sample for sample in track.steps if sample.like_for_like or is_low(sample)], is_low)
+    for low in (run, run[-_RUN:]) if run else ():
+        seconds = sum(sample.time - sample.start for sample in low)
+        enough = seconds >= (min_seconds if len(low) >= _RUN else _LONG_SLOW_S)
+        if enough and fmean(sample.rate / sample.floor for sample in low) <= 1 - drop:
             return low
     return []
 

@@ -4,26 +4,25 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import median
+from itertools import takewhile
 from typing import NamedTuple
 
 from llmtop.model.pace import Pace
 from llmtop.model.request import Request
+from llmtop.model.step_rates import Load, StepRates
 
 _RECENT = 32
 # Fewer steps than this say little about either factor.
 MIN_STEPS = 15
 # Polls are pooled into stretches of about two seconds.
 _LIVE_SAMPLE_S = 1.7
-# Baselines stop learning here, so that they cannot sink with a slow decline.
+# The baseline stops learning here, so that it cannot sink with a slow decline.
 _REFERENCE_SAMPLES = 40
-_CELL_SAMPLES = 12
 _MIN_REFERENCE_DRAFTED = 200
-_MIN_CELL_SAMPLES, _MIN_CELL_SECONDS = 3, 3.0
 # A sample under this share of the usual is kept out of the baseline.
-_OUTLIER_ACCEPTANCE, _OUTLIER_STEP_RATE = 0.6, 0.8
-# Loads within these factors share a cell. A step costs at least as much as this depth of context.
-_STREAMS_BAND, _DEPTH_BAND, _FIXED_COST_DEPTH = 1.25, 1.3, 2048
+_OUTLIER_ACCEPTANCE = 0.6
+# A baseline that needs more allowance than this, or that is beaten by as much, was of another load.
+_ALIKE = 0.7
 # Other requests' prefill may take this share of a request's decode time before it is not comparable.
 _TOLERATED_STALL = 0.15
 
@@ -47,6 +46,7 @@ class StepSample(NamedTuple):
     tokens_per_step: float
     usual: float
     floor: float
+    like_for_like: bool
 
 
 class DraftLevel(NamedTuple):
@@ -86,27 +86,6 @@ class Track:
             self.usual = pool(kept)
 
 
-@dataclass(slots=True)
-class _Cell:
-    """Step rates seen under one load."""
-
-    streams: float
-    depth: float
-    rates: list[float] = field(default_factory=list)
-    seconds: float = 0.0
-    usual: float | None = None
-
-    def add(self, rate: float, seconds: float, streams: float, depth: float) -> None:
-        if len(self.rates) >= _CELL_SAMPLES and self.usual is not None:
-            return
-        self.rates = [*self.rates[1 - _CELL_SAMPLES :], rate]
-        self.seconds += seconds
-        self.streams += (streams - self.streams) / len(self.rates)
-        self.depth += (depth - self.depth) / len(self.rates)
-        if len(self.rates) >= _MIN_CELL_SAMPLES and self.seconds >= _MIN_CELL_SECONDS:
-            self.usual = median(self.rates)
-
-
 class SpeedHistory:
     def __init__(self) -> None:
         self.restart()
@@ -115,10 +94,11 @@ class SpeedHistory:
         self.finished, self.live = Track(), Track()
         # Requests in a row that were long enough to draft, and did not.
         self.undrafted = 0
-        self._cells: dict[tuple[int, int, bool], _Cell] = {}
+        self._step_rates = StepRates()
         self._pooling: list[Pace] = []
         self._waiting: deque[Request] = deque(maxlen=1024)
-        self._prefills: deque[tuple[Request, float, float]] = deque(maxlen=1024)
+        # Ended requests that ran beside others.
+        self._shared: deque[Request] = deque(maxlen=1024)
 
     @property
     def usual(self) -> DraftLevel | None:
@@ -137,40 +117,34 @@ class SpeedHistory:
         if pace := request.pace:
             self.add_finished(pace, request.slot, request.prompt_tokens)
         if request.peak_streams == 1:
-            self._add_request_steps(request, pace)
+            self._add_request_steps(request, ())
         elif request.started is not None and request.ended is not None:
-            prefill_end = request.decode_started if request.decode_started is not None else request.ended
-            self._prefills.append((request, request.started, prefill_end))
+            self._shared.append(request)
             if pace:
                 self._waiting.append(request)
         if self._waiting:
             self._release_waiting(min((other.started or 0.0 for other in running), default=math.inf))
 
     def _release_waiting(self, oldest_start: float) -> None:
-        # A neighbour's prefill time is known only once the neighbour has ended.
+        # A neighbour's prefill time and depth are known only once the neighbour has ended.
         while self._waiting and (self._waiting[0].ended or 0.0) <= oldest_start:
             request = self._waiting.popleft()
-            if self._stalled_seconds(request) <= _TOLERATED_STALL * (request.decode_seconds or 0.0):
-                self._add_request_steps(request, request.pace)
+            began, end = request.decode_started or 0.0, request.ended or 0.0
+            recent = takewhile(lambda other: (other.ended or 0.0) > began, reversed(self._shared))  # noqa: B023
+            self._add_request_steps(request, [r for r in recent if r is not request and (r.started or 0.0) < end])
 
-    def _stalled_seconds(self, request: Request) -> float:
-        reached, end, spans = request.decode_started or 0.0, request.ended or 0.0, []
-        for other, start, stop in reversed(self._prefills):
-            if (other.ended or 0.0) < reached:
-                break
-            if other is not request and stop > reached and start < end:
-                spans.append((start, min(stop, end)))
-        stalled = 0.0
-        for start, stop in sorted(spans):
-            stalled += max(0.0, stop - max(start, reached))
-            reached = max(reached, stop)
-        return stalled
-
-    def _add_request_steps(self, request: Request, pace: Pace | None) -> None:
-        prompt = request.prompt_tokens
-        if pace and prompt is not None and request.mean_streams:
-            depth = prompt + pace.tokens / 2
-            self._add_steps(self.finished, pace, (depth, depth), request.mean_streams)
+    def _add_request_steps(self, request: Request, neighbours: Sequence[Request]) -> None:
+        pace, depth, disturbed = request.pace, _depth(request), False
+        if pace is None or depth is None or not request.mean_streams:
+            return
+        if neighbours:
+            stalled, depth = _stalled_seconds(request, neighbours), _mean_depth(request, neighbours)
+            if stalled >= pace.stream_seconds:
+                return
+            if disturbed := stalled > _TOLERATED_STALL * pace.stream_seconds:
+                # With all of its neighbours' prefill taken out, it can only seem faster than it was.
+                pace = pace._replace(stream_seconds=pace.stream_seconds - stalled)
+        self._add_steps(self.finished, pace, (depth, depth), request.mean_streams, disturbed)
 
     def add_live(self, pace: Pace) -> None:
         if not pace.steps:
@@ -191,23 +165,37 @@ class SpeedHistory:
             pooled = Pace(paces[0].start, pace.end, tokens, stream_seconds, steps, drafted, pace.accepted)
             self._add_steps(self.live, pooled, depth, stream_seconds / seconds)
 
-    def _add_steps(self, track: Track, pace: Pace, depth: tuple[float, float], streams: float) -> None:
+    def _add_steps(
+        self, track: Track, pace: Pace, depth: tuple[float, float], streams: float, disturbed: bool = False
+    ) -> None:
         if not pace.steps or pace.steps < MIN_STEPS:
             return
-        rate, drafts = pace.steps / pace.stream_seconds, pace.accepted is not None
-        least, most = depth
-        floor = usual = 0.0
-        for (_, _, cell_drafts), cell in self._cells.items():
-            if cell.usual and cell_drafts == drafts and streams <= cell.streams * _STREAMS_BAND:
-                # At worst, a step's cost grows in proportion to the streams and to the depth.
-                scale = min(1.0, (cell.depth + _FIXED_COST_DEPTH) / (most + _FIXED_COST_DEPTH))
-                if (lowest := cell.usual * scale * min(1.0, cell.streams / streams)) > floor:
-                    floor, usual = lowest, cell.usual
+        rate, load = pace.steps / pace.stream_seconds, Load(streams, depth, pace.accepted is not None)
+        floor, usual = self._step_rates.expect(load)
         if usual:
-            track.steps.append(StepSample(pace.start, pace.end, rate, pace.tokens / pace.steps, usual, floor))
-        if rate >= _OUTLIER_STEP_RATE * floor:
-            depth_band = math.log(1 + least / _FIXED_COST_DEPTH, _DEPTH_BAND)
-            key = round(math.log(max(1.0, streams), _STREAMS_BAND)), int(depth_band), drafts
-            if key not in self._cells:
-                self._cells[key] = _Cell(streams, least)
-            self._cells[key].add(rate, pace.end - pace.start, streams, least)
+            alike = not disturbed and floor >= _ALIKE * usual and rate * _ALIKE <= usual
+            track.steps.append(StepSample(pace.start, pace.end, rate, pace.tokens / pace.steps, usual, floor, alike))
+        if not disturbed:
+            self._step_rates.learn(load, rate, pace.end - pace.start, floor)
+
+
+def _depth(request: Request) -> float | None:
+    prompt = request.prompt_tokens
+    return None if prompt is None else prompt + (request.generated or 0) / 2
+
+
+def _mean_depth(request: Request, neighbours: Sequence[Request]) -> float:
+    """A step reads the context of every stream in it."""
+    began, end, total, seconds = request.decode_started or 0.0, request.ended or 0.0, 0.0, 0.0
+    for one in (request, *neighbours):
+        together = max(1e-6, min(end, one.ended or 0.0) - max(began, one.started or 0.0))
+        total, seconds = total + together * (_depth(one) or one.context or 0), seconds + together
+    return total / seconds
+
+
+def _stalled_seconds(request: Request, neighbours: Sequence[Request]) -> float:
+    reached, end, stalled = request.decode_started or 0.0, request.ended or 0.0, 0.0
+    for start, stop in sorted((one.started or 0.0, one.decode_started or one.ended or 0.0) for one in neighbours):
+        stalled += max(0.0, min(stop, end) - max(start, reached))
+        reached = max(reached, stop)
+    return stalled
