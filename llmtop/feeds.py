@@ -36,7 +36,7 @@ class LiveFeed:
 
     @property
     def run(self) -> Run:
-        return self.monitor.run
+        return self.monitor.present
 
     @property
     def badge(self) -> str:
@@ -44,7 +44,14 @@ class LiveFeed:
 
     @property
     def notices(self) -> list[str]:
-        return [self._recorder.failure] if self._recorder and self._recorder.failure else []
+        found, backlog = (
+            [self._recorder.failure] if self._recorder and self._recorder.failure else [],
+            self.monitor.backlog,
+        )
+        if backlog.preview:
+            share = min(0.99, backlog.bytes_read / backlog.bytes_to_read)
+            found.append(f"Reading the log's history ({share:.0%}); until then, figures cover only its end.")
+        return found
 
     async def play(self) -> None:
         await self.monitor.watch()

@@ -1,6 +1,7 @@
 """Runs the sources of a live session, and feeds their records to a run and to any recording."""
 
 import asyncio
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from llmtop.records import Begin, Mark, Record, Tick
 from llmtop.run import Run
 from llmtop.sources import discovery
 from llmtop.sources.attachment import Attachment, Options
+from llmtop.sources.backlog import Backlog, Sink
 from llmtop.sources.discovery import ServerProcess
 from llmtop.sources.gpus import LocalGpus
 from llmtop.sources.hub import Hub, next_beat, off_loop
@@ -33,20 +35,32 @@ class Monitor:
         self.run = run
         self.searching = not targets
         self.caught_up = asyncio.Event()
-        self.hub = Hub(self._emit)
+        self._preview = run
+        self.backlog = Backlog(self._commit, self._fork)
+        # A recording must reach the disk as it happens, so it cannot wait in line.
+        self.hub = Hub(self._commit, self.backlog if options.on_screen and not keep else None)
         self._options, self._keep = options, keep
         self.attachments = [Attachment(self.hub, target, options, self._find) for target in targets]
 
-    def _find(self, group: str, child: str) -> Server | None:
-        return self.run.session.find(group, child)
+    @property
+    def present(self) -> Run:
+        """The run or, while a long log's past is being read into that, its stand-in."""
+        return self._preview if self.backlog.preview else self.run
 
-    def _emit(self, record: Record) -> None:
+    def _fork(self) -> Sink:
+        self._preview = copy.deepcopy(self.run)
+        return self._preview.apply
+
+    def _find(self, group: str, child: str) -> Server | None:
+        return self.present.session.find(group, child)
+
+    def _commit(self, record: Record) -> None:
         self.run.apply(record)
         if self._keep:
             self._keep(record)
 
     def mark(self, label: str) -> None:
-        self._emit(Mark(self.hub.now(), label))
+        self.hub.emit(Mark(self.hub.now(), label))
 
     async def read_once(self, progress: Progress = lambda _: None) -> None:
         if self.searching:
@@ -58,7 +72,7 @@ class Monitor:
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""
-        if self.searching or self._options.assume_live:
+        if self.searching or not self._options.on_screen:
             self.hub.live.set()
         async with asyncio.TaskGroup() as tasks:
             if self.searching:
@@ -71,7 +85,7 @@ class Monitor:
             for attachment in self.attachments:
                 await attachment.caught_up.wait()
             if not self._options.past_requests:
-                self._emit(Begin(self.hub.now()))
+                self.hub.emit(Begin(self.hub.now()))
                 # All that a server found later has done, it has done while we watched.
                 self._options = replace(self._options, past_requests=True)
             self.caught_up.set()
@@ -84,7 +98,7 @@ class Monitor:
     async def _tick(self) -> None:
         await self.hub.live.wait()
         while True:
-            self._emit(Tick(self.hub.now()))
+            self.hub.emit(Tick(self.hub.now()))
             await next_beat(_TICK_S)
 
     async def _watch_gpus(self) -> None:
@@ -108,7 +122,7 @@ class Monitor:
         return [RemoteGpus(self.hub, url) for url in urls]
 
     def _server_pids(self) -> list[int]:
-        return [pid for server in self.run.session.servers if server.placement for pid in server.placement.pids]
+        return [pid for server in self.present.session.servers if server.placement for pid in server.placement.pids]
 
     async def _search(self) -> list[Attachment]:
         """Returns the attachments that are new."""

@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
     recording = setup.recording_in(targets)
     if not recording:
         setup.run_async(check_logs(targets))
-    options = setup.options_from(arguments, assume_live=False, stdin=take_terminal())
+    options = setup.options_from(arguments, on_screen=True, stdin=take_terminal())
     with contextlib.ExitStack() as stack:
         recorder = None
         if arguments.output:

@@ -41,8 +41,8 @@ class Options:
     may_sleep: bool = False
     # Off when only what happens from now on should count.
     past_requests: bool = True
-    # Off on the screen, where a log that nobody writes is a saved one.
-    assume_live: bool = True
+    # There, a log that nobody writes is a saved one, and a long log shows its end first.
+    on_screen: bool = False
     stdin: int = 0
     table: ProcessTable = discovery.all_processes
 
@@ -193,14 +193,14 @@ class Attachment:
     async def _follow(self, feed: LogFeed, log: LogSpec) -> None:
         try:
             if log.kind == "file":
-                written = self.process is not None or (self._options.assume_live and not self.endpoint)
+                written = self.process is not None or not (self._options.on_screen or self.endpoint)
                 await LogFile(feed, [Path(name) for name in log.names]).follow(written_now=written)
             elif log.kind == "pipe":
-                await follow_stream(feed, self._stream(log), ends=not self._options.assume_live)
+                await follow_stream(feed, self._stream(log), ends=self._options.on_screen)
             else:
                 await follow_stream(feed, ClientLog(log).forever(feed), ends=False)
-        except UserError as error:
-            feed.status("down", str(error))
+        except* UserError as errors:
+            feed.status("down", str(errors.exceptions[0]))
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""
@@ -217,7 +217,7 @@ class Attachment:
                     await feed.caught_up.wait()
                 if self.endpoint != endpoint:
                     # The screen can show what the log held while the HTTP library has yet to load.
-                    await asyncio.sleep(_FIRST_FRAME_S if followed and not endpoint else 0)
+                    await asyncio.sleep(_FIRST_FRAME_S if self._options.on_screen and followed and not endpoint else 0)
                     await stack.aclose()
                     endpoint, connected = self.endpoint, self._connect(_WATCH_PATIENCE_S, self._hub.now)
                     self._hub.live.set()

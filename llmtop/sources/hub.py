@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from llmtop.records import Record, State, Status
+from llmtop.records import State, Status
+from llmtop.sources.backlog import Backlog, Sink
 
 _Result = TypeVar("_Result")
 
 
 class Hub:
-    def __init__(self, sink: Callable[[Record], None]) -> None:
-        self.emit = sink
+    def __init__(self, sink: Sink, backlog: Backlog | None = None) -> None:
+        self.emit, self.backlog = backlog.emit if backlog else sink, backlog
         # Set once any source turns out to be of the present. Until then no GPU is read.
         self.live = asyncio.Event()
         # Set once any server turns out to be on this machine.

@@ -20,9 +20,10 @@ class LogFeed:
 
     def __init__(self, hub: Hub, group: str, child: str = "", *, past_requests: bool = True) -> None:
         self.hub, self.group, self._child = hub, group, child
+        self.sink = hub.emit
         self.caught_up = asyncio.Event()
         self.understood = False
-        self._past_requests = past_requests
+        self._past_requests, self._opened_at = past_requests, hub.now()
         self._parser = LogParser()
         self._shift = 0.0
         self._shifts: dict[tuple[str, str], float] = {}
@@ -65,11 +66,11 @@ class LogFeed:
                 entries = [entry for entry in entries if isinstance(entry.event, _ABOUT_THE_RIG)]
             if self._shift:
                 entries = [e if e.time is None else Entry(round(e.time + self._shift, 6), *e[1:]) for e in entries]
-            self._emit(entries)
+            self._emit(entries, self._opened_at)
             await asyncio.sleep(0)
 
-    def read_live(self, lines: list[str]) -> None:
-        entries, now = self._parser.feed(lines), self.hub.now()
+    def read_live(self, lines: list[str], arrived: float | None = None) -> None:
+        entries, now = self._parser.feed(lines), arrived or self.hub.now()
         if not entries:
             return
         self.understood = True
@@ -78,7 +79,7 @@ class LogFeed:
             if any(entry[1:3] == stream for entry in entries):
                 delay = now - stamp - self._shifts.setdefault(stream, self._shift)
                 self._shifts[stream] += 0.0 if 0 <= delay <= _MAX_DELAY_S else delay
-        self._emit([self._on_our_clock(entry, now) for entry in entries])
+        self._emit([self._on_our_clock(entry, now) for entry in entries], now)
 
     def _on_our_clock(self, entry: Entry, now: float) -> Entry:
         stream = entry.service, entry.child
@@ -86,12 +87,12 @@ class LogFeed:
         time = self._latest[stream] = max(round(time, 6), self._latest.get(stream, 0.0))
         return Entry(time, *entry[1:])
 
-    def _emit(self, entries: list[Entry]) -> None:
+    def _emit(self, entries: list[Entry], time: float) -> None:
         if not entries:
             return
         if self._child:
             entries = [entry._replace(service="", child=self._child) for entry in entries]
         if self._axis != self._parser.axis:
             self._axis = self._parser.axis
-            self.hub.emit(LogAxis(self.hub.now(), self.group, self._parser.axis, self._shift))
-        self.hub.emit(LogEntries(self.hub.now(), self.group, tuple(entries)))
+            self.sink(LogAxis(time, self.group, self._parser.axis, self._shift))
+        self.sink(LogEntries(time, self.group, tuple(entries)))

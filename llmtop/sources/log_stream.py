@@ -21,7 +21,7 @@ _FIRST_LINE_S = 1.0
 _MAX_HELD_LINES = 200_000
 _LONG_AGO_S = 400 * 86400
 # Far more than a server writes while we are busy, so that it never waits for us.
-_MAX_QUEUED_CHUNKS = 4096
+_MAX_QUEUED_CHUNKS = 8192
 _REATTACH_S = 1.0
 
 
@@ -34,7 +34,7 @@ async def pipe_lines(open_pipe: Callable[[], int]) -> Batches:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             with contextlib.suppress(OSError):
                 descriptor = open_pipe()
-                while room.acquire() and (chunk := os.read(descriptor, CHUNK_BYTES // 2)):
+                while room.acquire() and (chunk := os.read(descriptor, CHUNK_BYTES)):
                     loop.call_soon_threadsafe(chunks.put_nowait, chunk)
             loop.call_soon_threadsafe(chunks.put_nowait, b"")
 

@@ -12,6 +12,7 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 
 from llmtop.feeds import DemoFeed, Feed, LiveFeed, ReplayFeed
+from llmtop.notices import skipped_servers
 from llmtop.snapshot import snapshot_of
 from llmtop.sources.hub import next_beat
 from llmtop.sources.log_file import POLL_S
@@ -91,11 +92,11 @@ class MonitorApp(App[None]):
         if self._bell and run.tracker.raised > self._raised:
             self.bell()
         self._raised = run.tracker.raised
-        current = run, run.version, self.feed.badge
+        current = run, run.version, self.feed.badge, self.feed.notices
         if current == self._drawn or state.paused:
             return
         snapshot = snapshot_of(run)
-        before, self._rest = self._rest, (snapshot.at_rest(), run, self.feed.badge)
+        before, self._rest = self._rest, (snapshot.at_rest(), run, *current[2:])
         if only_news and self._rest[0] and self._rest == before:
             return
         self._drawn, self._controls.snapshot = current, snapshot
@@ -107,7 +108,9 @@ class MonitorApp(App[None]):
     def _draw(self) -> None:
         feed, controls = self.feed, self._controls
         searching = isinstance(feed, LiveFeed) and feed.monitor.searching
-        context = Context(feed.badge, feed.notices, isinstance(feed, ReplayFeed), searching)
+        context = Context(
+            feed.badge, feed.notices + skipped_servers(feed.run.session), isinstance(feed, ReplayFeed), searching
+        )
         controls.frames = compose(controls.snapshot, self.state, context, self.size)
         for name, panel in self.panels.items():
             if name in controls.frames:

@@ -3,6 +3,7 @@
 import gzip
 import os
 import threading
+import time
 from datetime import UTC, datetime
 
 import psutil
@@ -59,7 +60,7 @@ async def test_a_file_is_followed_through_half_lines_truncation_rotation_and_del
 async def test_a_log_that_becomes_unreadable_says_so_and_recovers(tmp_path):
     log = tmp_path / "server.log"
     log.write_text(request(0))
-    async with watching(log, assume_live=True) as screen:
+    async with watching(log, on_screen=False) as screen:
         await completed(screen, 1)
         log.unlink()
         log.symlink_to(log)
@@ -143,3 +144,38 @@ def test_doctor_names_the_group_that_a_client_needs(fake_command):
     fake_command("docker", "echo 'permission denied while trying to connect to the Docker daemon socket' >&2; exit 1")
     done = llmtop("doctor", "docker:llama")
     assert "usermod -aG docker" in done.stdout and done.returncode == 2
+
+
+async def test_a_long_log_shows_its_end_first_and_its_history_behind_that(tmp_path):
+    log, count = tmp_path / "server.log", 12_000
+    log.write_text("".join(map(request, range(count))))
+    async with watching(log) as screen:
+        await screen.shows(f"{count - 1}", "requests")
+        assert "Reading the log's history" in screen.panel("headline") and screen.totals["completed"] < count
+        append(log, request(count))
+        await screen.press("m", "a", "enter")
+        await screen.shows(f"{count}", "requests")
+        await screen.shows("No open findings", "headline", 60)
+        append(log, request(count + 1))
+        await completed(screen, count + 2)
+        assert [mark.label for mark in screen.app.feed.run.session.marks] == ["a"]
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+async def test_a_stepped_wall_clock_moves_no_figure(step, tmp_path, monkeypatch):
+    def stamped(task):
+        lines = request_lines(task, 1.0 + task, seconds=0.5)
+        return "".join(f"{datetime.fromtimestamp(time.time(), UTC).isoformat()} {line}\n" for line in lines)
+
+    log, true_time = tmp_path / "server.log", time.time
+    log.write_text(stamped(0))
+    async with watching(log, on_screen=False) as screen:
+        await completed(screen, 1)
+        monkeypatch.setattr(time, "time", lambda: true_time() + step)
+        for task in (1, 2, 3):
+            append(log, stamped(task))
+            await completed(screen, task + 1)
+        server, summary = screen.app.feed.run.session.servers[0], screen.summary
+    assert server.now - server.first_time < 60 and abs(server.now - true_time()) < 60
+    assert summary["servers"][0]["overall"]["decode_tps"] == 400 and summary["findings"] == []
+    assert summary["servers"][0]["notices"] == []

@@ -62,5 +62,5 @@ async def showing(feed, size=(140, 44), **options):
 def watching(*sources, key=None, recorder=None, size=(140, 44), **options):
     """The screen on live sources, as the command sets it up."""
     targets = give_keys(parse_targets(list(map(str, sources))), [key] if key else [], None)
-    options = Options(**{"interval": 0.2, "assume_live": False} | options)
+    options = Options(**{"interval": 0.2, "on_screen": True} | options)
     return showing(LiveFeed(Monitor(new_run(), targets, options, recorder and recorder.keep), recorder), size)
