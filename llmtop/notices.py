@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
+from llmtop.model.ledger import MAX_SLOTS
 from llmtop.model.server import Server
+from llmtop.model.session import MAX_SERVERS, Session
 from llmtop.records import State, Status
 from llmtop.units import plural
 from llmtop_parsers.text import MAX_LINE_CHARS
@@ -45,4 +47,10 @@ def skipped_lines(server: Server) -> list[str]:
         found.append(f"Skipped {plural(too_long, 'line')} of over {MAX_LINE_CHARS:,} characters.")
     if server.unreadable["backwards"]:
         found.append("The log runs backwards in time, so its figures are unsound; save it oldest first (no -r).")
+    if server.ledger.skipped_slots:
+        found.append(f"Over {MAX_SLOTS:,} slots were busy at once, and requests in the others are not counted.")
     return found
+
+
+def skipped_servers(session: Session) -> list[str]:
+    return [f"Only the first {MAX_SERVERS} servers are counted."] * session.skipped_servers

@@ -14,6 +14,7 @@ from typing import Any
 
 from llmtop import records as rec
 from llmtop.errors import UserError
+from llmtop.units import plural
 from llmtop_parsers.log import Entry
 from llmtop_parsers.messages import parse_message
 from llmtop_parsers.text import printable
@@ -159,7 +160,9 @@ class Recording:
     @property
     def notices(self) -> list[str]:
         cut = ["The recording was cut short: its writer was killed, or the disk was full."] * self.cut
-        return cut + [f"{self.damaged_lines} damaged lines of the recording were skipped."] * bool(self.damaged_lines)
+        return cut + [f"Skipped {plural(self.damaged_lines, 'damaged line')} of the recording."] * bool(
+            self.damaged_lines
+        )
 
     def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[rec.Record]:
         ended, damaged, done = False, 0, 0

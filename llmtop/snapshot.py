@@ -11,6 +11,7 @@ from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
 from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint, is_busy
 from llmtop.model.latency import Latency, latencies
+from llmtop.model.ledger import MAX_SLOTS
 from llmtop.model.notes import Note
 from llmtop.model.pace import Pace, Rates, rates_of
 from llmtop.model.request import Request
@@ -141,7 +142,7 @@ def _prefill(server: Server) -> tuple[float | None, float | None]:
 def _slots(server: Server, running: Mapping[int, Request]) -> list[SlotView]:
     if server.running is None or not server.per_request:
         return []
-    known = {*range(min(1024, server.facts.slots or 0)), *running, *server.ledger.last_in_slot} - {-1}
+    known = {*range(min(MAX_SLOTS, server.facts.slots or 0)), *running, *server.ledger.last_in_slot} - {-1}
     views = []
     for slot in sorted(known):
         request = running.get(slot)

@@ -22,6 +22,7 @@ class Ledger:
         # Set on each request as it starts.
         self.power_limit_w: float | None = None
         self.mark: str | None = None
+        self.skipped_slots = False
         self._on_settled = on_settled
         self._keep_lines = keep_lines
         self._count = 0
@@ -90,6 +91,7 @@ class Ledger:
             # Two servers that write to one log share their slots' numbers, so its timings may still come.
             self.settle(self.running[slot], time, for_good=False)
         if len(self.running) >= MAX_SLOTS:
+            self.skipped_slots = True
             return None
         self._advance(time)
         request = self._new(slot if slot >= 0 else None, task if task >= 0 else None, started)

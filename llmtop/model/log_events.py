@@ -14,8 +14,14 @@ def read_event(server: Server, time: float | None, event: ev.Event, text: str) -
         handle(server, event, text)
     else:
         server.ledger.apply(time, event, text)  # type: ignore[arg-type]
-    if server.flow.draws and time is not None and server.per_request:
-        server.flow.watch(time, server.ledger.running.values())
+    if server.flow.known_until is None and server.flow.draws:
+        caught_up(server)
+
+
+def caught_up(server: Server) -> None:
+    """The log has told all that it has to tell of the time up to its last event."""
+    if server.time is not None and server.per_request:
+        server.flow.watch(server.time, server.ledger.running.values())
 
 
 def _decode_progress(server: Server, event: ev.DecodeProgress, text: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from llmtop import records as rec
 from llmtop.model.gpu import MAX_GAP_S, Gpu
-from llmtop.model.log_events import read_event
+from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
@@ -113,19 +113,22 @@ class Session:
         return [server for key, server in self._servers.items() if key[0] == group]
 
     def _read_log(self, record: rec.LogEntries) -> None:
-        server, last_service, last_child = None, None, None
+        server, last_service, last_child, heard = None, None, None, set()
         for time, service, child, text, event in record.entries:
             if service != last_service or child != last_child:
                 if not service and not child and not isinstance(event, ev.Unreadable):
                     self._first_service.setdefault(record.group, "")
                 last_service, last_child = service, child
                 server = self._server(record.group, service, self._ports.get((record.group, child), child))
+                heard.add(server)
             if server is not None:
                 if child and isinstance(event, ev.ChildStarted):
                     self._name_port(record.group, event.port, event.name)
                 read_event(server, time, event, text)
                 if server.changed:
                     self._on_change(server)
+        for server in filter(None, heard):
+            caught_up(server)
 
     def _read_reply(self, reply: rec.Reply) -> None:
         route = ROUTES.get(reply.engine, {}).get(reply.path)

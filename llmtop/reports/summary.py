@@ -11,7 +11,7 @@ from llmtop.model.gpu import Gpu
 from llmtop.model.latency import latencies
 from llmtop.model.request import Request
 from llmtop.model.server import Server
-from llmtop.model.session import MAX_SERVERS, Session
+from llmtop.model.session import Session
 from llmtop.reports import groups
 from llmtop.reports.groups import Pool
 from llmtop.reports.stats import Ratio, spread
@@ -249,11 +249,10 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
     starts = [server.first_time for server in session.servers] + [gpu.first_time for gpu in session.gpus.values()]
     origin = min((start for start in starts if start is not None), default=None)
     failing = [notices.describe(status) for status in session.gpu_status.values() if status.state in notices.TROUBLED]
-    too_many = [f"Only the first {MAX_SERVERS} servers are counted."] * session.skipped_servers
     return {
         "schema": SCHEMA,
         "servers": [server_data(session, server, warmup) for server in reported_servers(session)],
         "gpus": [gpu_data(gpu) for gpu in session.gpus.values()],
         "findings": [_finding(finding, origin) for finding in run.tracker.findings()],
-        "notices": [*extra_notices, *failing, *too_many],
+        "notices": [*extra_notices, *failing, *notices.skipped_servers(session)],
     }

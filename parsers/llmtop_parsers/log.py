@@ -14,7 +14,7 @@ from llmtop_parsers.wrappers import UPTIME, Line, unwrap, uptime_of
 
 TimeAxis = Literal["wall", "uptime", "requests"]
 
-MAX_STREAMS = 1024
+_MAX_STREAMS = 1024
 # Stamps come from one clock, but threads may print slightly out of order.
 _RESTART_FALL_S = 1.0
 # journald's stamps are whole seconds. Within this much of them, the finer uptime is kept.
@@ -159,8 +159,6 @@ class LogParser:
 
     def _read_wrapped(self, line: Line) -> None:
         stream = self._stream_of(line)
-        if stream is None:
-            return
         if line.partial:
             stream.partial = (stream.partial + line.text)[:4096]
         elif stream.partial:
@@ -179,9 +177,12 @@ class LogParser:
             stream.stamp = line
         self._read(stream, line.text, None, stream.debug and stream.uptime is not None)
 
-    def _stream_of(self, line: Line) -> _Stream | None:
+    def _stream_of(self, line: Line) -> _Stream:
         key = line.service, line.pid, line.port
-        if (stream := self._streams.get(key)) is None and len(self._streams) < MAX_STREAMS:
+        if (stream := self._streams.get(key)) is None:
+            if len(self._streams) >= _MAX_STREAMS:
+                # A unit that restarts again and again has a new process each time.
+                del self._streams[next(filter(any, self._streams))]
             child = self._names.get((line.service, line.port), line.port)
             stream = self._streams[key] = _Stream(line.service, child)
         return stream

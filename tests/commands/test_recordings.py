@@ -8,11 +8,12 @@ import pytest
 from llmtop.feeds import DEMO, ReplayFeed
 from llmtop.recording import Recorder, Recording
 from llmtop.simulation import Conditions
+from tests.support.damage import SAMPLE_RECORDING
 from tests.support.logs import capture_text, log_of, new_run
 from tests.support.recordings import scenario, simulated_records, write_recording
 from tests.support.screen import showing, watching
 from tests.support.stand_in import llama_routes
-from tests.support.tools import llmtop, report
+from tests.support.tools import llmtop, picked, report, warnings_of
 
 
 async def test_live_and_replayed_reports_are_equal_and_hold_no_secret(stand_in, tmp_path, gpu_state):
@@ -92,3 +93,13 @@ async def test_replay_plays_seeks_and_jumps_to_a_finding(tmp_path):
         await screen.press(*"........")
         await screen.shows("■ 2:20 / 2:20", "header")
         assert "230 W" in screen.panel("headline")
+
+
+def test_the_sample_of_format_version_1_opens_whole():
+    """A real b9222 server with MTP, a stand-in GPU held at 230 W, and a mark. It must never be made anew."""
+    summary, told = report(SAMPLE_RECORDING), json.loads(SAMPLE_RECORDING.with_name("version-1.told.json").read_text())
+    (server,), (gpu,) = summary["servers"], summary["gpus"]
+    assert picked(server["totals"], told) == told and summary["notices"] == server["notices"] == []
+    assert (server["model"], server["rig"]["draft_length"], gpu["power_limit_w"]) == ("mtp", 2, 230)
+    assert [row["mark"] for row in server["by_mark"]] == [None, "warm-up over"]
+    assert warnings_of(summary) == {"power_capped"}

@@ -1,0 +1,142 @@
+"""Seeded damage to real logs and recordings, and everything that llmtop then does with them."""
+
+import functools
+import gzip
+import io
+import json
+import re
+
+from textual.geometry import Size
+
+from llmtop.recording import Recording
+from llmtop.reports.output import write_report
+from llmtop.reports.summary import summarise
+from llmtop.snapshot import snapshot_of
+from llmtop.ui.compose import Context, compose
+from llmtop.ui.state import ViewState
+from llmtop_parsers.messages import RULES
+from tests.support.engines import vllm_log
+from tests.support.logs import CAPTURE_NAMES, capture_text, new_run, run_of
+from tests.support.tools import REPOSITORY
+
+SAMPLE_RECORDING = REPOSITORY / "tests/data/recordings/version-1.jsonl.gz"
+CONTROLS = frozenset("\x1b\x07\0\r\u202e")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_ODD_NUMBERS = (
+    "0",
+    "1",
+    "-1",
+    "0.0",
+    "0.001",
+    "7",
+    "99",
+    "999999",
+    "999999999999",
+    "9" * 30,
+    "-nan",
+    "inf",
+    "1e9",
+    "٣",
+)
+_ODD_TEXT = ("\x1b[31m", "\x1b]0;x\x07", "[/bold]", "\0", "\r", "\u202e", "日本", "{", '"', "|", " ", "%s")
+_WRAPPERS = (
+    "2026-05-01T10:00:00.000000000Z ",
+    "9999-12-31T23:59:59Z ",
+    "0001-01-01 00:00:00 ",
+    "llama-1  | ",
+    "May 01 10:00:00 rig llama-server[7]: ",
+    "May 01 10:00:01 rig llama-server[8]: ",
+    "[42339] ",
+    "stderr P ",
+    "12:00:00 ",
+)
+_ODD_VALUES = (None, True, 0, -1, 1, 0.5, 1e-9, 1e9, -1e17, 1e17, "", "x", "[/b]\x1b", [], {}, [[]], float("nan"))
+
+
+@functools.cache
+def _logs():
+    samples = [f"{head}{rule.sample}" for rule in RULES for head in ("", "slot f: id 0 | task 1 | ")]
+    return [
+        *(capture_text(name).splitlines() for name in CAPTURE_NAMES),
+        samples,
+        vllm_log(*[(99, 90)] * 20).split("\n"),
+    ]
+
+
+def _shuffled(rng, lines, change):
+    for _ in range(rng.choice((1, 5, 30, 100))):
+        at, way = rng.randrange(len(lines)), rng.randrange(8)
+        if way == 0 and len(lines) > 1:
+            del lines[at]
+        elif way == 1:
+            lines.insert(at, rng.choice(lines))
+        else:
+            lines[at] = change(lines[at])
+    return lines
+
+
+def damaged_log(rng):
+    def change(line):
+        at, numbers = rng.randint(0, len(line)), list(_NUMBER.finditer(line))
+        if numbers and rng.random() < 0.6:
+            found = rng.choice(numbers)
+            return line[: found.start()] + rng.choice(_ODD_NUMBERS) + line[found.end() :]
+        return rng.choice(
+            (
+                line[:at],
+                line[:at] + rng.choice(_ODD_TEXT) + line[at:],
+                rng.choice(_WRAPPERS) + line,
+                json.dumps({"log": line, "time": rng.choice(_WRAPPERS).strip()}),
+                rng.choice(rng.choice(_logs())),
+            )
+        )
+
+    lines = rng.choice(_logs())
+    start = rng.choice((0, rng.randrange(len(lines))))
+    return "\n".join(_shuffled(rng, lines[start : start + 300], change)).encode()
+
+
+def damaged_recording(rng):
+    def changed(value):
+        if isinstance(value, dict | list) and value and rng.random() < 0.95:
+            key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+            value[key] = changed(value[key])
+            return value
+        if isinstance(value, str) and (numbers := list(_NUMBER.finditer(value))) and rng.random() < 0.8:
+            found = rng.choice(numbers)
+            return value[: found.start()] + rng.choice(_ODD_NUMBERS) + value[found.end() :]
+        return rng.choice(_ODD_VALUES)
+
+    header, *lines = gzip.decompress(SAMPLE_RECORDING.read_bytes()).decode().splitlines()
+    lines = _shuffled(rng, lines, lambda line: json.dumps(changed(json.loads(line))))
+    data = gzip.compress("\n".join([header, *lines, ""]).encode(), 1)
+    return data[: rng.choice((len(data), len(data), rng.randint(200, len(data))))]
+
+
+def _show_and_report(run):
+    """Returns all that a user could be shown."""
+    out, summary, snapshot = io.StringIO(), summarise(run), snapshot_of(run)
+    json.dumps(summary, allow_nan=False)
+    for format_name in ("markdown", "csv"):
+        write_report(summary, format_name, out)
+    for server in range(min(2, len(snapshot.servers))):
+        for page in (None, "findings", "events", "overview", "detail"):
+            state = ViewState(page=page, server=server, request=1, event_filter=1)
+            frames = compose(snapshot, state, Context("", [], False, False), Size(140, 44))
+            for frame, _ in frames.values():
+                for line in (frame.title, frame.corner, frame.footer, *frame.lines):
+                    out.writelines(piece[0] for piece in line if type(piece) is tuple)
+    return out.getvalue()
+
+
+def use_log(data):
+    return _show_and_report(run_of(data))
+
+
+def use_recording(data, path):
+    path.write_bytes(data)
+    run = new_run()
+    for record in Recording(path).records():
+        run.apply(record)
+    run.finish()
+    return _show_and_report(run)
