@@ -18,6 +18,14 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Takes about half an hour. NAMES picks some, as in: make benchmarks NAMES="peer report"
+benchmarks: .venv/installed-dev
+	scripts/install-programs
+	$(BIN)/python -m benchmarks $(NAMES)
+
+screenshots: .venv/installed-dev
+	$(BIN)/python -m scripts.screenshots
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "llmtop needs Python 3.11 or later; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv

@@ -5,13 +5,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import screen
+from benchmarks import findings, logs, screen, week
 
 BENCHMARKS = {
     "peer": screen.against_the_peer,
     "first-frame": screen.first_frame,
     "crowded": screen.crowded,
     "disturbance": screen.disturbance,
+    "report": logs.report,
+    "latency": logs.latency,
+    "long-log": logs.long_log,
+    "flood": logs.flood,
+    "week": week.week,
+    "findings": findings.simulation,
 }
 
 
@@ -31,4 +37,5 @@ def main(names: list[str]) -> int:
     return int(not all_met)
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
