@@ -53,7 +53,7 @@ def _at_least(least: float, kind: Callable[[str], float] = float) -> Callable[[s
 
 def _add_sources(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="*", metavar="SOURCE")
+    add("sources", nargs="*", metavar="SOURCE", help="what to watch; see below")
     add("--interval", type=_at_least(0.1), default=1.0, metavar="S", help="seconds between polls (default 1)")
     add("--api-key", action="append", default=[], metavar="[NAME=]KEY", help="the server's key; or set LLAMA_API_KEY")
     add(
@@ -74,7 +74,7 @@ def _add_screen(parser: argparse.ArgumentParser) -> None:
 
 def _add_report(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
     add = parser.add_argument
-    add("--format", choices=formats, default="text")
+    add("--format", choices=formats, default="text", help="default text")
     add(
         "--warmup",
         type=_at_least(0, int),
@@ -114,7 +114,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
     elif command == "report":
         add("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
     elif command == "record":
-        add("-o", "--output", required=True, metavar="FILE", help="with -- COMMAND after it, record while that runs")
+        add("-o", "--output", required=True, metavar="FILE", help="the recording to write")
+        parser.usage = "%(prog)s [SOURCE ...] -o FILE [options] [-- COMMAND ...]"
+        parser.description = f"{parser.description}; with -- COMMAND, only while that runs"
     elif command == "export":
         add(
             "--listen",

@@ -70,7 +70,7 @@ class Series:
 
     def add(self, start: float, end: float, amount: float, weight: float) -> None:
         """Spreads both evenly from `start` to `end`."""
-        start = min(start, end - 1e-3)
+        start = min(start, end - 1e-3, math.nextafter(end, -math.inf))
         if self._tiers is None:
             first = math.floor(max(start - FINE_SECONDS / 8, end - 4 * FINE_SECONDS))
             self._tiers = _Buckets(first), _Buckets(first)

@@ -198,4 +198,4 @@ class Session:
         for server, gpus in users.items():
             if gpus and all(gpu.time == reading.time for gpu in gpus):
                 alone = all(busy.count(gpu) == 1 for gpu in gpus)
-                server.read_gpus(gpus, seconds if alone and seconds <= MAX_GAP_S else 0.0)
+                server.read_gpus(gpus, seconds if alone and 0 < seconds <= MAX_GAP_S else 0.0)
