@@ -17,12 +17,12 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 _CROWDED = replace(DEMO, slots=32, gpus=8, conditions=lambda time: Conditions(clients=32))
 # Each has its size, its feed, the keys to press, and its theme.
 _SHOTS = {
-    "power-cap": ((120, 36), {"seconds": 56}, "", "llmtop"),
+    "power-cap": ((120, 40), {"seconds": 56}, "", "llmtop"),
     "acceptance-drop-80x24": ((80, 24), {"seconds": 21}, "", "llmtop"),
     "healthy-140x44": ((140, 44), {}, "", "llmtop"),
     "crowded-200x60": ((200, 60), {"scenario": _CROWDED, "seconds": 60}, "", "llmtop"),
     "findings": ((100, 24), {"seconds": 56}, "f", "llmtop"),
-    "light": ((120, 36), {"seconds": 21}, "", "llmtop-light"),
+    "light": ((120, 40), {"seconds": 21}, "", "llmtop-light"),
 }
 
 
