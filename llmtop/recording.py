@@ -15,8 +15,8 @@ from typing import Any
 from llmtop import records as rec
 from llmtop.errors import UserError
 from llmtop.units import plural
-from llmtop_parsers.log import Entry
 from llmtop_parsers.messages import parse_message
+from llmtop_parsers.stream import Entry
 from llmtop_parsers.text import printable
 
 FORMAT, VERSION = "llmtop-recording", 1

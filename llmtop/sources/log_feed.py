@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator
 from llmtop.records import LogAxis, LogEntries, State
 from llmtop.sources.hub import Hub
 from llmtop_parsers import events as ev
-from llmtop_parsers.log import Entry, LogParser
+from llmtop_parsers.log import LogParser
+from llmtop_parsers.stream import Entry
 
 Batches = AsyncGenerator[list[str], None]
 

@@ -1,14 +1,14 @@
 """A log's lines to timed events, with the servers that share the log kept apart."""
 
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
 
 from llmtop_parsers import events as ev
 from llmtop_parsers import messages
-from llmtop_parsers.llama_log import IGNORED_KEYS
+from llmtop_parsers.routine import read_routine
+from llmtop_parsers.stream import UNDER_HEADER, Entry, Stream
 from llmtop_parsers.text import printable
 from llmtop_parsers.wrappers import UPTIME, Line, unwrap, uptime_of
 
@@ -20,55 +20,19 @@ _RESTART_FALL_S = 1.0
 # journald's stamps are whole seconds. Within this much of them, the finer uptime is kept.
 _WALL_SLACK_S = 1.5
 _BACKWARD_STEPS = 3
-_REMEMBERED_LINES = 256
 # With -v, these print a reply with its line breaks, and so lines that could look like anything.
 _QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?:formatted_chat|Prompt):")
 _QUOTE_CLOSES = re.compile(r"Parsed (?:partial )?message: |Partial parse: |(?:que|res) +\w+: |srv +log_server")
 _QUOTE_GAP_S = 2.0
 _OF_ROUTERS = (ev.ChildStarted, ev.ChildStopped)
-_UNDER_HEADER = frozenset({ev.PromptTiming, ev.DecodeTiming, ev.Acceptance, ev.Unreadable})
-_ROUTINE_EVENTS = frozenset({*get_args(ev.RequestEvent), ev.SlotChosen, ev.Idle, ev.CacheState, ev.DrafterTotals})
 _NAMING = (ev.Facts, ev.Summary, ev.PrefillBatch)
-
-
-class Entry(NamedTuple):
-    """`time` is on the log's own axis. `child` names a router's model, or its port until the name is known."""
-
-    time: float | None
-    service: str
-    child: str
-    text: str
-    event: ev.Event
-
-
-@dataclass(slots=True)
-class _Stream:
-    """One process's lines."""
-
-    service: str
-    child: str
-    time: float | None = None
-    offset: float | None = None
-    uptime: float | None = None
-    wall: float | None = None
-    wall_offset: float = 0.0
-    backward_steps: int = 0
-    header: tuple[int, int] | None = None
-    stamp: Line | re.Match[str] | None = None
-    debug: bool = False
-    quoting: bool = False
-    quoted_at: float | None = None
-    ready: bool = False
-    engine: ev.EngineName | None = None
-    partial: str = ""
-    recent: deque[tuple[float | None, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_LINES))
 
 
 class LogParser:
     def __init__(self) -> None:
         self.axis: TimeAxis = "requests"
         self.zoned = False
-        self._plain = _Stream("", "")
+        self._plain = Stream("", "")
         self._streams = {("", "", ""): self._plain}
         self._units: dict[str, tuple[str, str, str]] = {}
         self._names: dict[tuple[str, str], str] = {}
@@ -85,8 +49,8 @@ class LogParser:
         return found
 
     def feed(self, lines: Iterable[str]) -> list[Entry]:
-        rest = iter(lines)
-        while (raw := self._read_routine(rest) if self._is_steady() else next(rest, None)) is not None:
+        rest, add = iter(lines), self._entries.append
+        while (raw := read_routine(self._plain, rest, add) if self._is_steady() else next(rest, None)) is not None:
             if (stamp := UPTIME.match(raw)) and "\x1b" not in raw:
                 self._read(self._plain, raw[stamp.end() :], stamp, stamp[4] == "D")
             elif raw:
@@ -101,62 +65,6 @@ class LogParser:
         alone = len(self._streams) == 1 and not self._routers and stream.wall is None
         return alone and stream.engine == "llama.cpp" and not (stream.quoting or stream.debug or stream.partial)
 
-    def _read_routine(self, lines: Iterator[str]) -> str | None:  # noqa: C901
-        """Reads lines up to the first that needs care, and returns that one.
-
-        Nearly all of a long log passes here, so it is one loop that calls little. It gives what `_read` would.
-        """
-        stream, match_head, add, new = self._plain, messages.ROUTINE.match, self._entries.append, tuple.__new__
-        slot_rules, server_rules = messages.SLOT_INDEX, messages.SERVER_INDEX
-        recent, offset = stream.recent, stream.offset or 0.0
-        for raw in lines:
-            if "\x1b" in raw:
-                return raw
-            if (head := match_head(raw)) is None:
-                if stream.header and (timing := messages.parse_bare_timing(raw.lstrip(), *stream.header)):
-                    if not timing[1].isprintable() or self._is_repeat(stream, *timing):
-                        return raw
-                    recent.append((stream.uptime, timing[1]))
-                    add(new(Entry, (stream.time, "", "", timing[1], timing[0])))
-                elif raw and not raw.startswith("      total time"):
-                    return raw
-                continue
-            minutes, seconds, micros, _, slot, task, key = head.groups()
-            if (minutes is None) is not (stream.uptime is None):
-                return raw
-            start = head.end()
-            for pattern, build in (slot_rules if slot else server_rules)[key]:
-                if found := pattern.match(raw, start):
-                    event = build(int(slot), int(task), *found.groups()) if slot else build(*found.groups())
-                    text = raw[head.end(4) : found.end()]
-                    break
-            else:
-                if slot and not key and "print_timing" in raw:
-                    event, text = ev.TimingHeader(int(slot), int(task)), raw[head.end(4) :].rstrip()
-                elif slot and key not in IGNORED_KEYS and messages.looks_like_timing(raw[head.end(4) :]):
-                    return raw
-                else:
-                    stream.stamp = head if minutes else None
-                    continue
-            kind = type(event)
-            if kind not in _ROUTINE_EVENTS or not text.isprintable():
-                return raw
-            if minutes:
-                uptime = float(minutes) * 60 + float(seconds + micros)
-                if uptime <= stream.uptime:  # type: ignore[operator]
-                    return raw
-                stream.stamp, stream.uptime, stream.time = head, uptime, offset + uptime
-            elif recent and recent[-1][1] == text:
-                continue
-            if kind is ev.TimingHeader:
-                stream.header = event[:2]  # type: ignore[assignment]
-            elif stream.header and kind not in _UNDER_HEADER:
-                stream.header = None
-            if kind is not ev.Idle or not recent or recent[-1][1] != text:
-                add(new(Entry, (stream.time, "", "", text, event)))
-            recent.append((stream.uptime, text))
-        return None
-
     def _read_wrapped(self, line: Line) -> None:
         stream = self._stream_of(line)
         if line.partial:
@@ -169,7 +77,7 @@ class LogParser:
         else:
             self._read_line(stream, line)
 
-    def _read_line(self, stream: _Stream, line: Line) -> None:
+    def _read_line(self, stream: Stream, line: Line) -> None:
         if line.uptime is not None or line.debug:
             self._read(stream, line.text, line, line.debug)
             return
@@ -177,17 +85,17 @@ class LogParser:
             stream.stamp = line
         self._read(stream, line.text, None, stream.debug and stream.uptime is not None)
 
-    def _stream_of(self, line: Line) -> _Stream:
+    def _stream_of(self, line: Line) -> Stream:
         key = line.service, line.pid, line.port
         if (stream := self._streams.get(key)) is None:
             if len(self._streams) >= _MAX_STREAMS:
                 # A unit that restarts again and again has a new process each time.
                 del self._streams[next(filter(any, self._streams))]
             child = self._names.get((line.service, line.port), line.port)
-            stream = self._streams[key] = _Stream(line.service, child)
+            stream = self._streams[key] = Stream(line.service, child)
         return stream
 
-    def _read(self, stream: _Stream, text: str, stamp: Line | re.Match[str] | None, debug: bool) -> None:
+    def _read(self, stream: Stream, text: str, stamp: Line | re.Match[str] | None, debug: bool) -> None:
         if stream.quoting and not self._quote_ends(stream, text, stamp):
             return
         if stamp is not None:
@@ -205,7 +113,7 @@ class LogParser:
         if message is not None:
             self._accept(stream, *message)
 
-    def _quote_ends(self, stream: _Stream, text: str, stamp: Line | re.Match[str] | None) -> bool:
+    def _quote_ends(self, stream: Stream, text: str, stamp: Line | re.Match[str] | None) -> bool:
         if stream.quoted_at is None:
             ends = _QUOTE_CLOSES.match(text) is not None
         else:
@@ -217,20 +125,20 @@ class LogParser:
         stream.quoting = not ends
         return ends
 
-    def _read_unprefixed(self, stream: _Stream, text: str) -> messages.Message | None:
+    def _read_unprefixed(self, stream: Stream, text: str) -> messages.Message | None:
         if message := messages.parse_bare_timing(text, *(stream.header or (-1, -1))):
             return message
         if messages.looks_like_timing(text, under_header=stream.header is not None):
             return messages.parse_message(messages.UNRECOGNISED)
         return None
 
-    def _accept(self, stream: _Stream, event: ev.Event, text: str) -> None:
+    def _accept(self, stream: Stream, event: ev.Event, text: str) -> None:
         if not text.isprintable():
             text = printable(text)
             event, text = messages.parse_message(text) or (event, text)
         if isinstance(event, ev.TimingHeader):
             stream.header = event.slot, event.task
-        elif type(event) not in _UNDER_HEADER:
+        elif type(event) not in UNDER_HEADER:
             stream.header = None
         if not stream.child and self._is_for_router(stream, event, text):
             return
@@ -250,7 +158,7 @@ class LogParser:
                 return
         self._entries.append(Entry(stream.time, stream.service, stream.child, text, event))
 
-    def _name_engine(self, stream: _Stream, event: ev.Event) -> None:
+    def _name_engine(self, stream: Stream, event: ev.Event) -> None:
         engine = event.engine if isinstance(event, _NAMING) else None
         # Ollama's log holds the lines of the llama-server that it runs.
         first_line = stream.engine is None and not isinstance(event, ev.Unreadable)
@@ -260,7 +168,7 @@ class LogParser:
             stream.engine = engine
             self._remark(stream, messages.WRITTEN_BY + engine)
 
-    def _is_for_router(self, stream: _Stream, event: ev.Event, text: str) -> bool:
+    def _is_for_router(self, stream: Stream, event: ev.Event, text: str) -> bool:
         """A router serves nothing itself: its other lines are its own business, or copies of a child's."""
         if not isinstance(event, _OF_ROUTERS):
             if stream.service in self._routers:
@@ -280,24 +188,21 @@ class LogParser:
         self._entries.append(Entry(stream.time, stream.service, event.name, text, event))
         return True
 
-    def _is_repeat(self, stream: _Stream, event: ev.Event, text: str) -> bool:
+    def _is_repeat(self, stream: Stream, event: ev.Event, text: str) -> bool:
         uptime = _uptime(stream.stamp)
         if uptime is None:
             # A steady server prints the same summary again later, and the same prefill batch at any time.
             wall = stream.stamp.wall if isinstance(stream.stamp, Line) else None
             anew = isinstance(event, ev.PrefillBatch) or (isinstance(event, ev.Summary) and wall != stream.wall)
-            if stream.recent and stream.recent[-1] == (None, text) and not anew:
+            if not anew and stream.has_printed(None, text):
                 return True
         elif stream.uptime is not None and 0 <= stream.uptime - uptime < _RESTART_FALL_S:
             starts_anew = stream.ready and isinstance(event, ev.Lifecycle) and event.phase == "loading"
-            for then, earlier in () if starts_anew else reversed(stream.recent):
-                if then is None or then < uptime:
-                    break
-                if earlier == text:
-                    return True
+            if not starts_anew and stream.has_printed(uptime, text):
+                return True
         return len(self._streams) > 1 and self._is_copy(stream, (uptime, text))
 
-    def _is_copy(self, stream: _Stream, line: tuple[float | None, str]) -> bool:
+    def _is_copy(self, stream: Stream, line: tuple[float | None, str]) -> bool:
         """Some routers print each child's line twice, bare and with its port. We keep one of the two."""
         for other in self._streams.values():
             twins = other.service == stream.service and bool(other.child) != bool(stream.child)
@@ -312,7 +217,7 @@ class LogParser:
                 return True
         return False
 
-    def _claim_unit(self, stream: _Stream, event: ev.Event) -> None:
+    def _claim_unit(self, stream: Stream, event: ev.Event) -> None:
         """In a journal, a new process that boots is its unit restarted. One found at work is another server."""
         key = next(key for key, other in self._streams.items() if other is stream)
         service, pid, port = key
@@ -326,7 +231,7 @@ class LogParser:
         else:
             stream.service = f"{service}[{pid}]"
 
-    def _advance(self, stream: _Stream) -> None:
+    def _advance(self, stream: Stream) -> None:
         """Moves the stream's clock to its last stamp."""
         stamp = stream.stamp
         uptime, wall = _uptime(stamp), stamp.wall if isinstance(stamp, Line) else None
@@ -349,7 +254,7 @@ class LogParser:
             stream.uptime = uptime if restarted else max(uptime, stream.uptime or 0.0)
         stream.time = self._time_of(stream, stamp)
 
-    def _follow_wall(self, stream: _Stream, wall: float) -> None:
+    def _follow_wall(self, stream: Stream, wall: float) -> None:
         if stream.wall is not None and wall < stream.wall - _WALL_SLACK_S:
             # Midnight, New Year or a stepped clock. Time carries on from where it was.
             stream.wall_offset += stream.wall - wall
@@ -360,7 +265,7 @@ class LogParser:
             stream.backward_steps = 0
         stream.wall = wall
 
-    def _time_of(self, stream: _Stream, stamp: Line | re.Match[str] | None) -> float | None:
+    def _time_of(self, stream: Stream, stamp: Line | re.Match[str] | None) -> float | None:
         if (uptime := _uptime(stamp)) is not None and stream.offset is not None:
             time = stream.offset + uptime
         elif isinstance(stamp, Line) and stamp.wall is not None:
@@ -369,7 +274,7 @@ class LogParser:
             return stream.time
         return time if stream.time is None else max(time, stream.time)
 
-    def _remark(self, stream: _Stream, text: str) -> None:
+    def _remark(self, stream: Stream, text: str) -> None:
         if message := messages.parse_message(text):
             self._entries.append(Entry(stream.time, stream.service, stream.child, text, message[0]))
 
