@@ -16,6 +16,7 @@ GROUP = "Simulated-27B-Q4_K_M"
 
 _PID = 4242
 _GIB = 1 << 30
+_WEIGHTS = round(15.65 * _GIB)
 _DEFAULT_LIMIT_W = 350.0
 _BATCH = 512
 _CONTEXT = 65536
@@ -101,7 +102,6 @@ class Simulation:
     def _boot(self) -> list[Record]:
         scenario, time = self._scenario, self._epoch
         self._print(f"srv    load_model: loading model '{GROUP}.gguf'")
-        self._print("print_info: file size   = 15.65 GiB (4.92 BPW)")
         self._print("print_info: n_expert    = 0")
         self._print(f"srv    load_model: initializing, n_slots = {scenario.slots}, n_ctx_slot = {_CONTEXT}")
         if scenario.draft_length:
@@ -113,7 +113,8 @@ class Simulation:
             ["log"] * scenario.logged + ["http", "metrics", "slots"] * scenario.polled + ["gpu"] * bool(scenario.gpus)
         )
         states = [Status(time, "" if source == "gpu" else GROUP, "", source, "ok") for source in sources]
-        return [*states, Placement(time, GROUP, "", True, (_PID,)), *self._log(time)]
+        models = Reply(time, GROUP, "", LLAMA_CPP, "/v1/models", json.dumps({"data": [{"meta": {"size": _WEIGHTS}}]}))
+        return [*states, Placement(time, GROUP, "", True, (_PID,)), *self._log(time), *[models] * scenario.polled]
 
     def _pass(self, conditions: Conditions, slowness: float) -> None:
         scenario = self._scenario

@@ -94,7 +94,7 @@ class SpeedHistory:
         self.finished, self.live = Track(), Track()
         # Requests in a row that were long enough to draft, and did not.
         self.undrafted = 0
-        self._step_rates = StepRates()
+        self.step_rates = StepRates()
         self._pooling: list[Pace] = []
         self._waiting: deque[Request] = deque(maxlen=1024)
         # Ended requests that ran beside others.
@@ -171,12 +171,12 @@ class SpeedHistory:
         if not pace.steps or pace.steps < MIN_STEPS:
             return
         rate, load = pace.steps / pace.stream_seconds, Load(streams, depth, pace.accepted is not None)
-        floor, usual = self._step_rates.expect(load)
+        floor, usual = self.step_rates.expect(load)
         if usual:
             alike = not disturbed and floor >= _ALIKE * usual and rate * _ALIKE <= usual
             track.steps.append(StepSample(pace.start, pace.end, rate, pace.tokens / pace.steps, usual, floor, alike))
         if not disturbed:
-            self._step_rates.learn(load, rate, pace.end - pace.start, floor)
+            self.step_rates.learn(load, rate, pace.end - pace.start, floor)
 
 
 def _depth(request: Request) -> float | None:

@@ -13,8 +13,10 @@ _MIN_CELL_SAMPLES, _MIN_CELL_SECONDS = 3, 3.0
 _OUTLIER = 0.8
 # Loads within these factors share a cell.
 _STREAMS_BAND, _DEPTH_BAND = 1.25, 1.3
-# Whatever the model, a step with no context costs at least as much as this depth of context adds.
-_FIXED_COST_DEPTH = 2048
+# A step with no context costs at least as much as this depth of context adds. A toy model on a CPU takes twice as
+# long by 200 tokens, and one of a gigabyte or more not before several thousand.
+_FIXED_COST_DEPTH, _LARGE_FIXED_COST_DEPTH = 200.0, 4096.0
+_LARGE_BYTES = 1 << 30
 # Two cells may differ by this factor more than they seem to.
 _NOISE = 1.15
 
@@ -48,14 +50,19 @@ class _Cell:
 
 class StepRates:
     def __init__(self) -> None:
+        self.weights_bytes: int | None = None
         self._cells: dict[tuple[int, int, bool], _Cell] = {}
         # As `_FIXED_COST_DEPTH`, but measured, and by the number of streams that it was measured with.
         self._fixed_cost_depths: dict[float, float] = {}
 
+    @property
+    def _least_fixed_cost_depth(self) -> float:
+        return _LARGE_FIXED_COST_DEPTH if (self.weights_bytes or 0) >= _LARGE_BYTES else _FIXED_COST_DEPTH
+
     def expect(self, load: Load) -> tuple[float, float]:
         """The least rate that this load can explain, and the usual rate that it follows from. Zero if unknown."""
         streams, (_, deepest), drafts = load
-        fixed = float(_FIXED_COST_DEPTH)
+        fixed = self._least_fixed_cost_depth
         for measured_with, depth in self._fixed_cost_depths.items():
             fixed = max(fixed, depth * min(1.0, measured_with / streams))
         floor = usual = 0.0
@@ -69,7 +76,7 @@ class StepRates:
 
     def learn(self, load: Load, rate: float, seconds: float, floor: float) -> None:
         band = round(math.log(max(1.0, load.streams), _STREAMS_BAND))
-        key = band, int(math.log(1 + load.depth[0] / _FIXED_COST_DEPTH, _DEPTH_BAND)), load.drafts
+        key = band, int(math.log(1 + load.depth[0] / self._least_fixed_cost_depth, _DEPTH_BAND)), load.drafts
         cell = self._cells.get(key) or self._cells.setdefault(key, _Cell(load.streams, load.depth[0], load.drafts))
         if rate >= _OUTLIER * floor and not (cell.usual and len(cell.rates) >= _CELL_SAMPLES):
             cell.add(rate, seconds, load)
