@@ -1,12 +1,14 @@
 """The command line."""
 
 import argparse
+import difflib
 import gc
 import importlib
 import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from llmtop.errors import UserError
@@ -139,11 +141,24 @@ def _parser(command: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _refuse_a_stray_command(sources: Sequence[str]) -> None:
+    for word in sources[:1]:
+        if (
+            word.isalpha()
+            and not Path(word[:255]).exists()
+            and (near := difflib.get_close_matches(word, _COMMANDS, 1, 0.7))
+        ):
+            raise UserError(f"{word} is no file; for the command, put {near[0]} first: llmtop {near[0]} …")
+
+
 def _run(words: list[str]) -> int:
+    words = [*words[1:], "--help"] if words[:1] == ["help"] else words
     command = words.pop(0) if words and words[0] in _COMMANDS else "screen"
     split = words.index("--") if command == "record" and "--" in words else len(words)
     arguments = _parser(command).parse_intermixed_args(words[:split])
     arguments.command = words[split + 1 :]
+    if command == "screen":
+        _refuse_a_stray_command(arguments.sources)
     if split < len(words) and not arguments.command:
         raise UserError("-- must be followed by the command to run")
     module = importlib.import_module(f"llmtop.commands.{command}")

@@ -139,6 +139,14 @@ def _prefill(server: Server) -> tuple[float | None, float | None]:
     return live or pooled, timed[0].prompt_seconds
 
 
+def _as_of(now: float | None, request: Request) -> Request:
+    """A copy, without a rate that nothing has confirmed for a while."""
+    request = copy.copy(request)
+    if now is not None and request.seen_at is not None and now - request.seen_at > 2 * _FRESH_S:
+        request.live_tps = None
+    return request
+
+
 def _slots(server: Server, running: Mapping[int, Request]) -> list[SlotView]:
     if server.running is None or not server.per_request:
         return []
@@ -179,7 +187,7 @@ def gpu_views(session: Session) -> list[GpuView]:
 
 def view_of(run: Run, server: Server) -> ServerView:
     session, placement, usual = run.session, server.placement, server.speed.usual
-    running = {slot: copy.copy(request) for slot, request in server.ledger.running.items()}
+    running = {slot: _as_of(server.now, request) for slot, request in server.ledger.running.items()}
     used = session.gpus_of(server)
     gpus = [_gpu(gpu, session.now or 0.0, placement.pids if placement else ()) for gpu in used]
     basis, rates = _rates(server)

@@ -76,5 +76,9 @@ def time_of_day(time: float, *, local: bool) -> str:
         return UNKNOWN
 
 
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{('es' if noun.endswith('ch') else 's') * (number != 1)}"

@@ -42,7 +42,8 @@ async def check_logs(targets: Sequence[Target]) -> None:
         if log.kind == "file" and Path(log.names[-1]).stat().st_size and not await _has_server_line(log):
             servers = discovery.find_servers(discovery.all_processes)
             if not any(discovery.writes(server, log) for server in servers):
-                raise UserError(f"{log.names[-1]} {NO_SERVER_LINE}")
+                hint = "; to record while a command runs, put -- before it" * os.access(log.names[-1], os.X_OK)
+                raise UserError(f"{log.names[-1]} {NO_SERVER_LINE}{hint}")
 
 
 def check_answers(session: Session, targets: Sequence[Target], *, watched: bool) -> None:

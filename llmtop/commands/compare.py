@@ -27,6 +27,8 @@ def _read(index: int, source: str, arguments: Namespace) -> Side:
 def run(arguments: Namespace) -> int:
     if not 2 <= len(arguments.runs) <= _MAX_RUNS:
         raise UserError(f"compare takes from 2 to {_MAX_RUNS} runs")
+    if 0 < (arguments.fail_below or 0) <= 1:
+        raise UserError("--fail-below takes a percentage, as in 95, and not a share")
     comparison = compare([_read(index, source, arguments) for index, source in enumerate(arguments.runs)])
     if arguments.format == "json":
         write_json(comparison, sys.stdout)

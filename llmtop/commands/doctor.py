@@ -92,7 +92,7 @@ def _http_rows(server: Server) -> Iterator[Row]:
             if status.state == "ok":
                 yield _OK, f"/{route}", f"Gives {gives}."
             elif status.state == "resting":
-                yield _OK, f"/{route}", f"{status.detail.capitalize()}."
+                yield _OK, f"/{route}", units.sentence(status.detail)
             else:
                 yield _PARTLY, f"/{route}", f"Without it, llmtop lacks {gives}. Fix: {status.detail}."
 
@@ -117,7 +117,7 @@ def _gpu_rows(session: Session) -> Iterator[Row]:
             yield (
                 _PARTLY if status.state == "absent" else _BROKEN,
                 "GPU",
-                f"{status.detail[:1].upper()}{status.detail[1:]}.",
+                units.sentence(status.detail),
             )
     for gpu in session.gpus.values():
         sample, name = gpu.sample, f"GPU {gpu.sample.index}"

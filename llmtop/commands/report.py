@@ -17,6 +17,8 @@ def print_report(summary: Data, format_name: str) -> None:
     if format_name == "csv":  # It has no place for them.
         for notice in summary["notices"] + [text for server in summary["servers"] for text in server["notices"]]:
             print(f"llmtop: {notice}", file=sys.stderr)
+        if not any(server["requests"] for server in summary["servers"]):
+            print("llmtop: CSV has a row for each request, and only llama-server's log lists them", file=sys.stderr)
 
 
 def run(arguments: Namespace) -> int:

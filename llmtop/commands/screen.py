@@ -60,6 +60,9 @@ def run(arguments: Namespace) -> int:
             return show(ReplayFeed(recording, new_run), arguments)
         monitor = Monitor(new_run(), targets, options, recorder.keep if recorder else None)
         status = show(LiveFeed(monitor, recorder), arguments, min(1.0, arguments.interval))
+    piped = [one.target.name for one in monitor.attachments if one.log and one.log.names == ("-",)]
+    if piped and monitor.hub.state(piped[0], "log") in ("ok", "waiting"):
+        print("llmtop: the command before the pipe is still running; Ctrl-C ends it", file=sys.stderr)
     if recorder and recorder.failure:
         raise UserError(recorder.failure)
     return status

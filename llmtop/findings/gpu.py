@@ -47,7 +47,8 @@ def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None
     limits = f"{now.limit_w:.0f} W limit (default {now.default_limit_w:.0f} W)"
     if _share(window, lambda s: limit_is_lowered(s) and is_at_limit(s)) < settings.power_capped_share:
         return Verdict("power_capped", "info", f"GPU {now.index} stays under its {limits}.", "None needed.", evidence)
-    message = f"GPU {now.index} sat at its {limits} for {share:.0%} of its busy time."
+    since = " since that was set" * (gpu.busy_under_limit_s < gpu.busy_seconds)
+    message = f"GPU {now.index} sat at its {limits} for {share:.0%} of its busy time{since}."
     command = f"sudo nvidia-smi -i {now.index} -pl {now.default_limit_w:.0f}"
     step = "To learn what the cap costs, measure a run at the default"
     step += f": {command}" if now.vendor == "NVIDIA" else " limit."

@@ -82,8 +82,7 @@ class Tracker:
         for kind, finding in findings.items():
             if finding.is_open and kind not in standing:
                 last = self._supported[subject, kind][0]
-                # With no clock, nothing can be held for a while.
-                if now - last >= HOLD_S or (isinstance(subject, Server) and subject.now is None):
+                if now - last >= HOLD_S or _is_past(subject, kind, last):
                     findings[kind] = finding._replace(spans=(*finding.spans[:-1], (finding.spans[-1][0], last)))
                     del self._supported[subject, kind]
 
@@ -109,6 +108,13 @@ class Tracker:
             return finding
         self._supported[key] = now, now
         return finding._replace(verdict=verdict, worst=worst)
+
+
+def _is_past(subject: Subject, kind: Kind, supported_at: float) -> bool:
+    """Nothing is held with no clock, nor of a server that answers again or has loaded since."""
+    if isinstance(subject, Gpu):
+        return False
+    return subject.now is None or kind == "server_down" or (subject.ready_at or 0.0) > supported_at
 
 
 def _gravity(verdict: Verdict) -> int:

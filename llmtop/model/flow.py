@@ -23,7 +23,16 @@ class Flow:
         self._watching = False
 
     def last_finished(self) -> Rates | None:
-        return rates_of([self._finished]) if self._finished else None
+        if self._finished is None:
+            return None
+        rates = rates_of([self._finished])
+        if rates.tokens_per_step is None and self.recent.latest is not self._finished:
+            # Older counters tell nothing of drafts, so the last live estimate stands in.
+            live = self.recent.rates()
+            if live and live.tokens_per_step and rates.per_stream:
+                steps_per_s = rates.per_stream / live.tokens_per_step
+                return live._replace(total=rates.total, per_stream=rates.per_stream, steps_per_s=steps_per_s)
+        return rates
 
     def deposit(self, start: float, end: float, tokens: float) -> None:
         if self.draws and tokens > 0:

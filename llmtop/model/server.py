@@ -209,11 +209,18 @@ class Server:
         if status.source == "http" and status.state in _LOST_STATES:
             self._lose_routes()
             if status.state == "down" or not self.has_log:
-                self._drop_running()
+                self._drop_running(surely_gone=self.answered)
         elif status.source == "slots" and status.state == "resting":
             self.polls.lose_slots()
             if not self.has_log and self._http_state() != "asleep" and self.gauges is None:
                 self.flow.lose_sight()
+
+    def place(self, placement: Placement) -> None:
+        if self.placement and self.placement.pids and not placement.pids:
+            # Its process is gone, which a log cannot say.
+            self.set_time(placement.time)
+            self._drop_running(surely_gone=True)
+        self.placement = placement
 
     def _http_state(self) -> str | None:
         return self.sources["http"].state if "http" in self.sources else None
@@ -226,11 +233,11 @@ class Server:
         if not self.has_log:
             self.flow.lose_sight()
 
-    def _drop_running(self) -> None:
+    def _drop_running(self, *, surely_gone: bool) -> None:
         """If the server lives on and its log says so, these come back with their timings."""
         self.ledger.flush()
         for request in list(self.ledger.running.values()):
-            if not request.in_log or self.answered:
+            if surely_gone or not request.in_log:
                 self.ledger.settle(request, self.time, for_good=False)
 
     def read_reply(self, reply: Reply, events: list[ev.Event]) -> None:
@@ -266,6 +273,7 @@ class Server:
             if event.engine and not self.answered:
                 self._set_engine(event.engine)
             self.rig.learn(event)
+            self.speed.step_rates.weights_bytes = self.facts.weights_bytes
         elif isinstance(event, ev.Offload):
             self.rig.add_offload(event)
             self.changed = True

@@ -175,12 +175,13 @@ class Session:
     def _place(self, placement: rec.Placement) -> None:
         child = self._server(placement.group, "", placement.child) if placement.child else None
         for server in [child] if child else self._in_group(placement.group):
-            server.placement = placement
+            server.place(placement)
 
     def _mark(self, mark: rec.Mark) -> None:
         self.marks.append(mark)
         for server in self._servers.values():
             server.set_time(mark.time)
+            server.stretches.before_mark = mark.time, server.ledger.mark
             server.ledger.mark = mark.label
             server.note("mark", mark.label)
 

@@ -25,10 +25,13 @@ def _kind(pace: Pace) -> tuple[object, ...]:
 class Stretches:
     def __init__(self, ledger: Ledger) -> None:
         self.paces: deque[Pace] = deque(maxlen=_MAX_STRETCHES)
+        # When the last mark was dropped, and the one before it. Work is heard of only after it began.
+        self.before_mark: tuple[float, str | None] = float("-inf"), None
         self._ledger = ledger
 
     def add(self, pace: Pace) -> None:
-        pace = pace._replace(power_limit_w=self._ledger.power_limit_w, mark=self._ledger.mark)
+        mark = self.before_mark[1] if pace.start < self.before_mark[0] else self._ledger.mark
+        pace = pace._replace(power_limit_w=self._ledger.power_limit_w, mark=mark)
         last = self.paces[-1] if self.paces else None
         if last and last.end == pace.start and last.end - last.start < _SHORTEST_S and _kind(last) == _kind(pace):
             sums = {

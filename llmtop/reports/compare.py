@@ -178,7 +178,7 @@ def compare(sides: Sequence[Side]) -> Data:
         "rig_differences": {
             key: [rig[key] or UNKNOWN for rig in rigs]
             for key in rigs[0]
-            if len({rig[key] or UNKNOWN for rig in rigs}) > 1
+            if len({rig[key] for rig in rigs} - {"", UNKNOWN}) > 1
         },
         "overall": {key: _figure([side.pool for side in sides], name) for key, name in FIGURES.items()},
         "by_depth": _by(list(depths.values()), "depth", ["decode_tps"]),

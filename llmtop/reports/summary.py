@@ -18,6 +18,7 @@ from llmtop.reports.stats import Ratio, spread
 from llmtop.run import Run
 
 SCHEMA = 1
+_ALL_WARM_UP = "No request is left after the warm-up, so there are no statistics."
 Data = dict[str, Any]
 
 
@@ -128,9 +129,10 @@ def _memory(server: Server) -> list[Data]:
     ]
 
 
-def _server_notices(server: Server, kept: int) -> list[str]:
+def _server_notices(server: Server) -> list[str]:
     told = ("disabled", "asleep", *notices.TROUBLED)
     failing = [notices.describe(s) for s in notices.main_sources(server.sources) if s.state in told]
+    kept = len(server.requests)
     dropped = server.log_totals.requests - kept
     partial = f"The totals cover every request, and all else the last {kept:,}; --max-requests 0 keeps them all."
     return [*failing, *notices.skipped_lines(server), *[partial] * (dropped > 0)]
@@ -188,7 +190,7 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
         **_breakdowns(server, pool),
         "memory": _memory(server),
         "unrecognised_lines": server.unreadable["timing"],
-        "notices": _server_notices(server, len(server.requests)),
+        "notices": _server_notices(server) + [_ALL_WARM_UP] * bool(warmup and not (pool.requests or pool.paces)),
         "requests": [request_row(request) for request in listed_requests(server)],
     }
 

@@ -95,6 +95,8 @@ def _total_rows(server: Data) -> dict[str, str]:
     totals, overall, cache = server["totals"], server["overall"], server["cache"]
     counts = [f"{totals[key]:,} {key}" for key in ("completed", "failed", "cancelled") if totals[key] is not None]
     counts += [f"{totals['unmeasured']:,} ended with no timings"] if totals["unmeasured"] else []
+    if running := sum(request["status"] == "running" for request in server["requests"]):
+        counts.append(f"{running:,} not yet ended")
     estimate, drafted = totals["prompt_tokens_cached_is_estimate"], totals["draft_generated"]
     cached = fixed(totals["prompt_tokens_cached"], estimated=estimate)
     prompts = f"{fixed(totals['prompt_tokens_processed'])} processed, {cached} cached"

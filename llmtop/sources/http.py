@@ -61,8 +61,9 @@ class Client:
         except (TimeoutError, httpx.ReadTimeout, httpx.WriteTimeout):
             return Answer("slow", f"no reply in {self.patience:.0f} s; it may be hung")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, UnicodeError) as error:
-            if "SSL" in str(error):
-                return Answer("down", f"TLS failed ({printable(str(error)[:120])}); SSL_CERT_FILE names a CA to trust")
+            if "ssl" in str(error).lower():
+                fix = "SSL_CERT_FILE names a CA to trust" if "CERTIFICATE" in str(error) else "try http://"
+                return Answer("down", f"TLS failed ({printable(str(error)[:120])}); {fix}")
             return Answer("down", "nothing answers there; check the address, or start the server")
         except httpx.HTTPError:
             return Answer("garbled", "the reply was cut short; if the server uses TLS, give an https:// address")

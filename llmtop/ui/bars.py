@@ -83,7 +83,9 @@ def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
     return [(" ✓ ", "good"), ("No open findings", "text"), (" · asleep, and left asleep" * asleep + more, "dim")]
 
 
-def headline(view: ServerView | None, findings: Sequence[Finding], extra: Sequence[str], room: Room) -> Frame:
+def headline(
+    view: ServerView | None, findings: Sequence[Finding], extra: Sequence[str], room: Room, *, watching: bool
+) -> Frame:
     urgent = [finding for finding in findings if finding.is_open and finding.verdict.severity != "info"]
     statuses = [*notices.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
     failing = [notices.describe(s) for s in statuses if s.state in notices.TROUBLED]
@@ -99,7 +101,7 @@ def headline(view: ServerView | None, findings: Sequence[Finding], extra: Sequen
         if not troubles:
             lines.append([(f"   → {worst.verdict.next_step}", "dim")])
     lines += [[(f" ! {trouble}", "warn")] for trouble in troubles]
-    calm = _calm(view, findings)
+    calm = _calm(view, findings) if watching else []
     if not lines and hints and room.height == 1:
         return Frame([[*calm, (f" · {hints[0]}", "dim")]])
     return Frame(lines or [calm, *([(f"   {hint}", "dim")] for hint in hints)])

@@ -93,7 +93,7 @@ def compose(snapshot: Snapshot, state: ViewState, context: Context, size: Size) 
     builders: dict[str, Callable[[Room], Frame]] = {
         "header": lambda room: bars.header(view, place, badges, room),
         "headline": lambda room: bars.headline(
-            view, view.findings if view else snapshot.findings, context.notices, room
+            view, view.findings if view else snapshot.findings, context.notices, room, watching=bool(count)
         ),
         "keys": lambda room: bars.keys(keys_state, room, replay=context.replay, servers=count),
     }

@@ -62,7 +62,7 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
     sample, fixed = gpu.sample, units.fixed
     if sample.lost:
         return explanation(
-            "The driver has lost this GPU. Look for an Xid error: sudo dmesg | grep -i xid", Room(width, 1)
+            "The driver has lost this GPU. Look for an Xid error: sudo dmesg | grep -i xid", Room(width, _CARD_ROWS)
         )
     total = fixed(sample.memory_total and sample.memory_total / (1 << 30))
     heat = "warn" if gpu.restraint == "thermal" else "heat"
@@ -133,7 +133,7 @@ def _why_none(view: ServerView) -> str:
         return (
             notices.describe(view.gpu_status)
             if view.gpu_status.state != "absent"
-            else view.gpu_status.detail.capitalize() + "."
+            else units.sentence(view.gpu_status.detail)
         )
     if view.remote:
         return "The server is on another machine. To see its GPUs, run llmtop export there and give --gpu-url."

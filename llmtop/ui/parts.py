@@ -33,7 +33,7 @@ def headline_figure(figure: str, role: str, beside: Sequence[Line]) -> list[Line
 
 
 def explanation(text: str, room: Room) -> list[Line]:
-    return wrapped(text, "dim", room.width)
+    return wrapped(text, "dim", room.width, rows=room.height)
 
 
 def fix_for(view: ServerView, source: str) -> str | None:

@@ -66,7 +66,7 @@ def _row(request: Request, usual: float | None) -> list[Cell]:
         (units.count(request.slot), "dim"),
         (units.count(request.prompt_tokens, request.cached_is_estimate), "text"),
         (units.count(request.cached, request.cached_is_estimate), "text" if request.cached else "dim"),
-        (units.count(_generated(request), partial), "text"),
+        ("≥" * (partial and request.seen_tokens > 0) + units.count(_generated(request)), "text"),
         (units.rate(_rate(request), partial), "rate"),
         (units.rate(request.steps_per_s), "text"),
         (units.fixed(request.tokens_per_step, 2), "text"),

@@ -100,7 +100,7 @@ def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
 def _acceptance(view: ServerView) -> tuple[Rates | None, Line]:
     """The live figure where there is one, or else the last request's, with a corner that says which."""
     if view.rates and (view.basis != "now" or view.rates.acceptance is not None):
-        return view.rates, [("live estimate", "dim")] if view.rates.estimated else _basis(view)
+        return view.rates, [("live estimate", "dim")] if view.rates.estimated and view.basis == "now" else _basis(view)
     return view.last_finished, _last(view) if view.last_finished else []
 
 
@@ -154,4 +154,8 @@ def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
     lines += _positions(view.by_position, room.height - len(lines), role)
     counts = f"{units.count(view.totals.draft_accepted)} of {units.count(view.totals.draft_generated)}", "dim"
     footer = first_that_fits(room.width - 2, [counts, (" so far", "dim")], [counts], [])
+    if rates.estimated and view.basis == "now" and view.by_position and view.per_request:
+        # The server publishes positions only as a request ends, so they lag the figure above them.
+        past = "bars: ended requests", "dim"
+        footer = first_that_fits(room.width - 2, [counts, (" · ", "dim"), past], [past], [("bars: ended", "dim")])
     return Frame(lines, heading, corner, footer if view.totals.draft_generated else [])

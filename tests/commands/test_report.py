@@ -119,6 +119,19 @@ def test_wrong_usage_gets_one_line(arguments):
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("reprot a.log", "llmtop report"),
+        ("--bell doctor", "put doctor first"),
+        ("compare a b --fail-below .95", "as in 95"),
+    ],
+)
+def test_a_slip_is_named(arguments, words):
+    done = llmtop(*arguments.split())
+    assert done.returncode == 2 and words in done.stderr
+
+
 def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):
     (tmp_path / "s.log").write_text(log_of(*[{}] * 3000))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -133,6 +133,33 @@ def test_what_is_no_fault_stays_quiet(requests):
     assert warnings_of(summary_of(log_of(*requests))) == set()
 
 
+def test_a_long_reply_of_a_toy_model_is_no_fault():
+    """A real b9222 on a CPU took 8.5 ms a step over replies of 400 tokens, and 22 ms over one of 2,500."""
+    short, long = ({"prompt": 4, "tokens": n, "accepted": n // 2, "drafted": n} for n in (400, 2500))
+    log = log_of(*[short | {"seconds": 1.7}] * 6, long | {"seconds": 27.5})
+    assert warnings_of(summary_of(log)) == set()
+
+
+def test_once_two_depths_are_known_a_third_hides_no_slowdown():
+    seen = [GOOD | {"cached": depth} for depth in (0, 8000) for _ in range(4)]
+    assert warnings_of(summary_of(log_of(*seen, *[GOOD | {"cached": 16_000, "seconds": 4.4}] * 3))) == set()
+    only(summary_of(log_of(*seen, *[GOOD | {"cached": 16_000, "seconds": 8.0}] * 3)), "step_rate_drop")
+
+
+def test_one_long_slow_request_is_enough():
+    only(summary_of(log_of(*[GOOD] * 5, GOOD | {"seconds": 16.0})), "step_rate_drop")
+
+
+def test_prose_after_code_is_no_fault_with_a_long_draft():
+    code, prose = ({"tokens": 100 + n, "accepted": n, "drafted": 400} for n in (270, 155))
+    assert warnings_of(summary_of(log_of(*[code] * 6, *[prose] * 6))) == set()
+
+
+def test_a_restart_ends_a_finding_at_once():
+    boot = f"{stamp(0.1)} I srv load_model: loading model 'm.gguf'\n{stamp(0.2)} I main: model loaded\n"
+    assert not only(summary_of(log_of(*[GOOD] * 5, *[BAD] * 3) + boot), "acceptance_drop")["open"]
+
+
 def test_more_streams_are_no_fault():
     busier = lambda time: Conditions(clients=8 if time > 30 else 1)  # noqa: E731
     assert (

@@ -203,3 +203,30 @@ def test_a_recording_that_is_killed_opens_and_says_so(llama_server, tmp_path):
     summary = report(path)
     assert picked(summary["servers"][0]["totals"], server.told()) == server.told()
     assert "cut short" in summary["notices"][0]
+
+
+async def test_a_killed_server_runs_nothing_though_only_its_log_is_read(llama_server):
+    server = llama_server().ready()
+    async with watching(server.log, log_only=True) as screen:
+        server.in_background((5000,))
+        await screen.shows("1 running")
+        server.kill()
+        await screen.shows("idle", "decode")
+        assert picked(screen.totals, ["completed", "unmeasured"]) == {"completed": 0, "unmeasured": 1}
+
+
+async def test_with_routes_alone_a_mark_splits_by_start_and_the_estimate_outlasts_the_request(llama_server):
+    server = llama_server(output=subprocess.DEVNULL).ready()
+    async with watching(server.url, interval=1.0) as screen:
+        await screen.shows("metrics")
+        await finished(server.in_background((900,)))
+        screen.app.feed.mark("hot")
+        await screen.until(lambda: screen.totals["generated_tokens"] == 900)
+        await finished(server.in_background((700, 5)))
+        await screen.shows("last request", "draft")
+        await screen.until(lambda: screen.totals["generated_tokens"] == 1600)
+        assert [(row["mark"], row["samples"]) for row in screen.summary["servers"][0]["by_mark"]] == [
+            (None, 1),
+            ("hot", 1),
+        ]
+        assert view_of(screen).rates.estimated and view_of(screen).rates.acceptance < 0.2

@@ -71,9 +71,9 @@ def first_that_fits(width: int, *lines: Line) -> Line:
     return next((line for line in lines if width_of(line) <= width), lines[-1])
 
 
-def wrapped(text: str, role: str, width: int, indent: str = "") -> list[Line]:
-    rows = textwrap.wrap(text, max(8, width - len(indent)), break_on_hyphens=False)
-    return [[(indent + row, role)] for row in rows]
+def wrapped(text: str, role: str, width: int, indent: str = "", rows: int | None = None) -> list[Line]:
+    texts = textwrap.wrap(text, max(8, width - len(indent)), break_on_hyphens=False, max_lines=rows, placeholder="…")
+    return [[(indent + row, role)] for row in texts]
 
 
 def _draw_bar(bar: Bar, width: int) -> list[Span]:
