@@ -9,6 +9,8 @@ from typing import NamedTuple
 # A baseline stops learning here, so that it cannot sink with a slow decline.
 _CELL_SAMPLES = 12
 _MIN_CELL_SAMPLES, _MIN_CELL_SECONDS = 3, 3.0
+# Steps/s hardly depend on the text, so this long is a baseline, in however few requests.
+_LONG_S = 10.0
 # A rate under this share of the least expected is kept out of the baselines.
 _OUTLIER = 0.8
 # Loads within these factors share a cell.
@@ -44,7 +46,7 @@ class _Cell:
         self.seconds += seconds
         self.streams += (load.streams - self.streams) / len(self.rates)
         self.depth += (load.depth[0] - self.depth) / len(self.rates)
-        if len(self.rates) >= _MIN_CELL_SAMPLES and self.seconds >= _MIN_CELL_SECONDS:
+        if self.seconds >= (_MIN_CELL_SECONDS if len(self.rates) >= _MIN_CELL_SAMPLES else _LONG_S):
             self.usual = median(self.rates)
 
 
