@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import subprocess
 import sys
 import threading
@@ -19,6 +18,13 @@ from tests.support.terminal import Terminal
 from tests.support.tools import REPOSITORY
 
 MIB = 1 << 20
+# A child's peak memory starts at its parent's, so a small process must stand between us and the one measured.
+_LAUNCHER = """
+import os, sys
+_, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
+sys.exit(bool(status))
+"""
 
 
 class Result(NamedTuple):
@@ -67,13 +73,9 @@ class Usage(NamedTuple):
 
 
 def usage_of(*command: object) -> Usage:
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE)
-    output = process.stdout.read()
-    _, status, used = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Usage(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, output)
+    done = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], capture_output=True, check=True)
+    cpu_s, peak_kib = map(float, done.stderr.split()[-2:])
+    return Usage(cpu_s, peak_kib / 1024, done.stdout)
 
 
 @functools.cache

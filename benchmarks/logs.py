@@ -73,16 +73,19 @@ def _keys(screen: Terminal, measure: str, going_on) -> Result:
 
 def long_log(folder: Path) -> Iterator[Result]:
     log, short = folder / "server.log", folder / "short.log"
-    Traffic(_DIALECTS["b9222"]).write(log, _GIGABYTE_LINES)
-    Traffic(_DIALECTS["b9222"]).write(short, 1)
+    traffic = Traffic(_DIALECTS["b9222"])
+    traffic.write(short, 1)
     with Terminal(short, command=llmtop()) as screen:
         usual = seconds_until(screen, " done")
+    requests = traffic.write(log, _GIGABYTE_LINES) // traffic.tokens * traffic.requests
     with Terminal(log, command=llmtop()) as screen:
         started, first = time.monotonic(), seconds_until(screen, " done")
         yield at_most("A 1 GB log's end on the screen, against a short log's", first, usual, 2, "s")
         yield _keys(screen, "Keys while its history is read", lambda: time.monotonic() - started < 120)
         seconds_until(screen, "No open findings", most=900)
-        yield Result("Its whole history", f"{time.monotonic() - started:.0f} s", "is read", True)
+        figure = f"{time.monotonic() - started:.0f} s"
+        time.sleep(_REFRESH_S)
+        yield Result("Its whole history", figure, f"all {requests:,} requests", f"{requests:,} done" in screen.text)
         started = time.monotonic()
         screen.press("q")
         screen.process.wait()
@@ -101,7 +104,7 @@ def flood(folder: Path) -> Iterator[Result]:
     made = traffic.rounds()
     log.write_text(traffic.boot + next(made))
     rounds = [next(made) for _ in range(_FLOOD_LINES_PER_S * _FLOOD_S // traffic.lines)]
-    requests = (len(rounds) + 1) * rounds[0].count("prompt eval time")
+    requests = (len(rounds) + 1) * traffic.requests
     with Terminal(log, command=llmtop()) as screen:
         seconds_until(screen, " done")
         started, writer = time.monotonic(), threading.Thread(target=write)

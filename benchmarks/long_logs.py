@@ -21,6 +21,7 @@ class Traffic:
         last = max(n for n, line in enumerate(lines) if "stop processing" in line) + 1
         self.boot, body = "".join(f"{line}\n" for line in lines[:first]), lines[first:last]
         self.lines = len(body)
+        self.requests = sum(bool(_GENERATED.search(line)) for line in body)
         self.tokens = sum(int(found[1]) for line in body if (found := _GENERATED.search(line)))
         self._pieces = [
             (uptime_of(found), _TASK.split(line[found.end(3) :])) if (found := UPTIME.match(line)) else (None, [line])

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import signal
 import statistics
 import time
 from collections.abc import Iterator
@@ -79,20 +80,19 @@ def crowded(folder: Path) -> Iterator[Result]:
 
 
 def disturbance(folder: Path) -> Iterator[Result]:
-    """Turns with and without llmtop, in pairs whose order alternates."""
+    """One llmtop, stopped and continued, so that its start-up is not measured again in every turn."""
 
     def turn(watched: bool) -> float:
-        with _ours(server, gpus) if watched else contextlib.nullcontext() as screen:
-            if screen:
-                seconds_until(screen, _DATA)
-            server.timings.clear()
-            for _ in range(_REQUESTS_A_TURN):
-                server.complete(300, 0)
+        screen.process.send_signal(signal.SIGCONT if watched else signal.SIGSTOP)
+        server.timings.clear()
+        for _ in range(_REQUESTS_A_TURN):
+            server.complete(300, 0)
         return sum(one["predicted_n"] for one in server.timings) / sum(one["predicted_ms"] for one in server.timings)
 
-    gpus, logs = stand_in_gpus(folder, 1), []
-    with real_server(folder) as server:
-        turn(False)
+    logs = []
+    with real_server(folder) as server, _ours(server, stand_in_gpus(folder, 1)) as screen:
+        seconds_until(screen, _DATA)
+        turn(True)
         for pair in range(_PAIRS):
             rates = {watched: turn(watched) for watched in (pair % 2 == 0, pair % 2 == 1)}
             logs.append(math.log(rates[True] / rates[False]))
