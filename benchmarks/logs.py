@@ -31,12 +31,13 @@ def report(folder: Path) -> Iterator[Result]:
         runs = [usage_of(*llmtop(), "report", log, "--format", "json") for _ in range(repeats)]
         if json.loads(runs[0].output)["servers"][0]["totals"]["generated_tokens"] != tokens:
             raise RuntimeError(f"the totals of {lines:,} lines of {capture} are wrong")
-        return min(run.cpu_s for run in runs), runs[0].peak_mib
+        # The mean, since one long run cannot be spared the slow moments that the best of several short ones is.
+        return statistics.fmean(run.cpu_s for run in runs), runs[0].peak_mib
 
     log = folder / "server.log"
     for dialect, capture in _DIALECTS.items():
         seconds, memory = cost(capture, _LINES, _REPEATS)
-        bare = min(usage_of(sys.executable, "-c", _BARE, log).cpu_s for _ in range(_REPEATS))
+        bare = statistics.fmean(usage_of(sys.executable, "-c", _BARE, log).cpu_s for _ in range(_REPEATS))
         yield at_most(f"`report` on 600,000 lines of {dialect}, against a bare split", seconds, bare, 6, "s")
     longer, larger = cost(capture, 10 * _LINES, 1)
     yield at_most("Ten times those lines: CPU", longer, seconds, 11, "s")

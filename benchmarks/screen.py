@@ -25,9 +25,9 @@ from tests.support.terminal import Terminal
 
 _SETTLE_S, _MEASURE_S = 10, 60
 _STARTS = 15
-_PAIRS, _REQUESTS_A_TURN = 30, 3
+_PAIRS, _REQUESTS_A_TURN = 60, 3
 # Student's t for a 95% interval on that many pairs.
-_T = 2.045
+_T = 2.001
 # The model's name, which each learns from the server.
 _DATA = "mtp"
 
