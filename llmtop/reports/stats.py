@@ -86,11 +86,12 @@ def gain(first: Ratio | None, second: Ratio | None) -> Gain | None:
     if first is None or second is None or not first.value:
         return None
     value = second.value / first.value
-    if first.variance is None or second.variance is None:
+    one, two = first.variance, second.variance
+    if one is None or two is None:
         return Gain(value, None, None)
-    variance = first.variance + second.variance
+    variance = one + two
     if variance < 1e-18:
         return Gain(value, value, value)
-    freedom = variance**2 / (first.variance**2 / (first.n - 1) + second.variance**2 / (second.n - 1))
+    freedom = variance**2 / (one**2 / (first.n - 1) + two**2 / (second.n - 1))
     reach = math.exp(_student_t(freedom) * math.sqrt(variance))
     return Gain(value, value / reach, value * reach)
