@@ -15,7 +15,7 @@ from llmtop.model.server import Server
 from llmtop.run import Run
 from llmtop.snapshot import GpuView, gpu_views, view_of
 from llmtop_parsers import gpu_metrics
-from llmtop_parsers.events import Throttle
+from llmtop_parsers.gpu_sample import Throttle
 
 _MAX_POSITIONS = 32
 _FIRST_TOKEN_BOUNDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600, float("inf"))

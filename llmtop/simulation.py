@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llmtop.records import GpuReading, LogEntries, Placement, Record, Reply, Status, Tick
 from llmtop_parsers.engines import LLAMA_CPP, ROUTES
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.log import LogParser
 
 GROUP = "Simulated-27B-Q4_K_M"

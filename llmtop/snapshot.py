@@ -21,7 +21,8 @@ from llmtop.model.session import Session
 from llmtop.model.totals import Totals
 from llmtop.records import Status
 from llmtop.run import Run
-from llmtop_parsers.events import CacheAction, CacheState, Facts, GpuSample, Phase
+from llmtop_parsers.events import CacheAction, CacheState, Facts, Phase
+from llmtop_parsers.gpu_sample import GpuSample
 
 # The log reports progress every 3 s. A rate older than this is no longer the present.
 _FRESH_S = 4.5

@@ -6,7 +6,7 @@ from statistics import fmean
 from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.model.gpu import MAX_GAP_S, Gpu, is_at_limit, is_busy, limit_is_lowered
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_sample import GpuSample
 
 # Long enough to pass over a blip while clocks change, short enough to speak within ten seconds.
 _WINDOW_S, _MIN_SPAN_S = 6.0, 3.5

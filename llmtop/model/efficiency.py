@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from llmtop_parsers.events import Facts, GpuSample, Offload
+from llmtop_parsers.events import Facts, Offload
+from llmtop_parsers.gpu_sample import GpuSample
 
 # Above this, the model cannot be reading all its weights in each step.
 _MAX_SHARE = 1.0

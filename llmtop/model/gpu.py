@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from llmtop.model.series import Series
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_sample import GpuSample
 
 Restraint = Literal["capped", "thermal", "slowdown"]
 

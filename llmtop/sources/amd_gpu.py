@@ -5,7 +5,7 @@ import struct
 from pathlib import Path
 
 from llmtop.sources.sysfs import number, raw, text, whole
-from llmtop_parsers.events import GpuSample, Throttle
+from llmtop_parsers.gpu_sample import GpuSample, Throttle
 
 # In version 1.3 of gpu_metrics, the one layout whose throttle bits mean the same on every chip.
 _VERSION, _THROTTLE_AT = (1, 3), 112

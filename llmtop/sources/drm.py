@@ -9,7 +9,7 @@ from typing import NamedTuple
 from llmtop.sources import sysfs
 from llmtop.sources.amd_gpu import read_amd
 from llmtop.sources.intel_gpu import IntelReader
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_sample import GpuSample
 
 _VENDORS = {"0x1002": "AMD", "0x8086": "Intel"}
 _PROCESS_ROUNDS = 5

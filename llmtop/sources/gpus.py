@@ -6,7 +6,7 @@ from functools import partial
 
 from llmtop.records import GpuReading
 from llmtop.sources.hub import Hub, next_beat, off_loop
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_sample import GpuSample
 
 _INTERVAL_S = 1.0
 _RETRY_S = 30.0

@@ -4,7 +4,7 @@ from pathlib import Path
 from time import monotonic
 
 from llmtop.sources.sysfs import number, whole
-from llmtop_parsers.events import GpuSample, Throttle
+from llmtop_parsers.gpu_sample import GpuSample, Throttle
 
 _REASONS: dict[Throttle, tuple[str, ...]] = {
     "power": ("pl1", "pl2", "pl4", "vr_tdc"),

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import psutil
 import pynvml
 
-from llmtop_parsers.events import GpuSample
 from llmtop_parsers.gpu_metrics import nvidia_throttles
+from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.text import printable
 
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)

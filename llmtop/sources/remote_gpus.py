@@ -7,8 +7,8 @@ from llmtop.records import GpuReading
 from llmtop.sources.http import Client
 from llmtop.sources.hub import Hub, next_beat
 from llmtop.sources.spec import Endpoint
-from llmtop_parsers.events import GpuSample
 from llmtop_parsers.gpu_metrics import parse_gpus
+from llmtop_parsers.gpu_sample import GpuSample
 
 _PATIENCE_S = 10.0
 _INTERVAL_S = 1.0

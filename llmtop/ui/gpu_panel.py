@@ -6,7 +6,7 @@ from llmtop import notices, units
 from llmtop.snapshot import GpuView, ServerView
 from llmtop.ui.parts import explanation, title
 from llmtop.ui.state import Room, ViewState
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits, width_of
 from llmtop_widgets.panel import Frame
 from llmtop_widgets.table import Cell, Column, draw_table

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, get_args
 
-from llmtop_parsers.events import GpuSample, Throttle
+from llmtop_parsers.gpu_sample import GpuSample, Throttle
 from llmtop_parsers.routes import Metrics, scrub_metrics
 from llmtop_parsers.text import printable
 

@@ -9,7 +9,7 @@ from llmtop.findings.settings import Settings, parse_settings
 from llmtop.records import GpuReading, Tick
 from llmtop.reports.summary import summarise
 from llmtop.simulation import Conditions, Job, Scenario, Simulation
-from llmtop_parsers.events import GpuSample
+from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.logs import log_of, new_run, stamp, summary_of
 from tests.support.tools import warnings_of
 
