@@ -168,7 +168,7 @@ def _run(words: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # We make many small tuples and few cycles. At its default, the collector takes a tenth of our time.
+    # We make many small tuples and few cycles, so the collector need not run as often as it would.
     gc.set_threshold(20_000)
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
