@@ -10,7 +10,7 @@ from llmtop_parsers import messages
 from llmtop_parsers.routine import read_routine
 from llmtop_parsers.stream import UNDER_HEADER, Entry, Stream
 from llmtop_parsers.text import printable
-from llmtop_parsers.wrappers import UPTIME, Line, unwrap, uptime_of
+from llmtop_parsers.wrappers import UPTIME, Line, uncoloured, unwrap, uptime_of
 
 TimeAxis = Literal["wall", "uptime", "requests"]
 
@@ -49,9 +49,10 @@ class LogParser:
         return found
 
     def feed(self, lines: Iterable[str]) -> list[Entry]:
-        rest, add = iter(lines), self._entries.append
+        # A server on a terminal colours its log file too, and those lines should take the quick path.
+        rest, add = iter([uncoloured(raw) if "\x1b" in raw else raw for raw in lines]), self._entries.append
         while (raw := read_routine(self._plain, rest, add) if self._is_steady() else next(rest, None)) is not None:
-            if (stamp := UPTIME.match(raw)) and "\x1b" not in raw:
+            if stamp := UPTIME.match(raw):
                 self._read(self._plain, raw[stamp.end() :], stamp, stamp[4] == "D")
             elif raw:
                 for line in unwrap(raw):

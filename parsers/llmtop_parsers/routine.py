@@ -29,8 +29,6 @@ def read_routine(stream: Stream, lines: Iterator[str], add: Callable[[Entry], No
     """Reads lines up to the first that needs care, and returns that one."""
     match_head, recent, offset, latest = ROUTINE.match, stream.recent, stream.offset or 0.0, stream.uptime
     for raw in lines:
-        if "\x1b" in raw:
-            return raw
         if (head := match_head(raw)) is None:
             if _read_bare(stream, raw, add):
                 continue

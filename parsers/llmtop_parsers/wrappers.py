@@ -136,6 +136,10 @@ _FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*+"|\S+)')
 _PLAIN_VALUE = re.compile(r"-?\d{1,12}|true|false")
 
 
+def uncoloured(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
 def unwrap(raw: str) -> list[Line]:
     """The server's own lines inside one line of a file: one, unless a JSON wrapper holds several."""
     return _peel(Line(raw), _MAX_LAYERS)
@@ -143,7 +147,7 @@ def unwrap(raw: str) -> list[Line]:
 
 def _peel(line: Line, layers: int) -> list[Line]:
     if "\x1b" in line.text:
-        line.text = _COLOUR.sub("", line.text)
+        line.text = uncoloured(line.text)
     for left in range(layers, 0, -1):
         text = line.text = line.text.lstrip()
         if text.startswith(_NO_WRAPPER):

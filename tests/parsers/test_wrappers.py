@@ -27,6 +27,9 @@ SAVED = {
     "nul": lambda text: bytes(5000) + text.encode(),
     "title": lambda text: f"My run, 3090 at 230 W\n```\n{text}```".encode(),
     "no last line end": lambda text: text.rstrip().encode(),
+    "a colour that ends on the next line": lambda text: (
+        text.replace(" I ", "\x1b[0m \x1b[35mW ").replace("\n", "\n\x1b[0m\x1b[34m").encode()
+    ),
     "bad bytes": lambda text: b"\xff\xc3(\n".join([b"x", text.encode()]),
     "every line twice": lambda text: "".join(line * 2 for line in text.splitlines(keepends=True)).encode(),
 }
