@@ -1,7 +1,9 @@
 """Parses a log's lines as they come, and sets them on the session's time axis."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 
 from llmtop.records import LogAxis, LogEntries, State
 from llmtop.sources.hub import Hub
@@ -76,17 +78,24 @@ class LogFeed:
             return
         self.understood = True
         self.status("ok")
-        for stream, stamp in self._parser.clocks().items():
-            if any(entry[1:3] == stream for entry in entries):
-                delay = now - stamp - self._shifts.setdefault(stream, self._shift)
-                self._shifts[stream] += 0.0 if 0 <= delay <= _MAX_DELAY_S else delay
-        self._emit([self._on_our_clock(entry, now) for entry in entries], now)
+        clocks, placed = self._parser.clocks(), list[Entry]()
+        for stream, its_entries in groupby(entries, attrgetter("service", "child")):
+            placed += self._on_our_clock(stream, its_entries, clocks.pop(stream, None), now)
+        self._emit(placed, now)
 
-    def _on_our_clock(self, entry: Entry, now: float) -> Entry:
-        stream = entry.service, entry.child
-        time = now if entry.time is None else min(now, entry.time + self._shifts.get(stream, self._shift))
-        time = self._latest[stream] = max(round(time, 6), self._latest.get(stream, 0.0))
-        return Entry(time, *entry[1:])
+    def _on_our_clock(
+        self, stream: tuple[str, str], entries: Iterable[Entry], last_stamp: float | None, now: float
+    ) -> Iterator[Entry]:
+        """No entry is later than now, or earlier than the one before it."""
+        shift, latest = self._shifts.get(stream, self._shift), self._latest.get(stream, 0.0)
+        if last_stamp is not None and not 0 <= (delay := now - last_stamp - shift) <= _MAX_DELAY_S:
+            shift = self._shifts[stream] = shift + delay
+        for time, service, child, text, event in entries:
+            time = now if time is None or time + shift > now else time + shift
+            if time > latest:
+                latest = round(time, 6)
+            yield Entry(latest, service, child, text, event)
+        self._latest[stream] = latest
 
     def _emit(self, entries: list[Entry], time: float) -> None:
         if not entries:
