@@ -25,6 +25,10 @@ class _Buckets:
         if (missing := high - self.first - len(self.amounts)) > 0:
             self.amounts.frombytes(bytes(8 * missing))
             self.weights.frombytes(bytes(8 * missing))
+        if high == low + 1 and low >= self.first:  # Most spans lie in one bucket, and need no sharing out.
+            self.amounts[low - self.first] += amount
+            self.weights[low - self.first] += weight
+            return
         for index in range(max(low, self.first), high):
             share = (min(end, (index + 1) * self.width) - max(start, index * self.width)) / (end - start)
             self.amounts[index - self.first] += amount * share

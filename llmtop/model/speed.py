@@ -27,7 +27,10 @@ _ALIKE = 0.7
 _TOLERATED_STALL = 0.15
 
 
-class DraftSample(NamedTuple):
+@dataclass(slots=True, eq=False)
+class DraftSample:
+    """The rules go over all recent ones at each request, and slots are quicker to read than a named tuple."""
+
     time: float
     steps: float
     accepted: float
