@@ -27,7 +27,8 @@ _REFRESH_S = 1.05
 
 def report(folder: Path) -> Iterator[Result]:
     def cost(capture: str, lines: int, repeats: int) -> tuple[float, float]:
-        tokens = Traffic(capture).write(log, lines)
+        traffic = Traffic(capture)
+        tokens = traffic.write(log, lines) * traffic.tokens
         runs = [usage_of(*llmtop(), "report", log, "--format", "json") for _ in range(repeats)]
         if json.loads(runs[0].output)["servers"][0]["totals"]["generated_tokens"] != tokens:
             raise RuntimeError(f"the totals of {lines:,} lines of {capture} are wrong")
@@ -78,7 +79,7 @@ def long_log(folder: Path) -> Iterator[Result]:
     traffic.write(short, 1)
     with Terminal(short, command=llmtop()) as screen:
         usual = seconds_until(screen, " done")
-    requests = traffic.write(log, _GIGABYTE_LINES) // traffic.tokens * traffic.requests
+    requests = traffic.write(log, _GIGABYTE_LINES) * traffic.requests
     with Terminal(log, command=llmtop()) as screen:
         started, first = time.monotonic(), seconds_until(screen, " done")
         yield at_most("A 1 GB log's end on the screen, against a short log's", first, usual, 2, "s")

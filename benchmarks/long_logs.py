@@ -40,9 +40,9 @@ class Traffic:
             )
 
     def write(self, path: Path, lines: int) -> int:
-        """At least `lines` lines. Returns the tokens that their requests generated."""
+        """At least `lines` lines. Returns the number of rounds."""
         count = -(-lines // self.lines)
         with path.open("w") as file:
             file.write(self.boot)
             file.writelines(itertools.islice(self.rounds(), count))
-        return count * self.tokens
+        return count

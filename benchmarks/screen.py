@@ -21,13 +21,12 @@ from benchmarks.harness import (
     seconds_until,
     stand_in_gpus,
 )
+from llmtop.reports.stats import student_t
 from tests.support.terminal import Terminal
 
 _SETTLE_S, _MEASURE_S = 10, 60
 _STARTS = 15
 _PAIRS, _REQUESTS_A_TURN = 60, 3
-# Student's t for a 95% interval on that many pairs.
-_T = 2.001
 # The model's name, which each learns from the server.
 _DATA = "mtp"
 
@@ -96,7 +95,7 @@ def disturbance(folder: Path) -> Iterator[Result]:
         for pair in range(_PAIRS):
             rates = {watched: turn(watched) for watched in (pair % 2 == 0, pair % 2 == 1)}
             logs.append(math.log(rates[True] / rates[False]))
-    mean, reach = statistics.fmean(logs), _T * statistics.stdev(logs) / math.sqrt(_PAIRS)
+    mean, reach = statistics.fmean(logs), student_t(_PAIRS - 1) * statistics.stdev(logs) / math.sqrt(_PAIRS)
     low, high = math.exp(mean - reach), math.exp(mean + reach)
     figure = f"{math.exp(mean):.3f}× (95% interval {low:.3f} to {high:.3f})"
     yield Result("The server's tokens/s, watched against not", figure, "no slower beyond noise", high >= 1)

@@ -62,7 +62,7 @@ def ratio(pairs: Iterable[tuple[float | None, float | None]]) -> Ratio | None:
     return Ratio(sum(tops) / whole, tops, bottoms) if (whole := sum(bottoms)) else None
 
 
-def _student_t(freedom: float) -> float:
+def student_t(freedom: float) -> float:
     """The 97.5th percentile, to within 1%, and never too small where samples are few."""
     if freedom < 3:
         return 12.71 if freedom < 2 else 4.303
@@ -93,5 +93,5 @@ def gain(first: Ratio | None, second: Ratio | None) -> Gain | None:
     if variance < 1e-18:
         return Gain(value, value, value)
     freedom = variance**2 / (one**2 / (first.n - 1) + two**2 / (second.n - 1))
-    reach = math.exp(_student_t(freedom) * math.sqrt(variance))
+    reach = math.exp(student_t(freedom) * math.sqrt(variance))
     return Gain(value, value / reach, value * reach)
