@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import MIB, Result, at_most
-from llmtop.feeds import DEMO
 from llmtop.findings.settings import Settings
 from llmtop.model.server import Retention
+from llmtop.playback.demo import DEMO
 from llmtop.run import Run
 from llmtop.simulation import Simulation
 from llmtop.snapshot import snapshot_of

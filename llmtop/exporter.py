@@ -8,7 +8,7 @@ from typing import get_args
 
 from prometheus_client.core import Metric
 
-from llmtop import notices
+from llmtop import input_problems
 from llmtop.findings.tracker import Subject
 from llmtop.model.gpu import Restraint
 from llmtop.model.server import Server
@@ -112,7 +112,7 @@ class Exporter:
         view = view_of(self._run, server)
         about = {"engine": server.engine or "", "model": server.facts.model or ""}
         out.gauge("server_info", "What a server runs.", labels | about, 1)
-        for status in notices.main_sources(server.sources):
+        for status in input_problems.main_sources(server.sources):
             works = status.state not in ("down", "unauthorized", "garbled", "loading", "disabled", "ended")
             out.gauge("source_up", "1 while a source can be read.", labels | {"source": status.source}, works)
         out.gauge("requests_running", "Requests being served.", labels, view.running)

@@ -11,15 +11,15 @@ from llmtop.records import Begin, Mark, Record, Tick
 from llmtop.run import Run
 from llmtop.sources import discovery
 from llmtop.sources.attachment import Attachment, Options
-from llmtop.sources.backlog import Backlog, Sink
 from llmtop.sources.discovery import ServerProcess
-from llmtop.sources.gpus import LocalGpus
-from llmtop.sources.hub import Hub, next_beat, off_loop
-from llmtop.sources.log_file import Progress
+from llmtop.sources.gpus.local import LocalGpus
+from llmtop.sources.hub import Hub, next_tick, off_loop
+from llmtop.sources.logs.backlog import Backlog, Sink
+from llmtop.sources.logs.file import Progress
 from llmtop.sources.spec import Target
 
 if TYPE_CHECKING:
-    from llmtop.sources.remote_gpus import RemoteGpus
+    from llmtop.sources.gpus.remote import RemoteGpus
 
 _TICK_S = 1.0
 # A new server is awaited more eagerly than one more.
@@ -99,7 +99,7 @@ class Monitor:
         await self.hub.live.wait()
         while True:
             self.hub.emit(Tick(self.hub.now()))
-            await next_beat(_TICK_S)
+            await next_tick(_TICK_S)
 
     async def _watch_gpus(self) -> None:
         await self.hub.live.wait()
@@ -117,7 +117,7 @@ class Monitor:
         urls = {one.target.gpu_url for one in self.attachments if one.target.gpu_url}
         if not urls:
             return []
-        from llmtop.sources.remote_gpus import RemoteGpus
+        from llmtop.sources.gpus.remote import RemoteGpus
 
         return [RemoteGpus(self.hub, url) for url in urls]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from llmtop import notices, units
+from llmtop import input_problems, units
 from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
 from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint, is_busy
@@ -205,7 +205,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         per_request=server.per_request,
         remote=remote,
         sources=dict(server.sources),
-        notices=notices.skipped_lines(server),
+        notices=input_problems.skipped_lines(server),
         clock=clock_of(session, server),
         first_time=server.first_time,
         now=server.now,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from PIL import Image, ImageDraw, ImageFont
 
-from llmtop.feeds import DEMO
+from llmtop.playback.demo import DEMO
 from llmtop.simulation import Conditions
 from tests.support.screen import StillDemo, showing
 from tests.support.tools import REPOSITORY

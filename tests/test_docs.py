@@ -5,9 +5,9 @@ import re
 import pytest
 
 from llmtop.exporter import Exporter
-from llmtop.feeds import DEMO
 from llmtop.findings.finding import KINDS
 from llmtop.findings.settings import Settings, parse_settings
+from llmtop.playback.demo import DEMO
 from llmtop_parsers.engines import ENGINES
 from tests.support.logs import new_run
 from tests.support.recordings import simulated_records

@@ -6,12 +6,12 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from llmtop import notices
+from llmtop import input_problems
 from llmtop.errors import UserError
 from llmtop.model.session import Session
 from llmtop.sources import discovery
 from llmtop.sources.attachment import NO_SERVER_LINE
-from llmtop.sources.log_file import whole_files
+from llmtop.sources.logs.file import whole_files
 from llmtop.sources.spec import LogSpec, Target
 from llmtop_parsers.events import Unreadable
 from llmtop_parsers.log import LogParser
@@ -55,9 +55,9 @@ def check_answers(session: Session, targets: Sequence[Target], *, watched: bool)
         main = session.find(target.name, "")
         for status in main.sources.values() if main else ():
             given = (status.source == "http" and target.endpoint) or (status.source == "log" and target.log)
-            if given and status.state in notices.TROUBLED:
+            if given and status.state in input_problems.TROUBLED:
                 raise UserError(
-                    status.detail if status.source == "log" else f"{target.name}: {notices.describe(status)}"
+                    status.detail if status.source == "log" else f"{target.name}: {input_problems.describe(status)}"
                 )
     if not watched and not any(server.engine for server in session.servers):
         if targets:

@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from llmtop.commands.screen import run_maker, show, take_terminal
-from llmtop.feeds import DemoFeed
+from llmtop.playback.demo import DemoPlayback
 
 
 def run(arguments: Namespace) -> int:
-    feed = DemoFeed(run_maker(arguments)())
+    feed = DemoPlayback(run_maker(arguments)())
     take_terminal()
     return show(feed, arguments)

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from llmtop import notices, units
+from llmtop import input_problems, units
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers
 from llmtop.model.server import Retention, Server
@@ -56,7 +56,7 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
         name = f"{attachment.log.label}: " if attachment and attachment.log else ""
         count = units.plural(server.log_totals.requests, "request")
         yield _OK, "log", f"{name}{count} so far." if server.per_request else f"{name}gives rates and load."
-        yield from ((_PARTLY, "log", notice) for notice in notices.skipped_lines(server))
+        yield from ((_PARTLY, "log", notice) for notice in input_problems.skipped_lines(server))
         if server.engine == "llama.cpp" and not timed:
             yield (
                 _PARTLY,
@@ -78,8 +78,8 @@ def _http_rows(server: Server) -> Iterator[Row]:
     http = server.sources.get("http")
     if http is None:
         yield (_PARTLY, "server", "No URL, so there is no queue and no live acceptance. Fix: give its URL as a SOURCE.")
-    elif http.state in notices.TROUBLED:
-        yield _BROKEN, "server", notices.describe(http)
+    elif http.state in input_problems.TROUBLED:
+        yield _BROKEN, "server", input_problems.describe(http)
     else:
         what = (
             "no model loaded"

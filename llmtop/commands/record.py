@@ -16,7 +16,7 @@ from llmtop.commands.report import print_report
 from llmtop.errors import UserError
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
-from llmtop.reports.summary import summarise
+from llmtop.reports.data import summarise
 from llmtop.sources.spec import Target
 
 # How long the command waits for a slow server's first answer.

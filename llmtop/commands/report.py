@@ -8,8 +8,8 @@ from llmtop.commands.checks import check_answers, check_logs
 from llmtop.errors import UserError
 from llmtop.findings.finding import SEVERITIES
 from llmtop.monitor import Monitor
+from llmtop.reports.data import Data, summarise
 from llmtop.reports.output import write_report
-from llmtop.reports.summary import Data, summarise
 
 
 def print_report(summary: Data, format_name: str) -> None:

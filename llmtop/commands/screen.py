@@ -10,9 +10,12 @@ from functools import partial
 from llmtop.commands import setup
 from llmtop.commands.checks import check_logs
 from llmtop.errors import UserError
-from llmtop.feeds import DemoFeed, Feed, LiveFeed, ReplayFeed
 from llmtop.model.server import Retention
 from llmtop.monitor import Monitor
+from llmtop.playback.demo import DemoPlayback
+from llmtop.playback.live import LivePlayback
+from llmtop.playback.protocol import Playback
+from llmtop.playback.replay import ReplayPlayback
 from llmtop.run import Run
 
 
@@ -34,12 +37,14 @@ def take_terminal() -> int:
     return piped
 
 
-def show(feed: Feed, arguments: Namespace, refresh_s: float = 1.0) -> int:
+def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
     # Textual takes a quarter of a second to load, which a wrong argument should not wait for.
     from llmtop.ui.app import MonitorApp
 
     new_run = run_maker(arguments)
-    app = MonitorApp(feed, lambda: DemoFeed(new_run()), refresh_s=refresh_s, theme=arguments.theme, bell=arguments.bell)
+    app = MonitorApp(
+        feed, lambda: DemoPlayback(new_run()), refresh_s=refresh_s, theme=arguments.theme, bell=arguments.bell
+    )
     app.run()
     return app.return_code or 0
 
@@ -57,9 +62,9 @@ def run(arguments: Namespace) -> int:
 
             recorder = stack.enter_context(contextlib.closing(open_recorder(arguments, targets)))
         if recording:
-            return show(ReplayFeed(recording, new_run), arguments)
+            return show(ReplayPlayback(recording, new_run), arguments)
         monitor = Monitor(new_run(), targets, options, recorder.keep if recorder else None)
-        status = show(LiveFeed(monitor, recorder), arguments, min(1.0, arguments.interval))
+        status = show(LivePlayback(monitor, recorder), arguments, min(1.0, arguments.interval))
     piped = [one.target.name for one in monitor.attachments if one.log and one.log.names == ("-",)]
     if piped and monitor.hub.state(piped[0], "log") in ("ok", "waiting"):
         print("llmtop: the command before the pipe is still running; Ctrl-C ends it", file=sys.stderr)

@@ -19,7 +19,7 @@ from llmtop.monitor import Monitor
 from llmtop.recording import Recording, is_recording
 from llmtop.run import Run
 from llmtop.sources.attachment import Options
-from llmtop.sources.log_file import Progress
+from llmtop.sources.logs.file import Progress
 from llmtop.sources.spec import Target, give_gpu_urls, give_keys, parse_targets
 
 _Result = TypeVar("_Result")

@@ -9,8 +9,8 @@ from typing import TypeVar
 from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.settings import Settings
+from llmtop.model.baselines.speed import DraftLevel, DraftSample, StepSample, Track, pool
 from llmtop.model.server import Server
-from llmtop.model.speed import DraftLevel, DraftSample, StepSample, Track, pool
 
 _Sample = TypeVar("_Sample", DraftSample, StepSample)
 

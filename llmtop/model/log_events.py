@@ -85,7 +85,7 @@ def _cache_state(server: Server, event: ev.CacheState, text: str) -> None:
     server.cache_state = event
 
 
-def _summary(server: Server, event: ev.Summary, text: str) -> None:
+def _summary(server: Server, event: ev.IntervalStats, text: str) -> None:
     server.summaries.read_summary(server.time, event, draw=not server.is_streaming)
     _preempted(server, ev.Preempted(round(event.preemptions)), text)
     server.read_load()
@@ -127,7 +127,7 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.CacheEvent: _cache_event,
     ev.CacheState: _cache_state,
     ev.Buffer: _buffer,
-    ev.Summary: _summary,
+    ev.IntervalStats: _summary,
     ev.PrefillBatch: _prefill_batch,
     ev.Preempted: _preempted,
     ev.Facts: _about_the_server,

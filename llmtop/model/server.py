@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from llmtop.model import notes
-from llmtop.model.counters import CounterHistory
+from llmtop.model.baselines.speed import SpeedHistory
 from llmtop.model.drafting import Drafting
 from llmtop.model.energy import Energy, power_limit
 from llmtop.model.flow import Flow
 from llmtop.model.gpu import Gpu
 from llmtop.model.ledger import Ledger
+from llmtop.model.loaded_model import LoadedModel
 from llmtop.model.notes import Note
-from llmtop.model.polls import Polls
+from llmtop.model.readers.counters import CounterHistory
+from llmtop.model.readers.interval_log import IntervalLog
+from llmtop.model.readers.slot_polls import SlotPolls
+from llmtop.model.readers.step_counters import StepCounters
 from llmtop.model.request import Request
-from llmtop.model.rig import Rig
-from llmtop.model.speed import SpeedHistory
-from llmtop.model.streaming import Streaming
 from llmtop.model.stretches import Stretches
-from llmtop.model.summaries import Summaries
 from llmtop.model.totals import LogTotals, Totals, counter_totals
 from llmtop.records import Placement, Reply, Status
 from llmtop.units import plural
@@ -64,7 +64,7 @@ class Server:
         self.sources: dict[str, Status] = {}
         self.answered = False
 
-        self.rig = Rig()
+        self.rig = LoadedModel()
         self.ledger = Ledger(self._settled, keep_lines=retention.for_screen)
         self.flow = Flow(draw=retention.for_screen)
         self.drafting = Drafting()
@@ -72,7 +72,11 @@ class Server:
         self.counters = CounterHistory()
         self.stretches = Stretches(self.ledger)
         parts = self.flow, self.drafting, self.speed, self.stretches
-        self.polls, self.streaming, self.summaries = Polls(self.ledger, *parts), Streaming(*parts), Summaries(*parts)
+        self.polls, self.streaming, self.summaries = (
+            SlotPolls(self.ledger, *parts),
+            StepCounters(*parts),
+            IntervalLog(*parts),
+        )
         self.log_totals = LogTotals()
 
         self.requests: deque[Request] = deque(maxlen=retention.requests)
@@ -353,7 +357,7 @@ class Server:
         self.drafting.restart()
         self.summaries.restart()
         self.flow.recent.clear()
-        self.rig, self.cache_state, self.phase = Rig(), None, "restarted"
+        self.rig, self.cache_state, self.phase = LoadedModel(), None, "restarted"
         self.note("server", notes.PHASE_WORDS["restarted"])
 
     def enter(self, phase: ev.Phase, model: str | None = None) -> None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from llmtop.errors import UserError
 from llmtop.model.request import Request
 from llmtop.reports import groups
+from llmtop.reports.data import SCHEMA, Data, gpus_used, reported_servers, summarise, value_of
 from llmtop.reports.groups import Pool
 from llmtop.reports.stats import Gain, gain
-from llmtop.reports.summary import SCHEMA, Data, gpus_used, reported_servers, summarise, value_of
 from llmtop.reports.tables import depth_label, rig_rows
 from llmtop.run import Run
 from llmtop.units import UNKNOWN, fixed

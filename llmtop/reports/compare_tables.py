@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Heading, Sentence, Table
-from llmtop.reports.summary import Data
 from llmtop.reports.tables import Format, depth_label
 from llmtop.units import UNKNOWN, duration, fixed, percent, rate
 

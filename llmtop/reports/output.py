@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from llmtop.model.request import Request
+from llmtop.reports.data import Data, request_row
 from llmtop.reports.document import Block, write_markdown, write_text
-from llmtop.reports.summary import Data, request_row
 from llmtop.reports.tables import report_blocks
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from llmtop import units
+from llmtop.reports.data import Data, gpus_used
 from llmtop.reports.document import Block, Heading, Sentence, Table
-from llmtop.reports.summary import Data, gpus_used
 from llmtop.units import UNKNOWN, duration, fixed, percent, rate
 
 Format = Callable[[Any], str]

@@ -15,16 +15,16 @@ from llmtop.model.server import Server
 from llmtop.records import Placement
 from llmtop.sources import discovery
 from llmtop.sources.discovery import ProcessTable, ServerProcess
-from llmtop.sources.hub import Hub, next_beat, off_loop
-from llmtop.sources.log_feed import Batches, LogFeed
-from llmtop.sources.log_file import LogFile, Progress, whole_files
-from llmtop.sources.log_stream import ClientLog, follow_stream, pipe_lines
-from llmtop.sources.scrape import saved_scrape
-from llmtop.sources.sleep_guard import Signs
+from llmtop.sources.http.scrape import saved_scrape
+from llmtop.sources.http.sleep_guard import Signs
+from llmtop.sources.hub import Hub, next_tick, off_loop
+from llmtop.sources.logs.feed import Batches, LogFeed
+from llmtop.sources.logs.file import LogFile, Progress, whole_files
+from llmtop.sources.logs.stream import ClientLog, follow_stream, pipe_lines
 from llmtop.sources.spec import LogSpec, Target
 
 if TYPE_CHECKING:
-    from llmtop.sources.connection import Connection
+    from llmtop.sources.http.connection import Connection
 
 _WATCH_PATIENCE_S, _ONCE_PATIENCE_S = 120.0, 20.0
 _LOOK_AGAIN_S = 10.0
@@ -130,7 +130,7 @@ class Attachment:
         if self.endpoint is None or self._options.log_only:
             return None
         # A report on a file should not wait for an HTTP library to load.
-        from llmtop.sources.connection import Connection
+        from llmtop.sources.http.connection import Connection
 
         return Connection(self._hub, self.target.name, self.endpoint, self._signs, patience, clock)
 
@@ -234,4 +234,4 @@ class Attachment:
                 self.caught_up.set()
                 # A server that is slow to answer gets as long again before it is asked once more.
                 took, interval = self._hub.now() - started, self._options.interval
-                await (next_beat(interval) if took < interval else asyncio.sleep(min(took, _MAX_BACK_OFF_S)))
+                await (next_tick(interval) if took < interval else asyncio.sleep(min(took, _MAX_BACK_OFF_S)))

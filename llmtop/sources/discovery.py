@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import psutil
 
 from llmtop.sources.spec import Endpoint, LogSpec
-from llmtop_parsers.command import DEFAULT_PORTS, Launch, engine_of_command, may_be_server, parse_command
+from llmtop_parsers.command import DEFAULT_PORTS, CommandLine, engine_of_command, may_be_server, parse_command
 from llmtop_parsers.events import EngineName
 
 _Value = TypeVar("_Value")
@@ -43,7 +43,7 @@ def _or(fallback: _Other, read: Callable[[], _Value]) -> _Value | _Other:
 @dataclass
 class ServerProcess:
     process: psutil.Process
-    launch: Launch = field(repr=False)
+    launch: CommandLine = field(repr=False)
     endpoint: Endpoint | None
     log: LogSpec | None
     api_key: str | None = field(repr=False)
@@ -129,12 +129,12 @@ def _inspect(container: str) -> dict[str, Any] | None:
     return None
 
 
-def _endpoint(host: str, port: int, launch: Launch) -> Endpoint:
+def _endpoint(host: str, port: int, launch: CommandLine) -> Endpoint:
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return Endpoint("https" if launch.https else "http", host, port, launch.api_prefix)
 
 
-def _published(details: dict[str, Any], launch: Launch) -> Endpoint | None:
+def _published(details: dict[str, Any], launch: CommandLine) -> Endpoint | None:
     if details.get("HostConfig", {}).get("NetworkMode") == "host":
         return _by_command_line(launch)
     ports = details.get("NetworkSettings", {}).get("Ports") or {}
@@ -148,7 +148,7 @@ def _listeners(connections: Iterable[Any]) -> Iterator[Any]:
     return (one for one in connections if one.status == psutil.CONN_LISTEN)
 
 
-def _listening(process: psutil.Process, launch: Launch, folder: Path) -> Endpoint | None:
+def _listening(process: psutil.Process, launch: CommandLine, folder: Path) -> Endpoint | None:
     if launch.host and launch.host.endswith(".sock"):
         return Endpoint("http", "localhost", 0, launch.api_prefix, str(folder / launch.host))
     connections = _or(None, lambda: process.net_connections("tcp"))
@@ -163,7 +163,7 @@ def _listening(process: psutil.Process, launch: Launch, folder: Path) -> Endpoin
     return _endpoint(addresses[0].ip, addresses[0].port, launch) if addresses else None
 
 
-def _by_command_line(launch: Launch) -> Endpoint | None:
+def _by_command_line(launch: CommandLine) -> Endpoint | None:
     """Where its sockets are hidden from us. The default port has changed, so it must be the only one open."""
     ports = [launch.port] if launch.port else []
     if not ports:
@@ -172,7 +172,7 @@ def _by_command_line(launch: Launch) -> Endpoint | None:
     return _endpoint(launch.host or "", ports[0], launch) if len(ports) == 1 else None
 
 
-def _log(process: psutil.Process, launch: Launch, folder: Path, control_group: str) -> LogSpec | None:
+def _log(process: psutil.Process, launch: CommandLine, folder: Path, control_group: str) -> LogSpec | None:
     stream = Path(f"/proc/{process.pid}/fd/{1 if launch.logs_to_stdout else 2}")
     # A terminal or a pipe is never read: that would take its lines away.
     if _or(False, (path := folder / launch.log_file if launch.log_file else stream).is_file):
@@ -184,7 +184,7 @@ def _log(process: psutil.Process, launch: Launch, folder: Path, control_group: s
     return None
 
 
-def _key(launch: Launch, folder: Path) -> str | None:
+def _key(launch: CommandLine, folder: Path) -> str | None:
     if launch.api_key or not launch.api_key_file:
         return launch.api_key
     lines = _or(b"", (folder / launch.api_key_file).read_bytes).decode("ascii", "ignore").splitlines()

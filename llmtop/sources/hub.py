@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from llmtop.records import State, Status
-from llmtop.sources.backlog import Backlog, Sink
+from llmtop.sources.logs.backlog import Backlog, Sink
+from llmtop_compat import keep_old_names
 
 _Result = TypeVar("_Result")
 
@@ -41,7 +42,7 @@ class Hub:
         self._states = {key: state for key, state in self._states.items() if key[0] != group or not key[1]}
 
 
-async def next_beat(period: float, offset: float = 0.0) -> None:
+async def next_tick(period: float, offset: float = 0.0) -> None:
     """All periodic work keeps to one beat: we wake less often, and the screen can follow fresh readings."""
     await asyncio.sleep(1.5 * period - (time.monotonic() - offset + period / 2) % period)
 
@@ -66,3 +67,6 @@ def off_loop(call: Callable[[], _Result]) -> "asyncio.Future[_Result]":
 
     threading.Thread(target=work, daemon=True).start()
     return future
+
+
+keep_old_names(__name__)

@@ -11,11 +11,14 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 
-from llmtop.feeds import DemoFeed, Feed, LiveFeed, ReplayFeed
-from llmtop.notices import skipped_servers
+from llmtop.input_problems import skipped_servers
+from llmtop.playback.demo import DemoPlayback
+from llmtop.playback.live import LivePlayback
+from llmtop.playback.protocol import Playback
+from llmtop.playback.replay import ReplayPlayback
 from llmtop.snapshot import snapshot_of
-from llmtop.sources.hub import next_beat
-from llmtop.sources.log_file import POLL_S
+from llmtop.sources.hub import next_tick
+from llmtop.sources.logs.file import POLL_S
 from llmtop.ui.compose import NAMES, Context, compose
 from llmtop.ui.controls import Controls
 from llmtop.ui.state import ViewState
@@ -41,8 +44,8 @@ class MonitorApp(App[None]):
 
     def __init__(
         self,
-        feed: Feed,
-        demo: Callable[[], DemoFeed],
+        feed: Playback,
+        demo: Callable[[], DemoPlayback],
         *,
         refresh_s: float = 1.0,
         theme: str = DARK.name,
@@ -54,7 +57,7 @@ class MonitorApp(App[None]):
         self.panels = {name: Panel(name) for name in NAMES}
         self._controls = Controls(self.state)
         self._demo, self._bell = demo, bell
-        self._refresh_s = _REPLAY_REFRESH_S if isinstance(feed, ReplayFeed) else refresh_s
+        self._refresh_s = _REPLAY_REFRESH_S if isinstance(feed, ReplayPlayback) else refresh_s
         self._drawn: tuple[object, ...] = ()
         self._rest: tuple[object, ...] = ()
         self._raised = 0
@@ -85,7 +88,7 @@ class MonitorApp(App[None]):
             await asyncio.sleep(min(delay, self._refresh_s))
         for beat in itertools.count():
             self.pull(only_news=bool(beat % _RESTING_BEATS))
-            await next_beat(self._refresh_s, _AFTER_READINGS_S)
+            await next_tick(self._refresh_s, _AFTER_READINGS_S)
 
     def pull(self, *, only_news: bool = False) -> None:
         run, state = self.feed.run, self.state
@@ -107,9 +110,9 @@ class MonitorApp(App[None]):
 
     def _draw(self) -> None:
         feed, controls = self.feed, self._controls
-        searching = isinstance(feed, LiveFeed) and feed.monitor.searching
+        searching = isinstance(feed, LivePlayback) and feed.monitor.searching
         context = Context(
-            feed.badge, feed.notices + skipped_servers(feed.run.session), isinstance(feed, ReplayFeed), searching
+            feed.badge, feed.notices + skipped_servers(feed.run.session), isinstance(feed, ReplayPlayback), searching
         )
         controls.frames = compose(controls.snapshot, self.state, context, self.size)
         for name, panel in self.panels.items():
@@ -152,7 +155,7 @@ class MonitorApp(App[None]):
 
     def _replay_keys(self) -> dict[str, Callable[[], object]]:
         feed = self.feed
-        if not isinstance(feed, ReplayFeed):
+        if not isinstance(feed, ReplayPlayback):
             return {}
         return {
             " ": feed.toggle,
@@ -183,7 +186,7 @@ class MonitorApp(App[None]):
         self.state.prompt, self.state.typed = "mark", ""
 
     def _start_demo(self) -> None:
-        if isinstance(self.feed, LiveFeed) and not self._controls.snapshot.servers:
+        if isinstance(self.feed, LivePlayback) and not self._controls.snapshot.servers:
             self.workers.cancel_group(self, "feed")
             self.feed = self._demo()
             self.run_worker(self.feed.play(), group="feed")

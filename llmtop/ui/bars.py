@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from llmtop import notices, units
+from llmtop import input_problems, units
 from llmtop.findings.finding import Finding
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
@@ -87,10 +87,10 @@ def headline(
     view: ServerView | None, findings: Sequence[Finding], extra: Sequence[str], room: Room, *, watching: bool
 ) -> Frame:
     urgent = [finding for finding in findings if finding.is_open and finding.verdict.severity != "info"]
-    statuses = [*notices.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
-    failing = [notices.describe(s) for s in statuses if s.state in notices.TROUBLED]
+    statuses = [*input_problems.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
+    failing = [input_problems.describe(s) for s in statuses if s.state in input_problems.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]
-    hints = [notices.describe(s) for s in statuses if s.state in ("disabled", "ended", "ok") and s.detail]
+    hints = [input_problems.describe(s) for s in statuses if s.state in ("disabled", "ended", "ok") and s.detail]
     lines: list[Line] = []
     if urgent:
         worst, others = urgent[0], f" +{len(urgent) - 1} {'more ' * (room.width >= 100)}" * (len(urgent) > 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from llmtop import notices, units
+from llmtop import input_problems, units
 from llmtop.snapshot import GpuView, ServerView
 from llmtop.ui.parts import explanation, title
 from llmtop.ui.state import Room, ViewState
@@ -131,7 +131,7 @@ def gpu_table(gpus: Sequence[GpuView], room: Room) -> list[Line]:
 def _why_none(view: ServerView) -> str:
     if view.gpu_status and view.gpu_status.state != "ok":
         return (
-            notices.describe(view.gpu_status)
+            input_problems.describe(view.gpu_status)
             if view.gpu_status.state != "absent"
             else units.sentence(view.gpu_status.detail)
         )

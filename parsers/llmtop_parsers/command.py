@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from llmtop_compat import keep_old_names
 from llmtop_parsers.events import EngineName
 
 DEFAULT_PORTS: dict[EngineName, tuple[int, ...]] = {
@@ -29,7 +30,7 @@ _ADDRESS = re.compile(r"(?:http://)?\[?(.*?)\]?:(\d{1,5})/?")
 _NUMBER = re.compile(r"-?\d{1,9}")
 
 
-class Launch(NamedTuple):
+class CommandLine(NamedTuple):
     engine: EngineName
     host: str | None
     port: int | None
@@ -57,7 +58,7 @@ def engine_of_command(process_name: str, args: Sequence[str]) -> EngineName | No
     return next((engine for engine, pattern in _COMMANDS.items() if pattern.match(start)), None)
 
 
-def parse_command(args: Sequence[str], environment: Mapping[str, str], engine: EngineName = "llama.cpp") -> Launch:
+def parse_command(args: Sequence[str], environment: Mapping[str, str], engine: EngineName = "llama.cpp") -> CommandLine:
     args = [part for word in args for part in (word.split("=", 1) if word.startswith("-") else [word])]
     # One engine's key must not go to another.
     prefix = {"llama.cpp": "LLAMA_", "vllm": "VLLM_", "ollama": "OLLAMA_"}.get(engine)
@@ -75,7 +76,7 @@ def parse_command(args: Sequence[str], environment: Mapping[str, str], engine: E
 
     keys = text(["--api-key"], "LLAMA_API_KEY", "LLAMA_ARG_API_KEY", "VLLM_API_KEY")
     address = _ADDRESS.fullmatch(text(["--listen", "-listen"], "OLLAMA_HOST") or "")
-    return Launch(
+    return CommandLine(
         engine=engine,
         host=address[1] if address else text(["--host"], "LLAMA_ARG_HOST"),
         port=int(address[2]) if address else whole(_PORT, "LLAMA_ARG_PORT"),
@@ -99,3 +100,6 @@ def harmless_arguments(args: object) -> list[str]:
         if flag in (*_PORT, *_SLEEP, *_DRAFT_LENGTH) and _NUMBER.fullmatch(value)
         for word in (flag, value)
     ]
+
+
+keep_old_names(__name__)

@@ -5,6 +5,8 @@ Events are named tuples: as frozen as a dataclass, and three times quicker to bu
 
 from typing import Literal, NamedTuple
 
+from llmtop_compat import keep_old_names
+
 EngineName = Literal["llama.cpp", "vllm", "sglang", "ollama", "llama-swap"]
 Phase = Literal["loading", "ready", "sleeping", "waking", "stopping", "restarted"]
 CacheAction = Literal["reprocess", "checkpoint", "restore", "erase", "evict", "shift", "truncate", "kv_full", "purge"]
@@ -200,7 +202,7 @@ class Unreadable(NamedTuple):
     why: Literal["timing", "too long", "backwards"]
 
 
-class Summary(NamedTuple):
+class IntervalStats(NamedTuple):
     """What an engine that logs no single request says of the time since its last such line."""
 
     engine: EngineName
@@ -370,7 +372,7 @@ Event = (
     | CacheState
     | DrafterTotals
     | Unreadable
-    | Summary
+    | IntervalStats
     | DraftCounts
     | PrefillBatch
     | Preempted
@@ -380,3 +382,6 @@ Event = (
     | Children
     | Properties
 )
+
+
+keep_old_names(__name__)

@@ -25,7 +25,7 @@ _QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?
 _QUOTE_CLOSES = re.compile(r"Parsed (?:partial )?message: |Partial parse: |(?:que|res) +\w+: |srv +log_server")
 _QUOTE_GAP_S = 2.0
 _OF_ROUTERS = (ev.ChildStarted, ev.ChildStopped)
-_NAMING = (ev.Facts, ev.Summary, ev.PrefillBatch)
+_NAMING = (ev.Facts, ev.IntervalStats, ev.PrefillBatch)
 
 
 class LogParser:
@@ -194,7 +194,7 @@ class LogParser:
         if uptime is None:
             # A steady server prints the same summary again later, and the same prefill batch at any time.
             wall = stream.stamp.wall if isinstance(stream.stamp, Line) else None
-            anew = isinstance(event, ev.PrefillBatch) or (isinstance(event, ev.Summary) and wall != stream.wall)
+            anew = isinstance(event, ev.PrefillBatch) or (isinstance(event, ev.IntervalStats) and wall != stream.wall)
             if not anew and stream.has_printed(None, text):
                 return True
         elif stream.uptime is not None and 0 <= stream.uptime - uptime < _RESTART_FALL_S:

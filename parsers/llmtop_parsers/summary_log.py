@@ -19,7 +19,7 @@ def _vllm_summary(rank: str, text: str) -> ev.Event:
     said = fields(text)
     if not {"Avg generation throughput", "Running"} <= said.keys():
         return _UNREADABLE
-    return ev.Summary(
+    return ev.IntervalStats(
         "vllm",
         int(rank),
         said["Avg generation throughput"],
@@ -49,7 +49,7 @@ def _sglang_decode(rank: str, text: str) -> ev.Event:
     said = fields(text)
     if not {"gen throughput (token/s)", "#running-req"} <= said.keys():
         return _UNREADABLE
-    return ev.Summary(
+    return ev.IntervalStats(
         "sglang",
         int(rank),
         said["gen throughput (token/s)"],

@@ -21,7 +21,7 @@ def run(*command, **options):
 @pytest.mark.parametrize("form", ["wheel", "git"])
 def test_an_install_runs(form, tmp_path, monkeypatch):
     source = tmp_path / "source"
-    for name in ("llmtop", "parsers", "widgets"):
+    for name in ("llmtop", "parsers", "widgets", "compat"):
         shutil.copytree(REPOSITORY / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(REPOSITORY / name, source)

@@ -5,7 +5,8 @@ import resource
 
 import pytest
 
-from llmtop.feeds import DEMO, ReplayFeed
+from llmtop.playback.demo import DEMO
+from llmtop.playback.replay import ReplayPlayback
 from llmtop.recording import Recorder, Recording
 from llmtop.simulation import Conditions
 from tests.support.damage import SAMPLE_RECORDING
@@ -81,7 +82,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 async def test_replay_plays_seeks_and_jumps_to_a_finding(tmp_path):
-    feed = ReplayFeed(Recording(write_recording(tmp_path / "run.gz", simulated_records(DEMO, 140))), new_run)
+    feed = ReplayPlayback(Recording(write_recording(tmp_path / "run.gz", simulated_records(DEMO, 140))), new_run)
     async with showing(feed) as screen:
         await screen.shows("▶ 1×", "header")
         await screen.press(">")

@@ -3,7 +3,7 @@
 import pytest
 
 from llmtop.records import LogEntries, Reply, Status, Tick
-from llmtop.reports.summary import summarise
+from llmtop.reports.data import summarise
 from llmtop.snapshot import snapshot_of
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
@@ -34,7 +34,7 @@ def vllm_seconds(*rates):
 def test_published_files(entry):
     (server,) = report(public_log(entry["file"]))["servers"]
     events = [found.event for found in LogParser().feed(public_log(entry["file"]).read_text().splitlines())]
-    summaries = [event for event in events if isinstance(event, ev.Summary)]
+    summaries = [event for event in events if isinstance(event, ev.IntervalStats)]
     figures = server["totals"] | {
         "throughput_lines": len(summaries),
         "decode_lines": len(summaries),

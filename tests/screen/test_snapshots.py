@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from llmtop.feeds import DEMO
+from llmtop.playback.demo import DEMO
 from llmtop.simulation import Conditions
 from tests.support.screen import StillDemo, showing
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from llmtop.records import GpuReading, Tick
-from llmtop.reports.summary import summarise
-from llmtop.sources import intel_gpu
-from llmtop.sources.drm import Drm
-from llmtop.sources.sysfs import memory_by_card
+from llmtop.reports.data import summarise
+from llmtop.sources.gpus import intel
+from llmtop.sources.gpus.drm import Drm
+from llmtop.sources.gpus.sysfs import memory_by_card
 from tests.support.logs import new_run
 from tests.support.screen import watching
 from tests.support.stand_in import llama_routes
@@ -107,7 +107,7 @@ def test_a_suspended_card_is_not_read_and_a_removed_one_is_lost():
 
 @pytest.mark.parametrize(("files", "limit", "kinds"), [(XE, 150, {"power_capped"}), (I915, None, {"thermal_throttle"})])
 def test_an_arc_card(files, limit, kinds, monkeypatch):
-    monkeypatch.setattr(intel_gpu, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr(intel, "monotonic", itertools.count().__next__)
     drm, samples = Drm(), []
     for second in range(10):
         card(files | {HWMON + "energy1_input": second * 149_000_000})

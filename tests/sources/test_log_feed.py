@@ -4,7 +4,7 @@ import pytest
 
 from llmtop.records import LogEntries
 from llmtop.sources.hub import Hub
-from llmtop.sources.log_feed import LogFeed
+from llmtop.sources.logs.feed import LogFeed
 from llmtop_parsers.events import Started
 from tests.support.logs import request_lines
 

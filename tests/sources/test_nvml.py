@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from llmtop.sources.nvml import Nvml
+from llmtop.sources.gpus.nvidia import Nvml
 from tests.support.logs import log_of
 from tests.support.screen import watching
 from tests.support.stand_in import llama_routes

@@ -9,8 +9,8 @@ import re
 from textual.geometry import Size
 
 from llmtop.recording import Recording
+from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
-from llmtop.reports.summary import summarise
 from llmtop.snapshot import snapshot_of
 from llmtop.ui.compose import Context, compose
 from llmtop.ui.state import ViewState

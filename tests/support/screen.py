@@ -2,9 +2,10 @@
 
 import contextlib
 
-from llmtop.feeds import DemoFeed, LiveFeed
 from llmtop.monitor import Monitor
-from llmtop.reports.summary import summarise
+from llmtop.playback.demo import DemoPlayback
+from llmtop.playback.live import LivePlayback
+from llmtop.reports.data import summarise
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import give_keys, parse_targets
 from llmtop.ui.app import MonitorApp
@@ -12,7 +13,7 @@ from tests.support.logs import new_run
 from tests.support.tools import until
 
 
-class StillDemo(DemoFeed):
+class StillDemo(DemoPlayback):
     """The demo at a fixed moment. It moves only when a test advances it."""
 
     def __init__(self, seconds=0, **options):
@@ -63,4 +64,4 @@ def watching(*sources, key=None, recorder=None, size=(140, 44), **options):
     """The screen on live sources, as the command sets it up."""
     targets = give_keys(parse_targets(list(map(str, sources))), [key] if key else [], None)
     options = Options(**{"interval": 0.2, "on_screen": True} | options)
-    return showing(LiveFeed(Monitor(new_run(), targets, options, recorder and recorder.keep), recorder), size)
+    return showing(LivePlayback(Monitor(new_run(), targets, options, recorder and recorder.keep), recorder), size)

@@ -7,7 +7,7 @@ from llmtop_parsers.events import Buffer, Facts, Offload, Resident
 _MAX_BUFFERS = 1024
 
 
-class Rig:
+class LoadedModel:
     def __init__(self) -> None:
         self.facts = Facts()
         self.offload: Offload | None = None

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
+from llmtop.model.baselines.speed import SpeedHistory
 from llmtop.model.drafting import Drafting
 from llmtop.model.flow import Flow
 from llmtop.model.pace import Pace
-from llmtop.model.speed import SpeedHistory
-from llmtop.model.streaming import with_stated_drafts
+from llmtop.model.readers.step_counters import with_stated_drafts
 from llmtop.model.stretches import Stretches
 from llmtop.model.totals import Totals
-from llmtop_parsers.events import Counters, DraftCounts, PrefillBatch, Summary
+from llmtop_parsers.events import Counters, DraftCounts, IntervalStats, PrefillBatch
 
 _MAX_RANKS = 256
 _USUAL_PERIOD_S = 10.0
@@ -26,7 +26,7 @@ class _Rank:
     running: float = 0.0
     queued: float | None = None
     kv_usage: float | None = None
-    last: Summary | None = None
+    last: IntervalStats | None = None
     last_at: float | None = None
     period: float = _USUAL_PERIOD_S
     prefilled: bool = False
@@ -36,7 +36,7 @@ class _Rank:
     unconfirmed: Pace | None = None
 
 
-class Summaries:
+class IntervalLog:
     def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
         self.totals = Totals("log")
         self.cache_hit_rate: float | None = None
@@ -65,7 +65,7 @@ class Summaries:
         self.flush()
         self._ranks.clear()
 
-    def _hear(self, time: float | None, event: Summary | PrefillBatch) -> _Rank:
+    def _hear(self, time: float | None, event: IntervalStats | PrefillBatch) -> _Rank:
         self.flush()
         rank = self._ranks.setdefault(event.rank % _MAX_RANKS, _Rank())
         rank.heard_at, rank.running, rank.queued, rank.kv_usage = (
@@ -84,7 +84,7 @@ class Summaries:
         totals.prompt_tokens_processed = (totals.prompt_tokens_processed or 0) + batch.processed
         totals.prompt_tokens_cached = (totals.prompt_tokens_cached or 0) + batch.cached
 
-    def read_summary(self, time: float | None, summary: Summary, *, draw: bool) -> None:
+    def read_summary(self, time: float | None, summary: IntervalStats, *, draw: bool) -> None:
         """Without `draw`, the counters tell of this stretch."""
         rank = self._hear(time, summary)
         self._confirm(
@@ -104,7 +104,7 @@ class Summaries:
             self._flow.watch(min(busy, default=time), ())
         rank.last, rank.last_at, rank.prefilled, rank.woke_at = summary, time, False, None
 
-    def _pace(self, rank: _Rank, time: float, summary: Summary) -> Pace | None:
+    def _pace(self, rank: _Rank, time: float, summary: IntervalStats) -> Pace | None:
         last, on_timer = rank.last, summary.prompt_tokens_per_s is not None
         seconds = 0.0 if rank.last_at is None else time - rank.last_at
         if on_timer and last and seconds and (last.tokens_per_s or last.prompt_tokens_per_s):
@@ -161,7 +161,7 @@ class Summaries:
             rank.unconfirmed = None
 
 
-def _depth(summary: Summary) -> tuple[float, float] | None:
+def _depth(summary: IntervalStats) -> tuple[float, float] | None:
     if summary.context_tokens is not None:
         return (summary.context_tokens / summary.running,) * 2
     if summary.kv_usage is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from llmtop.records import GpuReading
-from llmtop.sources.hub import Hub, next_beat, off_loop
+from llmtop.sources.hub import Hub, next_tick, off_loop
 from llmtop_parsers.gpu_sample import GpuSample
 
 _INTERVAL_S = 1.0
@@ -16,8 +16,8 @@ NO_GPU = "no GPU driver was found on this machine"
 
 class LocalGpus:
     def __init__(self, hub: Hub, server_pids: Callable[[], Sequence[int]] = tuple) -> None:
-        from llmtop.sources.drm import Drm
-        from llmtop.sources.nvml import Nvml
+        from llmtop.sources.gpus.drm import Drm
+        from llmtop.sources.gpus.nvidia import Nvml
 
         self._hub, self._server_pids, self._nvml, self._drm = hub, server_pids, Nvml(), Drm()
 
@@ -40,4 +40,4 @@ class LocalGpus:
 
     async def watch(self) -> None:
         while True:
-            await next_beat(_INTERVAL_S if await self.read() else _RETRY_S)
+            await next_tick(_INTERVAL_S if await self.read() else _RETRY_S)

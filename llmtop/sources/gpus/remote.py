@@ -4,8 +4,8 @@ import contextlib
 
 from llmtop.model.session import MAX_GPUS
 from llmtop.records import GpuReading
-from llmtop.sources.http import Client
-from llmtop.sources.hub import Hub, next_beat
+from llmtop.sources.http.client import Client
+from llmtop.sources.hub import Hub, next_tick
 from llmtop.sources.spec import Endpoint
 from llmtop_parsers.gpu_metrics import parse_gpus
 from llmtop_parsers.gpu_sample import GpuSample
@@ -39,4 +39,4 @@ class RemoteGpus:
         with contextlib.closing(self._client):
             while True:
                 await self._read()
-                await next_beat(_INTERVAL_S)
+                await next_tick(_INTERVAL_S)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from llmtop.sources.asker import Asker
-from llmtop.sources.children import ChildTasks
-from llmtop.sources.http import Client
-from llmtop.sources.log_feed import Batches, LogFeed
-from llmtop.sources.log_stream import follow_stream
+from llmtop.sources.http.asker import Asker
+from llmtop.sources.http.children import ChildTasks
+from llmtop.sources.http.client import Client
+from llmtop.sources.logs.feed import Batches, LogFeed
+from llmtop.sources.logs.stream import follow_stream
 from llmtop.sources.spec import parse_endpoint
 from llmtop_parsers import events as ev
 from llmtop_parsers import swap_http

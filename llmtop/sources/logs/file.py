@@ -13,8 +13,8 @@ import aiofiles
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from llmtop.errors import UserError
-from llmtop.sources.hub import next_beat
-from llmtop.sources.log_feed import Batches, LogFeed
+from llmtop.sources.hub import next_tick
+from llmtop.sources.logs.feed import Batches, LogFeed
 from llmtop_parsers.text import LineSplitter
 
 # Small enough that the screen answers keys between two chunks.
@@ -135,7 +135,7 @@ class LogFile:
         seen = found.st_size, found.st_mtime_ns
         try:
             while True:
-                await next_beat(POLL_S)
+                await next_tick(POLL_S)
                 found = tail.stat()
                 if seen != (found.st_size, found.st_mtime_ns):
                     seen = found.st_size, found.st_mtime_ns

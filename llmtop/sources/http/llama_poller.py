@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from llmtop.sources.asker import Asker
-from llmtop.sources.children import ChildTasks
-from llmtop.sources.identify import NOT_A_SERVER
-from llmtop.sources.sleep_guard import Signs, SleepGuard
+from llmtop.sources.http.asker import Asker
+from llmtop.sources.http.children import ChildTasks
+from llmtop.sources.http.identify import NOT_A_SERVER
+from llmtop.sources.http.sleep_guard import Signs, SleepGuard
 from llmtop_parsers import events as ev
 from llmtop_parsers import llama_http
 from llmtop_parsers.engines import LLAMA_CPP

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from llmtop import notices
+from llmtop import input_problems
 from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
 from llmtop.model.gpu import Gpu
@@ -130,12 +130,12 @@ def _memory(server: Server) -> list[Data]:
 
 
 def _server_notices(server: Server) -> list[str]:
-    told = ("disabled", "asleep", *notices.TROUBLED)
-    failing = [notices.describe(s) for s in notices.main_sources(server.sources) if s.state in told]
+    told = ("disabled", "asleep", *input_problems.TROUBLED)
+    failing = [input_problems.describe(s) for s in input_problems.main_sources(server.sources) if s.state in told]
     kept = len(server.requests)
     dropped = server.log_totals.requests - kept
     partial = f"The totals cover every request, and all else the last {kept:,}; --max-requests 0 keeps them all."
-    return [*failing, *notices.skipped_lines(server), *[partial] * (dropped > 0)]
+    return [*failing, *input_problems.skipped_lines(server), *[partial] * (dropped > 0)]
 
 
 def server_data(session: Session, server: Server, warmup: int) -> Data:
@@ -250,11 +250,15 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
     session = run.session
     starts = [server.first_time for server in session.servers] + [gpu.first_time for gpu in session.gpus.values()]
     origin = min((start for start in starts if start is not None), default=None)
-    failing = [notices.describe(status) for status in session.gpu_status.values() if status.state in notices.TROUBLED]
+    failing = [
+        input_problems.describe(status)
+        for status in session.gpu_status.values()
+        if status.state in input_problems.TROUBLED
+    ]
     return {
         "schema": SCHEMA,
         "servers": [server_data(session, server, warmup) for server in reported_servers(session)],
         "gpus": [gpu_data(gpu) for gpu in session.gpus.values()],
         "findings": [_finding(finding, origin) for finding in run.tracker.findings()],
-        "notices": [*extra_notices, *failing, *notices.skipped_servers(session)],
+        "notices": [*extra_notices, *failing, *input_problems.skipped_servers(session)],
     }

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from llmtop.errors import UserError
-from llmtop.sources.log_feed import Batches, LogFeed
-from llmtop.sources.log_file import CHUNK_BYTES
+from llmtop.sources.logs.feed import Batches, LogFeed
+from llmtop.sources.logs.file import CHUNK_BYTES
 from llmtop.sources.spec import LogSpec
 from llmtop_parsers.text import LineSplitter, printable
 from llmtop_parsers.wrappers import unwrap

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from llmtop.records import Reply, State
-from llmtop.sources.http import Answer, Client
+from llmtop.sources.http.client import Answer, Client
 from llmtop.sources.hub import Hub
 from llmtop_parsers import events as ev
 from llmtop_parsers.routes import Route

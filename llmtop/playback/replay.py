@@ -1,112 +1,16 @@
-"""What the screen can be given to show: live sources, the demo, or a recording."""
+"""A recording, for the screen."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
-from llmtop.monitor import Monitor
-from llmtop.recording import Recorder, Recording
-from llmtop.records import Mark, Record
+from llmtop.recording import Recording
+from llmtop.records import Record
 from llmtop.run import Run
-from llmtop.simulation import Conditions, Job, Scenario, Simulation
 from llmtop.units import elapsed
 
 
-class Feed(Protocol):
-    @property
-    def run(self) -> Run: ...
-
-    @property
-    def badge(self) -> str:
-        """A few words for the header, on what is being shown."""
-
-    @property
-    def notices(self) -> list[str]: ...
-
-    async def play(self) -> None: ...
-
-    def mark(self, label: str) -> None: ...
-
-
-class LiveFeed:
-    def __init__(self, monitor: Monitor, recorder: Recorder | None = None) -> None:
-        self.monitor, self._recorder = monitor, recorder
-
-    @property
-    def run(self) -> Run:
-        return self.monitor.present
-
-    @property
-    def badge(self) -> str:
-        return "REC" if self._recorder and not self._recorder.failure else ""
-
-    @property
-    def notices(self) -> list[str]:
-        found, backlog = (
-            [self._recorder.failure] if self._recorder and self._recorder.failure else [],
-            self.monitor.backlog,
-        )
-        if backlog.preview:
-            share = min(0.99, backlog.bytes_read / backlog.bytes_to_read)
-            found.append(f"Reading the log's history ({share:.0%}); until then, figures cover only its end.")
-        return found
-
-    async def play(self) -> None:
-        await self.monitor.watch()
-
-    def mark(self, label: str) -> None:
-        self.monitor.mark(label)
-
-
-# The demo opens with this much healthy history. The times below count from there.
-DEMO_HISTORY_S = 75
-_DEMO_PERIOD_S = 110
-_DEMO_DROP_S, _DEMO_CAP_S = (8, 24), (38, 75)
-
-
-def _demo_job(rng: random.Random, time: float) -> Job:
-    cached = rng.choice((0, 1800, 5200, 11000, 21000))
-    return Job(cached + rng.randint(60, 320), rng.randint(220, 520), rng.uniform(0.72, 0.82), cached)
-
-
-def _demo_conditions(time: float) -> Conditions:
-    moment = (time - DEMO_HISTORY_S) % _DEMO_PERIOD_S if time >= DEMO_HISTORY_S else 0
-    if _DEMO_DROP_S[0] <= moment < _DEMO_DROP_S[1]:
-        return Conditions(clients=2, agreement=0.36)
-    if _DEMO_CAP_S[0] <= moment < _DEMO_CAP_S[1]:
-        return Conditions(clients=2, speed=0.6, limit_w=230.0)
-    return Conditions(clients=2)
-
-
-DEMO = Scenario(_demo_job, _demo_conditions, slots=2, prefill_tps=1500.0)
-
-
-class DemoFeed:
-    badge = "DEMO"
-
-    def __init__(self, run: Run, scenario: Scenario = DEMO, epoch: float | None = None) -> None:
-        self.run, self.notices = run, list[str]()
-        start = time.time() - DEMO_HISTORY_S if epoch is None else epoch
-        self._seconds = Simulation(scenario, seed=7, epoch=start).seconds()
-        self.advance(DEMO_HISTORY_S + 1)
-
-    def advance(self, seconds: int) -> None:
-        for _ in range(seconds):
-            for record in next(self._seconds):
-                self.run.apply(record)
-
-    async def play(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            self.advance(1)
-
-    def mark(self, label: str) -> None:
-        self.run.apply(Mark(self.run.session.now or 0.0, label))
-
-
-class ReplayFeed:
+class ReplayPlayback:
     """Seeking back starts a new run and feeds it from the top, so every moment is as it was live."""
 
     SPEEDS = (0.5, 1, 2, 5, 10, 30, 100)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from llmtop.sources import sysfs
-from llmtop.sources.amd_gpu import read_amd
-from llmtop.sources.intel_gpu import IntelReader
+from llmtop.sources.gpus import sysfs
+from llmtop.sources.gpus.amd import read_amd
+from llmtop.sources.gpus.intel import IntelReader
 from llmtop_parsers.gpu_sample import GpuSample
 
 _VENDORS = {"0x1002": "AMD", "0x8086": "Intel"}

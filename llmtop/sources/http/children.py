@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from llmtop.sources.asker import Unreachable
+from llmtop.sources.http.asker import Unreachable
 
 
 class ChildTasks:

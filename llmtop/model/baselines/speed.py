@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from llmtop.model.baselines.step_rates import Load, StepRates
 from llmtop.model.pace import Pace
 from llmtop.model.request import Request
-from llmtop.model.step_rates import Load, StepRates
 
 _RECENT = 32
 # Fewer steps than this say little about either factor.

@@ -1,10 +1,10 @@
 """Asks one address, in the way that its engine allows."""
 
-from llmtop.sources.asker import Asker, Unreachable
-from llmtop.sources.children import ChildTasks
-from llmtop.sources.identify import NOT_A_SERVER, identify
-from llmtop.sources.llama_poller import LlamaPoller, SignsOf
-from llmtop.sources.swap_poller import Surroundings, SwapPoller
+from llmtop.sources.http.asker import Asker, Unreachable
+from llmtop.sources.http.children import ChildTasks
+from llmtop.sources.http.identify import NOT_A_SERVER, identify
+from llmtop.sources.http.llama_poller import LlamaPoller, SignsOf
+from llmtop.sources.http.swap_poller import Surroundings, SwapPoller
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from llmtop.sources.asker import Asker, Unreachable
+from llmtop.sources.http.asker import Asker, Unreachable
 from llmtop_parsers import llama_http, ollama_http
 from llmtop_parsers.engines import LLAMA_CPP, OWNER, engine_of_metrics
 from llmtop_parsers.events import EngineName, Event, Facts

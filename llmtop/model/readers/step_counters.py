@@ -1,9 +1,9 @@
 """The token flow from counters that move at every step."""
 
+from llmtop.model.baselines.speed import SpeedHistory
 from llmtop.model.drafting import Drafting
 from llmtop.model.flow import Flow
 from llmtop.model.pace import Pace
-from llmtop.model.speed import SpeedHistory
 from llmtop.model.stretches import Stretches
 from llmtop_parsers.events import Counters
 
@@ -16,7 +16,7 @@ def with_stated_drafts(pace: Pace, drafting: Drafting, per_step: float | None, s
     return pace._replace(steps=steps, accepted=pace.tokens - steps, drafted=length and length * steps, estimated=True)
 
 
-class Streaming:
+class StepCounters:
     def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
         self._flow, self._drafting, self._speed, self._stretches = flow, drafting, speed, stretches
         self.lose_sight()

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from llmtop.sources.asker import Asker
-from llmtop.sources.http import Client
+from llmtop.sources.http.asker import Asker
+from llmtop.sources.http.client import Client
+from llmtop.sources.http.llama_poller import SignsOf
+from llmtop.sources.http.poller import Poller
+from llmtop.sources.http.swap_poller import Surroundings
 from llmtop.sources.hub import Hub
-from llmtop.sources.llama_poller import SignsOf
-from llmtop.sources.poller import Poller
 from llmtop.sources.spec import Endpoint
-from llmtop.sources.swap_poller import Surroundings
 from llmtop_parsers.events import EngineName
 
 

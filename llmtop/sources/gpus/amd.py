@@ -4,7 +4,7 @@ import re
 import struct
 from pathlib import Path
 
-from llmtop.sources.sysfs import number, raw, text, whole
+from llmtop.sources.gpus.sysfs import number, raw, text, whole
 from llmtop_parsers.gpu_sample import GpuSample, Throttle
 
 # In version 1.3 of gpu_metrics, the one layout whose throttle bits mean the same on every chip.

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from llmtop.model.baselines.speed import SpeedHistory
 from llmtop.model.drafting import Drafting
 from llmtop.model.flow import Flow
 from llmtop.model.ledger import Ledger
 from llmtop.model.pace import Pace
 from llmtop.model.request import Request
-from llmtop.model.speed import SpeedHistory
 from llmtop.model.stretches import Stretches
 from llmtop_parsers.events import Counters, Facts, Slots, SlotState
 
@@ -28,7 +28,7 @@ class _Sighting:
     generated: int = 0
 
 
-class Polls:
+class SlotPolls:
     def __init__(
         self, ledger: Ledger, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches
     ) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from time import monotonic
 
-from llmtop.sources.sysfs import number, whole
+from llmtop.sources.gpus.sysfs import number, whole
 from llmtop_parsers.gpu_sample import GpuSample, Throttle
 
 _REASONS: dict[Throttle, tuple[str, ...]] = {

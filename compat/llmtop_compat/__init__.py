@@ -1,0 +1,78 @@
+"""Keeps released names working from their old paths. `table.py` lists them.
+
+Nothing is imported on their behalf until someone asks for one.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from operator import attrgetter
+from types import ModuleType
+from typing import Any
+
+from llmtop_compat.table import MOVED
+
+
+def _look_up(path: str) -> Any:
+    module, _, name = path.partition(":")
+    return attrgetter(name)(importlib.import_module(module))
+
+
+def _name_finder(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, which Python calls only for a name that the module lacks."""
+
+    def find(name: str) -> Any:
+        if f"{module}:{name}" in MOVED:
+            return _look_up(MOVED[f"{module}:{name}"])
+        if module in MOVED and name == "__all__":
+            renamed = [old.partition(":")[2] for old in MOVED if old.startswith(f"{module}:")]
+            names = [*renamed, *vars(importlib.import_module(MOVED[module]))]
+            return [one for one in names if not one.startswith("_") and "." not in one]
+        if module in MOVED and not name.startswith("__"):
+            return _look_up(f"{MOVED[module]}:{name}")
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return find
+
+
+class _Forward:
+    """An old attribute, which reads and writes the one at `path` on the same object."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:
+            return getattr(owner, self._path, self)
+        return attrgetter(self._path)(instance)
+
+    def __set__(self, instance: object, value: object) -> None:
+        holder, _, name = self._path.rpartition(".")
+        setattr(attrgetter(holder)(instance) if holder else instance, name, value)
+
+
+def keep_old_names(module: str) -> None:
+    """Called last in a module that has lost a released name, or whose classes have lost an attribute."""
+    namespace = vars(sys.modules[module])
+    namespace["__getattr__"] = _name_finder(module)
+    for old, new in MOVED.items():
+        if old.startswith(f"{module}:") and new.startswith("."):
+            owner, attribute = old.partition(":")[2].split(".")
+            setattr(namespace[owner], attribute, _Forward(new.removeprefix(".")))
+
+
+class _OldModules:
+    """Stands last among Python's finders, so it is asked only about modules that do not exist."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """None asks Python for a plain, empty module."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = _name_finder(module.__name__)
+
+
+sys.meta_path.append(_OldModules())

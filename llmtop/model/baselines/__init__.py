@@ -1,0 +1,1 @@
+"""A launch's usual acceptance and step rates, which findings hold the latest samples against."""

@@ -1,0 +1,1 @@
+"""Logs: files, pipes, Docker and journald."""
