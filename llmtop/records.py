@@ -5,7 +5,7 @@ Times are seconds on one axis for the whole session. `group` joins the sources o
 
 from typing import Literal, NamedTuple
 
-from llmtop_parsers.events import EngineName
+from llmtop_parsers.events import EngineName, LaunchSettings
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.log import TimeAxis
 from llmtop_parsers.stream import Entry
@@ -40,6 +40,8 @@ class LogAxis(NamedTuple):
     group: str
     axis: TimeAxis
     shift: float
+    # Its wall-clock stamps name their time zone.
+    zoned: bool = False
 
 
 class Reply(NamedTuple):
@@ -77,6 +79,10 @@ class Placement(NamedTuple):
     draft_length: int | None = None
     # The group of the GPU readings that are its machine's.
     rig: str = ""
+    # From the process's command line, environment and config files.
+    settings: LaunchSettings = ()
+    # When the process started, in Unix seconds.
+    started_at: float | None = None
 
 
 class GpuReading(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from llmtop_compat import keep_old_names
-from llmtop_parsers.events import EngineName
+from llmtop_parsers.events import EngineName, LaunchSettings
 
 DEFAULT_PORTS: dict[EngineName, tuple[int, ...]] = {
     "llama.cpp": (8080, 9931),
@@ -42,6 +42,7 @@ class CommandLine(NamedTuple):
     logs_to_stdout: bool
     sleeps: bool
     draft_length: int | None
+    settings: LaunchSettings = ()
 
 
 def may_be_server(process_name: str) -> bool:

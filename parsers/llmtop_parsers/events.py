@@ -10,6 +10,8 @@ from llmtop_compat import keep_old_names
 EngineName = Literal["llama.cpp", "vllm", "sglang", "ollama", "llama-swap"]
 Phase = Literal["loading", "ready", "sleeping", "waking", "stopping", "restarted"]
 CacheAction = Literal["reprocess", "checkpoint", "restore", "erase", "evict", "shift", "truncate", "kv_full", "purge"]
+# Pairs of a flag's long name and its value as text. Only flags on the engine's allow-list are ever in it.
+LaunchSettings = tuple[tuple[str, str], ...]
 
 
 class Facts(NamedTuple):
@@ -27,6 +29,9 @@ class Facts(NamedTuple):
     weights_bytes: int | None = None
     experts: int | None = None
     cache_limit_bytes: int | None = None
+    settings: LaunchSettings | None = None
+    # The line that says this is printed only as a process starts, and never as it wakes from sleep.
+    starting: bool | None = None
 
 
 class Offload(NamedTuple):
@@ -303,6 +308,8 @@ class Counters(NamedTuple):
     tokens_per_step: float | None = None
     stated_acceptance: float | None = None
     context_tokens: float | None = None
+    # When the server's process started, in Unix seconds.
+    process_started_at: float | None = None
 
 
 class Resident(NamedTuple):
@@ -327,6 +334,7 @@ class Child(NamedTuple):
     engine: EngineName | None = None
     # The address at which it can be asked directly, on the router's own machine.
     loopback: str | None = None
+    settings: LaunchSettings = ()
 
 
 class Children(NamedTuple):
