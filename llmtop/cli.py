@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from llmtop import defaults
 from llmtop.errors import UserError
 from llmtop.ui.themes import THEMES
 from llmtop_parsers.text import printable
@@ -28,7 +29,6 @@ _COMMANDS = {
     "export": "serve metrics for Prometheus, with no screen",
 }
 _FORMATS = ("text", "markdown", "json", "csv")
-_DEFAULT_MAX_REQUESTS = 10_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,10 +53,13 @@ def _at_least(least: float, kind: Callable[[str], float] = float) -> Callable[[s
     return number
 
 
+_seconds = _at_least(defaults.MIN_SECONDS)
+
+
 def _add_sources(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="*", metavar="SOURCE", help="what to watch; see below")
-    add("--interval", type=_at_least(0.1), default=1.0, metavar="S", help="seconds between polls (default 1)")
+    add("--interval", type=_seconds, default=defaults.INTERVAL_S, metavar="S", help="seconds between polls (default 1)")
     add("--api-key", action="append", default=[], metavar="[NAME=]KEY", help="the server's key; or set LLAMA_API_KEY")
     add(
         "--gpu-url",
@@ -87,7 +90,7 @@ def _add_report(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None
     add(
         "--max-requests",
         type=_at_least(0, int),
-        default=_DEFAULT_MAX_REQUESTS,
+        default=defaults.MAX_REQUESTS,
         metavar="N",
         help="keep the last N requests for statistics, or all with 0 (default %(default)s)",
     )
@@ -108,7 +111,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     if command in ("screen", "demo"):
         _add_screen(parser)
     if command in ("report", "record"):
-        add("--duration", type=_at_least(0.1), metavar="S", help="watch the sources and the GPUs for this long")
+        add("--duration", type=_seconds, metavar="S", help="watch the sources and the GPUs for this long")
         _add_report(parser, _FORMATS)
     if command == "screen":
         add("--record", dest="output", metavar="FILE", help="also save the run")
@@ -142,17 +145,17 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def _refuse_a_stray_command(sources: Sequence[str]) -> None:
-    for word in sources[:1]:
-        if (
-            word.isalpha()
-            and not Path(word[:255]).exists()
-            and (near := difflib.get_close_matches(word, _COMMANDS, 1, 0.7))
-        ):
-            raise UserError(f"{word} is no file; for the command, put {near[0]} first: llmtop {near[0]} …")
+    """A misspelt or misplaced command would otherwise be taken for a missing file."""
+    word = sources[0] if sources else ""
+    if not word.isalpha() or Path(word[:255]).exists():
+        return
+    if near := difflib.get_close_matches(word, _COMMANDS, n=1, cutoff=0.7):
+        raise UserError(f"{word} is no file; for the command, put {near[0]} first: llmtop {near[0]} …")
 
 
 def _run(words: list[str]) -> int:
-    words = [*words[1:], "--help"] if words[:1] == ["help"] else words
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
     command = words.pop(0) if words and words[0] in _COMMANDS else "screen"
     split = words.index("--") if command == "record" and "--" in words else len(words)
     arguments = _parser(command).parse_intermixed_args(words[:split])
@@ -178,6 +181,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # The reader has all it wants. Keep Python from complaining as it flushes at exit.
+        # The reader left early, as `head` does. Python would complain when it flushes the output at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

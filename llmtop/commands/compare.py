@@ -8,6 +8,7 @@ from llmtop.commands.checks import check_answers
 from llmtop.errors import UserError
 from llmtop.reports.compare import Side, below, compare, side_of
 from llmtop.reports.compare_tables import comparison_blocks
+from llmtop.reports.data import Data
 from llmtop.reports.output import write_blocks, write_json
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import parse_targets
@@ -15,21 +16,27 @@ from llmtop.sources.spec import parse_targets
 _MAX_RUNS = 26
 
 
-def _read(index: int, source: str, arguments: Namespace) -> Side:
-    targets, this_run = parse_targets([source]), setup.report_run(arguments)
+def _read(index: int, source: str, arguments: Namespace, *, embedded: bool) -> Side:
+    targets = parse_targets([source])
+    this_run = setup.report_run(arguments)
     if targets[0].endpoint:
         raise UserError(f"{targets[0].name} is a server, and a RUN is a recording or a log; see llmtop record")
-    notices = setup.read_to_end(this_run, targets, Options())
+    notices = setup.read_to_end(this_run, targets, Options(), embedded=embedded)
     check_answers(this_run.session, targets, watched=True)
     return side_of(index, targets[0].name, this_run, arguments.warmup, notices)
 
 
-def run(arguments: Namespace) -> int:
+def comparison_from(arguments: Namespace, *, embedded: bool = False) -> Data:
+    """Reads the runs. The Python API calls this too, with `embedded` set."""
     if not 2 <= len(arguments.runs) <= _MAX_RUNS:
         raise UserError(f"compare takes from 2 to {_MAX_RUNS} runs")
+    return compare([_read(index, source, arguments, embedded=embedded) for index, source in enumerate(arguments.runs)])
+
+
+def run(arguments: Namespace) -> int:
     if 0 < (arguments.fail_below or 0) <= 1:
         raise UserError("--fail-below takes a percentage, as in 95, and not a share")
-    comparison = compare([_read(index, source, arguments) for index, source in enumerate(arguments.runs)])
+    comparison = comparison_from(arguments)
     if arguments.format == "json":
         write_json(comparison, sys.stdout)
     else:
@@ -37,4 +44,4 @@ def run(arguments: Namespace) -> int:
     failures = below(comparison, arguments.fail_below or 0)
     if failures:
         print(f"llmtop: {'; '.join(failures)}", file=sys.stderr)
-    return int(bool(failures))
+    return 1 if failures else 0

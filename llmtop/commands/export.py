@@ -18,33 +18,34 @@ from llmtop.records import Record, Reply
 from llmtop.run import Run
 from llmtop.sources.spec import parse_endpoint
 
-_SCRAPE_PATIENCE_S = 10.0
+_SCRAPE_TIMEOUT_S = 10.0
 
 
 class _OnLoop(Collector):
     """Scrapes arrive on threads of their own, and the model belongs to the event loop."""
 
     def __init__(self, exporter: Exporter) -> None:
-        self._exporter, self._loop = exporter, asyncio.get_running_loop()
+        self._exporter = exporter
+        self._loop = asyncio.get_running_loop()
 
     def collect(self) -> list[Metric]:
         async def now() -> list[Metric]:
             return list(self._exporter.collect())
 
-        return asyncio.run_coroutine_threadsafe(now(), self._loop).result(_SCRAPE_PATIENCE_S)
+        return asyncio.run_coroutine_threadsafe(now(), self._loop).result(_SCRAPE_TIMEOUT_S)
 
 
 def _address(text: str) -> tuple[str, int]:
     endpoint = parse_endpoint(text)
     if endpoint.socket or not text.rpartition(":")[2].isdecimal():
         raise UserError("--listen takes HOST:PORT, as in 127.0.0.1:9877")
-    # An address to connect to has these rewritten, and here they are meant.
+    # parse_endpoint turns these two into loopback, but for a listener they mean every interface.
     everywhere = next((host for host in ("0.0.0.0", "[::]") if text.startswith(f"{host}:")), endpoint.host)
     return everywhere.strip("[]"), endpoint.port
 
 
 async def _serve(monitor: Monitor, exporter: Exporter, host: str, port: int) -> None:
-    # Counters that climbed through a log's past would pass for a burst of work.
+    # Scraped while a log's past is being read, the counters would show it as a burst of work.
     await monitor.caught_up.wait()
     registry = CollectorRegistry(auto_describe=False)
     registry.register(_OnLoop(exporter))
@@ -52,12 +53,14 @@ async def _serve(monitor: Monitor, exporter: Exporter, host: str, port: int) -> 
         start_http_server(port, host, registry)
     except OSError as error:
         raise UserError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    print(f"llmtop: serving http://{f'[{host}]' if ':' in host else host}:{port}/metrics", file=sys.stderr, flush=True)
+    host_in_url = f"[{host}]" if ":" in host else host
+    print(f"llmtop: serving http://{host_in_url}:{port}/metrics", file=sys.stderr, flush=True)
     await setup.until_stopped(monitor, None)
 
 
 def run(arguments: Namespace) -> int:
-    targets, address = setup.targets_from(arguments), _address(arguments.listen)
+    targets = setup.targets_from(arguments)
+    address = _address(arguments.listen)
     if setup.recording_in(targets):
         raise UserError("export is for live sources; for a recording, use llmtop report")
     setup.run_async(check_logs(targets))

@@ -5,8 +5,10 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Awaitable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,7 +45,8 @@ def settings_from(arguments: Namespace) -> Settings:
 
 def report_run(arguments: Namespace) -> Run:
     """A CSV has a row for every request, so it keeps them all."""
-    kept = None if arguments.format == "csv" else arguments.max_requests or None
+    keeps_all = arguments.format == "csv" or arguments.max_requests == 0
+    kept = None if keeps_all else arguments.max_requests
     return Run(settings_from(arguments), Retention(kept, for_screen=False))
 
 
@@ -74,11 +77,41 @@ def recording_in(targets: Sequence[Target]) -> Recording | None:
     return Recording(found) if found else None
 
 
-def run_async(work: Coroutine[Any, Any, _Result]) -> _Result:
-    """A task group wraps what its tasks raise, and users should see the error itself."""
+def _run_on_own_thread(work: Coroutine[Any, Any, _Result]) -> _Result:
+    """The caller's thread may have an event loop running, and on the main thread asyncio would take over SIGINT."""
+    outcome: Future[_Result] = Future()
+    started: Future[asyncio.Task[_Result]] = Future()
+
+    async def as_task() -> _Result:
+        task = asyncio.create_task(work)
+        started.set_result(task)
+        return await task
+
+    def run_loop() -> None:
+        try:
+            outcome.set_result(asyncio.run(as_task()))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run_loop, name="llmtop", daemon=True)
+    thread.start()
     try:
-        return asyncio.run(work)
+        return outcome.result()
+    finally:
+        # If the caller was interrupted, no polling may go on behind its back.
+        if not outcome.done():
+            task = started.result()
+            with contextlib.suppress(RuntimeError):  # The loop has just closed by itself.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        thread.join()
+
+
+def run_async(work: Coroutine[Any, Any, _Result], *, embedded: bool = False) -> _Result:
+    """`embedded` means that llmtop runs inside another program, which owns the terminal and the signals."""
+    try:
+        return _run_on_own_thread(work) if embedded else asyncio.run(work)
     except ExceptionGroup as group:
+        # A task group wraps what its tasks raise, and users should see the error itself.
         found: BaseException | None = group.subgroup(UserError)
         while isinstance(found, ExceptionGroup):
             found = found.exceptions[0]
@@ -86,9 +119,9 @@ def run_async(work: Coroutine[Any, Any, _Result]) -> _Result:
 
 
 @contextlib.contextmanager
-def _progress_bar(paths: Sequence[Path], weight: int = 1) -> Iterator[Progress]:
+def _progress_bar(paths: Sequence[Path], weight: int, *, hidden: bool) -> Iterator[Progress]:
     total = sum(path.stat().st_size for path in paths)
-    if total * weight < _LONG_FILE_BYTES or not sys.stderr.isatty():
+    if hidden or total * weight < _LONG_FILE_BYTES or not sys.stderr.isatty():
         yield lambda _: None
         return
     from rich.console import Console
@@ -99,15 +132,15 @@ def _progress_bar(paths: Sequence[Path], weight: int = 1) -> Iterator[Progress]:
         yield lambda done: bar.advance(task, done)
 
 
-def read_to_end(run: Run, targets: Sequence[Target], options: Options) -> list[str]:
-    """Reads files and pipes whole, and each URL once. Returns what should be said of a recording."""
+def read_to_end(run: Run, targets: Sequence[Target], options: Options, *, embedded: bool = False) -> list[str]:
+    """Reads files and pipes whole, and each URL once. Returns a recording's notices, such as that it is cut off."""
     recording = recording_in(targets)
-    with _progress_bar(files_of(targets), _RECORDING_WEIGHT if recording else 1) as progress:
+    with _progress_bar(files_of(targets), _RECORDING_WEIGHT if recording else 1, hidden=embedded) as progress:
         if recording:
             for record in recording.records(progress):
                 run.apply(record)
         else:
-            run_async(Monitor(run, targets, options).read_once(progress))
+            run_async(Monitor(run, targets, options).read_once(progress), embedded=embedded)
     run.finish()
     return recording.notices if recording else []
 
@@ -120,10 +153,11 @@ async def watch_while(monitor: Monitor, work: Awaitable[_Result]) -> _Result:
     return result
 
 
-async def until_stopped(monitor: Monitor, seconds: float | None) -> None:
+async def until_stopped(monitor: Monitor, seconds: float | None, *, embedded: bool = False) -> None:
     """Waits `seconds` from when the logs' past has been read. A signal ends the wait in good order."""
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    if os.name == "posix":
+    stop = asyncio.Event()
+    if os.name == "posix" and not embedded:
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, stop.set)
 
