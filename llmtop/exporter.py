@@ -4,9 +4,10 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
-from typing import get_args
+from typing import TypeVar, cast, get_args
 
-from prometheus_client.core import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
 
 from llmtop import input_problems
 from llmtop.findings.tracker import Subject
@@ -21,18 +22,22 @@ _MAX_POSITIONS = 32
 _FIRST_TOKEN_BOUNDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600, float("inf"))
 _PER_TOKEN_BOUNDS = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.25, 1, float("inf"))
 Labels = dict[str, str]
+_Family = TypeVar("_Family", GaugeMetricFamily, CounterMetricFamily, HistogramMetricFamily)
 
 
-@dataclass
 class _Histogram:
-    bounds: tuple[float, ...]
-    counts: dict[int, int] = field(default_factory=dict)
-    total: float = 0.0
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self._bounds = bounds
+        self._counts = [0] * len(bounds)
+        self.total = 0.0
 
     def observe(self, value: float | None) -> None:
         if value is not None:
-            at = bisect_left(self.bounds, value)
-            self.counts[at], self.total = self.counts.get(at, 0) + 1, self.total + value
+            self._counts[bisect_left(self._bounds, value)] += 1
+            self.total += value
+
+    def buckets(self) -> list[tuple[str, float]]:
+        return list(zip(map(floatToGoString, self._bounds), accumulate(self._counts), strict=True))
 
 
 @dataclass
@@ -43,27 +48,27 @@ class _Latencies:
 
 
 class _Families:
+    """One scrape's series, gathered by name. A value of None adds no series."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, Metric] = {}
 
-    def _family(self, name: str, kind: str, text: str) -> Metric:
-        return self.by_name.setdefault(name, Metric(f"llmtop_{name}", text, kind))
+    def _family(self, kind: type[_Family], name: str, text: str, labels: Labels) -> _Family:
+        if name not in self.by_name:
+            self.by_name[name] = kind(f"llmtop_{name}", text, labels=list(labels))
+        return cast(_Family, self.by_name[name])
 
     def gauge(self, name: str, text: str, labels: Labels, value: float | None) -> None:
         if value is not None:
-            self._family(name, "gauge", text).add_sample(f"llmtop_{name}", labels, value)
+            self._family(GaugeMetricFamily, name, text, labels).add_metric(list(labels.values()), value)
 
     def counter(self, name: str, text: str, labels: Labels, value: float | None) -> None:
         if value is not None:
-            self._family(name, "counter", text).add_sample(f"llmtop_{name}_total", labels, value)
+            self._family(CounterMetricFamily, name, text, labels).add_metric(list(labels.values()), value)
 
     def histogram(self, name: str, text: str, labels: Labels, histogram: _Histogram) -> None:
-        family = self._family(name, "histogram", text)
-        counts = list(accumulate(histogram.counts.get(at, 0) for at in range(len(histogram.bounds))))
-        for bound, count in zip(histogram.bounds, counts, strict=True):
-            family.add_sample(f"llmtop_{name}_bucket", labels | {"le": str(float(bound)).replace("inf", "+Inf")}, count)
-        family.add_sample(f"llmtop_{name}_count", labels, counts[-1])
-        family.add_sample(f"llmtop_{name}_sum", labels, histogram.total)
+        family = self._family(HistogramMetricFamily, name, text, labels)
+        family.add_metric(list(labels.values()), histogram.buckets(), histogram.total)
 
 
 class Exporter:
@@ -82,7 +87,8 @@ class Exporter:
             latencies.counted = server.log_totals.completed
 
     def collect(self) -> Iterator[Metric]:
-        out, names = _Families(), set[str]()
+        out = _Families()
+        names: set[str] = set()
         for server in self._run.session.servers:
             # Two routers may each have a model of the same name.
             name = server.name if server.name not in names else f"{server.group}/{server.name}"
@@ -163,6 +169,8 @@ def _add_gpu(out: _Families, view: GpuView, labels: Labels) -> None:
     for name, gauge in gpu_metrics.GAUGES.items():
         value = getattr(sample, name)
         out.gauge(f"gpu_{gauge.name}", gauge.help, labels, None if value is None else value * gauge.scale)
-    for reason in get_args(Throttle) if sample.throttles is not None else ():
-        is_set = reason in (sample.throttles or ())
+    if sample.throttles is None:
+        return
+    for reason in get_args(Throttle):
+        is_set = reason in sample.throttles
         out.gauge("gpu_throttle_reason", "1 while the driver gives this reason.", labels | {"reason": reason}, is_set)

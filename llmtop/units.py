@@ -4,17 +4,21 @@ from datetime import UTC, datetime
 
 UNKNOWN = "–"
 LATENCY_NAMES = {"first_token": "TTFT", "between_tokens": "per token", "between_steps": "per step"}
+_MIB = 1 << 20
 _GIB = 1 << 30
 
 
 def _mark(estimated: bool) -> str:
-    return "~" * estimated
+    return "~" if estimated else ""
 
 
 def rate(value: float | None, estimated: bool = False) -> str:
     if value is None:
         return UNKNOWN
-    return _mark(estimated) + (f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 1 else f"{value:.2f}")
+    if value >= 99.95:
+        return f"{_mark(estimated)}{value:,.0f}"
+    places = 1 if value >= 1 else 2
+    return f"{_mark(estimated)}{value:.{places}f}"
 
 
 def fixed(value: float | None, places: int = 0, unit: str = "", estimated: bool = False) -> str:
@@ -61,7 +65,10 @@ def gib(size: float | None) -> str:
 def size(value: float | None) -> str:
     if value is None:
         return UNKNOWN
-    return f"{gib(value)} GiB" if value >= _GIB else f"{value / (1 << 20):.{0 if value >= 10 << 20 else 1}f} MiB"
+    if value >= _GIB:
+        return f"{gib(value)} GiB"
+    places = 0 if value >= 10 * _MIB else 1
+    return f"{value / _MIB:.{places}f} MiB"
 
 
 def elapsed(seconds: float) -> str:
@@ -81,4 +88,7 @@ def sentence(text: str) -> str:
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{('es' if noun.endswith('ch') else 's') * (number != 1)}"
+    if number == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{ending}"

@@ -24,14 +24,17 @@ FIGURES = {
     "mean_ttft_s": "ttft",
 }
 # Workloads whose medians differ by more than this factor, and this many tokens, are not alike.
-_UNLIKE, _UNLIKE_TOKENS = 1.5, 64
+_UNLIKE = 1.5
+_UNLIKE_TOKENS = 64
 _WORKLOAD: dict[str, tuple[Callable[[Request], float | None], float]] = {
     "prompt tokens": (lambda request: request.prompt_tokens, _UNLIKE_TOKENS),
     "reply tokens": (lambda request: request.generated, _UNLIKE_TOKENS),
     "streams": (lambda request: request.peak_streams, 0),
 }
-# A factor with this share of the difference has, for a reader, all of it.
+# A factor that explains this share of a difference is said to explain all of it.
 _ALL_OF_IT = 0.9
+# This share is enough where the other factor's change is within noise.
+_MOST_OF_IT = 0.7
 _CAPPED_SHARE = 0.5
 
 
@@ -62,11 +65,9 @@ def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]
 
 
 def _gain_data(found: Gain | None) -> Data | None:
-    return (
-        {"gain": found.value, "low": found.low, "high": found.high, "within_noise": found.within_noise}
-        if found
-        else None
-    )
+    if found is None:
+        return None
+    return {"gain": found.value, "low": found.low, "high": found.high, "within_noise": found.within_noise}
 
 
 def _figure(pools: Sequence[Pool | None], name: str) -> Data:
@@ -90,33 +91,42 @@ def _change(value: float) -> str:
 
 
 def _split_of(first: Pool, other: Pool, total: Gain) -> str:
-    steps, per_step = gain(first.steps, other.steps), gain(first.per_step, other.per_step)
+    """Says which of the rate's two factors the difference lies in."""
+    steps = gain(first.steps, other.steps)
+    per_step = gain(first.per_step, other.per_step)
     if steps is None or per_step is None or total.value == 1:
         return ""
     for name, part, rest in (("steps/s", steps, per_step), ("tokens/step", per_step, steps)):
         share = math.log(part.value) / math.log(total.value)
-        if abs(1 - share) <= 1 - _ALL_OF_IT or (
-            rest.within_noise and part.within_noise is False and abs(1 - share) < 0.3
-        ):
+        only_real_change = rest.within_noise and part.within_noise is False
+        if abs(1 - share) <= 1 - _ALL_OF_IT or (only_real_change and abs(1 - share) < 1 - _MOST_OF_IT):
             return f", all of it in {name}"
     return f": steps/s {_change(steps.value)}, tokens/step {_change(per_step.value)}"
 
 
-def _held_at(side: Side) -> tuple[str, bool]:
+def _power_limit(side: Side) -> str:
+    return rig_rows(side.server, side.summary["gpus"])["Power limit"]
+
+
+def _was_capped(side: Side) -> bool:
     gpus = gpus_used(side.server, side.summary["gpus"])
-    capped = any(gpu["throttled_s"].get("capped", 0) > _CAPPED_SHARE * (gpu["busy_s"] or 0) for gpu in gpus)
-    return rig_rows(side.server, gpus)["Power limit"], capped
+    return any(gpu["throttled_s"].get("capped", 0) > _CAPPED_SHARE * (gpu["busy_s"] or 0) for gpu in gpus)
 
 
 def _cause(first: Side, other: Side) -> str:
-    (first_limit, first_capped), (other_limit, other_capped) = _held_at(first), _held_at(other)
-    if first_limit != other_limit and not {first_limit, other_limit} & {"", UNKNOWN} and (first_capped or other_capped):
-        held, free = (other, first) if other_capped else (first, other)
-        return f" {held.label} was held at {_held_at(held)[0]}, {free.label} at {_held_at(free)[0]}."
+    known_limits = {_power_limit(first), _power_limit(other)} - {"", UNKNOWN}
+    if len(known_limits) == 2 and (_was_capped(first) or _was_capped(other)):
+        held = other if _was_capped(other) else first
+        free = first if held is other else other
+        return f" {held.label} was held at {_power_limit(held)}, {free.label} at {_power_limit(free)}."
     if first.drafts != other.drafts:
-        on, off = (other, first) if other.drafts else (first, other)
+        off, on = _drafting_last(first, other)
         return f" Speculation was on in {on.label}, and off in {off.label}."
     return ""
+
+
+def _drafting_last(first: Side, other: Side) -> tuple[Side, Side]:
+    return (first, other) if other.drafts else (other, first)
 
 
 def _verdict(first: Side, other: Side) -> str:
@@ -125,14 +135,15 @@ def _verdict(first: Side, other: Side) -> str:
         return f"{other.label} cannot be compared with {first.label}."
     if found.within_noise:
         return f"{other.label} decodes as fast as {first.label}, within noise ({_change(found.value)})."
-    unsure = " There are too few requests to tell this from noise." * (found.within_noise is None)
+    unsure = " There are too few requests to tell this from noise." if found.within_noise is None else ""
     size = f"{abs(found.value - 1):.0%} {'faster' if found.value > 1 else 'slower'}"
     return f"{other.label} is {size}{_split_of(first.pool, other.pool, found)}.{_cause(first, other)}{unsure}"
 
 
 def _unlike(first: Side, other: Side) -> Iterator[str]:
     for what, (value, least) in _WORKLOAD.items():
-        one, two = first.pool.median(value), other.pool.median(value)
+        one = first.pool.median(value)
+        two = other.pool.median(value)
         if one and two and max(one, two) > _UNLIKE * min(one, two) and abs(one - two) > least:
             medians = f"{fixed(one)} {what} in {first.label}, {fixed(two)} in {other.label}"
             yield f"The workloads are not alike: the median is {medians}."
@@ -141,14 +152,16 @@ def _unlike(first: Side, other: Side) -> Iterator[str]:
 
 
 def _speculation(first: Side, other: Side, depths: dict[str, dict[int, Pool]]) -> Iterator[Data]:
-    on, off = (other, first) if other.drafts else (first, other)
-    for band in sorted(depths[on.label].keys() & depths[off.label].keys()) if on.drafts != off.drafts else ():
+    if first.drafts == other.drafts:
+        return
+    off, on = _drafting_last(first, other)
+    for band in sorted(depths[on.label].keys() & depths[off.label].keys()):
         if found := _gain_data(gain(depths[off.label][band].decode, depths[on.label][band].decode)):
             yield {"on": on.label, "off": off.label, "depth": band, **found, "below_one": found["gain"] < 1}
 
 
 def compare(sides: Sequence[Side]) -> Data:
-    first, others = sides[0], sides[1:]
+    first, *others = sides
     streams = groups.by_depth(first.pool)[0]
     depths = {side.label: groups.by_depth(side.pool, streams)[1] for side in sides}
     rigs = [rig_rows(side.server, side.summary["gpus"]) for side in sides]

@@ -69,7 +69,7 @@ def comparison_blocks(comparison: Data) -> Iterator[Block]:
                 [_row(str(row["streams"]), row[key], rate) for row in levels],
             )
     gains = [
-        [depth_label(row["depth"]), f"{row['on']} / {row['off']}", _gain(row), "below 1" * row["below_one"]]
+        [depth_label(row["depth"]), f"{row['on']} / {row['off']}", _gain(row), "below 1" if row["below_one"] else ""]
         for row in comparison["speculation_by_depth"]
     ]
     yield Table("Gain from speculation", ["depth", "on / off", "gain", ""], gains, 4)

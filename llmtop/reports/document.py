@@ -1,7 +1,7 @@
 """Headings, tables and sentences, written for a terminal or as Markdown. Every string stays text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TextIO
 
 from llmtop.units import UNKNOWN
@@ -32,18 +32,22 @@ Block = Heading | Sentence | Table
 
 
 def _without_empty(table: Table) -> Table | None:
+    """Drops the rows and columns in which nothing is known."""
     rows = [row for row in table.rows if any(cell not in ("", UNKNOWN) for cell in row[1:])]
     if not rows:
         return None
     kept = [x for x in range(len(rows[0])) if x == 0 or any(row[x] not in ("", UNKNOWN) for row in rows)]
     header = [table.header[x] for x in kept] if table.header else ()
-    return Table(
-        table.title, header, [[row[x] for x in kept] for row in rows], sum(x < table.text_columns for x in kept)
-    )
+    text_columns = len([x for x in kept if x < table.text_columns])
+    return Table(table.title, header, [[row[x] for x in kept] for row in rows], text_columns)
 
 
-def _with_data(blocks: Iterable[Block]) -> list[Block]:
-    return [kept for block in blocks if (kept := _without_empty(block) if isinstance(block, Table) else block)]
+def _with_data(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        if not isinstance(block, Table):
+            yield block
+        elif table := _without_empty(block):
+            yield table
 
 
 def _escape(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -18,21 +18,20 @@ class Spread(NamedTuple):
     max: float
 
 
-def _quantile(ordered: Sequence[float], share: float) -> float:
-    """Interpolated between ranks, as NumPy and spreadsheets do."""
-    place = share * (len(ordered) - 1)
-    below = math.floor(place)
-    return ordered[below] + (ordered[math.ceil(place)] - ordered[below]) * (place - below)
-
-
 def spread(values: Iterable[float | None]) -> Spread | None:
     ordered = sorted(value for value in values if value is not None)
     if not ordered:
         return None
-    count, mean = len(ordered), statistics.fmean(ordered)
-    stdev = math.sqrt(math.fsum((value - mean) ** 2 for value in ordered) / (count - 1)) if count > 1 else None
-    cv = stdev / mean if stdev is not None and mean else None
-    return Spread(count, mean, stdev, cv, ordered[0], _quantile(ordered, 0.5), _quantile(ordered, 0.95), ordered[-1])
+    count = len(ordered)
+    mean = statistics.fmean(ordered)
+    if count == 1:
+        return Spread(1, mean, None, None, mean, mean, mean, mean)
+    # statistics.stdev works in exact fractions, which takes several times as long.
+    stdev = math.sqrt(math.fsum((value - mean) ** 2 for value in ordered) / (count - 1))
+    # The inclusive method interpolates between ranks, as NumPy and spreadsheets do.
+    p95 = statistics.quantiles(ordered, n=20, method="inclusive")[-1]
+    cv = stdev / mean if mean else None
+    return Spread(count, mean, stdev, cv, ordered[0], statistics.median(ordered), p95, ordered[-1])
 
 
 class Ratio(NamedTuple):
@@ -48,7 +47,7 @@ class Ratio(NamedTuple):
 
     @property
     def variance(self) -> float | None:
-        """That of its logarithm."""
+        """The variance of the ratio's logarithm, by the delta method."""
         if self.n < 2 or not (whole := sum(self.tops)):
             return None
         mean = whole / sum(self.bottoms)
@@ -58,7 +57,8 @@ class Ratio(NamedTuple):
 
 def ratio(pairs: Iterable[tuple[float | None, float | None]]) -> Ratio | None:
     known = [pair for pair in pairs if pair[0] is not None and pair[1]]
-    tops, bottoms = (list(map(itemgetter(part), known)) for part in (0, 1))
+    tops = list(map(itemgetter(0), known))
+    bottoms = list(map(itemgetter(1), known))
     return Ratio(sum(tops) / whole, tops, bottoms) if (whole := sum(bottoms)) else None
 
 
@@ -86,7 +86,8 @@ def gain(first: Ratio | None, second: Ratio | None) -> Gain | None:
     if first is None or second is None or not first.value:
         return None
     value = second.value / first.value
-    one, two = first.variance, second.variance
+    one = first.variance
+    two = second.variance
     if one is None or two is None:
         return Gain(value, None, None)
     variance = one + two
