@@ -72,7 +72,9 @@ class _Task:
 
 class Simulation:
     def __init__(self, scenario: Scenario, seed: int, epoch: float = 0.0) -> None:
-        self._scenario, self._random, self._epoch = scenario, random.Random(seed), epoch
+        self._scenario = scenario
+        self._random = random.Random(seed)
+        self._epoch = epoch
         self._parser = LogParser()
         self._lines: list[str] = []
         self._time = self._busy_s = 0.0
@@ -88,7 +90,8 @@ class Simulation:
         second = 0
         while True:
             second += 1
-            conditions, self._busy_s = self._scenario.conditions(second), 0.0
+            conditions = self._scenario.conditions(second)
+            self._busy_s = 0.0
             slowness = max(0.5, self._random.gauss(1, self._scenario.jitter)) / conditions.speed
             while self._time < second:
                 self._pass(conditions, slowness)
@@ -100,7 +103,8 @@ class Simulation:
         self._lines.append(f"{minutes}.{micros // 10**6:02}.{micros // 1000 % 1000:03}.{micros % 1000:03} I {text}")
 
     def _boot(self) -> list[Record]:
-        scenario, time = self._scenario, self._epoch
+        scenario = self._scenario
+        time = self._epoch
         self._print(f"srv    load_model: loading model '{GROUP}.gguf'")
         self._print("print_info: n_expert    = 0")
         self._print(f"srv    load_model: initializing, n_slots = {scenario.slots}, n_ctx_slot = {_CONTEXT}")
@@ -109,12 +113,15 @@ class Simulation:
             self._print(f"spec common_specu: - n_max={scenario.draft_length}, n_min=0, p_min=0.00")
         self._print("srv    load_model: prompt cache is enabled, size limit: 8192 MiB")
         self._print("srv  server_run_i: model loaded")
-        sources = (
-            ["log"] * scenario.logged + ["http", "metrics", "slots"] * scenario.polled + ["gpu"] * bool(scenario.gpus)
-        )
+        sources = ["log"] if scenario.logged else []
+        if scenario.polled:
+            sources += ["http", "metrics", "slots"]
+        if scenario.gpus:
+            sources.append("gpu")
         states = [Status(time, "" if source == "gpu" else GROUP, "", source, "ok") for source in sources]
         models = Reply(time, GROUP, "", LLAMA_CPP, "/v1/models", json.dumps({"data": [{"meta": {"size": _WEIGHTS}}]}))
-        return [*states, Placement(time, GROUP, "", True, (_PID,)), *self._log(time), *[models] * scenario.polled]
+        records: list[Record] = [*states, Placement(time, GROUP, "", True, (_PID,)), *self._log(time)]
+        return [*records, models] if scenario.polled else records
 
     def _pass(self, conditions: Conditions, slowness: float) -> None:
         scenario = self._scenario
@@ -123,24 +130,27 @@ class Simulation:
             self._time += 0.02
             return
         decoding = [task for task in self._tasks.values() if task.generated]
-        room, seconds = _BATCH, 0.0
+        room = _BATCH
+        seconds = 0.0
         for task in self._tasks.values():
             taken = min(room, task.job.prompt - task.job.cached - task.processed)
-            task.processed, room, seconds = (
-                task.processed + taken,
-                room - taken,
-                seconds + taken / scenario.prefill_tps,
-            )
+            task.processed += taken
+            room -= taken
+            seconds += taken / scenario.prefill_tps
         depth = sum(task.job.prompt + task.generated for task in decoding) / 1000
         cost = 1 + scenario.stream_cost * max(0, len(decoding) - 1) + scenario.depth_cost * depth
         seconds = (seconds + cost / scenario.steps_per_s) * slowness
-        self._time, self._busy_s, self._passes = (self._time + seconds, self._busy_s + seconds, self._passes + 1)
+        self._time += seconds
+        self._busy_s += seconds
+        self._passes += 1
         for slot, task in list(self._tasks.items()):
             if task.generated:
                 self._step(task, conditions.agreement)
             elif task.processed + task.job.cached == task.job.prompt:
-                task.generated, task.decode_started = 1, self._time
-                self._processed, self._cached = (self._processed + task.processed, self._cached + task.job.cached)
+                task.generated = 1
+                task.decode_started = self._time
+                self._processed += task.processed
+                self._cached += task.job.cached
             if task.generated >= task.job.reply:
                 self._finish(slot, task)
 
@@ -160,19 +170,19 @@ class Simulation:
                 self._print(f"slot   operator(): {head} new prompt, {prompt}")
 
     def _step(self, task: _Task, agreement: float) -> None:
-        length, accepted = min(self._scenario.draft_length, task.job.reply - task.generated - 1), 0
+        length = min(self._scenario.draft_length, task.job.reply - task.generated - 1)
+        accepted = 0
         while accepted < length and self._random.random() < task.job.agreement * agreement:
             accepted += 1
-        task.generated, task.drafted, task.accepted = (
-            task.generated + accepted + 1,
-            task.drafted + length,
-            task.accepted + accepted,
-        )
+        task.generated += accepted + 1
+        task.drafted += length
+        task.accepted += accepted
         for position in range(accepted):
             task.by_position[position] += 1
 
     def _finish(self, slot: int, task: _Task) -> None:
-        head, decode_s = f"id {slot:2} | task {task.number} |", self._time - task.decode_started
+        head = f"id {slot:2} | task {task.number} |"
+        decode_s = self._time - task.decode_started
         for name, seconds, tokens, timed in (
             ("prompt eval", task.decode_started - task.started, task.processed, task.processed),
             ("       eval", decode_s, task.generated, task.generated - 1),
@@ -186,15 +196,18 @@ class Simulation:
             self._print(f"slot print_timing: {head} draft acceptance = {task.accepted / task.drafted:.5f} ({counts})")
         context = task.job.prompt + task.generated - 1
         self._print(f"slot      release: {head} stop processing: n_tokens = {context}, truncated = 0")
-        self._generated, self._decode_s = self._generated + task.generated, self._decode_s + decode_s
-        self._drafts += (task.generated - task.accepted - 1) * bool(task.drafted)
+        self._generated += task.generated
+        self._decode_s += decode_s
+        if task.drafted:
+            self._drafts += task.generated - task.accepted - 1
         self._drafted += task.drafted
         self._by_position = [total + task.by_position[position] for position, total in enumerate(self._by_position)]
         self._free_at[slot] = self._time + task.job.pause
         del self._tasks[slot]
 
     def _log(self, time: float) -> list[Record]:
-        lines, self._lines = self._lines, []
+        lines = self._lines
+        self._lines = []
         entries = tuple(e._replace(time=self._epoch + (e.time or 0.0)) for e in self._parser.feed(lines))
         return [LogEntries(time, GROUP, entries)] if entries and self._scenario.logged else []
 
@@ -244,7 +257,8 @@ class Simulation:
 
     def _gpus(self, time: float, conditions: Conditions) -> list[Record]:
         # A long pass ends in a later second, and the card is at work all through it.
-        load, limit = 0.99 if self._tasks else min(0.99, self._busy_s), conditions.limit_w
+        load = 0.99 if self._tasks else min(0.99, self._busy_s)
+        limit = conditions.limit_w
         power = round(25 + load * (min(limit, 338.0) - 25) - self._random.uniform(0, 4), 1)
         self._temperature += (power / 7.2 - self._temperature) * 0.06
         self._energy_j += power

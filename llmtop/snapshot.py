@@ -1,8 +1,8 @@
-"""A run at one moment, for the screen."""
+"""A run at one moment, for the screen. Nothing in a snapshot changes as the run goes on."""
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -111,14 +111,17 @@ def clock_of(session: Session, server: Server) -> Clock:
 
 
 def _rates(server: Server) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
-    flow, totals = server.flow, server.log_totals
+    flow = server.flow
+    totals = server.log_totals
     if not server.is_live and totals.decode_seconds and totals.generated:
-        steps, drafted = totals.generated - totals.accepted, totals.drafted
+        steps = totals.generated - totals.accepted
+        drafted = totals.drafted
         whole = Pace(0, totals.decode_seconds, totals.generated, totals.decode_seconds, steps, drafted, totals.accepted)
         return "whole log", rates_of([whole])._replace(total=None)
     if not server.is_live and server.stretches.paces:
         return "whole log", rates_of([pace for pace in server.stretches.paces if pace.tokens])
-    latest, rates = flow.recent.latest, flow.recent.rates()
+    latest = flow.recent.latest
+    rates = flow.recent.rates()
     fresh = latest and (server.now or 0.0) - latest.end <= max(_FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
     if not (server.running and fresh and rates):
         return "last request", flow.last_finished()
@@ -134,7 +137,8 @@ def _prefill(server: Server) -> tuple[float | None, float | None]:
     live = next((r.prefill_rate for r in server.ledger.running.values() if not r.seen_tokens), None)
     if not timed:
         totals = server.totals()
-        processed, seconds = totals.prompt_tokens_processed, totals.prompt_seconds
+        processed = totals.prompt_tokens_processed
+        seconds = totals.prompt_seconds
         return live or (processed / seconds if processed and seconds else None), server.latest_first_token_s
     pooled = sum(r.processed or 0 for r in timed) / sum(r.prompt_seconds or 0.0 for r in timed)
     return live or pooled, timed[0].prompt_seconds
@@ -143,6 +147,7 @@ def _prefill(server: Server) -> tuple[float | None, float | None]:
 def _as_of(now: float | None, request: Request) -> Request:
     """A copy, without a rate that nothing has confirmed for a while."""
     request = copy.copy(request)
+    request.lines = list(request.lines)
     if now is not None and request.seen_at is not None and now - request.seen_at > 2 * _FRESH_S:
         request.live_tps = None
     return request
@@ -168,7 +173,8 @@ def _slots(server: Server, running: Mapping[int, Request]) -> list[SlotView]:
 def _kv_usage(server: Server, slots: list[SlotView]) -> float | None:
     if (gauges := server.gauges) and gauges.kv_usage is not None:
         return gauges.kv_usage
-    facts, fills = server.facts, [slot.request.fill for slot in slots if slot.request]
+    facts = server.facts
+    fills = [slot.request.fill for slot in slots if slot.request]
     if not facts.slot_context or not facts.slots or not fills or None in fills or facts.shared_context:
         return None
     return min(1.0, sum(filter(None, fills)) / (facts.slot_context * facts.slots))
@@ -176,10 +182,11 @@ def _kv_usage(server: Server, slots: list[SlotView]) -> float | None:
 
 def _gpu(gpu: Gpu, now: float, pids: tuple[int, ...]) -> GpuView:
     sample = gpu.sample
+    history = GpuHistory(*(series.copy() for series in gpu.history))
     if now - gpu.time > MAX_GAP_S:
-        return GpuView(GpuSample(sample.key, sample.index, sample.name, sample.vendor), None, None, gpu.history)
+        return GpuView(GpuSample(sample.key, sample.index, sample.name, sample.vendor), None, None, history)
     own = [size for pid, size in sample.processes if pid in pids and size is not None]
-    return GpuView(sample, gpu.held_by, sum(own) if own else None, gpu.history)
+    return GpuView(sample, gpu.held_by, sum(own) if own else None, history)
 
 
 def gpu_views(session: Session) -> list[GpuView]:
@@ -187,12 +194,16 @@ def gpu_views(session: Session) -> list[GpuView]:
 
 
 def view_of(run: Run, server: Server) -> ServerView:
-    session, placement, usual = run.session, server.placement, server.speed.usual
+    session = run.session
+    placement = server.placement
+    usual = server.speed.usual
     running = {slot: _as_of(server.now, request) for slot, request in server.ledger.running.items()}
     used = session.gpus_of(server)
     gpus = [_gpu(gpu, session.now or 0.0, placement.pids if placement else ()) for gpu in used]
     basis, rates = _rates(server)
-    live, slots, (prefill_tps, ttft_s) = (rates if basis == "now" else None, _slots(server, running), _prefill(server))
+    live = rates if basis == "now" else None
+    slots = _slots(server, running)
+    prefill_tps, ttft_s = _prefill(server)
     remote = placement is not None and not placement.local
     rig = placement.rig if placement else ""
     return ServerView(
@@ -228,9 +239,9 @@ def view_of(run: Run, server: Server) -> ServerView:
         slots=slots,
         requests=[*server.requests, *running.values()],
         notes=tuple(server.notes),
-        tokens=server.flow.tokens,
-        acceptance=server.flow.acceptance,
-        estimated_acceptance=server.flow.estimated_acceptance,
+        tokens=server.flow.tokens.copy(),
+        acceptance=server.flow.acceptance.copy(),
+        estimated_acceptance=server.flow.estimated_acceptance.copy(),
         known_until=server.flow.known_until,
         gpus=gpus,
         gpu_status=session.gpu_status.get(rig) if server.is_live and (rig or not remote) else None,
@@ -248,7 +259,7 @@ class Snapshot(NamedTuple):
     findings: list[Finding]
 
     def at_rest(self) -> object:
-        """None while there is work. Otherwise, all that could be news: the rest is the drift of idle sensors."""
+        """What to compare to tell if an idle screen needs drawing, without the drift of sensors. None while busy."""
         if any(view.running != 0 for view in self.servers) or any(is_busy(gpu.sample) for gpu in self.gpus):
             return None
         return self.findings, [
@@ -257,13 +268,8 @@ class Snapshot(NamedTuple):
         ]
 
     def frozen(self) -> "Snapshot":
-        """A snapshot shares its series with the model, which fills in their past as requests end."""
-
-        def copied(view: ServerView) -> ServerView:
-            series = {name: getattr(view, name) for name in ("tokens", "acceptance", "estimated_acceptance", "gpus")}
-            return replace(view, **copy.deepcopy(series))
-
-        return self._replace(servers=[copied(view) for view in self.servers])
+        """Kept for older callers: every snapshot is frozen."""
+        return self
 
 
 def snapshot_of(run: Run) -> Snapshot:

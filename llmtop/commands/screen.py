@@ -50,7 +50,8 @@ def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
 
 
 def run(arguments: Namespace) -> int:
-    targets, new_run = setup.targets_from(arguments), run_maker(arguments)
+    targets = setup.targets_from(arguments)
+    new_run = run_maker(arguments)
     recording = setup.recording_in(targets)
     if not recording:
         setup.run_async(check_logs(targets))

@@ -1,5 +1,6 @@
 """A figure over time in bounded memory: by the second for two hours, and coarser for the whole run."""
 
+import copy
 import itertools
 import math
 from array import array
@@ -8,48 +9,84 @@ from collections.abc import Sequence
 
 FINE_SECONDS = 7200
 _COARSE_BUCKETS = 2048
+_PAGE_BUCKETS = 256
+_EMPTY_PAGE = array("d", [0.0, 0.0]) * _PAGE_BUCKETS
+# A weight under this is rounding error.
 _NOTHING = 1e-9
 
 
 class _Buckets:
-    """Amounts and weights in buckets of one width. A bucket with no weight is unknown."""
+    """Amounts and weights in buckets of one width. A bucket with no weight is unknown.
+
+    They are kept in pages, each amount followed by its weight. Copies share a page until one of them writes to it.
+    """
 
     def __init__(self, first: int) -> None:
         self.width = 1.0
         self.first = first
-        self.amounts = array("d")
-        self.weights = array("d")
+        self._pages: dict[int, array[float]] = {}
+        self._unshared: dict[int, array[float]] = {}
+
+    def copy(self) -> "_Buckets":
+        twin = _Buckets(self.first)
+        twin.width = self.width
+        twin._pages = dict(self._pages)
+        self._unshared.clear()
+        return twin
+
+    def _unshare(self, number: int) -> "array[float]":
+        page = self._pages[number] = self._unshared[number] = copy.copy(self._pages.get(number, _EMPTY_PAGE))
+        return page
+
+    def _add_to(self, index: int, amount: float, weight: float) -> None:
+        number, place = divmod(index, _PAGE_BUCKETS)
+        page = self._unshared.get(number) or self._unshare(number)
+        page[2 * place] += amount
+        page[2 * place + 1] += weight
+
+    def _read(self, first: int, end: int) -> tuple["array[float]", "array[float]"]:
+        """The amounts and the weights of these buckets, as far as the last page."""
+        end = min(end, (max(self._pages, default=0) + 1) * _PAGE_BUCKETS)
+        values = array("d")
+        if self._pages and first < end:
+            for number in range(first // _PAGE_BUCKETS, math.ceil(end / _PAGE_BUCKETS)):
+                values += self._pages.get(number, _EMPTY_PAGE)
+        low = 2 * (first % _PAGE_BUCKETS)
+        high = low + 2 * (end - first)
+        return values[low:high:2], values[low + 1 : high : 2]
 
     def add(self, start: float, end: float, amount: float, weight: float) -> None:
-        low, high = math.floor(start / self.width), math.ceil(end / self.width)
-        if (missing := high - self.first - len(self.amounts)) > 0:
-            self.amounts.frombytes(bytes(8 * missing))
-            self.weights.frombytes(bytes(8 * missing))
+        low = math.floor(start / self.width)
+        high = math.ceil(end / self.width)
         if high == low + 1 and low >= self.first:  # Most spans lie in one bucket, and need no sharing out.
-            self.amounts[low - self.first] += amount
-            self.weights[low - self.first] += weight
+            self._add_to(low, amount, weight)
             return
         for index in range(max(low, self.first), high):
             share = (min(end, (index + 1) * self.width) - max(start, index * self.width)) / (end - start)
-            self.amounts[index - self.first] += amount * share
-            self.weights[index - self.first] += weight * share
+            self._add_to(index, amount * share, weight * share)
 
     def drop_before(self, first: int) -> None:
-        del self.amounts[: first - self.first]
-        del self.weights[: first - self.first]
         self.first = first
+        self._pages = {number: page for number, page in self._pages.items() if number >= first // _PAGE_BUCKETS}
+        self._unshared.clear()
 
     def halve(self) -> None:
-        for name in ("amounts", "weights"):
-            values = [0.0] * (self.first % 2) + list(getattr(self, name)) + [0.0]
-            setattr(self, name, array("d", map(sum, zip(values[::2], values[1::2], strict=False))))
+        """Merges each pair of buckets into one that is twice as wide."""
+        pages = self._pages
+        self._pages = {}
+        self._unshared = {}
+        for number, page in pages.items():
+            for place in range(_PAGE_BUCKETS):
+                self._add_to((number * _PAGE_BUCKETS + place) // 2, page[2 * place], page[2 * place + 1])
         self.first //= 2
         self.width *= 2
 
     def ratios(self, edges: Sequence[float], until: float) -> list[float | None]:
         """Between two edges: the buckets whose middles lie there or, in a narrow span, the one under its middle."""
-        width, first, amounts, weights = self.width, self.first, self.amounts, self.weights
-        filled = min(len(weights), math.floor(until / width) - first)
+        width = self.width
+        first = max(self.first, math.floor(edges[0] / width))
+        amounts, weights = self._read(first, min(math.floor(until / width), math.floor(edges[-1] / width) + 1))
+        filled = len(weights)
         places = [math.ceil(edge / width - 0.5) - first for edge in edges]
         found: list[float | None] = []
         for index, (low, high) in enumerate(itertools.pairwise(places)):
@@ -71,6 +108,14 @@ class Series:
 
     def __bool__(self) -> bool:
         return self._tiers is not None
+
+    def copy(self) -> "Series":
+        """An independent series. It costs next to nothing, since only what changes later is ever duplicated."""
+        twin = Series()
+        if self._tiers is not None:
+            fine, coarse = self._tiers
+            twin._tiers = fine.copy(), coarse.copy()
+        return twin
 
     def add(self, start: float, end: float, amount: float, weight: float) -> None:
         """Spreads both evenly from `start` to `end`."""

@@ -11,7 +11,8 @@ from llmtop.simulation import Conditions, Job, Scenario, Simulation
 # The demo opens with this much healthy history. The times below count from there.
 DEMO_HISTORY_S = 75
 _DEMO_PERIOD_S = 110
-_DEMO_DROP_S, _DEMO_CAP_S = (8, 24), (38, 75)
+_DEMO_DROP_S = (8, 24)
+_DEMO_CAP_S = (38, 75)
 
 
 def _demo_job(rng: random.Random, time: float) -> Job:
@@ -35,7 +36,8 @@ class DemoPlayback:
     badge = "DEMO"
 
     def __init__(self, run: Run, scenario: Scenario = DEMO, epoch: float | None = None) -> None:
-        self.run, self.notices = run, list[str]()
+        self.run = run
+        self.notices = list[str]()
         start = time.time() - DEMO_HISTORY_S if epoch is None else epoch
         self._seconds = Simulation(scenario, seed=7, epoch=start).seconds()
         self.advance(DEMO_HISTORY_S + 1)

@@ -20,9 +20,11 @@ class ReplayPlayback:
 
     def __init__(self, recording: Recording, new_run: Callable[[], Run]) -> None:
         self.run = new_run()
-        self.playing, self.speed = True, 1.0
+        self.playing = True
+        self.speed = 1.0
         self.start = self.end = self.position = 0.0
-        self._recording, self._new_run = recording, new_run
+        self._recording = recording
+        self._new_run = new_run
         self._finding_times: list[float] = []
         self._records: Iterator[Record] = iter(())
         self._next: Record | None = None
@@ -44,7 +46,8 @@ class ReplayPlayback:
     def toggle(self) -> None:
         at_end = self.position >= self.end
         self.playing = at_end or not self.playing
-        self.position = self.start if at_end else self.position
+        if at_end:
+            self.position = self.start
 
     def seek(self, time: float) -> None:
         self.position = min(self.end, max(self.start, time))
@@ -69,32 +72,41 @@ class ReplayPlayback:
 
     async def _survey(self) -> None:
         """One pass, to learn the length and when each finding is raised."""
-        run, raised, turn = self._new_run(), 0, time.monotonic()
+        run = self._new_run()
+        raised = 0
+        slice_began = time.monotonic()
         for index, record in enumerate(self._recording.records()):
-            self.start, self.end = self.start if index else record.time, max(self.end, record.time)
+            if index == 0:
+                self.start = record.time
+            self.end = max(self.end, record.time)
             self.position = self.start
             run.apply(record)
             if run.tracker.raised > raised:
                 raised = run.tracker.raised
                 self._finding_times.append(self.end)
-            turn = await self._give_way(turn)
+            slice_began = await self._yield_to_screen(slice_began)
 
     async def _catch_up(self) -> None:
-        run, turn = self.run, time.monotonic()
+        run = self.run
+        slice_began = time.monotonic()
         if self.position < self._reached:
-            run, self._records = self._new_run(), self._recording.records()
-            self._next, self._reached = next(self._records, None), 0.0
+            run = self._new_run()
+            self._records = self._recording.records()
+            self._next = next(self._records, None)
+            self._reached = 0.0
         while self._next is not None and self._next.time <= self.position:
             run.apply(self._next)
-            self._reached, self._next = max(self._reached, self._next.time), next(self._records, None)
+            self._reached = max(self._reached, self._next.time)
+            self._next = next(self._records, None)
             if self._next is None:
                 run.finish()
             self._working = "seeking"
-            turn = await self._give_way(turn)
-        self.run, self._working = run, ""
+            slice_began = await self._yield_to_screen(slice_began)
+        self.run = run
+        self._working = ""
 
-    async def _give_way(self, turn: float) -> float:
-        if time.monotonic() - turn < self._SLICE_S:
-            return turn
+    async def _yield_to_screen(self, slice_began: float) -> float:
+        if time.monotonic() - slice_began < self._SLICE_S:
+            return slice_began
         await asyncio.sleep(0.001)
         return time.monotonic()

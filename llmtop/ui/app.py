@@ -28,10 +28,10 @@ from llmtop_widgets.palette import DARK, LIGHT, Palette
 from llmtop_widgets.panel import Panel
 
 _FIRST_REFRESHES_S = (0.02,) * 10 + (0.1, 0.2, 0.4)
-# By this far into the beat, the routes have answered and the logs have been read once more.
+# By this far into the tick, the routes have answered and the logs have been read once more.
 _AFTER_READINGS_S = POLL_S + 0.02
-# With nothing at work and no news, only one beat in this many is drawn.
-_RESTING_BEATS = 5
+# With nothing at work and no news, only one tick in this many is drawn.
+_RESTING_TICKS = 5
 _REPLAY_REFRESH_S = 0.25
 _SEEK_S = 10
 _MAX_TYPED = 60
@@ -53,14 +53,17 @@ class MonitorApp(App[None]):
     ) -> None:
         self._colour = not os.environ.get("NO_COLOR")
         super().__init__(ansi_color=not self._colour)
-        self.feed, self.state = feed, ViewState()
+        self.feed = feed
+        self.state = ViewState()
         self.panels = {name: Panel(name) for name in NAMES}
         self._controls = Controls(self.state)
-        self._demo, self._bell = demo, bell
+        self._demo = demo
+        self._bell = bell
         self._refresh_s = _REPLAY_REFRESH_S if isinstance(feed, ReplayPlayback) else refresh_s
         self._drawn: tuple[object, ...] = ()
         self._rest: tuple[object, ...] = ()
         self._raised = 0
+        # Until the user acts, the screen opens the overview by itself when there are several servers.
         self._untouched = True
         self.register_theme(DARK)
         self.register_theme(LIGHT)
@@ -86,12 +89,13 @@ class MonitorApp(App[None]):
         for delay in _FIRST_REFRESHES_S:
             self.pull()
             await asyncio.sleep(min(delay, self._refresh_s))
-        for beat in itertools.count():
-            self.pull(only_news=bool(beat % _RESTING_BEATS))
+        for tick in itertools.count():
+            self.pull(only_news=bool(tick % _RESTING_TICKS))
             await next_tick(self._refresh_s, _AFTER_READINGS_S)
 
     def pull(self, *, only_news: bool = False) -> None:
-        run, state = self.feed.run, self.state
+        run = self.feed.run
+        state = self.state
         if self._bell and run.tracker.raised > self._raised:
             self.bell()
         self._raised = run.tracker.raised
@@ -99,22 +103,25 @@ class MonitorApp(App[None]):
         if current == self._drawn or state.paused:
             return
         snapshot = snapshot_of(run)
-        before, self._rest = self._rest, (snapshot.at_rest(), run, *current[2:])
+        before = self._rest
+        self._rest = (snapshot.at_rest(), run, *current[2:])
         if only_news and self._rest[0] and self._rest == before:
             return
-        self._drawn, self._controls.snapshot = current, snapshot
+        self._drawn = current
+        self._controls.snapshot = snapshot
         state.server = min(state.server, max(0, len(snapshot.servers) - 1))
         if self._untouched:
             state.page = "overview" if len(snapshot.servers) > 1 else None
         self._draw()
 
     def _draw(self) -> None:
-        feed, controls = self.feed, self._controls
+        feed = self.feed
+        controls = self._controls
         searching = isinstance(feed, LivePlayback) and feed.monitor.searching
         context = Context(
             feed.badge, feed.notices + skipped_servers(feed.run.session), isinstance(feed, ReplayPlayback), searching
         )
-        controls.frames = compose(controls.snapshot, self.state, context, self.size)
+        controls.show(compose(controls.snapshot, self.state, context, self.size))
         for name, panel in self.panels.items():
             if name in controls.frames:
                 panel.show(*controls.frames[name], self._palette)
@@ -136,7 +143,8 @@ class MonitorApp(App[None]):
     def on_key(self, event: events.Key) -> None:
         key = event.character if event.is_printable and event.character else event.key
         self.state.flash = ""
-        self._untouched &= not self._controls.snapshot.servers and key != "?"
+        if self._controls.snapshot.servers or key == "?":
+            self._untouched = False
         if self.state.prompt:
             self._type(key)
         elif action := self._replay_keys().get(key) or self._own_keys().get(key) or self._controls.keys.get(key):
@@ -174,8 +182,6 @@ class MonitorApp(App[None]):
     def _pause(self) -> None:
         self.pull()
         self.state.paused = not self.state.paused
-        if self.state.paused:
-            self._controls.snapshot = self._controls.snapshot.frozen()
         self.pull()
 
     def _next_theme(self) -> None:
@@ -183,7 +189,8 @@ class MonitorApp(App[None]):
         self._flash(f"Theme: {self._theme_name}")
 
     def _ask_mark(self) -> None:
-        self.state.prompt, self.state.typed = "mark", ""
+        self.state.prompt = "mark"
+        self.state.typed = ""
 
     def _start_demo(self) -> None:
         if isinstance(self.feed, LivePlayback) and not self._controls.snapshot.servers:
@@ -201,7 +208,8 @@ class MonitorApp(App[None]):
         elif len(key) == 1:
             state.typed = (state.typed + printable(key))[:_MAX_TYPED]
         if state.prompt == "search":
-            state.search, state.scroll = state.typed, 0
+            state.search = state.typed
+            state.scroll = 0
         elif key == "enter":
             self.feed.mark(state.typed.strip() or f"mark {len(self.feed.run.session.marks) + 1}")
             self.pull()

@@ -6,7 +6,7 @@ from llmtop import input_problems, units
 from llmtop.findings.finding import Finding
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
-from llmtop.ui.parts import SIGNS
+from llmtop.ui.parts import SIGNS, urgent
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Gap, Line, Span, first_that_fits, fit, width_of
 from llmtop_widgets.panel import Frame
@@ -36,11 +36,11 @@ def _shown_sources(view: ServerView) -> list[Status]:
     return [status for status in (view.sources.get("log"), *routes, view.gpu_status) if status]
 
 
-def _rig(view: ServerView) -> list[str]:
+def _details(view: ServerView) -> list[str]:
     facts = view.facts
-    drafter = (facts.drafter or "draft" * bool(facts.speculative or view.totals.draft_generated)).replace(
-        "draft-mtp", "MTP"
-    )
+    drafter = (facts.drafter or "").replace("draft-mtp", "MTP")
+    if not drafter and (facts.speculative or view.totals.draft_generated):
+        drafter = "draft"
     words = [
         f"{drafter} n={facts.draft_length}" if drafter and facts.draft_length else drafter,
         f"{facts.slots} × {units.count(facts.slot_context)}" if facts.slots and facts.slot_context else "",
@@ -56,7 +56,8 @@ def header(view: ServerView | None, place: str, badges: Sequence[str], room: Roo
     if view is None:
         return Frame([left])
     left += [(place, "dim"), (view.facts.model or view.name, "bold text")]
-    sources, rig = _shown_sources(view), _rig(view)
+    sources = _shown_sources(view)
+    words = _details(view)
 
     def lamps(statuses: Sequence[Status]) -> Line:
         return [span for s in statuses for span in ((f" {s.source} ", "dim"), _STATES[s.state], (" ", "dim"))]
@@ -64,14 +65,18 @@ def header(view: ServerView | None, place: str, badges: Sequence[str], room: Roo
     right = first_that_fits(
         room.width - width_of(left), lamps(sources), lamps([s for s in sources if s.state != "ok"]), []
     )
-    details = ([*left, ("".join(f" · {word}" for word in rig[:count]), "dim")] for count in range(len(rig), -1, -1))
+    details = ([*left, ("".join(f" · {word}" for word in words[:count]), "dim")] for count in range(len(words), -1, -1))
     return Frame([[*first_that_fits(room.width - width_of(right), *details), Gap(), *right]])
 
 
 def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
     cleared = sum(not finding.is_open and finding.worst.severity != "info" for finding in findings)
     notes = sum(finding.is_open for finding in findings)
-    extras = [f"{cleared} cleared"] * bool(cleared) + [units.plural(notes, "note")] * bool(notes)
+    extras = []
+    if cleared:
+        extras.append(f"{cleared} cleared")
+    if notes:
+        extras.append(units.plural(notes, "note"))
     more = f" · {' · '.join(extras)} (f)" if extras else ""
     if view is None:
         return [(" ✓ ", "good"), ("No open findings", "text"), (more, "dim")]
@@ -79,27 +84,35 @@ def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
         return [(" ○ Waiting for the server to write to its log.", "dim")]
     if view.has_no_model:
         return [(" ○ No model is loaded, and llmtop will not load one.", "dim")]
-    asleep = "http" in view.sources and view.sources["http"].state == "asleep"
-    return [(" ✓ ", "good"), ("No open findings", "text"), (" · asleep, and left asleep" * asleep + more, "dim")]
+    if "http" in view.sources and view.sources["http"].state == "asleep":
+        more = " · asleep, and left asleep" + more
+    return [(" ✓ ", "good"), ("No open findings", "text"), (more, "dim")]
+
+
+def _worst_news(warnings: Sequence[Finding], width: int, *, name_server: bool) -> Line:
+    worst = warnings[0]
+    others = ""
+    if len(warnings) > 1:
+        others = f" +{len(warnings) - 1} " + ("more " if width >= 100 else "")
+    sign, role = SIGNS[worst.verdict.severity]
+    subject = f"{worst.subject}: " if name_server and not worst.about_gpu else ""
+    news = fit([(f" {sign} {subject}{worst.verdict.message}", f"bold {role}")], width - len(others))
+    return [*news, (others, "dim")]
 
 
 def headline(
     view: ServerView | None, findings: Sequence[Finding], extra: Sequence[str], room: Room, *, watching: bool
 ) -> Frame:
-    urgent = [finding for finding in findings if finding.is_open and finding.verdict.severity != "info"]
+    warnings = urgent(findings)
     statuses = [*input_problems.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
     failing = [input_problems.describe(s) for s in statuses if s.state in input_problems.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]
     hints = [input_problems.describe(s) for s in statuses if s.state in ("disabled", "ended", "ok") and s.detail]
     lines: list[Line] = []
-    if urgent:
-        worst, others = urgent[0], f" +{len(urgent) - 1} {'more ' * (room.width >= 100)}" * (len(urgent) > 1)
-        sign, role = SIGNS[worst.verdict.severity]
-        subject = f"{worst.subject}: " if view is None and not worst.about_gpu else ""
-        news = fit([(f" {sign} {subject}{worst.verdict.message}", f"bold {role}")], room.width - len(others))
-        lines.append([*news, (others, "dim")])
+    if warnings:
+        lines.append(_worst_news(warnings, room.width, name_server=view is None))
         if not troubles:
-            lines.append([(f"   → {worst.verdict.next_step}", "dim")])
+            lines.append([(f"   → {warnings[0].verdict.next_step}", "dim")])
     lines += [[(f" ! {trouble}", "warn")] for trouble in troubles]
     calm = _calm(view, findings) if watching else []
     if not lines and hints and room.height == 1:
@@ -109,17 +122,8 @@ def headline(
 
 def keys(state: ViewState, room: Room, *, replay: bool, servers: int) -> Frame:
     if state.prompt:
-        return Frame(
-            [
-                [
-                    (f" {state.prompt}: ", "bold rate"),
-                    (state.typed, "text"),
-                    ("▏", "rate"),
-                    Gap(),
-                    ("enter done  esc cancel ", "dim"),
-                ]
-            ]
-        )
+        typing = [(f" {state.prompt}: ", "bold rate"), (state.typed, "text"), ("▏", "rate")]
+        return Frame([[*typing, Gap(), ("enter done  esc cancel ", "dim")]])
     if state.flash:
         return Frame([[(f" {state.flash}", "text")]])
     hints = {
@@ -132,9 +136,12 @@ def keys(state: ViewState, room: Room, *, replay: bool, servers: int) -> Frame:
     if replay:
         hints += [("space", "play"), (",.", "seek"), ("<>", "speed"), ("j", "next finding")]
     if state.page is None:
-        hints += [("n", "next server"), ("o", "overview")] * (servers > 1)
+        if servers > 1:
+            hints += [("n", "next server"), ("o", "overview")]
         hints += [("f", "findings"), ("e", "events"), ("1-7", "enlarge"), ("+-", "zoom")]
-        hints += [("space", "pause"), ("←→", "cursor"), ("↑↓", "requests"), ("m", "mark"), ("t", "theme")][replay:]
+        if not replay:
+            hints.append(("space", "pause"))
+        hints += [("←→", "cursor"), ("↑↓", "requests"), ("m", "mark"), ("t", "theme")]
     elif state.page not in ("overview", "waiting"):
         hints.insert(0, ("esc", "back"))
 

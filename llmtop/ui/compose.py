@@ -41,18 +41,27 @@ def room_in(place: Region) -> Room:
     return Room(max(1, place.width - 2 * MARGIN_X), max(1, place.height - 2 * MARGIN_Y))
 
 
+def _may_draft(view: ServerView) -> bool:
+    """False once it is clear that the server does not speculate."""
+    if view.facts.speculative:
+        return True
+    if view.per_request:
+        decoded_without_drafts = bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
+        return view.facts.speculative is None and not decoded_without_drafts
+    several_a_step = any(rates and (rates.tokens_per_step or 1) > 1 for rates in (view.rates, view.last_finished))
+    return several_a_step or bool(view.totals.draft_generated)
+
+
 def _needs(view: ServerView) -> layout.Needs:
-    gpu_in_trouble = view.gpu_status is not None and view.gpu_status.state in ("down", "slow")
-    never_drafts = view.facts.speculative is False or (
-        not view.facts.speculative and bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
-    )
-    if not view.per_request:
-        never_drafts = not any(rates and (rates.tokens_per_step or 1) > 1 for rates in (view.rates, view.last_finished))
-        never_drafts &= not view.totals.draft_generated and not view.facts.speculative
+    gpus = len(view.gpus)
+    if not gpus and view.gpu_status is not None and view.gpu_status.state in ("down", "slow"):
+        gpus = 1  # The panel says what is wrong.
     # Counters alone tell of no single request, and nor do some engines' logs.
     requests = view.per_request and (bool(view.requests or view.slots) or not view.totals.generated_tokens)
-    slots = len(view.slots) or requests or bool(view.latencies)
-    return layout.Needs(len(view.gpus) or gpu_in_trouble, slots, not never_drafts, requests)
+    slots = len(view.slots)
+    if not slots and (requests or view.latencies):
+        slots = 1
+    return layout.Needs(gpus, slots, _may_draft(view), requests)
 
 
 def _with_gpus(name: str, build: Callable[[Room], Frame], snapshot: Snapshot, body: Region, wanted: int) -> Frames:
@@ -88,7 +97,7 @@ def compose(snapshot: Snapshot, state: ViewState, context: Context, size: Size) 
     view = snapshot.servers[state.server] if count and state.page != "overview" else None
     places, body = layout.frame_places(*size)
     place = f"{state.server + 1}/{count} " if count > 1 else ""
-    badges = [context.badge, "PAUSED" * state.paused]
+    badges = [context.badge, "PAUSED" if state.paused else ""]
     keys_state = state if count or state.page else replace(state, page="waiting")
     builders: dict[str, Callable[[Room], Frame]] = {
         "header": lambda room: bars.header(view, place, badges, room),
@@ -98,6 +107,6 @@ def compose(snapshot: Snapshot, state: ViewState, context: Context, size: Size) 
         "keys": lambda room: bars.keys(keys_state, room, replay=context.replay, servers=count),
     }
     frames = {name: (builders[name](Room(*region.size)), region) for name, region in places.items()}
-    return frames | (
-        _body(snapshot, view, state, context, body, size.height) if body.height >= 3 and body.width >= 10 else {}
-    )
+    if body.height >= 3 and body.width >= 10:
+        frames |= _body(snapshot, view, state, context, body, size.height)
+    return frames

@@ -6,13 +6,14 @@ from functools import partial
 from llmtop.snapshot import ServerView, Snapshot
 from llmtop.ui import pages, requests_panel, timeline
 from llmtop.ui.compose import Frames, room_in
-from llmtop.ui.parts import PANEL_KEYS
+from llmtop.ui.parts import PANEL_KEYS, urgent
 from llmtop.ui.state import EVENT_FILTERS, ZOOMS, ViewState
 from llmtop_widgets.chart import LABEL_WIDTH
 from llmtop_widgets.panel import MARGIN_X, MARGIN_Y
 from llmtop_widgets.table import column_at
 
-_PAGE_ROWS, _ALL_ROWS = 10, 10**9
+_PAGE_ROWS = 10
+_ALL_ROWS = 10**9
 _SCROLLING = ("events", "findings", "detail", "help")
 
 
@@ -32,13 +33,14 @@ class Controls:
             "end": _ALL_ROWS,
         }
         cursor_moves = {"left": -1, "right": 1, "shift+left": -10, "shift+right": 10}
-        pages_by_key = {"f": "findings", "e": "events", "r": "requests", "?": "help", "o": "overview"}
+        pages_by_key = {"e": "events", "r": "requests", "?": "help", "o": "overview"}
         pages_by_key |= {key: page for page, key in PANEL_KEYS.items()}
         self.keys: dict[str, Callable[[], None]] = {
             **{key: partial(self.toggle, page) for key, page in pages_by_key.items()},
             **{key: partial(self._move, rows) for key, rows in moves.items()},
             **{key: partial(self._move_cursor, columns) for key, columns in cursor_moves.items()},
             **{key: partial(self._zoom, steps) for key, steps in {"+": -1, "=": -1, "-": 1}.items()},
+            "f": self._toggle_findings,
             "tab": partial(self._move_focus, 1),
             "shift+tab": partial(self._move_focus, -1),
             "n": partial(self._change_server, 1),
@@ -56,9 +58,33 @@ class Controls:
     def _view(self) -> ServerView | None:
         return self.snapshot.servers[self.state.server] if self.snapshot.servers else None
 
+    def show(self, frames: Frames) -> None:
+        """Takes the frames that go on the screen. Scrolling stops where they did, so a key back moves at once."""
+        self.frames = frames
+        page = self.state.page
+        if page in _SCROLLING and page in frames:
+            self.state.scroll = frames[page][0].top
+        if "requests" in frames:
+            self.state.request_top = frames["requests"][0].top
+
+    def _select_headline_server(self) -> None:
+        """The overview's headline may be about any server, and the Findings page shows only one."""
+        findings = urgent(self.snapshot.findings) or self.snapshot.findings
+        owners = [
+            index for index, view in enumerate(self.snapshot.servers) if findings and findings[0] in view.findings
+        ]
+        if owners and self.state.server not in owners:
+            self._change_server(owners[0] - self.state.server)
+
+    def _toggle_findings(self) -> None:
+        if self.state.page == "overview" and self._view and not urgent(self._view.findings):
+            self._select_headline_server()
+        self.toggle("findings")
+
     def toggle(self, page: str) -> None:
         if self._view or page == "help":
-            self.state.page, self.state.scroll = None if self.state.page == page else page, 0
+            self.state.page = None if self.state.page == page else page
+            self.state.scroll = 0
 
     def _back(self) -> None:
         state = self.state
@@ -80,10 +106,13 @@ class Controls:
         elif "requests" in self.frames:
             self._move(0)
             if state.request is not None:
-                state.page, state.back_to, state.scroll = "detail", state.page, 0
+                state.back_to = state.page
+                state.page = "detail"
+                state.scroll = 0
 
     def _move(self, rows: int) -> None:
-        state, view = self.state, self._view
+        state = self.state
+        view = self._view
         if state.page in _SCROLLING:
             state.scroll = max(0, state.scroll + rows)
         elif state.page == "overview":
@@ -91,7 +120,8 @@ class Controls:
         elif view and view.requests:
             numbers = [request.number for request in requests_panel.ordered(view, state)]
             at = numbers.index(state.request) + rows if state.request in numbers else rows - 1
-            state.request, state.focus = numbers[min(len(numbers) - 1, max(0, at))], "requests"
+            state.request = numbers[min(len(numbers) - 1, max(0, at))]
+            state.focus = "requests"
 
     def _window(self) -> timeline.Window | None:
         if self._view is None or "timeline" not in self.frames:
@@ -106,7 +136,8 @@ class Controls:
     def _put_cursor(self, time: float) -> None:
         if self._view:
             first, last = timeline.extent(self._view)
-            self.state.cursor, self.state.focus = max(first, time) if time < last else None, "timeline"
+            self.state.cursor = max(first, time) if time < last else None
+            self.state.focus = "timeline"
 
     def _zoom(self, steps: int) -> None:
         if self._view:
@@ -126,23 +157,26 @@ class Controls:
     def _change_server(self, steps: int) -> None:
         if self.snapshot.servers:
             state = self.state
-            state.server, state.request, state.cursor = (
-                (state.server + steps) % len(self.snapshot.servers),
-                None,
-                None,
-            )
+            state.server = (state.server + steps) % len(self.snapshot.servers)
+            state.request = None
+            state.cursor = None
 
     def _sort(self, column: int) -> None:
         state = self.state
-        state.sort, state.descending = column, column != state.sort or not state.descending
+        state.descending = column != state.sort or not state.descending
+        state.sort = column
 
     def _next_filter(self) -> None:
         if self.state.page == "events":
-            self.state.event_filter, self.state.scroll = (self.state.event_filter + 1) % len(EVENT_FILTERS), 0
+            self.state.event_filter = (self.state.event_filter + 1) % len(EVENT_FILTERS)
+            self.state.scroll = 0
 
     def _search(self) -> None:
         if self._view:
-            self.state.page, self.state.prompt, self.state.typed, self.state.search = ("events", "search", "", "")
+            self.state.page = "events"
+            self.state.prompt = "search"
+            self.state.typed = ""
+            self.state.search = ""
 
     def wheel(self, panel: str, steps: int) -> None:
         if panel == "timeline":
@@ -151,7 +185,10 @@ class Controls:
             self._move(steps * (3 if panel in _SCROLLING else 1))
 
     def click(self, panel: str, x: int, y: int, *, double: bool) -> None:
-        x, y, state, view = x - MARGIN_X, y - MARGIN_Y, self.state, self._view
+        x = x - MARGIN_X
+        y = y - MARGIN_Y
+        state = self.state
+        view = self._view
         if view is None or panel not in self.frames:
             return
         room = room_in(self.frames[panel][1])
@@ -163,10 +200,13 @@ class Controls:
             self._sort(column_at(requests_panel.COLUMNS, room.width, x) or 0)
         elif panel == "requests" and 0 < y < room.height:
             for request in requests_panel.ordered(view, state)[state.request_top + y - 1 :][:1]:
-                state.request, state.focus = request.number, panel
+                state.request = request.number
+                state.focus = panel
                 if double:
                     self._open()
         elif panel == "headline":
+            if state.page == "overview":
+                self._select_headline_server()
             self.toggle("findings")
         elif state.page != "overview" and (panel in PANEL_KEYS or panel == "events"):
             state.focus = panel

@@ -48,7 +48,8 @@ def _power_meter(gpu: GpuView) -> Bar | Gap:
 
 
 def _memory_meter(gpu: GpuView) -> Bar | Gap:
-    used, total = gpu.sample.memory_used, gpu.sample.memory_total
+    used = gpu.sample.memory_used
+    total = gpu.sample.memory_total
     if used is None or not total or gpu.server_bytes is None:
         return _meter(used, total, "heat")
     return Bar((Part(gpu.server_bytes / total, "heat"), Part((used - gpu.server_bytes) / total, "heat/50")))
@@ -59,7 +60,8 @@ def _of(value: str, whole: str, unit: str) -> Line:
 
 
 def _card(gpu: GpuView, width: int) -> list[Line]:
-    sample, fixed = gpu.sample, units.fixed
+    sample = gpu.sample
+    fixed = units.fixed
     if sample.lost:
         return explanation(
             "The driver has lost this GPU. Look for an Xid error: sudo dmesg | grep -i xid", Room(width, _CARD_ROWS)
@@ -88,7 +90,7 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
         lines.append([(label.ljust(6), "dim"), meter, (" " * padding, "text"), *figure])
     facts = [
         f"default {sample.default_limit_w:.0f} W" if sample.default_limit_w not in (None, sample.limit_w) else "",
-        "unified memory" * sample.unified,
+        "unified memory" if sample.unified else "",
         f"GTT {units.size(sample.borrowed_bytes)}" if sample.borrowed_bytes else "",
         f"server {units.size(gpu.server_bytes)}" if gpu.server_bytes is not None else "",
         f"fan {sample.fan:.0%}" if sample.fan is not None else "",
@@ -105,7 +107,8 @@ def _joined(texts: Sequence[str], width: int) -> Line:
 
 
 def _row(gpu: GpuView) -> list[Cell]:
-    sample, meter = gpu.sample, _power_meter(gpu)
+    sample = gpu.sample
+    meter = _power_meter(gpu)
     total = "" if not sample.memory_total else f"/{sample.memory_total / (1 << 30):.0f}"
     return [
         (str(sample.index), "dim"),
@@ -129,15 +132,19 @@ def gpu_table(gpus: Sequence[GpuView], room: Room) -> list[Line]:
 
 
 def _why_none(view: ServerView) -> str:
+    if view.gpu_status and view.gpu_status.state == "absent":
+        return units.sentence(view.gpu_status.detail)
     if view.gpu_status and view.gpu_status.state != "ok":
-        return (
-            input_problems.describe(view.gpu_status)
-            if view.gpu_status.state != "absent"
-            else units.sentence(view.gpu_status.detail)
-        )
+        return input_problems.describe(view.gpu_status)
     if view.remote:
         return "The server is on another machine. To see its GPUs, run llmtop export there and give --gpu-url."
     return "Reading…" if view.clock.axis == "live" else "A saved log is never mixed with today's GPU readings."
+
+
+def _energy(joules_per_token: float | None) -> str:
+    if not joules_per_token:
+        return ""
+    return units.fixed(joules_per_token, 2 if joules_per_token < 1 else 1, " J/tok", estimated=True)
 
 
 def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
@@ -146,17 +153,16 @@ def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
     first = view.gpus[0]
     facts = [
         f"default {first.sample.default_limit_w:.0f} W" if room.height < 6 and first.restraint == "capped" else "",
-        f"{units.fixed(view.joules_per_token, 2 if view.joules_per_token < 1 else 1, estimated=True)} J/tok"
-        if view.joules_per_token
-        else "",
+        _energy(view.joules_per_token),
         f"{first.sample.clock_mhz} MHz" if room.height < 5 and len(view.gpus) == 1 and first.sample.clock_mhz else "",
         f"~{view.bandwidth_share:.0%} of memory bandwidth" if view.bandwidth_share else "",
     ]
     footer = _joined(facts, room.width - 2)
     if len(view.gpus) == 1:
         badge = _badge(first)
+        badge_width = len(badge[0]) + 4 if badge[0] else 0
         heading = first_that_fits(
-            room.width - len(badge[0]) - 4 * bool(badge[0]) - 2,
+            room.width - badge_width - 2,
             [*title("gpu", f"GPU {first.sample.index}"), (f" {_name(first.sample)}", "dim")],
             title("gpu", f"GPU {first.sample.index}"),
         )

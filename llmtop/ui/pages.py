@@ -7,7 +7,7 @@ from llmtop.findings.finding import Finding
 from llmtop.model.notes import Note
 from llmtop.snapshot import ServerView, Snapshot
 from llmtop.ui.gpu_panel import gpu_table
-from llmtop.ui.parts import SIGNS, explanation, scrolled, title
+from llmtop.ui.parts import SIGNS, explanation, scroll_top, scrolling_page, title
 from llmtop.ui.state import EVENT_FILTERS, Room, ViewState
 from llmtop_widgets.lines import Gap, Line, Span, wrapped
 from llmtop_widgets.panel import Frame
@@ -59,41 +59,47 @@ def _all_notes(view: ServerView) -> list[Note]:
 
 def events(view: ServerView, room: Room, state: ViewState) -> Frame:
     on_page = state.page == "events"
-    chosen, search = (EVENT_FILTERS[state.event_filter], state.search.casefold()) if on_page else ("notable", "")
+    chosen = EVENT_FILTERS[state.event_filter] if on_page else "notable"
+    search = state.search.casefold() if on_page else ""
     notes = [
         note
         for note in _all_notes(view)
         if chosen in ("all", note.topic) or (chosen == "notable" and (search or not note.routine))
         if search in note.text.casefold()
     ]
-    if on_page:
-        state.scroll = max(0, min(state.scroll, len(notes) - room.height))
+    top = scroll_top(len(notes), room, state) if on_page else 0
     lines: list[Line] = [
         [
             (f"{view.clock.text(note.time):>8}  ", "dim"),
             (note.topic.ljust(9), "dim" if note.routine else _TOPIC_ROLES.get(note.topic, "dim")),
             (note.text, "text"),
         ]
-        for note in notes[state.scroll * on_page :][: room.height]
+        for note in notes[top : top + room.height]
     ]
-    corner = [(f"{chosen} · {len(notes):,}", "dim"), (f" matching “{state.search}”" * bool(search), "text")]
+    corner = [(f"{chosen} · {len(notes):,}", "dim")]
+    if search:
+        corner.append((f" matching “{state.search}”", "text"))
     return Frame(
         lines or explanation("Nothing to show." if on_page else "Nothing notable has happened.", room),
         title("", "Events"),
         corner,
+        top=top,
     )
+
+
+def _when(view: ServerView, start: float, end: float | None) -> str:
+    if view.clock.axis == "requests":
+        return "open" if end is None else "cleared"
+    if end is None:
+        return f"since {view.clock.text(start)}"
+    return f"{view.clock.text(start)} to {view.clock.text(end)}, cleared"
 
 
 def _finding_lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
-    verdict, (start, end) = finding.shown, finding.spans[-1]
+    verdict = finding.shown
+    start, end = finding.spans[-1]
     sign, role = SIGNS[verdict.severity]
-    when = (
-        f"since {view.clock.text(start)}"
-        if end is None
-        else f"{view.clock.text(start)} to {view.clock.text(end)}, cleared"
-    )
-    if view.clock.axis == "requests":
-        when = "open" if end is None else "cleared"
+    when = _when(view, start, end)
     head: Line = [
         (f"{sign} {verdict.kind}", f"bold {role if finding.is_open else 'dim'}"),
         (f"  {verdict.severity}", "dim"),
@@ -116,19 +122,14 @@ def _finding_lines(finding: Finding, view: ServerView, width: int) -> list[Line]
 
 def findings(view: ServerView, room: Room, state: ViewState) -> Frame:
     lines = [line for finding in view.findings for line in _finding_lines(finding, view, room.width)]
-    shown, footer = scrolled(lines[:-1] or explanation("Nothing has been found.", room), room, state)
     open_count = sum(finding.is_open for finding in view.findings)
-    return Frame(
-        shown,
-        title("", "Findings"),
-        [(f"{open_count} open · {len(view.findings) - open_count} cleared", "dim")],
-        footer,
-    )
+    corner = [(f"{open_count} open · {len(view.findings) - open_count} cleared", "dim")]
+    return scrolling_page("Findings", lines[:-1] or explanation("Nothing has been found.", room), room, state, corner)
 
 
 def help_page(room: Room, state: ViewState) -> Frame:
-    shown, footer = scrolled([[(keys.ljust(15), "bold rate"), (text, "text")] for keys, text in _HELP], room, state)
-    return Frame(shown, title("", "Help"), (), footer)
+    lines = [[(keys.ljust(15), "bold rate"), (text, "text")] for keys, text in _HELP]
+    return scrolling_page("Help", lines, room, state)
 
 
 def _condition(view: ServerView) -> Span:
@@ -137,24 +138,23 @@ def _condition(view: ServerView) -> Span:
         sign, role = SIGNS[worst.verdict.severity]
         return f"{sign} {worst.verdict.kind}", role
     http = view.sources.get("http")
+    if http and http.state == "absent":
+        return "unloaded", "dim"
     if http and http.state != "ok":
-        return "unloaded" if http.state == "absent" else http.state, "dim" if http.state in (
-            "asleep",
-            "absent",
-        ) else "warn"
+        return http.state, "dim" if http.state == "asleep" else "warn"
     return ("stopped", "dim") if view.phase == "stopping" else ("✓", "good")
 
 
 def _server_row(view: ServerView) -> list[Cell]:
-    rates, live = view.rates, view.basis != "last request"
+    rates = view.rates
+    live = view.basis != "last request"
+    rate = (rates.total or rates.per_stream) if rates else None
+    idle = not live and view.running == 0
     return [
         (view.name, "text"),
         (view.engine or units.UNKNOWN, "dim"),
         (view.facts.model or units.UNKNOWN, "text"),
-        (
-            units.rate(rates.total or rates.per_stream if rates else None) if live or view.running != 0 else "idle",
-            "rate" if live else "dim",
-        ),
+        ("idle" if idle else units.rate(rate), "rate" if live else "dim"),
         (units.percent(rates.acceptance, rates.estimated) if rates else units.UNKNOWN, "draft" if live else "dim"),
         (units.count(view.running), "text"),
         (units.count(view.queued), "text"),

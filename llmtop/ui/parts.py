@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from llmtop.findings.finding import Kind, Severity
+from llmtop.findings.finding import Finding, Kind, Severity
 from llmtop.snapshot import ServerView
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line, Span, big_text, wrapped
+from llmtop_widgets.panel import Frame
 
 # The digit that enlarges each panel.
 PANEL_KEYS = {"decode": "1", "draft": "2", "gpu": "3", "timeline": "4", "slots": "5", "cache": "6", "requests": "7"}
@@ -24,7 +25,12 @@ def is_big(room: Room) -> bool:
 
 
 def is_open(view: ServerView, *kinds: Kind) -> bool:
-    return any(f.is_open and f.verdict.kind in kinds and f.verdict.severity != "info" for f in view.findings)
+    return any(finding.verdict.kind in kinds for finding in urgent(view.findings))
+
+
+def urgent(findings: Sequence[Finding]) -> list[Finding]:
+    """The open warnings and worse. The first is the headline."""
+    return [finding for finding in findings if finding.is_open and finding.verdict.severity != "info"]
 
 
 def headline_figure(figure: str, role: str, beside: Sequence[Line]) -> list[Line]:
@@ -46,8 +52,18 @@ def fix_for(view: ServerView, source: str) -> str | None:
     return status.detail if status and status.state in ("disabled", "garbled") else None
 
 
+def scroll_top(count: int, room: Room, state: ViewState) -> int:
+    """The first of `count` rows in view."""
+    return max(0, min(state.scroll, count - room.height))
+
+
 def scrolled(lines: Sequence[Line], room: Room, state: ViewState) -> tuple[Sequence[Line], Line]:
     """The lines in view, and a footer that says how many more there are."""
-    state.scroll = max(0, min(state.scroll, len(lines) - room.height))
-    below = len(lines) - state.scroll - room.height
-    return lines[state.scroll :][: room.height], [(f"↓ {below} more", "dim")] if below > 0 else []
+    top = scroll_top(len(lines), room, state)
+    below = len(lines) - top - room.height
+    return lines[top : top + room.height], [(f"↓ {below} more", "dim")] if below > 0 else []
+
+
+def scrolling_page(name: str, lines: Sequence[Line], room: Room, state: ViewState, corner: Line = ()) -> Frame:
+    shown, footer = scrolled(lines, room, state)
+    return Frame(shown, title("", name), corner, footer, top=scroll_top(len(lines), room, state))

@@ -6,7 +6,7 @@ from llmtop import units
 from llmtop.model.notes import NOTABLE_MISS_TOKENS
 from llmtop.model.request import Request
 from llmtop.snapshot import ServerView
-from llmtop.ui.parts import explanation, fix_for, scrolled, title
+from llmtop.ui.parts import explanation, fix_for, scrolling_page, title
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line, Span, wrapped
 from llmtop_widgets.panel import Frame
@@ -50,7 +50,8 @@ def _note(request: Request) -> Span:
 
 def ordered(view: ServerView, state: ViewState) -> list[Request]:
     """Unknown values come last in either direction."""
-    key, sign = _SORTED[state.sort][1], -1 if state.descending else 1
+    key = _SORTED[state.sort][1]
+    sign = -1 if state.descending else 1
     if state.sort == 0:
         return sorted(view.requests, key=lambda request: request.number, reverse=state.descending)
     return sorted(view.requests, key=lambda one: ((value := key(one)) is None, sign * (value or 0), -one.number))
@@ -66,7 +67,7 @@ def _row(request: Request, usual: float | None) -> list[Cell]:
         (units.count(request.slot), "dim"),
         (units.count(request.prompt_tokens, request.cached_is_estimate), "text"),
         (units.count(request.cached, request.cached_is_estimate), "text" if request.cached else "dim"),
-        ("≥" * (partial and request.seen_tokens > 0) + units.count(_generated(request)), "text"),
+        (("≥" if partial and request.seen_tokens else "") + units.count(_generated(request)), "text"),
         (units.rate(_rate(request), partial), "rate"),
         (units.rate(request.steps_per_s), "text"),
         (units.fixed(request.tokens_per_step, 2), "text"),
@@ -83,9 +84,10 @@ def requests(view: ServerView, room: Room, state: ViewState) -> Frame:
         return Frame(
             explanation("No request yet." + (f" For each one's timings, {fix}." if fix else ""), room), heading
         )
-    rows, height = ordered(view, state), room.height - 1
+    rows = ordered(view, state)
+    height = room.height - 1
     cursor = next((y for y, row in enumerate(rows) if row.number == state.request), None) if state.request else None
-    top = state.request_top = first_in_view(state.request_top if cursor is not None else 0, cursor, height, len(rows))
+    top = first_in_view(state.request_top if cursor is not None else 0, cursor, height, len(rows))
     lines = draw_table(
         COLUMNS,
         [_row(request, view.usual_acceptance) for request in rows[top : top + height]],
@@ -104,13 +106,17 @@ def requests(view: ServerView, room: Room, state: ViewState) -> Frame:
     ]
     direction = "highest" if state.descending else "lowest"
     footer = [(f"by {COLUMNS[state.sort].title}, {direction} first", "dim")] if state.sort else []
-    return Frame(lines, heading, corner[1:], footer)
+    return Frame(lines, heading, corner[1:], footer, top=top)
 
 
 def _facts(request: Request, view: ServerView) -> list[tuple[str, str]]:
-    fixed, rate, duration, estimate = units.fixed, units.rate, units.duration, request.cached_is_estimate
+    fixed = units.fixed
+    rate = units.rate
+    duration = units.duration
+    estimate = request.cached_is_estimate
     span = f"{view.clock.text(request.started)} to {view.clock.text(request.ended)}"
-    prompt, cached = fixed(request.prompt_tokens, estimated=estimate), fixed(request.cached, estimated=estimate)
+    prompt = fixed(request.prompt_tokens, estimated=estimate)
+    cached = fixed(request.cached, estimated=estimate)
     factors = f"{rate(request.steps_per_s)} steps/s × {fixed(request.tokens_per_step, 2)} tokens/step"
     facts = [
         ("Status", request.status + (f": {request.error}" if request.error else "")),
@@ -139,6 +145,5 @@ def detail(view: ServerView, room: Room, state: ViewState) -> Frame:
     lines += [[], [("Its log lines" if request.lines else "No log line is known for it.", "bold text")]]
     for text in request.lines:
         lines += wrapped(" ".join(text.split()), "dim", room.width)
-    shown, footer = scrolled(lines, room, state)
     name = f"Task {units.UNKNOWN if request.task is None else request.task} on slot {units.count(request.slot)}"
-    return Frame(shown, title("", name), (), footer)
+    return scrolling_page(name, lines, room, state)

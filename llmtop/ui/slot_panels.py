@@ -1,5 +1,7 @@
 """The Slots, Latency and Cache panels."""
 
+import math
+
 from llmtop import units
 from llmtop.snapshot import ServerView, SlotView
 from llmtop.ui.parts import explanation, fix_for, is_open, title
@@ -31,7 +33,9 @@ _LATENCY_COLUMNS = (
     Column("p99", 8, drop=2),
 )
 # Each part of the context has a glyph of its own, so that they differ without colour too.
-_CACHED, _PROCESSED, _GENERATED = Part(0, "power", "═"), Part(0, "draft", "╍"), Part(0, "rate", "━")
+_CACHED = Part(0, "power", "═")
+_PROCESSED = Part(0, "draft", "╍")
+_GENERATED = Part(0, "rate", "━")
 _LEGEND: Line = [
     span
     for part, word in ((_CACHED, " cached "), (_PROCESSED, " processed "), (_GENERATED, " generated"))
@@ -47,7 +51,7 @@ def _context_bar(slot: SlotView, context: int | None) -> Bar:
     cached = request.cached or 0
     processed = request.processed or (max(0, request.prompt_size - cached) if request.prompt_size and generated else 0)
     parts = zip((_CACHED, _PROCESSED, _GENERATED), (cached, processed, generated), strict=True)
-    fade = "/45" * (slot.phase == "idle")
+    fade = "/45" if slot.phase == "idle" else ""
     return Bar(tuple(Part(tokens / context, part.role + fade, part.glyph) for part, tokens in parts))
 
 
@@ -94,7 +98,9 @@ def _letters(slots: list[SlotView], room: Room) -> list[list[Span]]:
     for first in range(0, len(slots), per_row):
         row: list[Span] = [(f"{slots[first].slot:>3}", "dim")]
         for place, slot in enumerate(slots[first : first + per_row]):
-            row += [(" ", "dim"), _PHASES[slot.phase]][bool(place % 8) :]
+            if place % 8 == 0:
+                row.append((" ", "dim"))
+            row.append(_PHASES[slot.phase])
         rows.append(row)
     return rows
 
@@ -118,27 +124,24 @@ def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
     """An engine with no slots has histograms of latency in their place."""
     if not view.per_request:
         return _latency(view, room)
-    heading, context = title("slots", "Slots"), view.facts.slot_context
+    heading = title("slots", "Slots")
+    context = view.facts.slot_context
     if not view.slots:
         fix = fix_for(view, "slots") or fix_for(view, "log")
         return Frame(
             explanation(f"No slot is known. To see them, {fix}." if fix else "No slot is known yet.", room), heading
         )
     busy = sum(slot.phase != "idle" for slot in view.slots)
-    corner = [
-        (
-            f"{busy} of {len(view.slots)} busy"
-            + (f" · {units.count(context)} each" if context and room.width > 40 else ""),
-            "dim",
-        )
-    ]
+    each = f" · {units.count(context)} each" if context and room.width > 40 else ""
+    corner = [(f"{busy} of {len(view.slots)} busy{each}", "dim")]
     if len(view.slots) <= room.height:
         lines = draw_table(_COLUMNS, [_row(slot, context) for slot in view.slots], room.width)
-        return Frame(
-            lines[len(view.slots) == room.height :], heading, corner, first_that_fits(room.width - 2, _LEGEND, [])
-        )
-    rows = -(-len(view.slots) // -(-len(view.slots) // room.height))
-    width = room.width // -(-len(view.slots) // rows)
+        if len(lines) > room.height:
+            del lines[0]  # The table's header gives way to its last row.
+        return Frame(lines, heading, corner, first_that_fits(room.width - 2, _LEGEND, []))
+    columns = math.ceil(len(view.slots) / room.height)
+    rows = math.ceil(len(view.slots) / columns)
+    width = room.width // math.ceil(len(view.slots) / rows)
     grid = [[span for slot in view.slots[row::rows] for span in _cell(slot, context, width)] for row in range(rows)]
     if width < _NARROWEST_CELL:
         grid = _letters(view.slots, room)
@@ -151,7 +154,9 @@ def _metered(label: str, share: float, role: str, figure: str) -> Line:
 
 
 def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
-    totals, actions, lines = view.totals, view.cache_actions, list[Line]()
+    totals = view.totals
+    actions = view.cache_actions
+    lines = list[Line]()
     if view.cache_hit_rate is not None:
         share = units.percent(view.cache_hit_rate, totals.prompt_tokens_cached_is_estimate)
         lines.append(_metered("reused", view.cache_hit_rate, "power", share))
@@ -163,19 +168,24 @@ def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
             [(f"{totals.preemptions:,}", "warn" if is_open(view, "kv_pressure") else "text"), (" preempted", "dim")]
         )
     footer: Line = []
+    limit_bytes = view.facts.cache_limit_bytes
     if stored := view.cache_state:
-        limit = f" of {units.size(stored.limit_bytes)}" if stored.limit_bytes else ""
-        footer = [(f"{units.plural(stored.prompts, 'prompt')}, {units.size(stored.size_bytes)}{limit}", "dim")]
-        footer = first_that_fits(room.width - 2, footer, [(units.size(stored.size_bytes) + limit, "dim")])
-        if stored.limit_bytes:
-            used = stored.size_bytes / stored.limit_bytes
+        limit_bytes = stored.limit_bytes or limit_bytes
+        size = units.size(stored.size_bytes) + (f" of {units.size(limit_bytes)}" if limit_bytes else "")
+        prompts = units.plural(stored.prompts, "prompt")
+        footer = first_that_fits(room.width - 2, [(f"{prompts}, {size}", "dim")], [(size, "dim")])
+        if limit_bytes:
+            used = stored.size_bytes / limit_bytes
             lines.append(_metered("stored", used, "heat", units.percent(used)))
+    elif limit_bytes:
+        footer = [(f"limit {units.size(limit_bytes)}", "dim")]
     # Newer builds print these only at -lv 4, so none seen is not the same as none.
     if stored or actions:
         lost = f" ~{view.missed_seconds:.1f} s lost" if view.missed_seconds >= 0.05 else ""
         ink = "warn" if is_open(view, "prompt_reprocessing") else "text"
         lines.append([(f"{actions.get('reprocess', 0)}", ink), (" re-processed in full", "dim"), Gap(), (lost, ink)])
-        checkpoints, evictions = actions.get("checkpoint", 0), actions.get("evict", 0)
+        checkpoints = actions.get("checkpoint", 0)
+        evictions = actions.get("evict", 0)
         lines.append(
             [(f"{checkpoints}", "text"), (" checkpoints  ", "dim"), (f"{evictions}", "text"), (" evicted", "dim")]
         )

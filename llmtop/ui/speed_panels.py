@@ -16,19 +16,17 @@ def _last(view: ServerView) -> Line:
 
 
 def _basis(view: ServerView) -> Line:
-    return (
-        []
-        if view.rates is None or view.basis == "now"
-        else _last(view)
-        if view.basis == "last request"
-        else [(view.basis, "dim")]
-    )
+    if view.rates is None or view.basis == "now":
+        return []
+    return _last(view) if view.basis == "last request" else [(view.basis, "dim")]
 
 
 def _split(view: ServerView, width: int) -> Line:
-    rates, lead = view.rates or _NO_RATES, ""
+    rates = view.rates or _NO_RATES
+    lead = ""
     if rates.tokens_per_step is None and view.last_finished and view.last_finished.tokens_per_step:
-        rates, lead = view.last_finished, "last "
+        rates = view.last_finished
+        lead = "last "
     steps = (units.rate(rates.steps_per_s, rates.estimated), "warn" if is_open(view, "step_rate_drop") else "text")
     tokens = (
         units.fixed(rates.tokens_per_step, 2, estimated=rates.estimated),
@@ -41,7 +39,8 @@ def _split(view: ServerView, width: int) -> Line:
 
 
 def _prompt_line(view: ServerView, width: int) -> Line:
-    prefill, ttft = (units.rate(view.prefill_tps), "text"), (units.duration(view.ttft_s), "text")
+    prefill = (units.rate(view.prefill_tps), "text")
+    ttft = (units.duration(view.ttft_s), "text")
     return first_that_fits(
         width,
         [("prefill ", "dim"), prefill, (" tok/s   TTFT ", "dim"), ttft],
@@ -63,37 +62,50 @@ def _load(view: ServerView, width: int) -> Line:
     return first_that_fits(width, [running, (" · ", "dim"), queued], short)
 
 
+def _rate_role(view: ServerView) -> str:
+    if is_open(view, "step_rate_drop", "acceptance_drop"):
+        return "warn"
+    return "dim" if view.basis == "last request" else "rate"
+
+
+def _big_figure(figure: str, role: str, beside: list[Line], room: Room) -> list[Line]:
+    """With a blank row under it, if there is room."""
+    lines = headline_figure(figure, role, beside)
+    return [*lines, []] if room.height > BIG_ROOM.height else lines
+
+
+def _work_done(view: ServerView, width: int) -> list[Line]:
+    totals = view.totals
+    if totals.generated_tokens is not None:
+        tokens = [(units.count(totals.generated_tokens), "text"), (" tokens", "dim")]
+        done = [(units.count(totals.completed), "text"), (" requests   ", "dim")] if totals.completed else []
+        return [first_that_fits(width, [*done, *tokens], tokens)]
+    if totals.generated_tokens_estimate:
+        return [[(units.count(totals.generated_tokens_estimate, estimated=True), "text"), (" tokens", "dim")]]
+    return []
+
+
 def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
-    rates, live = view.rates or _NO_RATES, view.basis == "now"
+    rates = view.rates or _NO_RATES
+    live = view.basis == "now"
     several = live and (view.running or 0) > 1
     figure = units.rate(rates.total if several or rates.per_stream is None else rates.per_stream)
-    role = (
-        "warn"
-        if is_open(view, "step_rate_drop", "acceptance_drop")
-        else "dim"
-        if view.basis == "last request"
-        else "rate"
-    )
+    role = _rate_role(view)
     each: Line = [(units.rate(rates.per_stream), "text"), (" each", "dim")] if several else []
     if is_big(room):
         per_stream: Line = [each[0], (" per stream", "dim")] if several else []
         beside = [
             [],
             first_that_fits(room.width - 3 * len(figure) - 2, per_stream, each),
-            [("tok/s" + " in all" * several, "dim")],
+            [("tok/s in all" if several else "tok/s", "dim")],
         ]
-        lines = [*headline_figure(figure.replace(",", ""), role, beside), *[[]] * (room.height > BIG_ROOM.height)]
+        lines = _big_figure(figure.replace(",", ""), role, beside, room)
     else:
         lines = [[(figure, f"bold {role}"), (" tok/s", "dim"), Gap(), *each]]
     lines.append(_split(view, room.width))
     if view.per_request or view.latencies:
         lines.append(_prompt_line(view, room.width))
-    if view.totals.generated_tokens is not None:
-        done = [(units.count(view.totals.completed), "text"), (" requests   ", "dim")] * bool(view.totals.completed)
-        tokens = [(units.count(view.totals.generated_tokens), "text"), (" tokens", "dim")]
-        lines.append(first_that_fits(room.width, [*done, *tokens], tokens))
-    elif view.totals.generated_tokens_estimate:
-        lines.append([(units.count(view.totals.generated_tokens_estimate, True), "text"), (" tokens", "dim")])
+    lines += _work_done(view, room.width)
     return Frame(lines, title("decode", "Decode"), _basis(view), _load(view, room.width - 2))
 
 
@@ -144,10 +156,7 @@ def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
     usual: Line = [("usual ", "dim"), (units.percent(view.usual_acceptance), "text")] if view.usual_acceptance else []
     ink = "dim" if corner == _last(view) and role == "draft" and not view.running else role
     if is_big(room):
-        lines = [
-            *headline_figure(figure, ink, [[], usual, [("accepted", "dim")]]),
-            *[[]] * (room.height > BIG_ROOM.height),
-        ]
+        lines = _big_figure(figure, ink, [[], usual, [("accepted", "dim")]], room)
     else:
         main = figure, f"bold {ink}"
         lines = [first_that_fits(room.width, [main, (" accepted  ", "dim"), Gap(), *usual], [main, Gap(), *usual])]

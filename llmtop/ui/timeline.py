@@ -19,10 +19,11 @@ Values = list[float | None]
 
 _TICKS_S = (10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 _TICK_SPACING = 14
-# In a lower panel, the marks share a row with the axis.
+# In a panel with fewer rows than this, the marks share a row with the axis.
 _ROOMY_HEIGHT = 10
-# Left alone, the timeline widens through this many spans, each once the run would fill most of it.
-_AUTO_ZOOMS, _AUTO_FILL = 3, 0.75
+# Until the user zooms, a live timeline steps through the first ZOOMS, each once the run fills this much of it.
+_AUTO_ZOOMS = 3
+_AUTO_FILL = 0.75
 # In rising order of importance, for the later one wins a column.
 _MARKS: dict[str, tuple[Span, str]] = {
     "throttled": (("░", "warn/70"), "throttled"),
@@ -69,10 +70,11 @@ def zoom_of(view: ServerView, state: ViewState) -> int:
 
 
 def window_of(view: ServerView, state: ViewState, width: int) -> Window:
-    (first, last), columns = extent(view), plot_width(width)
+    first, last = extent(view)
+    columns = plot_width(width)
     span = ZOOMS[zoom_of(view, state)] or max(last - first, 60.0 if view.clock.axis == "live" else 1.0)
     if view.clock.axis == "live":
-        # On whole seconds and whole columns, the picture slides and does not shimmer.
+        # Ending on a whole second or column keeps each column's value the same from one refresh to the next.
         step = span / columns
         last = math.floor(last) if step <= 1 or ZOOMS[zoom_of(view, state)] is None else math.ceil(last / step) * step
     if state.cursor is not None and state.cursor < last - span:
@@ -138,7 +140,8 @@ def _speed_lanes(view: ServerView, window: Window, cursor: int | None) -> list[L
     ]
     if view.totals.draft_generated or view.estimated_acceptance:
         at = _reading(shares, cursor)
-        reading, dropped = (units.percent(shares[at], exact[at] is None), _during(view, window, "acceptance_drop"))
+        reading = units.percent(shares[at], exact[at] is None)
+        dropped = _during(view, window, "acceptance_drop")
         lanes.append(Lane("accepted", reading, shares, 1.0, "100%", "draft", alarms=dropped))
     return lanes
 
@@ -151,15 +154,14 @@ def _gpu_lanes(view: ServerView, window: Window, cursor: int | None) -> tuple[li
     def read(series: Series) -> Values:
         return series.columns(*window, (view.now or 0.0) + 1)
 
-    power, limits = (_combined(gpus, lambda g: g.power, sum, read), _combined(gpus, lambda g: g.limit, sum, read))
+    power = _combined(gpus, lambda g: g.power, sum, read)
+    limits = _combined(gpus, lambda g: g.limit, sum, read)
     heat = _combined(gpus, lambda g: g.temperature, max, read)
     held = [(share or 0.0) >= 0.5 for share in _combined(gpus, lambda g: g.restrained, max, read)]
     default = sum(gpu.sample.default_limit_w or 0.0 for gpu in view.gpus)
     top = round_top(max([default, *filter(None, power), *filter(None, limits)]))
-    watts, degrees = (
-        units.fixed(power[_reading(power, cursor)], unit=" W"),
-        units.fixed(heat[_reading(heat, cursor)], unit=" °C"),
-    )
+    watts = units.fixed(power[_reading(power, cursor)], unit=" W")
+    degrees = units.fixed(heat[_reading(heat, cursor)], unit=" °C")
     hottest = max([100.0, *filter(None, heat)])
     return [
         Lane("power", watts, power, top, units.count(top), "power", limits=limits, alarms=held),
@@ -199,14 +201,16 @@ def _ticks(view: ServerView, window: Window, at_present: bool) -> list[tuple[int
 
 
 def timeline(view: ServerView, room: Room, state: ViewState) -> Frame:
-    heading, (first, last) = title("timeline", "Timeline"), extent(view)
+    heading = title("timeline", "Timeline")
+    first, last = extent(view)
     if last <= first and view.clock.axis != "live":
         return Frame(explanation("Nothing has happened yet.", room), heading)
     window = window_of(view, state, room.width)
     cursor = None if state.cursor is None else max(0, window.column(state.cursor))
     gpu_lanes, held = _gpu_lanes(view, window, cursor)
     marks = _marks(view, window, held)
-    ticks, signs = _ticks(view, window, window.end > last - 1), {x: _MARKS[topic][0] for x, topic in marks.items()}
+    ticks = _ticks(view, window, window.end > last - 1)
+    signs = {x: _MARKS[topic][0] for x, topic in marks.items()}
     below = [draw_axis((), signs, window.columns), draw_axis(ticks, {}, window.columns)]
     if room.height < _ROOMY_HEIGHT:
         below = [draw_axis(ticks, signs, window.columns)]

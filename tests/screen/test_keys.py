@@ -1,5 +1,8 @@
 import re
 
+import pytest
+from textual.geometry import Region
+
 from llmtop.ui.themes import THEMES
 from tests.support.logs import capture_log, log_of
 from tests.support.screen import StillDemo, showing, watching
@@ -63,8 +66,10 @@ async def test_sorting_and_a_requests_details():
 async def test_events_filter_and_search():
     async with watching(capture_log("b9222-mtp-mixed")) as screen:
         await screen.shows("20 done")
-        await screen.press("e", "c")
-        assert "checkpoint" in screen.panel("events") and "overflow" not in screen.app.state.search
+        await screen.press("e")
+        assert "context overflow" in screen.panel("events") and "checkpoint" not in screen.panel("events")
+        await screen.press("c")
+        assert "checkpoint" in screen.panel("events")
         await screen.press("c")
         assert "context overflow" in screen.panel("events") and "checkpoint" not in screen.panel("events")
         await screen.press("c", "c", "c", "c", "/", *"cancel", "enter")
@@ -90,11 +95,14 @@ async def test_the_mouse():
 
 async def test_themes_change_the_colours():
     async with showing(StillDemo()) as screen:
-        grounds = set()
-        for _ in THEMES:
-            grounds.add(next(iter(screen.app.panels["decode"].render_line(0))).style.bgcolor)
+        grounds = []
+        for name in THEMES:
+            (row,) = screen.app.panels["decode"].render_lines(Region(0, 1, 10, 1))
+            (ground,) = {segment.style.bgcolor.triplet.hex for segment in row}
+            assert ground == screen.app.available_themes[name].background.lower()
+            grounds.append(ground)
             await screen.press("t")
-        assert len(grounds) == len(THEMES)
+        assert len(set(grounds)) == len(THEMES)
 
 
 async def test_the_bell_rings_once_for_a_warning(monkeypatch):
@@ -129,3 +137,22 @@ async def test_outside_text_stays_text(stand_in, tmp_path):
         await screen.shows("=1+1|[b][/i]\ufffd[2J", "header")
         await screen.press("e")
         assert "[/bold] \ufffd]0;title" in screen.text and "\x1b" not in screen.text
+
+
+@pytest.mark.parametrize("way", ["click", "key"])
+async def test_the_overviews_warning_opens_the_findings_of_the_server_that_it_names(way, tmp_path):
+    (tmp_path / "a.log").write_text(log_of(*[{}] * 30))
+    (tmp_path / "b.log").write_text(log_of(*[{}] * 24, *[{"accepted": 20, "drafted": 360, "seconds": 8.0}] * 6))
+    async with watching(tmp_path / "a.log", tmp_path / "b.log") as screen:
+        await screen.shows("acceptance_drop", "overview")
+        if way == "click":
+            await screen.pilot.click(screen.app.panels["headline"], (10, 0))
+        else:
+            await screen.press("f")
+        assert "2/2" in screen.panel("header") and "acceptance_drop" in screen.panel("findings")
+
+
+async def test_the_cache_shows_its_limit_before_it_holds_anything(tmp_path):
+    (tmp_path / "s.log").write_text("srv    load_model: prompt cache is enabled, size limit: 8192 MiB\n" + log_of({}))
+    async with watching(tmp_path / "s.log") as screen:
+        await screen.shows("limit 8.0 GiB", "cache")

@@ -26,7 +26,9 @@ class StillDemo(DemoPlayback):
 
 class Screen:
     def __init__(self, app, pilot):
-        self.app, self.pilot, self.press = app, pilot, pilot.press
+        self.app = app
+        self.pilot = pilot
+        self.press = pilot.press
 
     def panel(self, name):
         return self.app.panels[name].text

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from llmtop_widgets.lines import Line, Span, merged
 
-LABEL_WIDTH, SCALE_WIDTH = 9, 5
+LABEL_WIDTH = 9
+SCALE_WIDTH = 5
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _BLANK = " ", "dim"
 # The body of an area fades towards its foot, in percent of its colour.
-_BODY_TOP, _BODY_FOOT = 62, 24
+_BODY_TOP = 62
+_BODY_FOOT = 24
 
 
 class Lane(NamedTuple):
@@ -80,16 +82,12 @@ def _lane_rows(lane: Lane, height: int, shaded: Sequence[bool], cursor: int | No
     labels: list[Span] = [(lane.label, "dim"), (lane.reading, f"bold {lane.role}")]
     if height == 1:
         labels = labels[1:]
-    return [
-        [
-            (labels[y][0].ljust(LABEL_WIDTH)[:LABEL_WIDTH], labels[y][1])
-            if y < len(labels)
-            else (" " * LABEL_WIDTH, "dim"),
-            *merged(cells),
-            (lane.scale.rjust(SCALE_WIDTH) if y == 0 else "", "dim"),
-        ]
-        for y, cells in enumerate(zip(*columns, strict=True))
-    ]
+    lines: list[Line] = []
+    for y, cells in enumerate(zip(*columns, strict=True)):
+        label, role = labels[y] if y < len(labels) else _BLANK
+        scale = lane.scale.rjust(SCALE_WIDTH) if y == 0 else ""
+        lines.append([(label.ljust(LABEL_WIDTH)[:LABEL_WIDTH], role), *merged(cells), (scale, "dim")])
+    return lines
 
 
 def draw_lanes(lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor: int | None) -> list[Line]:

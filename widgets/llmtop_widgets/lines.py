@@ -33,7 +33,8 @@ class Gap(NamedTuple):
 Line = Sequence[Span | Bar | Gap]
 
 _ELASTIC = Bar, Gap
-_TEXT, _ROLE = itemgetter(0), itemgetter(1)
+_TEXT = itemgetter(0)
+_ROLE = itemgetter(1)
 _DIGITS = {
     "0": ("╭─╮", "│ │", "╰─╯"),
     "1": ("╶╮ ", " │ ", "╶┴╴"),
@@ -62,7 +63,7 @@ def width_of(line: Line) -> int:
     for piece in line:
         if isinstance(piece, Bar):
             width += piece.width or 0
-        elif piece:
+        elif piece:  # A Gap is an empty tuple.
             width += cell_len(piece[0])
     return width
 
@@ -81,8 +82,8 @@ def _draw_bar(bar: Bar, width: int) -> list[Span]:
     reached = 0.0
     for share, role, glyph in bar.parts:
         reached += max(0.0, share)
-        # Anything at all shows as one cell.
-        cells += [(glyph, role)] * max(round(min(1.0, reached) * width) - len(cells), share > 0)
+        least = 1 if share > 0 else 0  # A part that is not empty always shows.
+        cells += [(glyph, role)] * max(least, round(min(1.0, reached) * width) - len(cells))
     cells = (cells + [("─", "faint")] * width)[:width]
     if bar.marker is not None and width:
         cells[min(width - 1, max(0, round(bar.marker * width)))] = "┃", "text"
@@ -95,8 +96,10 @@ def merged(cells: Iterable[Span]) -> list[Span]:
 
 def fit(line: Line, width: int, fill: Span = (" ", "text")) -> list[Span]:
     """Exactly `width` cells. What is too long is cut, never wrapped."""
-    spare, spans = width - width_of(line), list[Span]()
-    too_long, spare = spare < 0, max(0, spare)
+    spare = width - width_of(line)
+    spans = list[Span]()
+    too_long = spare < 0
+    spare = max(0, spare)
     flexible = sum(not piece or (isinstance(piece, Bar) and piece.width is None) for piece in line)
     for piece in line:
         if not isinstance(piece, _ELASTIC):
@@ -105,13 +108,17 @@ def fit(line: Line, width: int, fill: Span = (" ", "text")) -> list[Span]:
             spans += _draw_bar(piece, piece.width)
         else:
             share = spare // flexible
-            spare, flexible = spare - share, flexible - 1
+            spare = spare - share
+            flexible = flexible - 1
             spans += _draw_bar(piece, share) if isinstance(piece, Bar) else [(fill[0] * share, fill[1])]
-    return _cut(spans, width) if too_long else [*spans, (fill[0] * spare, fill[1])] if spare else spans
+    if too_long:
+        return _cut(spans, width)
+    return [*spans, (fill[0] * spare, fill[1])] if spare else spans
 
 
 def _cut(spans: list[Span], width: int) -> list[Span]:
-    kept, room = list[Span](), width - 1
+    kept = list[Span]()
+    room = width - 1
     for text, role in spans:
         if cell_len(text) > room:
             return [*kept, (set_cell_size(text, room) + "…", role)] if width > 0 else []

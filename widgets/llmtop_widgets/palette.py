@@ -39,7 +39,7 @@ class Palette:
         self._styles: dict[str, Style] = {}
         base = DARK if theme.dark else LIGHT
         text, self._ground = (Color.parse(getattr(theme, k) or getattr(base, k)) for k in ("foreground", "background"))
-        # Other themes' accents are often warm, so the data keeps our hues, on their ground.
+        # Other themes' accents are often warm, which would read as trouble, so data keeps our hues in every theme.
         hues = {"rate": base.primary, "draft": base.secondary, "power": base.accent}
         states = {"good": theme.success, "warn": theme.warning, "bad": theme.error}
         self._colours = {role: Color.parse(value or base.primary) for role, value in (hues | states).items()} | {
@@ -60,7 +60,7 @@ class Palette:
         ink, _, ground = role.removeprefix("bold ").partition(" on ")
         bold = Style(bold=role.startswith("bold ") or None)
         if not self._colour:
-            words = [_WITHOUT_COLOUR.get(ink, ""), "reverse" * (ground == "selected" or ink == "ground")]
+            words = [_WITHOUT_COLOUR.get(ink, ""), "reverse" if ground == "selected" or ink == "ground" else ""]
             return bold + Style.parse(" ".join(words).strip() or "none")
         return bold + Style(color=self._mix(ink).rich_color, bgcolor=self._mix(ground or "ground").rich_color)
 

@@ -15,17 +15,19 @@ from llmtop_widgets.lines import Gap, Line, Span, fit, merged, width_of
 from llmtop_widgets.palette import Palette
 
 # What a border and its padding take from each side.
-MARGIN_X, MARGIN_Y = 2, 1
+MARGIN_X = 2
+MARGIN_Y = 1
 
 
 class Frame(NamedTuple):
-    """With no title there is no border."""
+    """With no title there is no border. `top` is how many rows of a longer list are scrolled out of view above."""
 
     lines: Sequence[Line]
     title: Line = ()
     corner: Line = ()
     footer: Line = ()
     edge: str = "faint"
+    top: int = 0
 
 
 def _border(ends: str, left: Line, right: Line, width: int, edge: str) -> list[Span]:
@@ -87,19 +89,28 @@ class Panel(Widget):
 
     def hide(self) -> None:
         if self.place is not None or self.display:
-            self.place, self._shown, self._rows, self._strips, self.display = None, None, [], [], False
+            self.place = None
+            self._shown = None
+            self._rows = []
+            self._strips = []
+            self.display = False
 
     def show(self, frame: Frame, place: Region, palette: Palette) -> None:
         if self._shown == (frame, place, palette):
             return
         if self._shown is None or self._shown[1:] != (place, palette):
-            self._rows, self._strips, self.place, self.display = [], [], place, True
+            self._rows = []
+            self._strips = []
+            self.place = place
+            self.display = True
             self.styles.offset = place.offset
             self.styles.width, self.styles.height = place.size
-        rows, known = _rows(frame, place.width, place.height), dict(zip(self._rows, self._strips, strict=True))
+        rows = _rows(frame, place.width, place.height)
+        known = dict(zip(self._rows, self._strips, strict=True))
         changed = [y for y, row in enumerate(rows) if not self._rows or row != self._rows[y]]
         self._strips = [known.get(row) or _strip(*row, place.width, palette) for row in rows]
-        self._shown, self._rows = (frame, place, palette), rows
+        self._shown = (frame, place, palette)
+        self._rows = rows
         if changed:
             self.refresh(*(Region(0, y, place.width, 1) for y in changed))
 

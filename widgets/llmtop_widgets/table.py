@@ -26,11 +26,14 @@ def lay_out(columns: tuple[Column, ...], width: int) -> dict[int, int]:
     while len(kept) > 1 and sum(column.width + 1 for column in kept.values()) - 1 > width:
         del kept[max(kept, key=lambda index: (kept[index].drop, index))]
     spare = max(0, width + 1 - sum(column.width + 1 for column in kept.values()))
-    air = min(2, spare // (len(kept) + 2))
-    growing = sum(column.grows for column in kept.values())
-    extra = (spare - air * (len(kept) - 1)) // max(1, growing)
-    first = next(iter(kept))
-    return {index: column.width + air * (index != first) + extra * column.grows for index, column in kept.items()}
+    padding = min(2, spare // (len(kept) + 2))
+    growing = [index for index, column in kept.items() if column.grows]
+    widths = {index: column.width for index, column in kept.items()}
+    for index in list(kept)[1:]:
+        widths[index] += padding
+    for index in growing:
+        widths[index] += (spare - padding * (len(kept) - 1)) // len(growing)
+    return widths
 
 
 def column_at(columns: tuple[Column, ...], width: int, x: int) -> int | None:
@@ -69,8 +72,9 @@ def draw_table(
 def _draw_row(columns: tuple[Column, ...], row: tuple[Cell, ...], width: int) -> Line:
     spans: list[Span] = []
     for index, taken in lay_out(columns, width).items():
-        # Text that follows a number needs air on its left, where a number has it by alignment.
+        # Text that follows a number needs a space on its left, which a number gets by being aligned right.
         indent = [(" ", "text")] if spans and taken > columns[index].width else []
-        spans += [(" ", "text")] * bool(spans)
+        if spans:
+            spans.append((" ", "text"))
         spans += fit([*indent, row[index]] if columns[index].text else [Gap(), row[index]], taken)
     return spans

@@ -1,0 +1,88 @@
+"""A snapshot stays as it was taken, and drawing it changes nothing."""
+
+import copy
+import pickle
+import random
+import tracemalloc
+
+import pytest
+from textual.geometry import Size
+
+from llmtop.model.series import FINE_SECONDS, Series
+from llmtop.snapshot import snapshot_of
+from llmtop.ui.compose import Context, compose
+from llmtop.ui.parts import PANEL_KEYS
+from llmtop.ui.state import ViewState
+from tests.support.screen import StillDemo, showing
+
+PAGES = (None, "events", "findings", "detail", "help", "overview", *PANEL_KEYS)
+
+
+def draw(snapshot, state):
+    return compose(snapshot, state, Context("", [], False, False), Size(140, 44))
+
+
+def test_a_snapshot_and_its_frames_stay_as_they_were_while_the_run_goes_on():
+    feed = StillDemo(20)
+    snapshot = snapshot_of(feed.run)
+    running = next(request for request in snapshot.servers[0].requests if request.status == "running")
+    states = [ViewState(page=page, request=running.number) for page in PAGES]
+    frames = [draw(snapshot, state) for state in states]
+    contents = pickle.dumps(snapshot)
+    feed.advance(300)
+    assert [draw(snapshot, state) for state in states] == frames
+    assert pickle.dumps(snapshot) == contents
+    assert draw(snapshot_of(feed.run), states[0]) != frames[0]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_drawing_leaves_the_view_state_alone(page):
+    state = ViewState(page=page, scroll=10**6, request_top=10**6, request=3)
+    before = copy.copy(state)
+    draw(snapshot_of(StillDemo(20).run), state)
+    assert state == before
+
+
+async def test_scrolling_back_from_the_end_moves_at_once():
+    async with showing(StillDemo(), (80, 14)) as screen:
+        await screen.press("?", "end", "down", "down")
+        assert "more" not in screen.panel("help").split("\n")[-1]
+        await screen.press("up")
+        assert "↓ 1 more" in screen.panel("help")
+
+
+async def test_the_request_table_holds_still_while_the_selection_moves_within_it():
+    async with showing(StillDemo(60), (80, 12)) as screen:
+        await screen.press("r")
+        at_top = screen.panel("requests")
+        await screen.press("end")
+        at_end = screen.panel("requests")
+        await screen.press("up", "up")
+        assert screen.panel("requests") == at_end != at_top
+
+
+def test_copies_of_a_series_are_independent_through_dropping_and_merging():
+    rng = random.Random(1)
+    series = Series()
+    copies = []
+    for end in range(0, 2 * FINE_SECONDS, 60):
+        series.add(end - rng.uniform(1, 600), end, rng.random(), 1.0)
+        if end % 1200 == 0:
+            copies.append((series.copy(), series.columns(-600, 15000, 500, 15000)))
+    for twin, columns in copies:
+        assert twin.columns(-600, 15000, 500, 15000) == columns
+    before = series.columns(-600, 15000, 500, 15000)
+    series.copy().add(0, 14000, 1e6, 1.0)
+    assert series.columns(-600, 15000, 500, 15000) == before
+
+
+def test_a_copy_of_a_long_series_takes_little_memory():
+    series = Series()
+    series.add_level(0, FINE_SECONDS, 1.0)
+    tracemalloc.start()
+    twin = series.copy()
+    series.add_level(FINE_SECONDS, FINE_SECONDS + 1, 5.0)
+    used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert twin.columns(0, FINE_SECONDS + 1, 1, FINE_SECONDS + 1) == [pytest.approx(1.0)]
+    assert used < 16 * FINE_SECONDS / 8  # An eighth of what its seconds take.
