@@ -5,7 +5,8 @@ Times are seconds on one axis for the whole session. `group` joins the sources o
 
 from typing import Literal, NamedTuple
 
-from llmtop_parsers.events import EngineName, LaunchSettings
+from llmtop_parsers.engines import EngineName
+from llmtop_parsers.events import LaunchSettings
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.log import TimeAxis
 from llmtop_parsers.stream import Entry

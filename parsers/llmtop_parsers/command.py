@@ -1,33 +1,21 @@
-"""What a server's command line and environment say about it."""
+"""What a server's command line, environment and config files say about it."""
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from llmtop_compat import keep_old_names
+from llmtop_parsers.engines import ENGINES, LLAMA_CPP
+from llmtop_parsers.engines.llama_cpp.flags import DRAFT_LENGTH, sleeps
 from llmtop_parsers.events import EngineName, LaunchSettings
+from llmtop_parsers.flags import ON, FlagTable, Values, as_settings, whole_number
 
-DEFAULT_PORTS: dict[EngineName, tuple[int, ...]] = {
-    "llama.cpp": (8080, 9931),
-    "vllm": (8000,),
-    "sglang": (30000,),
-    "ollama": (11434,),
-    "llama-swap": (8080,),
-}
-_LLAMA_SERVER = re.compile(r"(?:ik_)?llama[-_]server(?:[-_.][\w.-]+)?")
-_OTHER_NAMES = re.compile(r"[Pp]ython.*|pt_main_thread|vllm|sglang|ollama(?:\.exe)?|llama-swap.*")
-_PYTHON = r"(?:\S*[Pp]ython\S* (?:-[uOBE]+ )*)?"
-_COMMANDS: dict[EngineName, re.Pattern[str]] = {
-    "vllm": re.compile(_PYTHON + r"(?:(?:\S*/)?vllm serve|-m vllm\.entrypoints\.\S*(?:api_server|main serve))\b"),
-    "sglang": re.compile(_PYTHON + r"(?:(?:\S*/)?sglang serve|-m sglang\.launch_server)\b"),
-    "ollama": re.compile(r".*ollama(?:\.exe)? (?:serve|start)$"),
-}
-_PORT = ("--port",)
-_SLEEP = ("--sleep-idle-seconds",)
-_DRAFT_LENGTH = ("--spec-draft-n-max", "--draft-max", "--draft-n", "--draft")
+DEFAULT_PORTS: dict[EngineName, tuple[int, ...]] = {name: engine.default_ports for name, engine in ENGINES.items()}
+
+_PROCESS_NAMES = re.compile("|".join(engine.process_name for engine in ENGINES.values() if engine.process_name))
 _ADDRESS = re.compile(r"(?:http://)?\[?(.*?)\]?:(\d{1,5})/?")
-_NUMBER = re.compile(r"-?\d{1,9}")
+# The sections of a config.ini that hold for every model.
+_COMMON_SECTIONS = ("", "*", "default")
 
 
 class CommandLine(NamedTuple):
@@ -47,60 +35,63 @@ class CommandLine(NamedTuple):
 
 def may_be_server(process_name: str) -> bool:
     """Most processes are ruled out without reading their command lines."""
-    return bool(_LLAMA_SERVER.fullmatch(process_name) or _OTHER_NAMES.fullmatch(process_name))
+    return _PROCESS_NAMES.fullmatch(process_name) is not None
 
 
 def engine_of_command(process_name: str, args: Sequence[str]) -> EngineName | None:
-    if _LLAMA_SERVER.fullmatch(process_name):
-        return "llama.cpp"
-    if process_name.startswith("llama-swap"):
-        return "llama-swap"
     start = " ".join(word.replace(" ", "_") for word in args[:6])
-    return next((engine for engine, pattern in _COMMANDS.items() if pattern.match(start)), None)
+    for engine in ENGINES.values():
+        if engine.command:
+            if re.match(engine.command, start):
+                return engine.name
+        elif engine.process_name and re.fullmatch(engine.process_name, process_name):
+            return engine.name
+    return None
 
 
-def parse_command(args: Sequence[str], environment: Mapping[str, str], engine: EngineName = "llama.cpp") -> CommandLine:
-    args = [part for word in args for part in (word.split("=", 1) if word.startswith("-") else [word])]
-    # One engine's key must not go to another.
-    prefix = {"llama.cpp": "LLAMA_", "vllm": "VLLM_", "ollama": "OLLAMA_"}.get(engine)
-    environment = {name: value for name, value in environment.items() if prefix and name.startswith(prefix)}
-    # The server reads `_` in a flag as `-`, and the last of a repeated flag counts.
-    flags = {flag.replace("_", "-"): value for flag, value in itertools.pairwise(args)}
+def parse_command(
+    args: Sequence[str],
+    environment: Mapping[str, str],
+    engine: EngineName = LLAMA_CPP,
+    config_texts: Sequence[str] = (),
+) -> CommandLine:
+    """The command line wins over the environment, and that over the config.ini texts, of which the last wins."""
+    known = ENGINES[engine]
 
-    def text(names: Sequence[str], *variables: str) -> str | None:
-        given = [flags.get(name) for name in names] + [environment.get(name) for name in variables]
-        return next((value for value in given if value), None)
+    def read(table: FlagTable) -> Values:
+        values: Values = {}
+        if known.reads_config:
+            for text in config_texts:
+                values |= table.read_ini(text, _COMMON_SECTIONS)
+        return values | table.read_environment(environment) | table.read_arguments(args)
 
-    def whole(names: Sequence[str], *variables: str) -> int | None:
-        value = text(names, *variables)
-        return int(value) if value and _NUMBER.fullmatch(value) else None
-
-    keys = text(["--api-key"], "LLAMA_API_KEY", "LLAMA_ARG_API_KEY", "VLLM_API_KEY")
-    address = _ADDRESS.fullmatch(text(["--listen", "-listen"], "OLLAMA_HOST") or "")
+    options = read(known.options)
+    settings = read(known.settings)
+    host, port = _address(options)
+    keys = options.get("--api-key")
     return CommandLine(
         engine=engine,
-        host=address[1] if address else text(["--host"], "LLAMA_ARG_HOST"),
-        port=int(address[2]) if address else whole(_PORT, "LLAMA_ARG_PORT"),
-        api_prefix=text(["--api-prefix"], "LLAMA_ARG_API_PREFIX") or "",
-        https=text(["--ssl-cert-file", "--ssl-certfile", "--tls-cert-file"], "LLAMA_ARG_SSL_CERT_FILE") is not None,
+        host=host,
+        port=port,
+        api_prefix=options.get("--api-prefix", ""),
+        https="--ssl-cert-file" in options,
         api_key=keys and keys.split(",")[0],
-        api_key_file=text(["--api-key-file"], "LLAMA_ARG_API_KEY_FILE"),
-        log_file=text(["--log-file"], "LLAMA_LOG_FILE", "LLAMA_ARG_LOG_FILE"),
-        logs_to_stdout=engine == "vllm" or "--log-jsonl" in args,
-        sleeps=(whole(_SLEEP, "LLAMA_ARG_SLEEP_IDLE_SECONDS") or 0) > 0,
-        draft_length=whole(_DRAFT_LENGTH, "LLAMA_ARG_SPEC_DRAFT_N_MAX", "LLAMA_ARG_DRAFT_MAX"),
+        api_key_file=options.get("--api-key-file"),
+        log_file=options.get("--log-file"),
+        logs_to_stdout=known.logs_to_stdout or options.get("--log-jsonl") == ON,
+        sleeps=sleeps(options),
+        draft_length=whole_number(settings.get(DRAFT_LENGTH)),
+        settings=as_settings(settings),
     )
 
 
-def harmless_arguments(args: object) -> list[str]:
-    """The few numeric flags that we use. The rest may hold keys and paths."""
-    words = [str(word) for word in args] if isinstance(args, list) else []
-    return [
-        word
-        for flag, value in itertools.pairwise(words)
-        if flag in (*_PORT, *_SLEEP, *_DRAFT_LENGTH) and _NUMBER.fullmatch(value)
-        for word in (flag, value)
-    ]
+def _address(options: Values) -> tuple[str | None, int | None]:
+    if address := _ADDRESS.fullmatch(options.get("--listen", "")):
+        return address[1], int(address[2])
+    # A server may listen on a list of hosts. One that has a port is preferred to a Unix socket.
+    hosts = [host.strip() for host in options.get("--host", "").split(",")]
+    host = next((host for host in hosts if not host.endswith(".sock")), hosts[0])
+    return host or None, whole_number(options.get("--port"))
 
 
 keep_old_names(__name__)

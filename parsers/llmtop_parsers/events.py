@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from llmtop_compat import keep_old_names
 
-EngineName = Literal["llama.cpp", "vllm", "sglang", "ollama", "llama-swap"]
+# A key of `engines.ENGINES`.
+EngineName = str
 Phase = Literal["loading", "ready", "sleeping", "waking", "stopping", "restarted"]
 CacheAction = Literal["reprocess", "checkpoint", "restore", "erase", "evict", "shift", "truncate", "kv_full", "purge"]
 # Pairs of a flag's long name and its value as text. Only flags on the engine's allow-list are ever in it.

@@ -7,6 +7,9 @@ from typing import Literal
 
 from llmtop_parsers import events as ev
 from llmtop_parsers import messages
+from llmtop_parsers.engines import ENGINES, LLAMA_CPP
+from llmtop_parsers.engines.llama_cpp.log import CHILD_ARGUMENT
+from llmtop_parsers.remarks import settings_line
 from llmtop_parsers.routine import read_routine
 from llmtop_parsers.stream import UNDER_HEADER, Entry, Stream
 from llmtop_parsers.text import printable
@@ -15,6 +18,7 @@ from llmtop_parsers.wrappers import UPTIME, Line, uncoloured, unwrap, uptime_of
 TimeAxis = Literal["wall", "uptime", "requests"]
 
 _MAX_STREAMS = 1024
+_MAX_CHILD_ARGUMENTS = 1024
 # Stamps come from one clock, but threads may print slightly out of order.
 _RESTART_FALL_S = 1.0
 # journald's stamps are whole seconds. Within this much of them, the finer uptime is kept.
@@ -38,6 +42,9 @@ class LogParser:
         self._names: dict[tuple[str, str], str] = {}
         self._routers: set[str] = set()
         self._entries: list[Entry] = []
+        # The child whose command line a router is printing, and the words so far.
+        self._new_child: Stream | None = None
+        self._child_arguments: list[str] = []
 
     def clocks(self) -> dict[tuple[str, str], float]:
         """The time of the last stamped line of each service and child, understood or not."""
@@ -64,7 +71,7 @@ class LogParser:
         """One llama-server, with no wrapper, that is not quoting a reply."""
         stream = self._plain
         alone = len(self._streams) == 1 and not self._routers and stream.wall is None
-        return alone and stream.engine == "llama.cpp" and not (stream.quoting or stream.debug or stream.partial)
+        return alone and stream.engine == LLAMA_CPP and not (stream.quoting or stream.debug or stream.partial)
 
     def _read_wrapped(self, line: Line) -> None:
         stream = self._stream_of(line)
@@ -108,11 +115,37 @@ class LogParser:
                 stream.quoting, stream.quoted_at = True, _uptime(stream.stamp) if stamp else None
             return
         text = text.strip()
+        if self._new_child is not None and self._read_child_argument(self._new_child, stream, text):
+            return
+        if rewritten := messages.rewrite_line(text):
+            self._read_rewritten(stream, *rewritten)
+            return
         message = messages.parse_message(text)
         if message is None:
             message = self._read_unprefixed(stream, text)
         if message is not None:
             self._accept(stream, *message)
+
+    def _read_rewritten(self, stream: Stream, engine: ev.EngineName, lines: list[str]) -> None:
+        self._accept(stream, ev.Facts(engine), messages.WRITTEN_BY + engine)
+        for line in lines:
+            if message := messages.parse_message(line):
+                self._accept(stream, *message)
+
+    def _read_child_argument(self, child: Stream, stream: Stream, text: str) -> bool:
+        """Whether the line is part of the child's command line. The first other line of its service ends that."""
+        if stream.service != child.service:
+            return False
+        if found := CHILD_ARGUMENT.fullmatch(text):
+            if found[1] and len(self._child_arguments) < _MAX_CHILD_ARGUMENTS:
+                self._child_arguments.append(found[1])
+            return True
+        # Another child that is at work may print in between.
+        if stream.child in ("", child.child):
+            if values := ENGINES[LLAMA_CPP].settings.read_arguments(self._child_arguments):
+                self._remark(child, settings_line(values, starting=False))
+            self._new_child = None
+        return False
 
     def _quote_ends(self, stream: Stream, text: str, stamp: Line | re.Match[str] | None) -> bool:
         if stream.quoted_at is None:
@@ -153,7 +186,7 @@ class LogParser:
             return  # Each poll of an idle server prints one.
         if isinstance(event, ev.Lifecycle):
             stream.ready = event.phase != "loading"
-        if stream.engine != "llama.cpp" or isinstance(event, _NAMING):
+        if stream.engine != LLAMA_CPP or isinstance(event, _NAMING):
             self._name_engine(stream, event)
             if isinstance(event, ev.Facts) and not any(event[1:]) and event.engine:
                 return
@@ -163,8 +196,8 @@ class LogParser:
         engine = event.engine if isinstance(event, _NAMING) else None
         # Ollama's log holds the lines of the llama-server that it runs.
         first_line = stream.engine is None and not isinstance(event, ev.Unreadable)
-        if engine is None and (first_line or (isinstance(event, ev.Started) and stream.engine != "ollama")):
-            engine = "llama.cpp"
+        if engine is None and (first_line or (isinstance(event, ev.Started) and not _has_llama_cpp_lines(stream))):
+            engine = LLAMA_CPP
         if engine is not None and engine != stream.engine:
             stream.engine = engine
             self._remark(stream, messages.WRITTEN_BY + engine)
@@ -185,7 +218,9 @@ class LogParser:
             port = str(event.port)
             self._streams = {key: other for key, other in self._streams.items() if key[2] != port}
             self._names[stream.service, port] = event.name
-        self._remark(replace(stream, child=event.name), messages.WRITTEN_BY + "llama.cpp")
+            self._new_child = replace(stream, child=event.name)
+            self._child_arguments = []
+        self._remark(replace(stream, child=event.name), messages.WRITTEN_BY + LLAMA_CPP)
         self._entries.append(Entry(stream.time, stream.service, event.name, text, event))
         return True
 
@@ -278,6 +313,10 @@ class LogParser:
     def _remark(self, stream: Stream, text: str) -> None:
         if message := messages.parse_message(text):
             self._entries.append(Entry(stream.time, stream.service, stream.child, text, message[0]))
+
+
+def _has_llama_cpp_lines(stream: Stream) -> bool:
+    return stream.engine is not None and ENGINES[stream.engine].has_llama_cpp_lines
 
 
 def _uptime(stamp: Line | re.Match[str] | None) -> float | None:

@@ -1,12 +1,14 @@
 """One unwrapped line to one event. Stateless, so a recording needs to keep only the matched text."""
 
+import json
 import re
-from typing import get_args
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.llama_log import BUFFER_RULE, SERVER_RULES, SLOT_RULES, TIMING_RULES
+from llmtop_parsers.engines import ENGINES, LLAMA_CPP
+from llmtop_parsers.engines.llama_cpp.log import BUFFER_RULE, SLOT_RULES, TIMING_RULES
+from llmtop_parsers.flags import Values, as_settings
+from llmtop_parsers.remarks import SETTINGS, STARTED_WITH, settings_line
 from llmtop_parsers.rules import KEY_CHARS, Rule, RuleIndex
-from llmtop_parsers.summary_log import SUMMARY_RULES
 from llmtop_parsers.text import TOO_LONG
 from llmtop_parsers.wrappers import STAMP
 
@@ -16,7 +18,7 @@ UNRECOGNISED = "llmtop: skipped a timing line in an unknown format"
 BACKWARDS = "llmtop: the log runs backwards in time"
 WRITTEN_BY = "llmtop: the log is written by "
 _REMARKS: dict[str, ev.Event] = {
-    **{WRITTEN_BY + engine: ev.Facts(engine) for engine in get_args(ev.EngineName)},
+    **{WRITTEN_BY + engine: ev.Facts(engine) for engine in ENGINES},
     RESTARTED: ev.Lifecycle("restarted"),
     UNRECOGNISED: ev.Unreadable("timing"),
     BACKWARDS: ev.Unreadable("backwards"),
@@ -35,11 +37,15 @@ ROUTINE = re.compile(
 _SOURCE_LINE = re.compile(r"\S+\.(?:c|cpp|cu|cuh|h|m):\d+: ")
 SLOT_INDEX = RuleIndex(SLOT_RULES)
 _TIMING = RuleIndex(TIMING_RULES)
-SERVER_INDEX = RuleIndex((*SERVER_RULES, *SUMMARY_RULES))
+_SERVER_RULES = [rule for engine in ENGINES.values() for rule in engine.log_rules]
+SERVER_INDEX = RuleIndex(_SERVER_RULES)
+_REWRITES = [(name, rewrite) for name, engine in ENGINES.items() for rewrite in engine.log_rewrites]
+_REWRITE_KEYS = frozenset(rewrite.pattern[:KEY_CHARS] for _, rewrite in _REWRITES)
 _BUFFER = BUFFER_RULE.compile()
 _LOOKS_TIMED = re.compile(r"\d ms ?/ *\d|tokens per second|\d t(?:ok)?/s|accept[^\d]{0,40}\d|^\[\d+B blob data")
 
-RULES: tuple[Rule, ...] = (*SLOT_RULES, *SERVER_RULES, *SUMMARY_RULES, BUFFER_RULE)
+RULES: tuple[Rule, ...] = (*SLOT_RULES, *_SERVER_RULES, BUFFER_RULE)
+SUMMARY_RULES = tuple(rule for rule in _SERVER_RULES if rule not in ENGINES[LLAMA_CPP].log_rules)
 
 Message = tuple[ev.Event, str]
 
@@ -47,7 +53,9 @@ Message = tuple[ev.Event, str]
 def parse_message(text: str) -> Message | None:
     """The line's event, and the part of the line that is safe to keep."""
     if head := _SLOT_HEAD.match(text):
-        start, slot, task = head.end(), int(head[1]), int(head[2])
+        start = head.end()
+        slot = int(head[1])
+        task = int(head[2])
         if found := SLOT_INDEX.match(text, start, slot, task):
             return found[0], text[: found[1]]
         if start == len(text) and "print_timing" in text:
@@ -55,6 +63,8 @@ def parse_message(text: str) -> Message | None:
         return None
     if text in _REMARKS:
         return _REMARKS[text], text
+    if text.startswith((SETTINGS, STARTED_WITH)):
+        return _parse_settings(text)
     if place := _SOURCE_LINE.match(text):
         text = text[place.end() :]
     head = _SERVER_HEAD.match(text)
@@ -63,6 +73,29 @@ def parse_message(text: str) -> Message | None:
         return found[0], text[: found[1]]
     if "buffer size" in text and (buffer := _BUFFER.match(text, start)):
         return BUFFER_RULE.build(*buffer.groups()), text[: buffer.end()]
+    return None
+
+
+def _parse_settings(text: str) -> Message | None:
+    """Anyone can write such a line into a log or a recording, so it passes the allow-lists again."""
+    starting = text.startswith(STARTED_WITH)
+    try:
+        said = json.loads(text.removeprefix(STARTED_WITH if starting else SETTINGS))
+        pairs = [(name, value) for name, value in said.items() if isinstance(value, str)]
+    except (ValueError, AttributeError, RecursionError):
+        return None
+    values: Values = {}
+    for engine in ENGINES.values():
+        values |= engine.settings.read_pairs(pair for pair in pairs if pair[0] in engine.settings.names)
+    return ev.Facts(settings=as_settings(values), starting=starting or None), settings_line(values, starting=starting)
+
+
+def rewrite_line(text: str) -> tuple[ev.EngineName, list[str]] | None:
+    """The engine that printed this line, and the lines that stand in for it, if it needs any."""
+    if text[:KEY_CHARS] in _REWRITE_KEYS:
+        for engine, rewrite in _REWRITES:
+            if found := rewrite.compile().match(text):
+                return engine, rewrite.rewrite(*found.groups())
     return None
 
 

@@ -14,6 +14,7 @@ from llmtop_parsers.text import printable
 MAX_REPLY_BYTES = 16 << 20
 MAX_ITEMS = 1024
 MAX_SERIES = 20_000
+PROCESS_START = "process_start_time_seconds"
 _MAX_SERIES_CHARS = 8192
 _MAX_TEXT_CHARS = 1000
 _MAX_NUMBER = 1e18
@@ -112,6 +113,9 @@ class Metrics:
         values = (sample.labels.get(label) for samples in self._samples.values() for sample in samples)
         return next((printable(value[:_MAX_TEXT_CHARS]) for value in values if value), None)
 
+    def process_started_at(self) -> float | None:
+        return min((sample.value for sample in self.samples(PROCESS_START) if sample.value > 0), default=None)
+
     def mean(self, *names: str) -> float | None:
         samples = next(filter(None, map(self.samples, names)), None)
         return fmean(sample.value for sample in samples) if samples else None
@@ -153,7 +157,8 @@ def scrub_metrics(body: str, wanted: Container[str]) -> str:
         for line in body.split("\n")[:-1]
         if (name := _METRIC_NAME.match(line)) and name[0].replace(":", "_") in wanted
     ]
-    if not lines:
+    # Any program may serve the time of its start, so that alone does not make a page the engine's.
+    if all(line.startswith(PROCESS_START) for line in lines):
         raise ValueError("none of the expected metrics")
     if len(lines) > MAX_SERIES or max(map(len, lines)) > _MAX_SERIES_CHARS:
         raise ValueError(f"more than {MAX_SERIES} series, or one of over {_MAX_SERIES_CHARS} characters")

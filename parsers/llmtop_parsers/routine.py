@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import get_args
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.llama_log import IGNORED_KEYS
+from llmtop_parsers.engines.llama_cpp.log import IGNORED_KEYS
 from llmtop_parsers.messages import ROUTINE, SERVER_INDEX, SLOT_INDEX, looks_like_timing, parse_bare_timing
 from llmtop_parsers.stream import UNDER_HEADER, Entry, Stream
 

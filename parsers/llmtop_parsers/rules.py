@@ -18,6 +18,12 @@ _SHORTHAND = (
 )
 
 
+def _compile(pattern: str) -> re.Pattern[str]:
+    for short, long in _SHORTHAND:
+        pattern = pattern.replace(short, long)
+    return re.compile(pattern, re.ASCII)
+
+
 class Rule(NamedTuple):
     """`build` takes the pattern's groups, after the slot and the task where the line names them."""
 
@@ -26,10 +32,26 @@ class Rule(NamedTuple):
     sample: str
 
     def compile(self) -> re.Pattern[str]:
-        pattern = self.pattern
-        for short, long in _SHORTHAND:
-            pattern = pattern.replace(short, long)
-        return re.compile(pattern, re.ASCII)
+        return _compile(self.pattern)
+
+
+class Rewrite(NamedTuple):
+    """For a line that cannot be kept as it is, because it holds paths or keys, or more than one event.
+
+    `rewrite` takes the pattern's groups, and gives lines that rules read. Those are what is shown and stored.
+    """
+
+    pattern: str
+    rewrite: Callable[..., list[str]]
+    sample: str
+
+    def compile(self) -> re.Pattern[str]:
+        return _compile(self.pattern)
+
+
+def says(event: Event) -> Callable[[], Event]:
+    """The `build` of a rule with no groups."""
+    return lambda: event
 
 
 def number(text: str) -> float:

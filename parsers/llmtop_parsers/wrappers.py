@@ -19,7 +19,7 @@ _NO_WRAPPER = ("slot ", "srv ", "prompt eval time", "eval time", "total time", "
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # Stands in where a stamp has no year. It is a leap year, so that every day exists.
-_ANY_YEAR = 2000
+ANY_YEAR = 2000
 _CLOCK = r"(\d\d:\d\d:\d\d(?:[.,]\d{1,9})?)"
 
 
@@ -64,11 +64,11 @@ def _date(line: Line, found: re.Match[str]) -> None:
 
 def _syslog_date(line: Line, found: re.Match[str]) -> None:
     month = _MONTHS.index(found[1]) + 1
-    _set_wall(line, _epoch(f"{_ANY_YEAR}-{month:02}-{int(found[2]):02}T{found[3]}"))
+    _set_wall(line, _epoch(f"{ANY_YEAR}-{month:02}-{int(found[2]):02}T{found[3]}"))
 
 
 def _clock(line: Line, found: re.Match[str]) -> None:
-    _set_wall(line, _epoch(f"{_ANY_YEAR}-01-01T{found[1]}"))
+    _set_wall(line, _epoch(f"{ANY_YEAR}-01-01T{found[1]}"))
 
 
 def _unix(line: Line, found: re.Match[str]) -> None:
@@ -96,7 +96,7 @@ def _uptime(line: Line, found: re.Match[str]) -> None:
 
 
 def _vllm_date(line: Line, found: re.Match[str]) -> None:
-    _set_wall(line, _epoch(f"{_ANY_YEAR}-{found[1]}T{found[2]}"))
+    _set_wall(line, _epoch(f"{ANY_YEAR}-{found[1]}T{found[2]}"))
 
 
 def _sglang_ranks(line: Line, found: re.Match[str]) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.llama_log import SLOT_RULES
+from llmtop_parsers.engines.llama_cpp.log import SLOT_RULES
 from llmtop_parsers.messages import RULES, parse_message
 
 SLOT = "slot print_timing: id  3 | task 41 | "

@@ -3,8 +3,9 @@
 import contextlib
 
 from llmtop.sources.http.asker import Asker, Unreachable
-from llmtop_parsers import llama_http, ollama_http
 from llmtop_parsers.engines import LLAMA_CPP, OWNER, engine_of_metrics
+from llmtop_parsers.engines import ollama as ollama_http
+from llmtop_parsers.engines.llama_cpp import http as llama_http
 from llmtop_parsers.events import EngineName, Event, Facts
 from llmtop_parsers.routes import Route
 

@@ -7,8 +7,8 @@ from llmtop.sources.http.children import ChildTasks
 from llmtop.sources.http.identify import NOT_A_SERVER
 from llmtop.sources.http.sleep_guard import Signs, SleepGuard
 from llmtop_parsers import events as ev
-from llmtop_parsers import llama_http
 from llmtop_parsers.engines import LLAMA_CPP
+from llmtop_parsers.engines.llama_cpp import http as llama_http
 from llmtop_parsers.routes import Route
 
 SignsOf = Callable[[str, int | None], Signs]

@@ -13,7 +13,7 @@ from llmtop.sources.logs.feed import Batches, LogFeed
 from llmtop.sources.logs.stream import follow_stream
 from llmtop.sources.spec import parse_endpoint
 from llmtop_parsers import events as ev
-from llmtop_parsers import swap_http
+from llmtop_parsers.engines import llama_swap as swap_http
 from llmtop_parsers.text import LineSplitter
 
 _REATTACH_S = 2.0

@@ -5,11 +5,16 @@ message, which changes between builds. Only the matched part of a line is ever s
 pattern must not reach into text that could hold a prompt.
 """
 
+# ruff: noqa: E501  (sample lines stay whole, as the server prints them)
+
+import re
 from collections.abc import Callable
 from typing import Literal
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.rules import Rule, number, numbers
+from llmtop_parsers.engines.llama_cpp.flags import SETTINGS
+from llmtop_parsers.flags import as_settings
+from llmtop_parsers.rules import Rule, number, numbers, says
 from llmtop_parsers.text import model_name
 
 _MIB = 1 << 20
@@ -26,7 +31,8 @@ def _bytes(mebibytes: str) -> int:
 
 
 def _decode_timing(slot: int, task: int, ms: str, tokens: str, rate: str | None) -> ev.DecodeTiming:
-    seconds, count = number(ms) / 1000, int(tokens)
+    seconds = number(ms) / 1000
+    count = int(tokens)
     # The first token comes out of prefill, so a reply of one token has no rate, whatever is printed.
     if count < 2 or not seconds:
         return ev.DecodeTiming(slot, task, seconds, count, None)
@@ -53,6 +59,39 @@ def _out_of_memory() -> ev.Event:
     return ev.Fault("out of memory")
 
 
+def _settings(**given: str | None) -> ev.LaunchSettings:
+    """`ctx_size="8"` stands for `--ctx-size 8`."""
+    pairs = (("--" + name.replace("_", "-"), value) for name, value in given.items() if value)
+    return as_settings(SETTINGS.read_pairs(pairs))
+
+
+def _sets(*names: str, starting: bool | None = None) -> Callable[..., ev.Event]:
+    """For a rule whose groups are the values of these settings."""
+    return lambda *values: ev.Facts(settings=_settings(**dict(zip(names, values, strict=True))), starting=starting)
+
+
+def _slots(slots: str, context: str | None = None, unified: str | None = None) -> ev.Facts:
+    return ev.Facts(
+        slots=int(slots),
+        slot_context=int(context) if context else None,
+        shared_context=unified == "true" if unified else None,
+        settings=_settings(parallel=slots, kv_unified=unified),
+    )
+
+
+def _drafter(name: str) -> ev.Event:
+    return ev.Facts(speculative=True, drafter=name, settings=_settings(spec_type=name))
+
+
+def _draft_limits(most: str, least: str | None, probability: str | None) -> ev.Event:
+    settings = _settings(spec_draft_n_max=most, spec_draft_n_min=least, spec_draft_p_min=probability)
+    return ev.Facts(draft_length=int(most), settings=settings)
+
+
+# A router prints the command line of a child that it starts, one word to a line, under a heading.
+CHILD_ARGUMENT = re.compile(r"srv +\w+: (?:  (.*)|spawning server instance with args:)")
+
+_KV_TYPES = r"K \((\w{1,20})\): [\d.,]+ MiB, V \((\w{1,20})\)"
 _PER_TOKEN = r"(?: \([^,]*(?:,\d[^,]*)?,<f> tokens per second\))?"
 
 # fmt: off
@@ -156,7 +195,7 @@ SERVER_RULES = (
     Rule(r"failed to find free space in the KV cache", _cache("kv_full"),
          "failed to find free space in the KV cache, retrying with smaller batch size, i = 0, n_batch = 512, ret = 1"),
     Rule(r"purging slot<n>", lambda slot: ev.CacheEvent(int(slot), -1, "purge"), "purging slot 1 with 300 tokens"),
-    Rule(r"prompt cache is enabled, size limit:<n> MiB", lambda size: ev.Facts(cache_limit_bytes=_bytes(size)),
+    Rule(r"prompt cache is enabled, size limit:<n> MiB", lambda size: ev.Facts(cache_limit_bytes=_bytes(size), settings=_settings(cache_ram=size)),
          "prompt cache is enabled, size limit: 8192 MiB"),
     Rule(r"loading model(?: '(.{1,1000})'|\s*$)", lambda path: ev.Lifecycle("loading", path and model_name(path)),
          "loading model 'mtp.gguf'"),
@@ -165,22 +204,37 @@ SERVER_RULES = (
     Rule(r"entering sleeping state", _phase("sleeping"), "entering sleeping state"),
     Rule(r"exiting sleeping state", _phase("waking"), "exiting sleeping state"),
     Rule(r"cleaning up before exit", _phase("stopping"), "cleaning up before exit..."),
-    Rule(r"initializing slots,? n_slots\s*=<n>", lambda slots: ev.Facts(slots=int(slots)), "initializing slots, n_slots = 4"),
-    Rule(r"initializing, n_slots =<n>, n_ctx_slot =<n>(?:, kv_unified = '(\w+)')?",
-         lambda slots, context, unified: ev.Facts(slots=int(slots), slot_context=int(context), shared_context=unified and unified == "true"),
+    Rule(r"initializing slots,? n_slots\s*=<n>", _slots, "initializing slots, n_slots = 4"),
+    Rule(r"initializing, n_slots =<n>, n_ctx_slot =<n>(?:, kv_unified = '(\w+)')?", _slots,
          "initializing, n_slots = 4, n_ctx_slot = 1024, kv_unified = 'false'"),
     Rule(r"n_parallel is set to auto, using n_parallel =<n> and kv_unified = true",
-         lambda slots: ev.Facts(slots=int(slots), shared_context=True),
+         lambda slots: _slots(slots, unified="true")._replace(starting=True),
          "n_parallel is set to auto, using n_parallel = 4 and kv_unified = true"),
-    Rule(r"adding speculative implementation '([\w-]{1,40})'", lambda name: ev.Facts(speculative=True, drafter=name),
+    Rule(r"adding speculative implementation '([\w-]{1,40})'", _drafter,
          "adding speculative implementation 'draft-mtp'"),
-    Rule(r"creating MTP draft context", lambda: ev.Facts(speculative=True, drafter="draft-mtp"),
+    Rule(r"creating MTP draft context", lambda: _drafter("draft-mtp"),
          "creating MTP draft context against the target model 'mtp.gguf'"),
     Rule(r"loading draft model", lambda: ev.Facts(speculative=True), "loading draft model 'dense.gguf'"),
-    Rule(r"n_max=<n>, n_min=", lambda length: ev.Facts(draft_length=int(length)), "n_max=2, n_min=0, p_min=0.00, n_embd=256"),
+    Rule(r"n_max=<n>, n_min=(?:<n>(?:, p_min=(\d\.\d{1,9}))?)?", _draft_limits, "n_max=2, n_min=0, p_min=0.00, n_embd=256"),
     Rule(r"n_expert =<n>", lambda experts: ev.Facts(experts=int(experts)), "n_expert              = 0"),
-    Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit),
+    Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit, starting=True),
          "build 1 (f5e6915) with GNU 12.2.0 for Linux x86_64"),
+    Rule(r"verbosity = \d+ \(adjust with", says(ev.Facts(starting=True)), "verbosity = 3 (adjust with the `-lv N` CLI arg)"),
+    Rule(r"system info: n_threads =<n>, n_threads_batch =<n>", _sets("threads", "threads_batch", starting=True),
+         "system info: n_threads = 1, n_threads_batch = 1, total_threads = 2"),
+    Rule(r"n_threads =<n>(?: \(n_threads_batch =<n>\))? / \d+", _sets("threads", "threads_batch", starting=True),
+         "n_threads = 1 (n_threads_batch = 1) / 2 | CPU : SSE3 = 1"),
+    Rule(r"llama threadpool init, n_threads =<n>", _sets("threads"), "llama threadpool init, n_threads = 1"),
+    Rule(r"n_ctx =<n>$", _sets("ctx_size"), "n_ctx         = 4096"),
+    Rule(r"n_batch =<n>$", _sets("batch_size"), "n_batch       = 2048"),
+    Rule(r"n_ubatch =<n>$", _sets("ubatch_size"), "n_ubatch      = 512"),
+    Rule(r"flash_attn = (0|1|auto|enabled|disabled)$", _sets("flash_attn"), "flash_attn    = auto"),
+    Rule(r"size = [\d.,]+ MiB \([\w\s,/]{1,80}\), " + _KV_TYPES, _sets("cache_type_k", "cache_type_v"),
+         "size =   16.00 MiB (  1024 cells,   4 layers,  4/4 seqs), K (f16):    8.00 MiB, V (f16):    8.00 MiB"),
+    Rule(r"KV self size = [\d.,]+ MiB, " + _KV_TYPES, _sets("cache_type_k", "cache_type_v"),
+         "KV self size  =   16.00 MiB, K (q8_0):    8.00 MiB, V (q8_0):    8.00 MiB"),
+    Rule(r"prompt cache is disabled", says(ev.Facts(settings=(("--cache-ram", "0"),))),
+         "prompt cache is disabled - use `--cache-ram N` to enable it"),
     Rule(r"file size =<f> ([MG])iB", lambda size, unit: ev.Facts(weights_bytes=_bytes(size) * (1024 if unit == "G" else 1)),
          "file size   = 23.32 MiB (32.00 BPW)"),
     Rule(r"offloaded<n>/<n> layers to GPU", lambda on_gpu, total: ev.Offload(int(on_gpu), int(total)),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.command import harmless_arguments, parse_command
+from llmtop_parsers.engines.llama_cpp.flags import describe_child, harmless_arguments, harmless_preset
 from llmtop_parsers.routes import Metrics, json_route, metrics_route
 from llmtop_parsers.text import model_name
 
@@ -29,6 +29,10 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
     totals: dict[str, Any] = {field: metrics.total(name) for field, name in _COUNTERS.items()}
     by_position = metrics.by_position(_BY_POSITION)
     return [ev.Counters(**totals, accepted_by_position=by_position)]
+
+
+def _parallel(slots: int | None) -> ev.LaunchSettings | None:
+    return (("--parallel", str(slots)),) if slots else None
 
 
 def _slot(slot: dict[str, Any]) -> ev.SlotState:
@@ -61,6 +65,8 @@ def _slots(slots: list[dict[str, Any]]) -> list[ev.Event]:
         speculative=speculative,
         drafter="+".join(drafters) or None,
         draft_length=params.get("speculative.n_max") if speculative else None,
+        # The rest of `params` belongs to a request, which may override the launch.
+        settings=_parallel(len(slots)),
     )
     early_build = isinstance(first.get("next_token"), dict)
     return [facts, ev.Slots(tuple(map(_slot, slots)), not (early_build and speculative))]
@@ -69,13 +75,15 @@ def _slots(slots: list[dict[str, Any]]) -> list[ev.Event]:
 def _properties(props: dict[str, Any]) -> list[ev.Event]:
     if props.get("role") == "router":
         return [ev.Properties(router=True, sleeping=None)]
-    path, build = props.get("model_path"), props.get("build_info")
+    path = props.get("model_path")
+    build = props.get("build_info")
     facts = ev.Facts(
         model=path and model_name(path),
         # Builds made without git history all call themselves b1.
         build=build and build.removeprefix("b1-"),
         slots=props.get("total_slots"),
         slot_context=props.get("default_generation_settings", {}).get("n_ctx"),
+        settings=_parallel(props.get("total_slots")),
     )
     return [facts, ev.Properties(router=False, sleeping=props.get("is_sleeping"))]
 
@@ -87,11 +95,10 @@ def _models(models: dict[str, Any]) -> list[ev.Event]:
 def _children(models: dict[str, Any]) -> list[ev.Event]:
     children = []
     for model in models["data"]:
-        launch = parse_command(model["status"].get("args", []), {})
-        state = model["status"]["value"]
-        children.append(
-            ev.Child(model["id"], state, launch.port or None, launch.sleeps, launch.draft_length, "llama.cpp")
-        )
+        status = model["status"]
+        # The arguments repeat the preset, so they stand alone where there are any.
+        args = status.get("args") or status.get("preset", [])
+        children.append(describe_child(model["id"], status["value"], args, "llama.cpp"))
     return [ev.Children(tuple(children))]
 
 
@@ -103,6 +110,7 @@ _PROPS_SHAPE = {
     "is_sleeping": bool,
     "default_generation_settings": {"n_ctx": int},
 }
+_STATUS_SHAPE = {"value": str, "args": harmless_arguments, "preset": harmless_preset}
 _SLOT_SHAPE = {
     "id": int,
     "id_task": int,
@@ -119,7 +127,7 @@ _SLOT_SHAPE = {
 
 PROPS = json_route("/props", _PROPS_SHAPE, _properties)
 MODELS = json_route("/v1/models", {"data": {"meta": {"size": int}}}, _models)._replace(static=True)
-CHILDREN = json_route("/models", {"data": {"id": str, "status": {"value": str, "args": harmless_arguments}}}, _children)
+CHILDREN = json_route("/models", {"data": {"id": str, "status": _STATUS_SHAPE}}, _children)
 METRICS = metrics_route([*_COUNTERS.values(), _BY_POSITION], _counters)._replace(
     wakes=True, fix="start llama-server with --metrics"
 )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.routes import Metrics, Sample, histogram_names, metrics_route
+from llmtop_parsers.routes import PROCESS_START, Metrics, Sample, histogram_names, metrics_route
 from llmtop_parsers.text import model_name
 
 _TOTALS = {
@@ -61,6 +61,7 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
         stated_acceptance=_drafting(metrics, _RATE),
         first_token=metrics.histogram(_FIRST_TOKEN),
         between_tokens=between,
+        process_started_at=metrics.process_started_at(),
     )
     name = metrics.label("model_name")
     return [ev.Facts(model=name and model_name(name)), counters]
@@ -69,6 +70,7 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
 METRICS = metrics_route(
     [
         *_TOTALS.values(),
+        PROCESS_START,
         _PROMPTS,
         _CACHED,
         _LIVE,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.routes import Metrics, histogram_names, json_route, metrics_route
+from llmtop_parsers.routes import PROCESS_START, Metrics, histogram_names, json_route, metrics_route
 from llmtop_parsers.text import model_name
 
 _TOTALS = {
@@ -69,6 +69,7 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
         context_tokens=usage * capacity if usage is not None and capacity else None,
         first_token=first,
         between_tokens=between,
+        process_started_at=metrics.process_started_at(),
     )
     name, awake = metrics.label("model_name"), metrics.total(_SLEEP, sleep_state="awake")
     facts = ev.Facts(model=name and model_name(name), speculative=counters.drafted is not None)
@@ -94,6 +95,7 @@ VERSION = json_route("/version", {"version": str}, lambda said: [ev.Facts(build=
 METRICS = metrics_route(
     [
         *_TOTALS.values(),
+        PROCESS_START,
         *(_PROMPTS, _BY_SOURCE, *_HITS, *_QUERIES, *_KV_USAGE, _BY_POSITION, _ENDED, _CONFIG, _SLEEP),
         *histogram_names(_FIRST_TOKEN, *_BETWEEN_STEPS),
     ],

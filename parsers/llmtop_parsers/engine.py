@@ -1,0 +1,54 @@
+"""All that llmtop knows of one engine. Each file or folder of `engines/` fills in one `Engine`."""
+
+from typing import NamedTuple
+
+from llmtop_parsers.events import EngineName
+from llmtop_parsers.flags import API_KEY, HOST, PORT, FlagTable
+from llmtop_parsers.routes import Route
+from llmtop_parsers.rules import Rewrite, Rule
+
+# For engines written in Python: the names of their processes, and the start of their command lines.
+PYTHON_PROCESS = r"[Pp]ython.*|pt_main_thread"
+PYTHON_COMMAND = r"(?:\S*[Pp]ython\S* (?:-[uOBE]+ )*)?"
+
+
+class Advice(NamedTuple):
+    """The next steps that name an engine's flags. The defaults suit llama.cpp, and a server not yet known."""
+
+    more_cache: str = "Raise the context (-c), or run fewer requests at once."
+    more_streams: str = "Raise --parallel, or send fewer requests at once."
+    less_memory: str = "Lower -c or -ngl, or free the memory that other programs hold."
+    offload: str = "Offload it all (-ngl 999). If that does not fit, use a smaller context or quantisation."
+    draft_length: str = "--spec-draft-n-max"
+
+
+class Engine(NamedTuple):
+    # No other path of a server is ever requested.
+    routes: tuple[Route, ...]
+    # Its `owned_by` in /v1/models, and the start of its metrics' names.
+    owner: str | None
+    metric_prefix: str | None
+    # Whether its log tells of single requests.
+    per_request: bool = True
+    name: EngineName = ""
+    # A pattern for the whole name of its process. None: it is not looked for among the processes.
+    process_name: str | None = None
+    # A pattern for the start of its command line, where the process's name alone does not settle it.
+    command: str | None = None
+    default_ports: tuple[int, ...] = ()
+    # The flags and variables that say how to reach it. Their values are never shown or stored.
+    options: FlagTable = FlagTable(HOST, PORT, API_KEY)
+    # The allow-list of a launch's settings.
+    settings: FlagTable = FlagTable()
+    # Whether it reads llama.cpp's config.ini files.
+    reads_config: bool = False
+    log_rules: tuple[Rule, ...] = ()
+    log_rewrites: tuple[Rewrite, ...] = ()
+    advice: Advice = Advice()
+    logs_to_stdout: bool = False
+    # It also listens for its own workers, and those sockets must never be spoken to.
+    has_private_sockets: bool = False
+    # False: its output leaves out the requests, so discovery does not follow it.
+    own_log_is_useful: bool = True
+    # Its log holds llama-server's request lines, which so do not mean that the engine is llama.cpp.
+    has_llama_cpp_lines: bool = False

@@ -1,0 +1,17 @@
+"""llama.cpp's llama-server, and its fork ik_llama.cpp."""
+
+from llmtop_parsers.engine import Engine
+from llmtop_parsers.engines.llama_cpp import flags, http, log
+
+ENGINE = Engine(
+    name="llama.cpp",
+    process_name=r"(?:ik_)?llama[-_]server(?:[-_.][\w.-]+)?",
+    default_ports=(8080, 9931),
+    routes=(http.PROPS, http.MODELS, http.CHILDREN, http.METRICS, http.SLOTS),
+    owner="llamacpp",
+    metric_prefix="llamacpp",
+    options=flags.OPTIONS,
+    settings=flags.SETTINGS,
+    reads_config=True,
+    log_rules=log.SERVER_RULES,
+)

@@ -1,0 +1,27 @@
+"""SGLang."""
+
+from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine
+from llmtop_parsers.engines.sglang import flags, http, log
+from llmtop_parsers.engines.vllm.http import MODELS
+
+ENGINE = Engine(
+    name="sglang",
+    process_name=PYTHON_PROCESS + "|sglang",
+    command=PYTHON_COMMAND + r"(?:(?:\S*/)?sglang serve|-m sglang\.launch_server)\b",
+    default_ports=(30000,),
+    routes=(MODELS, http.METRICS),
+    owner="sglang",
+    metric_prefix="sglang",
+    per_request=False,
+    options=flags.OPTIONS,
+    settings=flags.SETTINGS,
+    log_rules=log.RULES,
+    log_rewrites=log.REWRITES,
+    has_private_sockets=True,
+    advice=Advice(
+        more_cache="Raise --mem-fraction-static, or lower --max-running-requests.",
+        more_streams="Raise --max-running-requests if the KV cache has room, or send fewer requests at once.",
+        less_memory="Lower --mem-fraction-static or --chunked-prefill-size.",
+        draft_length="--speculative-num-steps",
+    ),
+)

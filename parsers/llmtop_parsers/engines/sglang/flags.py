@@ -1,0 +1,35 @@
+"""SGLang's flags."""
+
+from llmtop_parsers.flags import API_KEY, HOST, PORT, Flag, FlagTable, any_text, bare_name, keyword, switch
+
+OPTIONS = FlagTable(HOST, PORT, API_KEY, Flag("--ssl-cert-file --ssl-certfile", any_text))
+SETTINGS = FlagTable(
+    Flag("--context-length"),
+    Flag("--max-running-requests"),
+    Flag("--max-total-tokens"),
+    Flag("--max-prefill-tokens"),
+    Flag("--chunked-prefill-size"),
+    Flag("--mem-fraction-static"),
+    Flag("--cpu-offload-gb"),
+    Flag("--page-size"),
+    Flag("--cuda-graph-max-bs"),
+    Flag("--tp-size --tensor-parallel-size --tp"),
+    Flag("--pp-size --pipeline-parallel-size"),
+    Flag("--dp-size --data-parallel-size --dp"),
+    Flag("--ep-size --expert-parallel-size --ep"),
+    Flag("--dtype", keyword),
+    Flag("--kv-cache-dtype", keyword),
+    Flag("--quantization", keyword),
+    Flag("--attention-backend", keyword),
+    Flag("--schedule-policy", keyword),
+    switch("--disable-radix-cache"),
+    switch("--disable-cuda-graph"),
+    switch("--disable-overlap-schedule"),
+    switch("--enable-torch-compile"),
+    switch("--enable-hierarchical-cache"),
+    Flag("--speculative-algorithm", keyword),
+    Flag("--speculative-draft-model-path --speculative-draft-model", bare_name),
+    Flag("--speculative-num-steps"),
+    Flag("--speculative-eagle-topk"),
+    Flag("--speculative-num-draft-tokens"),
+)

@@ -1,0 +1,27 @@
+"""vLLM."""
+
+from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine
+from llmtop_parsers.engines.vllm import flags, http, log
+
+ENGINE = Engine(
+    name="vllm",
+    process_name=PYTHON_PROCESS + "|vllm",
+    command=PYTHON_COMMAND + r"(?:(?:\S*/)?vllm serve|-m vllm\.entrypoints\.\S*(?:api_server|main serve))\b",
+    default_ports=(8000,),
+    routes=(http.MODELS, http.VERSION, http.METRICS),
+    owner="vllm",
+    metric_prefix="vllm",
+    per_request=False,
+    options=flags.OPTIONS,
+    settings=flags.SETTINGS,
+    log_rules=log.RULES,
+    log_rewrites=log.REWRITES,
+    logs_to_stdout=True,
+    has_private_sockets=True,
+    advice=Advice(
+        more_cache="Raise --gpu-memory-utilization, or lower --max-num-seqs.",
+        more_streams="Raise --max-num-seqs if the KV cache has room, or send fewer requests at once.",
+        less_memory="Lower --gpu-memory-utilization or --max-model-len.",
+        draft_length="num_speculative_tokens",
+    ),
+)
