@@ -217,7 +217,7 @@ class IntervalStats(NamedTuple):
     running: float
     queued: float | None = None
     kv_usage: float | None = None
-    # Where this is given, a line comes on a timer, and tells of a prefill only once that has ended.
+    # Given by engines that log on a timer. They count a prompt's tokens only once its prefill has ended.
     prompt_tokens_per_s: float | None = None
     context_tokens: float | None = None
     cache_hit_rate: float | None = None
@@ -240,7 +240,7 @@ class PrefillBatch(NamedTuple):
     rank: int
     processed: int
     cached: int
-    # Those that ran before it, and those that it adds.
+    # The requests that ran before this batch, and those that it adds.
     running: float
     joining: float
     queued: float | None

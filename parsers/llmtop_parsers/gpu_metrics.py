@@ -55,7 +55,9 @@ GAUGES = {
     "lost": Gauge("lost", "1 if the driver has lost the card."),
     "unified": Gauge("unified_memory", "1 if the card shares the machine's memory."),
 }
-PREFIX, INFO, THROTTLE = "llmtop_gpu_", "llmtop_gpu_info", "llmtop_gpu_throttle_reason"
+PREFIX = "llmtop_gpu_"
+INFO = "llmtop_gpu_info"
+THROTTLE = "llmtop_gpu_throttle_reason"
 _DCGM = "DCGM_FI_DEV_"
 _DCGM_REASONS = "CLOCKS_EVENT_REASONS", "CLOCK_THROTTLE_REASONS"
 # DCGM marks a field that it cannot read with a value from here up.
@@ -69,7 +71,9 @@ _NAMES = frozenset(
 
 def _typed(field: str, value: float) -> object:
     kind = GpuSample.__annotations__[field]
-    return bool(value) if kind is bool else round(value) if int in get_args(kind) else value
+    if kind is bool:
+        return bool(value)
+    return round(value) if int in get_args(kind) else value
 
 
 def _sample(metrics: Metrics, index: str) -> GpuSample:
@@ -99,10 +103,8 @@ def _sample(metrics: Metrics, index: str) -> GpuSample:
             name for name in get_args(Throttle) if metrics.total(THROTTLE, gpu=index, reason=name)
         )
     first(INFO)
-    name, driver = (
-        labels.get("name") or labels.get("modelName"),
-        labels.get("driver") or labels.get("DCGM_FI_DRIVER_VERSION"),
-    )
+    name = labels.get("name") or labels.get("modelName")
+    driver = labels.get("driver") or labels.get("DCGM_FI_DRIVER_VERSION")
     return GpuSample(f"remote-{index}", int(index), name, labels.get("vendor", "NVIDIA"), driver, **said)
 
 

@@ -18,6 +18,7 @@ from llmtop_parsers.wrappers import UPTIME, Line, uncoloured, unwrap, uptime_of
 TimeAxis = Literal["wall", "uptime", "requests"]
 
 _MAX_STREAMS = 1024
+_MAX_PARTIAL_CHARS = 4096
 _MAX_CHILD_ARGUMENTS = 1024
 # Stamps come from one clock, but threads may print slightly out of order.
 _RESTART_FALL_S = 1.0
@@ -26,6 +27,8 @@ _WALL_SLACK_S = 1.5
 _BACKWARD_STEPS = 3
 # With -v, these print a reply with its line breaks, and so lines that could look like anything.
 _QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?:formatted_chat|Prompt):")
+# Their first letters, which are quicker to test.
+_QUOTE_OPENERS = ("Pars", "Prom", "form")
 _QUOTE_CLOSES = re.compile(r"Parsed (?:partial )?message: |Partial parse: |(?:que|res) +\w+: |srv +log_server")
 _QUOTE_GAP_S = 2.0
 _OF_ROUTERS = (ev.ChildStarted, ev.ChildStopped)
@@ -57,14 +60,19 @@ class LogParser:
 
     def feed(self, lines: Iterable[str]) -> list[Entry]:
         # A server on a terminal colours its log file too, and those lines should take the quick path.
-        rest, add = iter([uncoloured(raw) if "\x1b" in raw else raw for raw in lines]), self._entries.append
-        while (raw := read_routine(self._plain, rest, add) if self._is_steady() else next(rest, None)) is not None:
+        rest = iter([uncoloured(raw) if "\x1b" in raw else raw for raw in lines])
+        add = self._entries.append
+        while True:
+            raw = read_routine(self._plain, rest, add) if self._is_steady() else next(rest, None)
+            if raw is None:
+                break
             if stamp := UPTIME.match(raw):
                 self._read(self._plain, raw[stamp.end() :], stamp, stamp[4] == "D")
             elif raw:
                 for line in unwrap(raw):
                     self._read_wrapped(line)
-        entries, self._entries = self._entries, []
+        entries = self._entries
+        self._entries = []
         return entries
 
     def _is_steady(self) -> bool:
@@ -76,11 +84,13 @@ class LogParser:
     def _read_wrapped(self, line: Line) -> None:
         stream = self._stream_of(line)
         if line.partial:
-            stream.partial = (stream.partial + line.text)[:4096]
+            stream.partial = (stream.partial + line.text)[:_MAX_PARTIAL_CHARS]
         elif stream.partial:
-            whole, stream.partial = stream.partial + line.text, ""
+            whole = stream.partial + line.text
+            stream.partial = ""
             for joined in unwrap(whole):
-                joined.wall, joined.zoned = line.wall, line.zoned
+                joined.wall = line.wall
+                joined.zoned = line.zoned
                 self._read_line(stream, joined)
         else:
             self._read_line(stream, line)
@@ -107,12 +117,14 @@ class LogParser:
         if stream.quoting and not self._quote_ends(stream, text, stamp):
             return
         if stamp is not None:
-            stream.stamp, stream.debug = stamp, debug
+            stream.stamp = stamp
+            stream.debug = debug
             if stream.uptime is None:
                 self._advance(stream)
-        if debug or text.startswith(("Pars", "Prom", "form")):
+        if debug or text.startswith(_QUOTE_OPENERS):
             if _QUOTE_OPENS.match(text):
-                stream.quoting, stream.quoted_at = True, _uptime(stream.stamp) if stamp else None
+                stream.quoting = True
+                stream.quoted_at = _uptime(stream.stamp) if stamp else None
             return
         text = text.strip()
         if self._new_child is not None and self._read_child_argument(self._new_child, stream, text):
@@ -151,7 +163,7 @@ class LogParser:
         if stream.quoted_at is None:
             ends = _QUOTE_CLOSES.match(text) is not None
         else:
-            # A quoted line may have a stamp too, but hardly that of this very moment.
+            # A reply may quote a stamped log line, but its stamp will not be within moments of the quotation's own.
             uptime = _uptime(stamp)
             ends = uptime is not None and (
                 0 <= uptime - stream.quoted_at < _QUOTE_GAP_S or _QUOTE_CLOSES.match(text) is not None
@@ -188,13 +200,13 @@ class LogParser:
             stream.ready = event.phase != "loading"
         if stream.engine != LLAMA_CPP or isinstance(event, _NAMING):
             self._name_engine(stream, event)
-            if isinstance(event, ev.Facts) and not any(event[1:]) and event.engine:
-                return
+            if isinstance(event, ev.Facts) and event.engine and event == ev.Facts(event.engine):
+                return  # It only names the engine, which the remark has just done.
         self._entries.append(Entry(stream.time, stream.service, stream.child, text, event))
 
     def _name_engine(self, stream: Stream, event: ev.Event) -> None:
         engine = event.engine if isinstance(event, _NAMING) else None
-        # Ollama's log holds the lines of the llama-server that it runs.
+        # A line that names no engine is in llama.cpp's format. Some other engines print such lines too.
         first_line = stream.engine is None and not isinstance(event, ev.Unreadable)
         if engine is None and (first_line or (isinstance(event, ev.Started) and not _has_llama_cpp_lines(stream))):
             engine = LLAMA_CPP
@@ -203,7 +215,7 @@ class LogParser:
             self._remark(stream, messages.WRITTEN_BY + engine)
 
     def _is_for_router(self, stream: Stream, event: ev.Event, text: str) -> bool:
-        """A router serves nothing itself: its other lines are its own business, or copies of a child's."""
+        """Handles a router's own lines. Those that start or stop a child go to that child, and the rest are dropped."""
         if not isinstance(event, _OF_ROUTERS):
             if stream.service in self._routers:
                 stream.stamp = None
@@ -245,16 +257,21 @@ class LogParser:
             if twins and line in other.recent:
                 if stream.child:
                     # The bare copy came first, so its server carries on under this port.
-                    stream.child, stream.recent = "", other.recent
+                    stream.child = ""
+                    stream.recent = other.recent
                     self._streams = {key: stream if s is other else s for key, s in self._streams.items()}
-                    self._plain = stream if other is self._plain else self._plain
+                    if other is self._plain:
+                        self._plain = stream
                 else:
                     self._routers.add(stream.service)
                 return True
         return False
 
     def _claim_unit(self, stream: Stream, event: ev.Event) -> None:
-        """In a journal, a new process that boots is its unit restarted. One found at work is another server."""
+        """Decides what a new process id in a journal's unit is.
+
+        If its first line is a start-up line, the unit has restarted. If not, it is a second server in that unit.
+        """
         key = next(key for key, other in self._streams.items() if other is stream)
         service, pid, port = key
         if not pid or port:
@@ -263,23 +280,28 @@ class LogParser:
         if holder is None or holder is stream:
             return
         if isinstance(event, ev.Lifecycle | ev.Facts) and holder.ready:
-            self._units[service], holder.service = key, f"{service}[{self._units[service][1]}]"
+            _, holders_pid, _ = self._units[service]
+            holder.service = f"{service}[{holders_pid}]"
+            self._units[service] = key
         else:
             stream.service = f"{service}[{pid}]"
 
     def _advance(self, stream: Stream) -> None:
         """Moves the stream's clock to its last stamp."""
         stamp = stream.stamp
-        uptime, wall = _uptime(stamp), stamp.wall if isinstance(stamp, Line) else None
+        uptime = _uptime(stamp)
+        wall = stamp.wall if isinstance(stamp, Line) else None
         if isinstance(stamp, Line) and wall is not None:
-            self.axis, self.zoned = "wall", stamp.zoned
+            self.axis = "wall"
+            self.zoned = stamp.zoned
             self._follow_wall(stream, wall)
         if uptime is not None:
             restarted = stream.uptime is not None and uptime < stream.uptime - _RESTART_FALL_S
             if stream.offset is None:
                 latest = max(other.time or 0.0 for other in self._streams.values()) if stream.child else 0.0
                 stream.offset = latest - uptime if latest else 0.0
-                self.axis = "uptime" if self.axis == "requests" else self.axis
+                if self.axis == "requests":
+                    self.axis = "uptime"
             elif restarted:
                 stream.offset = stream.time or 0.0
                 stream.recent.clear()

@@ -20,7 +20,7 @@ _MAX_TEXT_CHARS = 1000
 _MAX_NUMBER = 1e18
 _METRIC_NAME = re.compile(r"[A-Za-z_:][\w:]*(?=[ {])")
 
-# A reply is parsed to check it, and at once again by the model. An idle server repeats it, too.
+# The poller parses a reply to check it, and the model then parses the same text. This spares the second time.
 _remembered = functools.lru_cache(maxsize=1)
 
 # A shape is a type, a function from a value to what is kept of it, or a dict of shapes.

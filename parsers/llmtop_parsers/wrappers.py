@@ -55,7 +55,8 @@ def _epoch(iso: str) -> float | None:
 
 def _set_wall(line: Line, wall: float | None, *, zoned: bool = False) -> None:
     if line.wall is None:
-        line.wall, line.zoned = wall, zoned
+        line.wall = wall
+        line.zoned = zoned
 
 
 def _date(line: Line, found: re.Match[str]) -> None:
@@ -76,7 +77,8 @@ def _unix(line: Line, found: re.Match[str]) -> None:
 
 
 def _unit(line: Line, found: re.Match[str]) -> None:
-    line.service, line.pid = found[1], found[2]
+    line.service = found[1]
+    line.pid = found[2]
 
 
 def _service(line: Line, found: re.Match[str]) -> None:
@@ -92,7 +94,8 @@ def _cri(line: Line, found: re.Match[str]) -> None:
 
 
 def _uptime(line: Line, found: re.Match[str]) -> None:
-    line.uptime, line.debug = uptime_of(found), found[4] == "D"
+    line.uptime = uptime_of(found)
+    line.debug = found[4] == "D"
 
 
 def _vllm_date(line: Line, found: re.Match[str]) -> None:
@@ -185,12 +188,14 @@ def _from_json(line: Line) -> list[Line]:
         fields: dict[str, Any] = json.loads(line.text)
     except (ValueError, RecursionError):
         return []
-    text, time = fields.get("msg"), fields.get("time")
+    text = fields.get("msg")
+    time = fields.get("time")
     if isinstance(fields.get("log"), str):  # Docker's json-file
         text = fields["log"]
         _set_wall(line, _epoch(str(time)), zoned=True)
     elif isinstance(fields.get("MESSAGE"), str):  # journalctl -o json
-        text, micros = fields["MESSAGE"], str(fields.get("__REALTIME_TIMESTAMP"))
+        text = fields["MESSAGE"]
+        micros = str(fields.get("__REALTIME_TIMESTAMP"))
         _set_wall(line, int(micros) / 1e6 if re.fullmatch(r"\d{16}", micros) else None, zoned=True)
     elif not isinstance(text, str):
         return []
@@ -198,7 +203,8 @@ def _from_json(line: Line) -> list[Line]:
         plain = {key: str(value).lower() for key, value in fields.items() if isinstance(value, int)}
         return [_from_fields(line, str(fields.get("level")), str(fields["function"]), text, plain)]
     elif fields.get("type") == "log" and isinstance(time, int) and 0 <= time < 1e17:  # --log-jsonl
-        line.uptime, line.debug = time / 1e6, fields.get("level") == "debug"
+        line.uptime = time / 1e6
+        line.debug = fields.get("level") == "debug"
     return [replace(line, text=part) for part in text.splitlines()]
 
 
@@ -211,5 +217,6 @@ def _from_fields(line: Line, level: str, function: str, message: str, fields: di
     task = plain.pop("id_task", None) or plain.pop("task_id", "-1")
     head = f"srv {function}:" if slot is None else f"slot {function}: id {slot} | task {task} |"
     values = " ".join(f"{key}={value}" for key, value in plain.items() if key not in ("tid", "line"))
-    line.text, line.debug = f"{head} {message.strip()} {values}", level == "VERB"
+    line.text = f"{head} {message.strip()} {values}"
+    line.debug = level == "VERB"
     return line

@@ -15,13 +15,21 @@ _TOTALS = {
     "tokens_per_s": "sglang_gen_throughput",
     "context_tokens": "sglang_num_used_tokens",
 }
-_PROMPTS, _CACHED, _LIVE = "sglang_prompt_tokens_total", "sglang_cached_tokens_total", "sglang_realtime_tokens_total"
-_USAGE, _LENGTH, _RATE = "sglang_token_usage", "sglang_spec_accept_length", "sglang_spec_accept_rate"
-_FIRST_TOKEN, _BETWEEN_TOKENS = "sglang_time_to_first_token_seconds", "sglang_inter_token_latency_seconds"
+_PROMPTS = "sglang_prompt_tokens_total"
+_CACHED = "sglang_cached_tokens_total"
+_LIVE = "sglang_realtime_tokens_total"
+_USAGE = "sglang_token_usage"
+_LENGTH = "sglang_spec_accept_length"
+_RATE = "sglang_spec_accept_rate"
+_FIRST_TOKEN = "sglang_time_to_first_token_seconds"
+_BETWEEN_TOKENS = "sglang_inter_token_latency_seconds"
 
 
 def _each_once(samples: list[Sample]) -> list[Sample]:
-    """The ranks that share one model all count the same tokens, and a priority is a part of the whole."""
+    """The ranks that share one model all count the same tokens, so only the first is kept.
+
+    Where there is a series for all priorities together, those for each priority are dropped.
+    """
     if wholes := [sample for sample in samples if sample.labels.get("priority") == ""]:
         samples = wholes
 
@@ -39,7 +47,8 @@ def _prompt_tokens(metrics: Metrics) -> dict[str, float]:
         # A mode's series appears only once it is above zero.
         modes = {"streamed": "decode", "prompt_processed": "prefill_compute", "prompt_cached": "prefill_cache"}
         return {field: metrics.total(_LIVE, mode=mode) or 0.0 for field, mode in modes.items()}
-    whole, cached = metrics.total(_PROMPTS), metrics.total(_CACHED) or 0.0
+    whole = metrics.total(_PROMPTS)
+    cached = metrics.total(_CACHED) or 0.0
     return {} if whole is None else {"prompt_processed": whole - cached, "prompt_cached": cached}
 
 

@@ -50,7 +50,7 @@ def _prefill(rank: str, text: str) -> ev.Event:
     )
 
 
-def _alone(build: Callable[[str, str], ev.Event]) -> Callable[[str], ev.Event]:
+def _rank_zero(build: Callable[[str, str], ev.Event]) -> Callable[[str], ev.Event]:
     return lambda text: build("0", text)
 
 
@@ -67,8 +67,8 @@ _PREFILL_SAMPLE = (
 
 # fmt: off
 RULES = (
-    Rule("Decode" + _BATCH, _alone(_decode), _DECODE_SAMPLE),
-    Rule("Prefill" + _BATCH, _alone(_prefill), _PREFILL_SAMPLE),
+    Rule("Decode" + _BATCH, _rank_zero(_decode), _DECODE_SAMPLE),
+    Rule("Prefill" + _BATCH, _rank_zero(_prefill), _PREFILL_SAMPLE),
     Rule("rank<n> Decode" + _BATCH, _decode, f"rank 1 {_DECODE_SAMPLE}"),
     Rule("rank<n> Prefill" + _BATCH, _prefill, f"rank 1 {_PREFILL_SAMPLE}"),
     Rule(r"server_args=ServerArgs\(model_path='([^']{1,1000})'", lambda model: ev.Facts("sglang", model_name(model), starting=True),

@@ -6,6 +6,7 @@ from llmtop_parsers import events as ev
 from llmtop_parsers.routes import PROCESS_START, Metrics, histogram_names, json_route, metrics_route
 from llmtop_parsers.text import model_name
 
+_MAX_DIGITS = 18
 _TOTALS = {
     "generated": "vllm_generation_tokens_total",
     "streamed": "vllm_generation_tokens_total",
@@ -17,23 +18,29 @@ _TOTALS = {
     "queued": "vllm_num_requests_waiting",
     "preemptions": "vllm_num_preemptions_total",
 }
-_PROMPTS, _BY_SOURCE = "vllm_prompt_tokens_total", "vllm_prompt_tokens_by_source_total"
+_PROMPTS = "vllm_prompt_tokens_total"
+_BY_SOURCE = "vllm_prompt_tokens_by_source_total"
 _HITS = "vllm_prefix_cache_hits_total", "vllm_gpu_prefix_cache_hits_total"
 _QUERIES = "vllm_prefix_cache_queries_total", "vllm_gpu_prefix_cache_queries_total"
 _KV_USAGE = "vllm_kv_cache_usage_perc", "vllm_gpu_cache_usage_perc"
 _FIRST_TOKEN = "vllm_time_to_first_token_seconds"
 _BETWEEN_STEPS = "vllm_inter_token_latency_seconds", "vllm_time_per_output_token_seconds"
 _BY_POSITION = "vllm_spec_decode_num_accepted_tokens_per_pos_total"
-_ENDED, _CONFIG, _SLEEP = "vllm_request_success_total", "vllm_cache_config_info", "vllm_engine_sleep_state"
+_ENDED = "vllm_request_success_total"
+_CONFIG = "vllm_cache_config_info"
+_SLEEP = "vllm_engine_sleep_state"
 
 
 def _prompt_tokens(metrics: Metrics) -> dict[str, float | None]:
     """vLLM's count of prompt tokens includes the cached ones."""
-    whole, computed = metrics.total(_PROMPTS), metrics.total(_BY_SOURCE, source="local_compute")
-    hits, queries = metrics.total(*_HITS), metrics.total(*_QUERIES)
+    whole = metrics.total(_PROMPTS)
+    computed = metrics.total(_BY_SOURCE, source="local_compute")
+    hits = metrics.total(*_HITS)
+    queries = metrics.total(*_QUERIES)
     if whole is not None and computed is None and hits is not None:
         # Early versions count hits in blocks, and then have far fewer queries than tokens.
-        computed = max(0.0, whole - (whole * hits / queries if queries and queries < whole / 8 else hits))
+        cached = whole * hits / queries if queries and queries < whole / 8 else hits
+        computed = max(0.0, whole - cached)
     if whole is None or computed is None:
         return {"prompt_processed": whole if computed is None else computed}
     return {"prompt_processed": computed, "prompt_cached": whole - computed}
@@ -42,26 +49,33 @@ def _prompt_tokens(metrics: Metrics) -> dict[str, float | None]:
 def _outcomes(metrics: Metrics) -> dict[str, float | None]:
     if (ended := metrics.total(_ENDED)) is None:
         return {}
-    failed, cancelled = (metrics.total(_ENDED, finished_reason=reason) for reason in ("error", "abort"))
+    failed = metrics.total(_ENDED, finished_reason="error")
+    cancelled = metrics.total(_ENDED, finished_reason="abort")
     return {"completed": ended - (failed or 0) - (cancelled or 0), "failed": failed, "cancelled": cancelled}
 
 
 def _capacity(metrics: Metrics) -> float:
-    sizes = (
-        [labels.get(key, "") for key in ("num_gpu_blocks", "block_size")] for labels, _ in metrics.samples(_CONFIG)
-    )
-    return sum(int(a) * int(b) for a, b in sizes if a.isdecimal() and b.isdecimal() and len(a + b) < 18)
+    """The tokens that the KV cache holds."""
+    tokens = 0
+    for labels, _ in metrics.samples(_CONFIG):
+        blocks = labels.get("num_gpu_blocks", "")
+        block_size = labels.get("block_size", "")
+        if blocks.isdecimal() and block_size.isdecimal() and len(blocks + block_size) < _MAX_DIGITS:
+            tokens += int(blocks) * int(block_size)
+    return tokens
 
 
 def _counters(metrics: Metrics) -> list[ev.Event]:
     said: dict[str, Any] = {field: metrics.total(name) for field, name in _TOTALS.items()}
     said |= _prompt_tokens(metrics) | _outcomes(metrics)
-    first, between = metrics.histogram(_FIRST_TOKEN), metrics.histogram(*_BETWEEN_STEPS)
+    first = metrics.histogram(_FIRST_TOKEN)
+    between = metrics.histogram(*_BETWEEN_STEPS)
     if between and said["generated"] is not None:
-        # A request's first token comes out of prefill, and has no time between.
+        # A request's first token comes out of prefill, so the histogram of times between tokens leaves it out.
         timed = said["generated"] - (first.counts[-1] if first else 0)
         said |= {"decode_seconds": between.total, "timed_steps": between.counts[-1], "timed_tokens": timed}
-    usage, capacity = metrics.mean(*_KV_USAGE), _capacity(metrics)
+    usage = metrics.mean(*_KV_USAGE)
+    capacity = _capacity(metrics)
     counters = ev.Counters(
         **said,
         accepted_by_position=metrics.by_position(_BY_POSITION),
@@ -71,7 +85,8 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
         between_tokens=between,
         process_started_at=metrics.process_started_at(),
     )
-    name, awake = metrics.label("model_name"), metrics.total(_SLEEP, sleep_state="awake")
+    name = metrics.label("model_name")
+    awake = metrics.total(_SLEEP, sleep_state="awake")
     facts = ev.Facts(model=name and model_name(name), speculative=counters.drafted is not None)
     return [facts, counters, ev.Properties(router=False, sleeping=None if awake is None else not awake)]
 
