@@ -130,13 +130,21 @@ class LogParser:
         if self._new_child is not None and self._read_child_argument(self._new_child, stream, text):
             return
         if rewritten := messages.rewrite_line(text):
-            self._read_rewritten(stream, *rewritten)
+            if not self._is_rewritten_twice(stream, text):
+                self._read_rewritten(stream, *rewritten)
             return
         message = messages.parse_message(text)
         if message is None:
             message = self._read_unprefixed(stream, text)
         if message is not None:
             self._accept(stream, *message)
+
+    def _is_rewritten_twice(self, stream: Stream, text: str) -> bool:
+        """A line that gives several events is checked whole, since no one of them follows its own copy."""
+        line = (stream.stamp.wall if isinstance(stream.stamp, Line) else None, text)
+        repeated = line == stream.last_rewritten
+        stream.last_rewritten = line
+        return repeated
 
     def _read_rewritten(self, stream: Stream, engine: ev.EngineName, lines: list[str]) -> None:
         self._accept(stream, ev.Facts(engine), messages.WRITTEN_BY + engine)
