@@ -14,6 +14,7 @@ _MODULES = (
     "sglang",
     "ollama",
     "llama_swap",
+    "koboldcpp",
 )
 _ALL: list[Engine] = [importlib.import_module(f"{__name__}.{module}").ENGINE for module in _MODULES]
 
