@@ -43,9 +43,9 @@ class Stream:
     ready: bool = False
     engine: ev.EngineName | None = None
     partial: str = ""
+    recent: deque[tuple[float | None, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_LINES))
     # The wall time and the text of the last line that an engine's `Rewrite` replaced.
     last_rewritten: tuple[float | None, str] | None = None
-    recent: deque[tuple[float | None, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_LINES))
 
     def has_printed(self, uptime: float | None, text: str) -> bool:
         """Whether this line came already with this stamp. With no stamp, whether it was the last."""
