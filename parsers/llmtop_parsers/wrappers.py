@@ -4,6 +4,7 @@ Every pattern is anchored at the start of the line. Nothing is searched for, so 
 a line is never taken for a line of its own.
 """
 
+import functools
 import json
 import re
 from collections.abc import Callable
@@ -110,33 +111,37 @@ def _drop(line: Line, found: re.Match[str]) -> None:
     """The prefix says nothing that we need."""
 
 
-_PREFIXES: tuple[tuple[re.Pattern[str], Callable[[Line, re.Match[str]], None]], ...] = tuple(
-    (re.compile(pattern), read)
-    for pattern, read in (
-        (UPTIME.pattern, _uptime),
-        (r"\[ *(\d{1,5})\] ?", _port),
-        (
-            rf"(?:[A-Z][a-z]{{2}} )?\[?(\d{{4}}[-/]\d\d[-/]\d\d)[T _]{_CLOCK}"
-            r"(Z|[+-]\d\d:?\d\d)?(?: [A-Z]{2}[DS]?[TC](?= ))?\]?:?(?: [-|](?= ))?",
-            _date,
-        ),
-        (rf"\[?(?:[A-Z][a-z]{{2}} )?({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}(?: \d{{4}})?\]?", _syslog_date),
-        (rf"\[?{_CLOCK}\]? ", _clock),
-        (r"(\d{10}\.\d{3,9}) ", _unix),
-        (r"(?:\[ *\d+\.\d+\] )?(?:[\w.-]+ )?([\w.@/()-]{1,80})\[(\d{1,9})\]:", _unit),
-        (r"(?:stdout|stderr) ([FP])(?: |$)", _cri),
-        (r"([\w.-]{1,80}) +\|(?: |$)", _service),
-        (r"\[(pod/[\w./-]{1,200})\] ", _service),
-        (rf"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) (\d\d-\d\d) {_CLOCK} \[?[\w./-]+:\d+\]", _vllm_date),
-        (r"((?:[A-Z_]{2,8}\d{1,4} ?){1,6})\] ", _sglang_ranks),
-        (r"\(\w+(?: rank=\d+)? pid=\d+\) |\[rank\d+\]: ?(?:\[[EW]\d{4} [^\]]{1,80}\] )?", _drop),
-        (r"\[(?:DEBUG|INFO|WARN(?:ING)?|ERROR|stdout|stderr)\]:?", _drop),
-        (r"[\w.\\:-]+\.exe : |> |\ufeff", _drop),
-    )
+_PrefixReader = Callable[[Line, re.Match[str]], None]
+_PREFIXES: tuple[tuple[str, _PrefixReader], ...] = (
+    (UPTIME.pattern, _uptime),
+    (r"\[ *(\d{1,5})\] ?", _port),
+    (
+        rf"(?:[A-Z][a-z]{{2}} )?\[?(\d{{4}}[-/]\d\d[-/]\d\d)[T _]{_CLOCK}"
+        r"(Z|[+-]\d\d:?\d\d)?(?: [A-Z]{2}[DS]?[TC](?= ))?\]?:?(?: [-|](?= ))?",
+        _date,
+    ),
+    (rf"\[?(?:[A-Z][a-z]{{2}} )?({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}(?: \d{{4}})?\]?", _syslog_date),
+    (rf"\[?{_CLOCK}\]? ", _clock),
+    (r"(\d{10}\.\d{3,9}) ", _unix),
+    (r"(?:\[ *\d+\.\d+\] )?(?:[\w.-]+ )?([\w.@/()-]{1,80})\[(\d{1,9})\]:", _unit),
+    (r"(?:stdout|stderr) ([FP])(?: |$)", _cri),
+    (r"([\w.-]{1,80}) +\|(?: |$)", _service),
+    (r"\[(pod/[\w./-]{1,200})\] ", _service),
+    (rf"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) (\d\d-\d\d) {_CLOCK} \[?[\w./-]+:\d+\]", _vllm_date),
+    (r"((?:[A-Z_]{2,8}\d{1,4} ?){1,6})\] ", _sglang_ranks),
+    (r"\(\w+(?: rank=\d+)? pid=\d+\) |\[rank\d+\]: ?(?:\[[EW]\d{4} [^\]]{1,80}\] )?", _drop),
+    (r"\[(?:DEBUG|INFO|WARN(?:ING)?|ERROR|stdout|stderr)\]:?", _drop),
+    (r"[\w.\\:-]+\.exe : |> |\ufeff", _drop),
 )
 _KEY_VALUE = re.compile(r"(INFO|WARN|ERR|VERB) +\[ *(\w+)\] (.*?) *\| (tid=.*)")
 _FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*+"|\S+)')
 _PLAIN_VALUE = re.compile(r"-?\d{1,12}|true|false")
+
+
+@functools.cache
+def _compiled_prefixes() -> list[tuple[re.Pattern[str], _PrefixReader]]:
+    """Compiled at the first wrapped line, so that starting does not wait for it."""
+    return [(re.compile(pattern), read) for pattern, read in _PREFIXES]
 
 
 def uncoloured(text: str) -> str:
@@ -160,7 +165,7 @@ def _peel(line: Line, layers: int) -> list[Line]:
         if found := _KEY_VALUE.match(text):
             fields = {key: value.strip('"') for key, value in _FIELD.findall(found[4])}
             return [_from_fields(line, found[1], found[2], found[3], fields)]
-        for pattern, read in _PREFIXES:
+        for pattern, read in _compiled_prefixes():
             if found := pattern.match(text):
                 read(line, found)
                 line.text = text[found.end() :]
