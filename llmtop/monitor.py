@@ -1,12 +1,10 @@
 """Runs the sources of a live session, and feeds their records to a run and to any recording."""
 
 import asyncio
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from llmtop.model.server import Server
 from llmtop.records import Begin, Mark, Record, Tick
 from llmtop.run import Run
 from llmtop.sources import discovery
@@ -14,7 +12,7 @@ from llmtop.sources.attachment import Attachment, Options
 from llmtop.sources.discovery import ServerProcess
 from llmtop.sources.gpus.local import LocalGpus
 from llmtop.sources.hub import Hub, next_tick, off_loop
-from llmtop.sources.logs.backlog import Backlog, Sink
+from llmtop.sources.logs.backlog import RunBacklog
 from llmtop.sources.logs.file import Progress
 from llmtop.sources.spec import Target
 
@@ -22,8 +20,9 @@ if TYPE_CHECKING:
     from llmtop.sources.gpus.remote import RemoteGpus
 
 _TICK_S = 1.0
-# A new server is awaited more eagerly than one more.
-_SEARCH_S, _IDLE_SEARCH_S = 1.0, 5.0
+# The process table is read less often while every known server is running.
+_SEARCH_S = 1.0
+_IDLE_SEARCH_S = 5.0
 
 
 class Monitor:
@@ -35,24 +34,17 @@ class Monitor:
         self.run = run
         self.searching = not targets
         self.caught_up = asyncio.Event()
-        self._preview = run
-        self.backlog = Backlog(self._commit, self._fork)
-        # A recording must reach the disk as it happens, so it cannot wait in line.
+        self.backlog = RunBacklog(run, self._commit)
+        # A recording must reach the disk as it happens, so with one there is no preview.
         self.hub = Hub(self._commit, self.backlog if options.on_screen and not keep else None)
-        self._options, self._keep = options, keep
-        self.attachments = [Attachment(self.hub, target, options, self._find) for target in targets]
+        self.attachments = [Attachment(self.hub, target, options) for target in targets]
+        self._options = options
+        self._keep = keep
 
     @property
     def present(self) -> Run:
-        """The run or, while a long log's past is being read into that, its stand-in."""
-        return self._preview if self.backlog.preview else self.run
-
-    def _fork(self) -> Sink:
-        self._preview = copy.deepcopy(self.run)
-        return self._preview.apply
-
-    def _find(self, group: str, child: str) -> Server | None:
-        return self.present.session.find(group, child)
+        """The run or, while a long log's past is being read, its preview."""
+        return self.backlog.present
 
     def _commit(self, record: Record) -> None:
         self.run.apply(record)
@@ -86,13 +78,13 @@ class Monitor:
                 await attachment.caught_up.wait()
             if not self._options.past_requests:
                 self.hub.emit(Begin(self.hub.now()))
-                # All that a server found later has done, it has done while we watched.
-                self._options = replace(self._options, past_requests=True)
             self.caught_up.set()
             while self.searching:
                 all_alive = self.attachments and all(a.process and a.process.alive for a in self.attachments)
                 await asyncio.sleep(_IDLE_SEARCH_S if all_alive else _SEARCH_S)
                 for attachment in await self._search():
+                    # Its process served nothing before we began to watch, so all of its requests count.
+                    attachment.caught_up.set()
                     tasks.create_task(attachment.watch())
 
     async def _tick(self) -> None:
@@ -126,7 +118,8 @@ class Monitor:
 
     async def _search(self) -> list[Attachment]:
         """Returns the attachments that are new."""
-        found, known = (await off_loop(lambda: discovery.find_servers(self._options.table)), len(self.attachments))
+        found = await off_loop(lambda: discovery.find_servers(self._options.table))
+        known = len(self.attachments)
         for process in found:
             # One that is still starting has no socket yet, and is taken up once it has.
             if process.endpoint or (process.log and process.age > _IDLE_SEARCH_S):
@@ -147,5 +140,5 @@ class Monitor:
                 return
         name = process.endpoint.label if process.endpoint else f"pid {process.process.pid}"
         if all(one.target.name != name for one in self.attachments):
-            self.attachments.append(Attachment(self.hub, Target(name, process.endpoint), self._options, self._find))
+            self.attachments.append(Attachment(self.hub, Target(name, process.endpoint), self._options))
             self.attachments[-1].adopt(process)

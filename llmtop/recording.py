@@ -15,11 +15,13 @@ from typing import Any
 from llmtop import records as rec
 from llmtop.errors import UserError
 from llmtop.units import plural
+from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.messages import parse_message
 from llmtop_parsers.stream import Entry
 from llmtop_parsers.text import printable
 
-FORMAT, VERSION = "llmtop-recording", 1
+FORMAT = "llmtop-recording"
+VERSION = 1
 
 _FLUSH_S = 0.9
 _MAX_LINE_BYTES = 8 << 20
@@ -91,7 +93,8 @@ class Recorder:
 @functools.cache
 def _reader(hint: Any) -> Callable[[Any], Any]:
     """A function that checks a JSON value against a type, and builds it. It raises ValueError or TypeError."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
         read = _reader(arguments[0])
         return lambda value: None if value is None else read(value)
@@ -125,6 +128,15 @@ def _read_entry(value: Any) -> Entry | None:
     return message and Entry(time, printable(service), printable(child), message[1], message[0])
 
 
+def _is_readable(reply: rec.Reply) -> bool:
+    """A route remembers its last reply, so the model does not parse this one again."""
+    try:
+        ROUTES[reply.engine][reply.path].parse(reply.body)
+    except (KeyError, ValueError):
+        return False
+    return True
+
+
 def _unpacked(raw: typing.BinaryIO) -> typing.BinaryIO:
     """A recording that was unpacked opens too."""
     packed = raw.read(2) == b"\x1f\x8b"
@@ -156,29 +168,54 @@ class Recording:
         # Known once it has been read to its end.
         self.cut = False
         self.damaged_lines = 0
+        # Log entries and replies that are intact, but that no rule of this version reads.
+        self.unread_entries = 0
 
     @property
     def notices(self) -> list[str]:
-        cut = ["The recording was cut short: its writer was killed, or the disk was full."] * self.cut
-        return cut + [f"Skipped {plural(self.damaged_lines, 'damaged line')} of the recording."] * bool(
-            self.damaged_lines
-        )
+        notices = []
+        if self.cut:
+            notices.append("The recording was cut short: its writer was killed, or the disk was full.")
+        if self.damaged_lines:
+            notices.append(f"Skipped {plural(self.damaged_lines, 'damaged line')} of the recording.")
+        if self.unread_entries:
+            notices.append(
+                f"This version of llmtop cannot read {self.unread_entries:,} of the recording's log lines and replies, "
+                "so figures may be too low. Open it with the version that made it."
+            )
+        return notices
 
     def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[rec.Record]:
-        ended, damaged, done = False, 0, 0
+        ended = False
+        damaged = 0
+        unread = 0
+        for line in self._lines(progress):
+            try:
+                fields = json.loads(line)
+                if ended := fields["type"] == "end":
+                    continue
+                record = _reader(_TYPES[fields["type"]])(fields)
+            except (ValueError, TypeError, LookupError, RecursionError):
+                # A line with no end is where the recording was cut, which has its own notice.
+                if line.endswith(b"\n"):
+                    damaged += 1
+                continue
+            if isinstance(record, rec.LogEntries):
+                unread += len(fields["entries"]) - len(record.entries)
+            elif isinstance(record, rec.Reply) and not _is_readable(record):
+                unread += 1
+            yield record
+        self.cut = not ended
+        self.damaged_lines = damaged
+        self.unread_entries = unread
+
+    def _lines(self, progress: Callable[[int], None]) -> Iterator[bytes]:
+        """All but the header, as far as the file can be unpacked."""
+        done = 0
         with contextlib.suppress(*_DAMAGE), self.path.open("rb") as raw:
             file = _unpacked(raw)
             file.readline()
             while line := file.readline(_MAX_LINE_BYTES):
                 progress(raw.tell() - done)
                 done = raw.tell()
-                try:
-                    fields = json.loads(line)
-                    if ended := fields["type"] == "end":
-                        continue
-                    record = _reader(_TYPES[fields["type"]])(fields)
-                except (ValueError, TypeError, LookupError, RecursionError):
-                    damaged += line.endswith(b"\n")
-                else:
-                    yield record
-        self.cut, self.damaged_lines = not ended, damaged
+                yield line

@@ -10,8 +10,8 @@ from llmtop import input_problems
 from llmtop.errors import UserError
 from llmtop.model.session import Session
 from llmtop.sources import discovery
-from llmtop.sources.attachment import NO_SERVER_LINE
 from llmtop.sources.logs.file import whole_files
+from llmtop.sources.logs.reading import NO_SERVER_LINE
 from llmtop.sources.spec import LogSpec, Target
 from llmtop_parsers.events import Unreadable
 from llmtop_parsers.log import LogParser
@@ -22,7 +22,8 @@ _MAX_BATCHES = 256
 
 
 async def _has_server_line(log: LogSpec) -> bool:
-    parser, batches_read = LogParser(), 0
+    parser = LogParser()
+    batches_read = 0
     async with contextlib.aclosing(whole_files([Path(name) for name in log.names])) as batches:
         async for lines in batches:
             if any(not isinstance(entry.event, Unreadable) for entry in parser.feed(lines)):
@@ -42,7 +43,8 @@ async def check_logs(targets: Sequence[Target]) -> None:
         if log.kind == "file" and Path(log.names[-1]).stat().st_size and not await _has_server_line(log):
             servers = discovery.find_servers(discovery.all_processes)
             if not any(discovery.writes(server, log) for server in servers):
-                hint = "; to record while a command runs, put -- before it" * os.access(log.names[-1], os.X_OK)
+                is_program = os.access(log.names[-1], os.X_OK)
+                hint = "; to record while a command runs, put -- before it" if is_program else ""
                 raise UserError(f"{log.names[-1]} {NO_SERVER_LINE}{hint}")
 
 

@@ -57,7 +57,9 @@ async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
 
 
 def run(arguments: Namespace) -> int:
-    targets, this_run, command = setup.targets_from(arguments), setup.report_run(arguments), arguments.command
+    targets = setup.targets_from(arguments)
+    this_run = setup.report_run(arguments)
+    command = arguments.command
     if command and arguments.duration:
         raise UserError("give --duration or a command, not both")
     if command and not shutil.which(command[0]):
@@ -69,11 +71,12 @@ def run(arguments: Namespace) -> int:
         if not command and not arguments.duration:
             print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
         work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)
-        status = setup.run_async(setup.watch_while(monitor, work))
+        status = setup.run_async(setup.watch_while(monitor, work)) or 0
     this_run.finish()
     if not command:
         check_answers(this_run.session, targets, watched=True)
     print_report(summarise(this_run, arguments.warmup), arguments.format)
     if recorder.failure:
         print(f"llmtop: {recorder.failure}", file=sys.stderr)
-    return status or 2 * bool(recorder.failure)
+        return status or 2
+    return status

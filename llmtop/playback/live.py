@@ -7,7 +7,8 @@ from llmtop.run import Run
 
 class LivePlayback:
     def __init__(self, monitor: Monitor, recorder: Recorder | None = None) -> None:
-        self.monitor, self._recorder = monitor, recorder
+        self.monitor = monitor
+        self._recorder = recorder
 
     @property
     def run(self) -> Run:
@@ -19,14 +20,8 @@ class LivePlayback:
 
     @property
     def notices(self) -> list[str]:
-        found, backlog = (
-            [self._recorder.failure] if self._recorder and self._recorder.failure else [],
-            self.monitor.backlog,
-        )
-        if backlog.preview:
-            share = min(0.99, backlog.bytes_read / backlog.bytes_to_read)
-            found.append(f"Reading the log's history ({share:.0%}); until then, figures cover only its end.")
-        return found
+        failures = [self._recorder.failure] if self._recorder and self._recorder.failure else []
+        return failures + self.monitor.backlog.notices
 
     async def play(self) -> None:
         await self.monitor.watch()

@@ -2,36 +2,35 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import psutil
 
-from llmtop.errors import UserError
-from llmtop.model.server import Server
 from llmtop.records import Placement
 from llmtop.sources import discovery
 from llmtop.sources.discovery import ProcessTable, ServerProcess
-from llmtop.sources.http.scrape import saved_scrape
 from llmtop.sources.http.sleep_guard import Signs
 from llmtop.sources.hub import Hub, next_tick, off_loop
-from llmtop.sources.logs.feed import Batches, LogFeed
-from llmtop.sources.logs.file import LogFile, Progress, whole_files
-from llmtop.sources.logs.stream import ClientLog, follow_stream, pipe_lines
-from llmtop.sources.spec import LogSpec, Target
+from llmtop.sources.locating import locate
+from llmtop.sources.logs.feed import LogFeed
+from llmtop.sources.logs.file import Progress
+from llmtop.sources.logs.reading import NO_SERVER_LINE as NO_SERVER_LINE
+from llmtop.sources.logs.reading import follow_log, read_log
+from llmtop.sources.spec import Endpoint, LogSpec, Target
 
 if TYPE_CHECKING:
     from llmtop.sources.http.connection import Connection
 
-_WATCH_PATIENCE_S, _ONCE_PATIENCE_S = 120.0, 20.0
+_WATCH_TIMEOUT_S = 120.0
+_ONCE_TIMEOUT_S = 20.0
+# How often the process table is read for a steady server, and for one that is down or loading.
 _LOOK_AGAIN_S = 10.0
+_LOOK_AGAIN_SOON_S = 1.0
 _MAX_BACK_OFF_S = 10.0
-_CPU_GLANCE_S = 0.3
+_CPU_SAMPLE_S = 0.3
 _FIRST_FRAME_S = 0.1
-NO_SERVER_LINE = "holds no line from a server that llmtop knows"
 
 
 @dataclass(frozen=True)
@@ -41,197 +40,212 @@ class Options:
     may_sleep: bool = False
     # Off when only what happens from now on should count.
     past_requests: bool = True
-    # There, a log that nobody writes is a saved one, and a long log shows its end first.
+    # On the screen, a log that nobody writes is a saved one, and a long log shows its end first.
     on_screen: bool = False
     stdin: int = 0
     table: ProcessTable = discovery.all_processes
 
 
 class Attachment:
-    def __init__(self, hub: Hub, target: Target, options: Options, find: Callable[[str, str], Server | None]) -> None:
+    """`find` is accepted for older callers, and not used."""
+
+    def __init__(self, hub: Hub, target: Target, options: Options, find: object = None) -> None:
         self.target = target
         self.process: ServerProcess | None = None
+        # Set once what the server did before we began to watch has been read.
         self.caught_up = asyncio.Event()
         self.log = target.log
         self.endpoint = target.endpoint
-        self._hub, self._options, self._find = hub, options, find
+        self._hub = hub
+        self._options = options
         self._looked_at: float | None = None
         self._placement: Placement | None = None
         self._children: dict[tuple[str, int], psutil.Process | None] = {}
+        self._logs_followed: set[LogSpec] = set()
 
     def adopt(self, process: ServerProcess) -> None:
-        """What the user gave stands. The process fills in the rest."""
-        self.process, self._children, self._looked_at = process, {}, None
+        """The process fills in what the user did not give."""
+        self.process = process
+        self._children = {}
+        self._looked_at = None
         if given := self.target.endpoint:
             self.endpoint = replace(given, prefix=given.prefix or process.launch.api_prefix)
         if self.target.log is None:
             self.log = process.log or self.log
 
     def announce(self) -> None:
-        """Gives the server its place in the order, which would else go by who answers first."""
+        """Lists servers in the order given, and not in the order in which they answer."""
         if self.log:
             self._hub.status(self.target.name, "log", "loading")
         elif self.endpoint and not self._options.log_only:
             self._hub.status(self.target.name, "http", "waiting")
 
-    def _locate(self) -> tuple[ServerProcess | None, bool]:
-        """The server's process if it can be seen, and whether the server is on this machine."""
-        endpoint, log, table = self.endpoint, self.target.log, self._options.table
-        if endpoint and not discovery.is_this_machine(endpoint):
-            return None, False
-        for server in discovery.find_servers(table, with_children=True):
-            if discovery.serves(server, endpoint) if endpoint else log and discovery.writes(server, log):
-                return server, True
-        if endpoint is None and log and log.kind == "docker":
-            return None, not os.environ.get("DOCKER_HOST", "").startswith(("ssh:", "tcp:"))
-        if endpoint is None and log and log.kind == "pipe":
-            return None, not discovery.is_piped_from_afar(table)
-        return None, not (endpoint and discovery.is_forwarded(endpoint, table))
+    async def read_once(self, progress: Progress) -> None:
+        """Reads the log to its end, and asks each route once."""
+        if self.endpoint:
+            self._hub.activity.track(self.target.name)
+        if self.endpoint or self.process or self.target.gpu_url:
+            await self._refresh()
+        feed = LogFeed(self._hub, self.target.name)
+        if self.log:
+            await read_log(feed, self.log, progress, stdin=self._options.stdin, may_be_empty=bool(self.endpoint))
+        # Replies take the log's last time, so that a log and its server need no common clock.
+        time = self._hub.now() if feed.last_time is None else feed.last_time
+        if connection := self._connect(_ONCE_TIMEOUT_S, lambda: time):
+            if self.process and self.process.launch.sleeps:
+                self.process.is_working(self.process.process)
+                await asyncio.sleep(_CPU_SAMPLE_S)
+            async with contextlib.aclosing(connection):
+                await self._ask(connection)
+                await connection.poller.finish()
+
+    async def watch(self) -> None:
+        """Runs until it is cancelled."""
+        self._hub.activity.track(self.target.name)
+        log: LogSpec | None = None
+        follower: asyncio.Task[None] | None = None
+        endpoint: Endpoint | None = None
+        connection: Connection | None = None
+        async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            while True:
+                await self._refresh()
+                if self.log and self.log != log:
+                    if follower:
+                        follower.cancel()
+                    log = self.log
+                    follower = await self._start_following(log, tasks)
+                if self.endpoint != endpoint:
+                    if self._options.on_screen and log and not endpoint:
+                        # The screen can show what the log held before the HTTP library is loaded.
+                        await asyncio.sleep(_FIRST_FRAME_S)
+                    await stack.aclose()
+                    endpoint = self.endpoint
+                    connection = self._connect(_WATCH_TIMEOUT_S, self._hub.now)
+                    self._hub.live.set()
+                    if connection:
+                        stack.push_async_callback(connection.aclose)
+                await self._poll_and_wait(connection)
+
+    @property
+    def _counts_requests(self) -> bool:
+        return self._options.past_requests or self.caught_up.is_set()
+
+    async def _start_following(self, log: LogSpec, tasks: asyncio.TaskGroup) -> "asyncio.Task[None]":
+        """Returns once the log's past has been read."""
+        options = self._options
+        feed = LogFeed(
+            self._hub,
+            self.target.name,
+            past_requests=self._counts_requests,
+            # What earlier processes appended to it is from before the count began, or has been counted.
+            last_process_only=not options.past_requests or log in self._logs_followed,
+        )
+        self._logs_followed.add(log)
+        written_now = self.process is not None or not (options.on_screen or self.endpoint)
+        follower = tasks.create_task(
+            follow_log(feed, log, stdin=options.stdin, written_now=written_now, pipe_may_be_saved=options.on_screen)
+        )
+        await feed.caught_up.wait()
+        return follower
+
+    async def _poll_and_wait(self, connection: "Connection | None") -> None:
+        started = self._hub.now()
+        if self._options.past_requests:
+            self.caught_up.set()
+        if connection:
+            await self._ask(connection)
+            # To count from now on, the first reading of every model's counters is needed too.
+            if not self.caught_up.is_set():
+                await connection.poller.finish()
+        self.caught_up.set()
+        took = self._hub.now() - started
+        if took < self._options.interval:
+            await next_tick(self._options.interval)
+        else:
+            # A server that is slow to answer gets as long again before it is asked once more.
+            await asyncio.sleep(min(took, _MAX_BACK_OFF_S))
 
     async def _refresh(self) -> None:
-        now, alive = self._hub.now(), self.process is not None and self.process.alive
+        """Looks for the server's process when that is due, and reports any change."""
+        now = self._hub.now()
+        alive = self.process is not None and self.process.alive
         changing = self._hub.state(self.target.name, "http") in ("down", "loading") or (self.process and not alive)
-        if self._looked_at is not None and now - self._looked_at < (1.0 if changing else _LOOK_AGAIN_S):
+        wait = _LOOK_AGAIN_SOON_S if changing else _LOOK_AGAIN_S
+        if self._looked_at is not None and now - self._looked_at < wait:
             return
         local = True
         if not alive:
-            found, local = await off_loop(self._locate)
+            found, local = await off_loop(lambda: locate(self.endpoint, self.target.log, self._options.table))
             self.process = None
             if found:
                 self.adopt(found)
         self._looked_at = now
-        pids = tuple(one.pid for one in await off_loop(self.process.family)) if self.process else ()
-        draft_length = self.process.launch.draft_length if self.process else None
+        await self._place(now, local)
+
+    async def _place(self, now: float, local: bool) -> None:
         rig = self.target.gpu_url.label if self.target.gpu_url else ""
-        placement = Placement(0.0, self.target.name, "", local, pids, draft_length, rig)
+        placement = Placement(0.0, self.target.name, "", local, rig=rig)
+        if process := self.process:
+            placement = placement._replace(
+                # The server's main process comes first.
+                pids=tuple(one.pid for one in await off_loop(process.family)),
+                draft_length=process.launch.draft_length,
+                settings=process.launch.settings,
+                started_at=discovery.start_time(process.process),
+            )
+        elif self._placement and self._placement.pids:
+            self._hub.activity.lose_process(placement)
         if local and not rig:
             self._hub.local.set()
         if placement != self._placement:
             self._placement = placement
             self._hub.emit(placement._replace(time=now))
 
-    def _signs(self, child: str, port: int | None) -> Signs:
-        server, owner = self._find(self.target.name, child), self.process
-        process = owner and owner.process
-        if owner and port:
-            if (child, port) not in self._children:
-                found = self._children[child, port] = owner.child_on(port)
-                if found:
-                    self._hub.emit(Placement(self._hub.now(), self.target.name, child, True, (found.pid,)))
-            process = self._children[child, port]
-        set_to_sleep = owner.launch.sleeps if owner and not child else None
-        if self._options.may_sleep or (server and server.has_slept and set_to_sleep is None):
-            set_to_sleep = True
-        in_log = any(r.in_log for r in server.ledger.running.values()) if server and server.has_log else None
-        working = owner.is_working(process) if owner and process and set_to_sleep is not False else None
-        return Signs(set_to_sleep, in_log, working, process.pid if process else None)
+    def _child_process(self, owner: ServerProcess, child: str, port: int) -> psutil.Process | None:
+        """The process of a router's model. A new one may have the port of one that has ended."""
+        known = self._children.get((child, port))
+        if (child, port) in self._children and (known is None or discovery.is_alive(known)):
+            return known
+        found = owner.child_on(port)
+        self._children[child, port] = found
+        if found:
+            settings = discovery.command_line_of(found, owner.engine).settings
+            placement = Placement(self._hub.now(), self.target.name, child, True, (found.pid,))
+            self._hub.emit(placement._replace(settings=settings, started_at=discovery.start_time(found)))
+        return found
 
-    def _connect(self, patience: float, clock: Callable[[], float]) -> "Connection | None":
+    def _signs(self, child: str, port: int | None) -> Signs:
+        """What the sleep guard can know without asking the server."""
+        hub = self._hub
+        group = self.target.name
+        owner = self.process
+        process = owner.process if owner else None
+        if owner and port:
+            process = self._child_process(owner, child, port)
+        logged = hub.activity.of_model(group, child, port)
+        set_to_sleep = owner.launch.sleeps if owner and not child else None
+        if self._options.may_sleep or (set_to_sleep is None and any(one.has_slept for one in logged)):
+            set_to_sleep = True
+        has_log = (hub.state(group, "log", child) or hub.state(group, "log")) == "ok"
+        log_shows_work = any(one.tasks for one in logged) if has_log else None
+        working = owner.is_working(process) if owner and process and set_to_sleep is not False else None
+        return Signs(set_to_sleep, log_shows_work, working, process.pid if process else None)
+
+    def _connect(self, timeout: float, clock: Callable[[], float]) -> "Connection | None":
         if self.endpoint is None or self._options.log_only:
             return None
         # A report on a file should not wait for an HTTP library to load.
         from llmtop.sources.http.connection import Connection
 
-        return Connection(self._hub, self.target.name, self.endpoint, self._signs, patience, clock)
+        return Connection(self._hub, self.target.name, self.endpoint, self._signs, timeout, clock)
 
     async def _ask(self, connection: "Connection") -> None:
-        process, local = self.process, bool(self._placement and self._placement.local)
+        process = self.process
+        local = bool(self._placement and self._placement.local)
         await connection.ask_all(
             api_key=self.target.api_key or (process.api_key if process else None),
             engine=process.engine if process else None,
             shares_loopback=local and not (process and process.contained),
             has_log=self.log is not None,
-            past_requests=self._options.past_requests or self.caught_up.is_set(),
+            past_requests=self._counts_requests,
         )
-
-    def _stream(self, log: LogSpec) -> Batches:
-        name = log.names[0]
-        return pipe_lines(lambda: self._options.stdin if name == "-" else os.open(name, os.O_RDONLY))
-
-    async def read_once(self, progress: Progress) -> None:
-        """Reads the log to its end, and asks each route once."""
-        if self.endpoint or self.process or self.target.gpu_url:
-            await self._refresh()
-        if self.log:
-            try:
-                await self._read_log_once(self.log, progress)
-            except UserError as error:
-                self._hub.status(self.target.name, "log", "down", str(error))
-        server = self._find(self.target.name, "")
-        # Replies take the log's last time, so that a log and its server need no common clock.
-        time = server.now if server and server.now is not None else self._hub.now()
-        if connected := self._connect(_ONCE_PATIENCE_S, lambda: time):
-            if self.process and self.process.launch.sleeps:
-                self.process.is_working(self.process.process)
-                await asyncio.sleep(_CPU_GLANCE_S)
-            async with contextlib.aclosing(connected):
-                await self._ask(connected)
-                await connected.poller.finish()
-
-    async def _read_log_once(self, log: LogSpec, progress: Progress) -> None:
-        feed, client = LogFeed(self._hub, self.target.name), ClientLog(log)
-        feed.status("loading")
-        if log.kind == "file":
-            await feed.read_past(whole_files([Path(name) for name in log.names], progress))
-        else:
-            await feed.read_past(self._stream(log) if log.kind == "pipe" else client.lines(follow=False))
-        if client.complaint:
-            raise UserError(f"{log.label}: {client.complaint}")
-        is_empty = log.kind == "file" and not Path(log.names[-1]).stat().st_size
-        if (
-            not feed.understood
-            and log.kind == "file"
-            and (reply := saved_scrape(Path(log.names[-1]), self.target.name))
-        ):
-            self._hub.emit(reply)
-        elif not feed.understood and not (is_empty and self.endpoint):
-            raise UserError(
-                f"{log.names[-1] if log.kind == 'file' else log.label} {'is empty' if is_empty else NO_SERVER_LINE}"
-            )
-        feed.status("saved")
-
-    async def _follow(self, feed: LogFeed, log: LogSpec) -> None:
-        try:
-            if log.kind == "file":
-                written = self.process is not None or not (self._options.on_screen or self.endpoint)
-                await LogFile(feed, [Path(name) for name in log.names]).follow(written_now=written)
-            elif log.kind == "pipe":
-                await follow_stream(feed, self._stream(log), ends=self._options.on_screen)
-            else:
-                await follow_stream(feed, ClientLog(log).forever(feed), ends=False)
-        except* UserError as errors:
-            feed.status("down", str(errors.exceptions[0]))
-
-    async def watch(self) -> None:
-        """Runs until it is cancelled."""
-        async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
-            followed, follower, endpoint, connected = None, None, None, None
-            while True:
-                await self._refresh()
-                if self.log and self.log != followed:
-                    if follower:
-                        follower.cancel()
-                    past = self._options.past_requests or self.caught_up.is_set()
-                    feed, followed = LogFeed(self._hub, self.target.name, past_requests=past), self.log
-                    follower = tasks.create_task(self._follow(feed, followed))
-                    await feed.caught_up.wait()
-                if self.endpoint != endpoint:
-                    # The screen can show what the log held while the HTTP library has yet to load.
-                    await asyncio.sleep(_FIRST_FRAME_S if self._options.on_screen and followed and not endpoint else 0)
-                    await stack.aclose()
-                    endpoint, connected = self.endpoint, self._connect(_WATCH_PATIENCE_S, self._hub.now)
-                    self._hub.live.set()
-                    if connected:
-                        stack.push_async_callback(connected.aclose)
-                started = self._hub.now()
-                if self._options.past_requests:
-                    self.caught_up.set()
-                if connected:
-                    await self._ask(connected)
-                # To count from now on, the counters' first reading is needed too.
-                if connected and not self.caught_up.is_set():
-                    await connected.poller.finish()
-                self.caught_up.set()
-                # A server that is slow to answer gets as long again before it is asked once more.
-                took, interval = self._hub.now() - started, self._options.interval
-                await (next_tick(interval) if took < interval else asyncio.sleep(min(took, _MAX_BACK_OFF_S)))

@@ -40,6 +40,18 @@ def _or(fallback: _Other, read: Callable[[], _Value]) -> _Value | _Other:
         return fallback
 
 
+def is_alive(process: psutil.Process) -> bool:
+    return _or(False, lambda: process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+
+
+def start_time(process: psutil.Process) -> float | None:
+    return _or(None, process.create_time)
+
+
+def command_line_of(process: psutil.Process, engine: EngineName) -> CommandLine:
+    return parse_command(_or([], process.cmdline), _or({}, process.environ), engine)
+
+
 @dataclass
 class ServerProcess:
     process: psutil.Process
@@ -56,7 +68,7 @@ class ServerProcess:
 
     @property
     def alive(self) -> bool:
-        return _or(False, lambda: self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE)
+        return is_alive(self.process)
 
     @property
     def age(self) -> float:
@@ -108,7 +120,7 @@ def _describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
         launch, log = parse_command(arguments, environment, engine), LogSpec("docker", (details["Name"].lstrip("/"),))
         endpoint, key = _published(details, launch), launch.api_key
     else:
-        launch = parse_command(arguments, _or({}, process.environ), engine)
+        launch = command_line_of(process, engine)
         endpoint = None if container else _listening(process, launch, folder)
         log, key = _log(process, launch, folder, control_group), _key(launch, folder)
     # llama-swap's own output leaves out its backends', which it serves over HTTP.

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from llmtop.records import State, Status
+from llmtop.records import Record, State, Status
+from llmtop.sources.activity import Activity
 from llmtop.sources.logs.backlog import Backlog, Sink
 from llmtop_compat import keep_old_names
 
@@ -16,13 +17,19 @@ _Result = TypeVar("_Result")
 
 class Hub:
     def __init__(self, sink: Sink, backlog: Backlog | None = None) -> None:
-        self.emit, self.backlog = backlog.emit if backlog else sink, backlog
-        # Set once any source turns out to be of the present. Until then no GPU is read.
+        self.backlog = backlog
+        self.activity = Activity()
+        # Set once any source turns out to be live. Until then no GPU is read.
         self.live = asyncio.Event()
         # Set once any server turns out to be on this machine.
         self.local = asyncio.Event()
+        self._sink = backlog.emit if backlog else sink
         self._epoch = time.time() - time.monotonic()
         self._states: dict[tuple[str, str, str], tuple[State, str]] = {}
+
+    def emit(self, record: Record) -> None:
+        self.activity.read(record)
+        self._sink(record)
 
     def now(self) -> float:
         """The wall time at the start, moved on by a clock that cannot be stepped."""
@@ -43,7 +50,7 @@ class Hub:
 
 
 async def next_tick(period: float, offset: float = 0.0) -> None:
-    """All periodic work keeps to one beat: we wake less often, and the screen can follow fresh readings."""
+    """All periodic work wakes at the same ticks, so we wake less often and the screen draws fresh readings."""
     await asyncio.sleep(1.5 * period - (time.monotonic() - offset + period / 2) % period)
 
 

@@ -104,3 +104,16 @@ def test_the_sample_of_format_version_1_opens_whole():
     assert (server["model"], server["rig"]["draft_length"], gpu["power_limit_w"]) == ("mtp", 2, 230)
     assert [row["mark"] for row in server["by_mark"]] == [None, "warm-up over"]
     assert warnings_of(summary) == {"power_capped"}
+
+
+def test_what_todays_rules_cannot_read_is_counted_and_the_rest_opens(tmp_path):
+    lines = [json.loads(line) for line in gzip.decompress(SAMPLE_RECORDING.read_bytes()).splitlines()]
+    log = next(line for line in lines if line.get("type") == "log")
+    log["entries"] += [[log["time"], "", "", "a line that only an earlier rule matched"]] * 2
+    reply = next(line for line in lines if line.get("type") == "reply")
+    lines.insert(-1, reply | {"path": "/retired"})
+    (tmp_path / "run.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    summary = report(tmp_path / "run.jsonl")
+    (notice,) = summary["notices"]
+    assert "cannot read 3 of" in notice
+    assert summary["servers"][0]["totals"] == report(SAMPLE_RECORDING)["servers"][0]["totals"]

@@ -12,6 +12,7 @@ from llmtop_parsers.text import printable
 
 # What is static, or switched off, is asked for once in this many rounds.
 _SELDOM = 15
+_RESTING = "not asked while idle, so that the server can sleep"
 _WHOLE_SERVER: tuple[State, ...] = ("down", "loading", "unauthorized", "slow")
 
 
@@ -52,9 +53,16 @@ class Asker:
             raise Unreachable
         return answer
 
-    async def ask(self, engine: ev.EngineName, route: Route, *, tell: bool = True) -> list[ev.Event]:
-        """Without `tell`, the model does not hear of the reply."""
-        source, asked = route.path[1:], self.hub.now()
+    async def ask(
+        self, engine: ev.EngineName, route: Route, *, tell: bool = True, guard: Callable[[str], bool] | None = None
+    ) -> list[ev.Event]:
+        """Without `tell`, no record is made of the reply. A route that wakes is asked only if `guard` allows it."""
+        source = route.path[1:]
+        asked = self.hub.now()
+        if route.wakes and not (guard and guard(route.path)):
+            if self.state(source) != "disabled":
+                self.set(source, "resting", _RESTING)
+            return []
         if (route.static or self.state(source) == "disabled") and not self.is_full_round:
             return []
         answer = await self.get(route.path, may_be_refused=route.optional)
@@ -68,7 +76,7 @@ class Asker:
             self.set(source, "garbled", f"its reply cannot be read: {printable(str(error)[:60])}")
             return []
         self.set(source, "ok")
-        # Counters and slots say something by not changing. The rest are repeated only now and then.
+        # Unchanged counters and slots show an idle server. Other unchanged replies are passed on only now and then.
         counts = any(isinstance(event, ev.Counters | ev.Slots) for event in events)
         if tell and (counts or self._last_bodies.get(route.path) != body or self.is_full_round):
             self._last_bodies[route.path] = "" if counts else body

@@ -15,15 +15,17 @@ class ChildTasks:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        async def patiently() -> None:
+        async def until_unreachable() -> None:
             with contextlib.suppress(Unreachable):
                 await work()
 
         if name not in self._tasks or self._tasks[name].done():
-            self._replace(name, patiently())
+            self._replace(name, until_unreachable())
 
     def _replace(self, name: str, work: Coroutine[Any, Any, None]) -> None:
-        earlier, self._tasks[name] = self._tasks.get(name), asyncio.create_task(work)
+        earlier = self._tasks.get(name)
+        self._tasks[name] = asyncio.create_task(work)
+        # An error in the earlier task is raised here, so that it is not lost.
         if earlier and not earlier.cancelled():
             earlier.result()
 

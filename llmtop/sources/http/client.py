@@ -34,21 +34,31 @@ def _url(address: str, *query: tuple[str, str]) -> httpx.URL:
 
 
 class Client:
-    """`patience` is how long a reply may take. A server in prefill has been seen to need over a minute.
+    """`patience` is the timeout of a reply, in seconds. A server in prefill has been seen to need over a minute.
 
     A bare transport knows no proxy and follows no redirect, so a key goes to its server and nowhere else.
     """
 
     def __init__(self, endpoint: Endpoint, patience: float) -> None:
         self.api_key: str | None = None
-        self._endpoint, self.patience = endpoint, patience
+        self.timeout = patience
+        self._endpoint = endpoint
         secure = endpoint.scheme == "https"
-        # An idle connection would hold one of the server's few HTTP threads. TLS is too dear to redo.
+        # An idle connection would hold one of the server's few HTTP threads. Only TLS is worth keeping open.
         self._headers = _HEADERS | ({} if secure else {"Connection": "close"})
         # Loading the certificates takes time, so plain HTTP gets a context that trusts nobody.
         self._tls = ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         # On a thread, the blocking transport takes under half the CPU time of the async one.
         self._transport = httpx.HTTPTransport(uds=endpoint.socket, verify=self._tls)
+
+    @property
+    def patience(self) -> float:
+        """The released name of `timeout`."""
+        return self.timeout
+
+    @patience.setter
+    def patience(self, seconds: float) -> None:
+        self.timeout = seconds
 
     def close(self) -> None:
         self._transport.close()
@@ -56,10 +66,10 @@ class Client:
     async def get(self, path: str, query: dict[str, str], on_slow: Callable[[], None]) -> Answer:
         timer = asyncio.get_running_loop().call_later(SLOW_S, on_slow)
         try:
-            async with asyncio.timeout(self.patience):
+            async with asyncio.timeout(self.timeout):
                 return await off_loop(partial(self._get, path, query))
         except (TimeoutError, httpx.ReadTimeout, httpx.WriteTimeout):
-            return Answer("slow", f"no reply in {self.patience:.0f} s; it may be hung")
+            return Answer("slow", f"no reply in {self.timeout:.0f} s; it may be hung")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, UnicodeError) as error:
             if "ssl" in str(error).lower():
                 fix = "SSL_CERT_FILE names a CA to trust" if "CERTIFICATE" in str(error) else "try http://"
@@ -70,9 +80,9 @@ class Client:
         finally:
             timer.cancel()
 
-    def _request(self, path: str, query: dict[str, str], patience: float | None) -> httpx.Request:
+    def _request(self, path: str, query: dict[str, str], timeout: float | None) -> httpx.Request:
         headers = self._headers | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
-        limits = {"timeout": {"connect": _CONNECT_S, "read": patience, "write": patience}}
+        limits = {"timeout": {"connect": _CONNECT_S, "read": timeout, "write": timeout}}
         url = _url(self._endpoint.url + path, *query.items())
         request = httpx.Request("GET", url, headers=headers, extensions=limits)
         credentials = self._endpoint.credentials
@@ -88,8 +98,8 @@ class Client:
                         yield chunk
 
     def _get(self, path: str, query: dict[str, str]) -> Answer:
-        deadline = time.monotonic() + self.patience
-        with closing(self._transport.handle_request(self._request(path, query, self.patience))) as reply:
+        deadline = time.monotonic() + self.timeout
+        with closing(self._transport.handle_request(self._request(path, query, self.timeout))) as reply:
             if reply.status_code != 200:
                 return self._refusal(reply.status_code)
             body = bytearray()

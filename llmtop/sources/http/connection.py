@@ -21,7 +21,9 @@ class Connection:
 
     async def ask_all(self, *, api_key: str | None, engine: EngineName | None, **around: bool) -> None:
         """All of these may change as the server's process comes and goes."""
-        self._client.api_key, self.poller.engine, self.poller.around = api_key, engine, Surroundings(**around)
+        self._client.api_key = api_key
+        self.poller.engine = engine
+        self.poller.around = Surroundings(**around)
         await self.poller.ask_all()
 
     async def aclose(self) -> None:

@@ -14,7 +14,6 @@ from llmtop_parsers.routes import Route
 SignsOf = Callable[[str, int | None], Signs]
 # An idle server whose log will tell of new work is asked once in this many rounds. Each poll adds to that log.
 _IDLE_ROUNDS = 3
-_RESTING = "not asked while idle, so that the server can sleep"
 
 
 class LlamaPoller:
@@ -22,20 +21,26 @@ class LlamaPoller:
 
     def __init__(self, asker: Asker, signs: SignsOf, listed: ev.Child | None = None) -> None:
         self.tasks = ChildTasks()
-        self._asker, self._signs, self._listed = asker, signs, listed
+        self._asker = asker
+        self._signs = signs
+        self._listed = listed
         self._guard = SleepGuard()
         self._children: dict[str, LlamaPoller] = {}
         self._pid: int | None = None
         self._counters: ev.Counters | None = None
-        self._slots_were_idle = self._is_still = False
+        self._slots_were_idle = False
+        self._is_still = False
 
     async def ask_all(self) -> None:
-        asker, guard, listed = self._asker, self._guard, self._listed
+        asker = self._asker
+        guard = self._guard
+        listed = self._listed
         signs = self._signs(asker.child, listed.port if listed else None)
         if listed and signs.set_to_sleep is None:
             signs = signs._replace(set_to_sleep=listed.sleeps)
         if signs.pid != self._pid:
-            self._pid, asker.rounds = signs.pid, 0
+            self._pid = signs.pid
+            asker.rounds = 0
         # A process that we know, and that never sleeps, has the same properties all its life.
         known = signs.pid and signs.set_to_sleep is False and self._counters and not asker.is_full_round
         if known and self._is_still and signs.log_shows_work is False and asker.rounds % _IDLE_ROUNDS:
@@ -61,28 +66,32 @@ class LlamaPoller:
             asker.set("http", "garbled", NOT_A_SERVER)
 
     async def _ask_load(self, signs: Signs) -> bool:
-        before, self._counters = self._counters, None
+        before = self._counters
+        self._counters = None
         answered = await self._ask_if_harmless(llama_http.METRICS, signs)
-        # Counters that stand still say all that the slots would.
+        # While the slots were idle and no counter moves, /slots has nothing new.
         self._is_still = self._slots_were_idle and before is not None and before == self._counters
         if not self._is_still or signs.log_shows_work or self._asker.is_full_round:
             answered |= await self._ask_if_harmless(llama_http.SLOTS, signs)
         return answered
 
     async def _ask_if_harmless(self, route: Route, signs: Signs) -> bool:
-        if not self._guard.allows(route.path, signs):
-            if self._asker.state(route.path[1:]) != "disabled":
-                self._asker.set(route.path[1:], "resting", _RESTING)
-            return False
-        events = await self._asker.ask(LLAMA_CPP, route)
+        events = await self._asker.ask(LLAMA_CPP, route, guard=lambda path: self._guard.allows(path, signs))
         for event in events:
             if isinstance(event, ev.Counters):
                 self._counters = event
                 self._guard.saw_counters(event)
             elif isinstance(event, ev.Slots):
-                self._slots_were_idle = not any(slot.busy for slot in event.slots)
-                self._guard.saw_slots(not self._slots_were_idle)
+                self._saw_slots(event)
         return bool(events)
+
+    def _saw_slots(self, slots: ev.Slots) -> None:
+        asker = self._asker
+        port = self._listed.port if self._listed else None
+        self._slots_were_idle = not any(slot.busy for slot in slots.slots)
+        self._guard.saw_slots(not self._slots_were_idle)
+        for logged in asker.hub.activity.of_model(asker.group, asker.child, port):
+            logged.read_slots(asker.hub.now(), slots)
 
     async def _ask_children(self) -> None:
         events = await self._asker.ask(LLAMA_CPP, llama_http.CHILDREN)
@@ -90,6 +99,8 @@ class LlamaPoller:
             # Without autoload=false, a router loads the model that it is asked about.
             asker = self._asker.anew(child.name, {"model": child.name, "autoload": "false"})
             poller = self._children.get(child.name)
+            if child.state == "sleeping":
+                asker.hub.activity.of(asker.group, child.name).has_slept = True
             if child.state == "loaded" or (poller and child.state == "sleeping"):
                 if poller is None or (poller._listed and poller._listed.port != child.port):
                     poller = self._children[child.name] = LlamaPoller(asker, self._signs, child)

@@ -10,14 +10,16 @@ from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 
 
 class _PlainPoller:
-    """For an engine that none of its safe routes can wake."""
+    """For an engine that has no sleep guard. A route that wakes is never asked."""
 
     def __init__(self, asker: Asker, engine: ev.EngineName) -> None:
         self.tasks = ChildTasks()
-        self._asker, self._engine = asker, engine
+        self._asker = asker
+        self._engine = engine
 
     async def ask_all(self) -> None:
-        asker, routes = self._asker, ENGINES[self._engine].routes
+        asker = self._asker
+        routes = ENGINES[self._engine].routes
         events = [event for route in routes for event in await asker.ask(self._engine, route)]
         # With its metrics switched off, something must still tell us that it lives.
         events = events or await asker.ask(self._engine, routes[0]._replace(static=False, optional=False))
@@ -36,7 +38,9 @@ class Poller:
         self.around = around
         # Set where the server's process has told us.
         self.engine: ev.EngineName | None = None
-        self._asker, self._signs, self._listed = asker, signs, listed
+        self._asker = asker
+        self._signs = signs
+        self._listed = listed
         self._inner: LlamaPoller | SwapPoller | _PlainPoller | None = None
 
     async def ask_all(self) -> None:
@@ -65,7 +69,8 @@ class Poller:
             await self._inner.tasks.finish()
 
     async def aclose(self) -> None:
-        inner, self._inner = self._inner, None
+        inner = self._inner
+        self._inner = None
         if inner:
             await inner.tasks.aclose()
         if isinstance(inner, SwapPoller):

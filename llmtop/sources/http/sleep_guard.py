@@ -27,7 +27,8 @@ class SleepGuard:
 
     def saw_state(self, sleeping: bool | None) -> None:
         self.worth_a_look |= bool(self.sleeping) and not sleeping
-        self.sleeping, self.has_slept = sleeping, self.has_slept or bool(sleeping)
+        self.sleeping = sleeping
+        self.has_slept = self.has_slept or bool(sleeping)
 
     def saw_counters(self, counters: Counters) -> None:
         # The builds that have this counter serve /metrics without waking.
@@ -36,7 +37,8 @@ class SleepGuard:
         self.worth_a_look = bool(counters.running) or (self.worth_a_look and not self.metrics_harmless)
 
     def saw_slots(self, busy: bool) -> None:
-        self.worth_a_look = self._answer_showed_work = busy
+        self.worth_a_look = busy
+        self._answer_showed_work = busy
 
     def allows(self, path: str, signs: Signs) -> bool:
         if self.sleeping is None:

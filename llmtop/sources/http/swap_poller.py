@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from llmtop.sources.http.asker import Asker
 from llmtop.sources.http.children import ChildTasks
 from llmtop.sources.http.client import Client
+from llmtop.sources.http.swap_history import lines_after, unloaded_histories
 from llmtop.sources.logs.feed import Batches, LogFeed
 from llmtop.sources.logs.stream import follow_stream
 from llmtop.sources.spec import parse_endpoint
@@ -27,7 +28,7 @@ class Backend(Protocol):
 
 
 class Surroundings(NamedTuple):
-    # Its loopback addresses are ours.
+    # A loopback address means the same to llama-swap as to us.
     shares_loopback: bool
     has_log: bool
     # Off where only what happens from now on should count.
@@ -36,8 +37,14 @@ class Surroundings(NamedTuple):
 
 class SwapPoller:
     def __init__(self, asker: Asker, connect: Callable[[Asker, ev.Child], Backend], around: Surroundings) -> None:
-        self.tasks, self._streams = ChildTasks(), ChildTasks()
-        self._asker, self._connect, self._around = asker, connect, around
+        self.tasks = ChildTasks()
+        self._streams = ChildTasks()
+        self._asker = asker
+        self._connect = connect
+        self._around = around
+        self._skips_earlier_work = not around.past_requests
+        # What each unloaded model's log held when counting began.
+        self._histories: dict[str, list[str]] = {}
         self._backends: dict[str, tuple[Asker, Backend | None]] = {}
         self._feeds: dict[str, LogFeed] = {}
 
@@ -50,6 +57,9 @@ class SwapPoller:
         listed = [child for event in events if isinstance(event, ev.Children) for child in event.models]
         ready = {child.name: child for child in listed if child.state == "loaded"}
         ready = dict(list(ready.items())[:1]) if as_one else ready
+        if not (self._around.past_requests or as_one):
+            running = {child.name for child in listed if child.state != "unloaded"}
+            self._histories = await unloaded_histories(self._asker, running, _MAX_STREAMS)
         for name in self._backends.keys() - ready.keys():
             await self._let_go(name)
         if not (as_one and ready):
@@ -68,7 +78,7 @@ class SwapPoller:
             if child.loopback and self._around.shares_loopback:
                 # A client of its own, which has none of llama-swap's keys.
                 asker = self._asker.anew(
-                    name, client=Client(parse_endpoint(child.loopback), self._asker.client.patience)
+                    name, client=Client(parse_endpoint(child.loopback), self._asker.client.timeout)
                 )
                 self._backends[child.name] = asker, self._connect(asker, child)
             else:
@@ -90,11 +100,21 @@ class SwapPoller:
     def _follow_log(self, name: str) -> None:
         """A stream stays open through unloads, so that a reload's first request is not missed."""
         path = swap_http.log_path(name)
-        if path and name not in self._feeds and len(self._feeds) < _MAX_STREAMS:
-            hub, group = self._asker.hub, self._asker.group
-            feed = self._feeds[name] = LogFeed(hub, group, name, past_requests=self._around.past_requests)
-            self._streams.start(name, partial(follow_stream, feed, self._lines(path, feed), ends=False))
-            self.tasks.start(f"{name}\nhistory", partial(_caught_up, feed))
+        if not path or name in self._feeds or len(self._feeds) >= _MAX_STREAMS:
+            return
+        history = self._histories.pop(name, None)
+        feed = LogFeed(
+            self._asker.hub,
+            self._asker.group,
+            name,
+            past_requests=self._around.past_requests,
+            # Where the earlier history is not known, all before the latest load is taken to be it.
+            last_process_only=self._skips_earlier_work and history is None,
+        )
+        self._feeds[name] = feed
+        trim = partial(lines_after, history) if history else None
+        self._streams.start(name, partial(follow_stream, feed, self._lines(path, feed), ends=False, trim_past=trim))
+        self.tasks.start(f"{name}\nhistory", partial(_caught_up, feed))
 
     async def _lines(self, path: str, feed: LogFeed) -> Batches:
         query = ""

@@ -1,12 +1,13 @@
 """Parses a log's lines as they come, and sets them on the session's time axis."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
 from llmtop.records import LogAxis, LogEntries, State
 from llmtop.sources.hub import Hub
+from llmtop.sources.logs.last_process import LastProcess
 from llmtop_parsers import events as ev
 from llmtop_parsers.log import LogParser
 from llmtop_parsers.stream import Entry
@@ -15,18 +16,55 @@ Batches = AsyncGenerator[list[str], None]
 
 # A line that reaches us later than this after its stamp means that the two clocks have parted.
 _MAX_DELAY_S = 2.0
-_ABOUT_THE_RIG = (ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
+_ABOUT_THE_SERVER = (ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
+
+
+async def _of_last_process(batches: Callable[[], Batches]) -> Callable[[], Batches]:
+    last_process = LastProcess()
+    async for lines in batches():
+        last_process.scan(lines)
+        await asyncio.sleep(0)
+
+    async def kept() -> Batches:
+        number = 0
+        async for lines in batches():
+            yield last_process.keep(lines, number)
+            number += len(lines)
+
+    return kept
+
+
+def _still_loaded(entries: list[Entry]) -> list[Entry]:
+    """Leaves out what a server that has stopped, or an earlier load of a router's model, said of itself."""
+    first_kept: dict[tuple[str, str], int] = {}
+    for index, (_, service, child, _, event) in enumerate(entries):
+        if isinstance(event, ev.ChildStarted):
+            first_kept[service, child] = index
+        elif isinstance(event, ev.ChildStopped) or (isinstance(event, ev.Lifecycle) and event.phase == "stopping"):
+            first_kept[service, child] = index + 1
+    return [entry for index, entry in enumerate(entries) if index >= first_kept.get((entry.service, entry.child), 0)]
 
 
 class LogFeed:
-    """Without `past_requests`, only what the log's past says of the rig is passed on."""
+    """Two options narrow what is passed on of the log's past. New lines are always passed on.
 
-    def __init__(self, hub: Hub, group: str, child: str = "", *, past_requests: bool = True) -> None:
-        self.hub, self.group, self._child = hub, group, child
+    Without `past_requests`, it is only what the server said of itself.
+    With `last_process_only`, the lines of earlier processes are left out.
+    """
+
+    def __init__(
+        self, hub: Hub, group: str, child: str = "", *, past_requests: bool = True, last_process_only: bool = False
+    ) -> None:
+        self.hub = hub
+        self.group = group
         self.sink = hub.emit
         self.caught_up = asyncio.Event()
         self.understood = False
-        self._past_requests, self._opened_at = past_requests, hub.now()
+        self.last_time: float | None = None
+        self._child = child
+        self._past_requests = past_requests
+        self._last_process_only = last_process_only
+        self._opened_at = hub.now()
         self._parser = LogParser()
         self._shift = 0.0
         self._shifts: dict[tuple[str, str], float] = {}
@@ -43,6 +81,13 @@ class LogFeed:
             self.caught_up.set()
         if state in ("ok", "waiting"):
             self.hub.live.set()
+
+    async def read_history(self, batches: Callable[[], Batches], written_at: float) -> None:
+        """Reads a past whose last line was written at `written_at`. Each call of `batches` starts it anew."""
+        if self._last_process_only:
+            batches = await _of_last_process(batches)
+        await self.anchor(batches(), written_at)
+        await self.read_past(batches())
 
     async def anchor(self, batches: Batches, written_at: float) -> None:
         """Reads the past once without keeping it, to learn the shift that puts its end at `written_at`."""
@@ -62,23 +107,31 @@ class LogFeed:
             self._shift = self.hub.now() - seconds - max(parser.clocks().values(), default=0.0)
 
     async def read_past(self, batches: Batches) -> None:
+        about_the_server: list[Entry] = []
         async for lines in batches:
             entries = self._parser.feed(lines)
             self.understood = self.understood or any(not isinstance(e.event, ev.Unreadable) for e in entries)
-            if not self._past_requests:
-                entries = [entry for entry in entries if isinstance(entry.event, _ABOUT_THE_RIG)]
-            if self._shift:
-                entries = [e if e.time is None else Entry(round(e.time + self._shift, 6), *e[1:]) for e in entries]
-            self._emit(entries, self._opened_at)
+            if self._past_requests:
+                self._emit_past(entries)
+            else:
+                about_the_server += [entry for entry in entries if isinstance(entry.event, _ABOUT_THE_SERVER)]
             await asyncio.sleep(0)
+        self._emit_past(_still_loaded(about_the_server))
+
+    def _emit_past(self, entries: list[Entry]) -> None:
+        if self._shift:
+            entries = [e if e.time is None else Entry(round(e.time + self._shift, 6), *e[1:]) for e in entries]
+        self._emit(entries, self._opened_at)
 
     def read_live(self, lines: list[str], arrived: float | None = None) -> None:
-        entries, now = self._parser.feed(lines), arrived or self.hub.now()
+        entries = self._parser.feed(lines)
+        now = arrived or self.hub.now()
         if not entries:
             return
         self.understood = True
         self.status("ok")
-        clocks, placed = self._parser.clocks(), list[Entry]()
+        clocks = self._parser.clocks()
+        placed: list[Entry] = []
         for stream, its_entries in groupby(entries, attrgetter("service", "child")):
             placed += self._on_our_clock(stream, its_entries, clocks.pop(stream, None), now)
         self._emit(placed, now)
@@ -87,9 +140,11 @@ class LogFeed:
         self, stream: tuple[str, str], entries: Iterable[Entry], last_stamp: float | None, now: float
     ) -> Iterator[Entry]:
         """No entry is later than now, or earlier than the one before it."""
-        shift, latest = self._shifts.get(stream, self._shift), self._latest.get(stream, 0.0)
+        shift = self._shifts.get(stream, self._shift)
+        latest = self._latest.get(stream, 0.0)
         if last_stamp is not None and not 0 <= (delay := now - last_stamp - shift) <= _MAX_DELAY_S:
-            shift = self._shifts[stream] = shift + delay
+            shift += delay
+            self._shifts[stream] = shift
         for time, service, child, text, event in entries:
             time = now if time is None or time + shift > now else time + shift
             if time > latest:
@@ -104,5 +159,7 @@ class LogFeed:
             entries = [entry._replace(service="", child=self._child) for entry in entries]
         if self._axis != self._parser.axis:
             self._axis = self._parser.axis
-            self.sink(LogAxis(time, self.group, self._parser.axis, self._shift))
+            self.sink(LogAxis(time, self.group, self._parser.axis, self._shift, self._parser.zoned))
+        if (last := entries[-1].time) is not None:
+            self.last_time = max(last, self.last_time or last)
         self.sink(LogEntries(time, self.group, tuple(entries)))

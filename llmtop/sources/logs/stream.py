@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import os
+import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from datetime import UTC, datetime
-from subprocess import DEVNULL, PIPE, STDOUT
+from functools import partial
 
 from llmtop.errors import UserError
+from llmtop.sources.hub import off_loop
 from llmtop.sources.logs.feed import Batches, LogFeed
-from llmtop.sources.logs.file import CHUNK_BYTES
+from llmtop.sources.logs.tail import CHUNK_BYTES
 from llmtop.sources.spec import LogSpec
 from llmtop_parsers.text import LineSplitter, printable
 from llmtop_parsers.wrappers import unwrap
@@ -27,7 +29,8 @@ _REATTACH_S = 1.0
 
 async def pipe_lines(open_pipe: Callable[[], int]) -> Batches:
     """A thread drains the pipe, whatever the screen is doing. A full pipe would freeze the server."""
-    loop, room = asyncio.get_running_loop(), threading.Semaphore(_MAX_QUEUED_CHUNKS)
+    loop = asyncio.get_running_loop()
+    room = threading.Semaphore(_MAX_QUEUED_CHUNKS)
     chunks: asyncio.Queue[bytes] = asyncio.Queue()
 
     def drain() -> None:
@@ -47,38 +50,46 @@ async def pipe_lines(open_pipe: Callable[[], int]) -> Batches:
     yield splitter.feed(b"", final=True)
 
 
-async def follow_stream(feed: LogFeed, batches: Batches, *, ends: bool) -> None:
-    """With `ends`, a stream that closes without ever pausing is a saved log."""
+async def _replayed(held: list[list[str]]) -> Batches:
+    for lines in held:
+        yield lines
+
+
+async def follow_stream(
+    feed: LogFeed, batches: Batches, *, ends: bool, trim_past: Callable[[list[str]], list[str]] | None = None
+) -> None:
+    """With `ends`, a stream that closes without ever pausing is a saved log. `trim_past` picks from its past."""
     pending = asyncio.ensure_future(anext(batches, None))
 
     async def burst(first_wait: float, most: float) -> Batches:
         nonlocal pending
-        wait, count, deadline = first_wait, 0, feed.hub.now() + _FIRST_LINE_S * 3
+        wait = first_wait
+        count = 0
+        deadline = feed.hub.now() + _FIRST_LINE_S * 3
         while count < most and (await asyncio.wait([pending], timeout=wait))[0]:
             if (lines := pending.result()) is None:
                 return
-            pending, wait, count = asyncio.ensure_future(anext(batches, None)), _PAUSE_S, count + len(lines)
+            pending = asyncio.ensure_future(anext(batches, None))
+            wait = _PAUSE_S
+            count += len(lines)
             yield lines
             # A busy server never pauses, but it writes a few lines at a time, where its past comes in bulk.
             if len(lines) < 100 and feed.hub.now() > deadline:
                 return
 
-    async def again(held: list[list[str]]) -> Batches:
-        for lines in held:
-            yield lines
-
     try:
         feed.status("loading")
         held = [lines async for lines in burst(_FIRST_LINE_S, _MAX_HELD_LINES)]
-        too_long = sum(map(len, held)) >= _MAX_HELD_LINES
-        if too_long:
+        if sum(map(len, held)) >= _MAX_HELD_LINES:
             feed.anchor_long_ago(held[0], _LONG_AGO_S)
-        else:
-            await feed.anchor(again(held), feed.hub.now())
-        await feed.read_past(again(held))
-        held.clear()
-        if too_long:
+            await feed.read_past(_replayed(held))
+            held.clear()
             await feed.read_past(burst(_PAUSE_S, float("inf")))
+        else:
+            if trim_past:
+                held = [trim_past([line for lines in held for line in lines])]
+            await feed.read_history(partial(_replayed, held), feed.hub.now())
+            held.clear()
         if ends and pending.done() and pending.result() is None:
             feed.status("saved")
             return
@@ -96,17 +107,25 @@ async def follow_stream(feed: LogFeed, batches: Batches, *, ends: bool) -> None:
 
 def _client_command(log: LogSpec, *, follow: bool, since: float | None) -> list[str]:
     name = log.names[0]
+    following = ["--follow"] if follow else []
     if log.kind == "docker":
         after = ["--since", datetime.fromtimestamp(since, UTC).isoformat()] if since else []
-        return ["docker", "logs", "--timestamps", *["--follow"] * follow, *after, name]
+        return ["docker", "logs", "--timestamps", *following, *after, name]
     unit = f"--user-unit={name.removeprefix('user/')}" if name.startswith("user/") else f"--unit={name}"
     # Without --all, journalctl hides the padded timing lines as "blob data".
     options = ["--all", "--no-pager", "--no-tail", "--output=short-iso-precise"]
-    return ["journalctl", unit, *options, f"--since=@{int(since)}" if since else "--boot", *["--follow"] * follow]
+    return ["journalctl", unit, *options, f"--since=@{int(since)}" if since else "--boot", *following]
 
 
 def _stamp(line: str) -> float | None:
     return next((inner.wall for inner in unwrap(line)), None)
+
+
+async def _output_of(client: "subprocess.Popen[bytes]") -> AsyncGenerator[bytes, None]:
+    assert client.stdout is not None
+    read = partial(client.stdout.read, CHUNK_BYTES)
+    while chunk := await off_loop(read):
+        yield chunk
 
 
 class ClientLog:
@@ -119,29 +138,35 @@ class ClientLog:
 
     async def lines(self, *, follow: bool) -> Batches:
         """One run of the client. Lines that an earlier run gave are left out."""
-        command, resume = _client_command(self._log, follow=follow, since=self._last_stamp), self._last_stamp
+        command = _client_command(self._log, follow=follow, since=self._last_stamp)
+        resume = self._last_stamp
+        # Not asyncio's subprocess: ending one takes turns of the loop, which a task cancelled at exit may not get.
         try:
-            client = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+            client = subprocess.Popen(
+                command, bufsize=0, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            )
         except OSError as error:
             raise UserError(f"{self._log.label} needs the {command[0]} command: {error.strerror}") from None
-        assert client.stdout is not None
-        splitter, own_words = LineSplitter(), ""
+        splitter = LineSplitter()
+        own_words = ""
         try:
-            while chunk := await client.stdout.read(CHUNK_BYTES):
+            async for chunk in _output_of(client):
                 lines = [line for line in splitter.feed(chunk) if line]
                 if resume is not None:
                     lines = [line for line in lines if (_stamp(line) or float("inf")) > resume]
                 if lines:
                     # The server's lines all have a stamp, so one without is the client's.
                     stamp = _stamp(lines[-1])
-                    self._last_stamp, own_words = stamp or self._last_stamp, "" if stamp else lines[-1]
+                    self._last_stamp = stamp or self._last_stamp
+                    own_words = "" if stamp else lines[-1]
                     yield lines
-            failed = await client.wait()
+            failed = await off_loop(client.wait)
             self.complaint = printable(own_words[:200] or f"{command[0]} exited with status {failed}") if failed else ""
         finally:
-            if client.returncode is None:
-                client.kill()
-                await client.wait()
+            client.kill()
+            client.wait()
+            if client.stdout:
+                client.stdout.close()
 
     async def forever(self, feed: LogFeed) -> Batches:
         while True:

@@ -1,0 +1,109 @@
+"""What the sleep guard needs to know of a server's log: whether it shows work, and whether the server has slept."""
+
+from dataclasses import dataclass, field
+from typing import get_args
+
+from llmtop.records import LogEntries, Placement, Record, Status
+from llmtop_parsers import events as ev
+
+_REQUEST_EVENTS = frozenset(get_args(ev.RequestEvent))
+# A request is over at its timings or its release. Builds print those in either order, and these among them.
+_CLOSING_EVENTS = frozenset(
+    {ev.TimingHeader, ev.PromptTiming, ev.DecodeTiming, ev.Acceptance, ev.PositionRates, ev.Released}
+)
+_FATAL_FAULTS = ("failed assertion", "GPU error")
+# A request that /slots has not shown for this long is over, although the log never said so.
+_LOG_SILENT_S = 5.0
+_MAX_SLOTS = 1024
+_MAX_CHILDREN = 1024
+
+
+@dataclass
+class LogActivity:
+    """One server, or one model of a router."""
+
+    has_slept: bool = False
+    # The task that each busy slot is working on.
+    tasks: dict[int, int] = field(default_factory=dict)
+    _missing_since: dict[int, float] = field(default_factory=dict)
+
+    def read_slots(self, time: float, slots: ev.Slots) -> None:
+        busy = {slot.task for slot in slots.slots if slot.busy}
+        missing = {task: self._missing_since.get(task, time) for task in self.tasks.values() if task not in busy}
+        self._missing_since = missing
+        over = {task for task, since in missing.items() if time - since > _LOG_SILENT_S}
+        self.tasks = {slot: task for slot, task in self.tasks.items() if task not in over}
+
+    def read(self, event: ev.Event) -> None:
+        if type(event) in _REQUEST_EVENTS:
+            self._read_request(event)  # type: ignore[arg-type]
+        elif isinstance(event, ev.Failed):
+            self.tasks = {slot: task for slot, task in self.tasks.items() if task != event.task}
+        elif _ends_all_work(event):
+            self.tasks.clear()
+
+    def _read_request(self, event: ev.RequestEvent) -> None:
+        if type(event) in _CLOSING_EVENTS:
+            self.tasks.pop(event.slot, None)
+        # A cache line may be about an idle slot. Any other line shows a request at work, even if we missed its start.
+        elif event.task >= 0 and not isinstance(event, ev.CacheEvent) and len(self.tasks) < _MAX_SLOTS:
+            self.tasks[event.slot] = event.task
+
+
+def _ends_all_work(event: ev.Event) -> bool:
+    if isinstance(event, ev.Lifecycle):
+        return event.phase in ("loading", "restarted", "stopping")
+    if isinstance(event, ev.Fault):
+        return event.cause in _FATAL_FAULTS
+    return isinstance(event, ev.Idle | ev.ChildStarted | ev.ChildStopped)
+
+
+class Activity:
+    """Learns from the records that the sources make. Only groups passed to `track` cost any time."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, dict[str, LogActivity]] = {}
+        self._first_service: dict[str, str] = {}
+
+    def track(self, group: str) -> None:
+        self._groups.setdefault(group, {})
+
+    def of(self, group: str, child: str) -> LogActivity:
+        children = self._groups.setdefault(group, {})
+        if child not in children:
+            if len(children) >= _MAX_CHILDREN:
+                del children[next(filter(None, children))]
+            children[child] = LogActivity()
+        return children[child]
+
+    def of_model(self, group: str, child: str, port: int | None) -> list[LogActivity]:
+        """A log that starts after a router loaded a model knows that model by its port alone."""
+        return [self.of(group, name) for name in ([child, str(port)] if port else [child])]
+
+    def read(self, record: Record, *, is_current: bool = True) -> None:
+        """A record that is not current is older than others that were read, so only its sleeps count."""
+        if isinstance(record, LogEntries):
+            if record.group in self._groups:
+                self._read_entries(record, is_current)
+        elif isinstance(record, Status) and record.source == "http" and record.state == "down":
+            self._end_work(record.group, record.child)
+
+    def lose_process(self, placement: Placement) -> None:
+        """A killed server logs no end to its requests."""
+        self._end_work(placement.group, placement.child)
+
+    def _read_entries(self, record: LogEntries, is_current: bool) -> None:
+        for _, service, child, _, event in record.entries:
+            # Where several services share a log, its URL belongs to the first.
+            if isinstance(event, ev.Unreadable) or self._first_service.setdefault(record.group, service) != service:
+                continue
+            activity = self.of(record.group, child)
+            if isinstance(event, ev.Lifecycle) and event.phase == "sleeping":
+                activity.has_slept = True
+            elif is_current:
+                activity.read(event)
+
+    def _end_work(self, group: str, child: str) -> None:
+        for name, activity in self._groups.get(group, {}).items():
+            if not child or name == child:
+                activity.tasks.clear()

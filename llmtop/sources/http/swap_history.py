@@ -1,0 +1,56 @@
+"""llama-swap keeps a model's log through unloads. This tells what a log held earlier from what is new in it."""
+
+import asyncio
+import contextlib
+import json
+
+from llmtop.sources.http.asker import Asker
+from llmtop.sources.http.client import Client
+from llmtop_parsers import swap_http
+from llmtop_parsers.engines import OWNER
+from llmtop_parsers.text import LineSplitter
+
+# The history comes at once, and then the stream stays open.
+_FIRST_CHUNK_S = 1.0
+_PAUSE_S = 0.3
+_MAX_LINES = 20_000
+
+
+async def unloaded_histories(asker: Asker, running: set[str], limit: int) -> dict[str, list[str]]:
+    """The lines that llama-swap holds of each model that it lists but does not run. Asking loads nothing."""
+    listing = await asker.get(OWNER.path, may_be_refused=True)
+    paths = {name: swap_http.log_path(name) for name in _model_names(listing.body) if name not in running}
+    wanted = [(name, path) for name, path in paths.items() if path][:limit]
+    histories = await asyncio.gather(*(_history(asker.client, path) for _, path in wanted))
+    return {name: lines for (name, _), lines in zip(wanted, histories, strict=True) if lines is not None}
+
+
+def _model_names(body: str) -> list[str]:
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        names = [model["id"] for model in json.loads(body)["data"]]
+        return [name for name in names if isinstance(name, str) and name.isprintable()]
+    return []
+
+
+async def _history(client: Client, path: str) -> list[str] | None:
+    """None if the stream was refused, or has no pause that would mark the end of its history."""
+    lines: list[str] = []
+    splitter = LineSplitter()
+    try:
+        async with contextlib.aclosing(client.stream(path)) as chunks, asyncio.timeout(_FIRST_CHUNK_S) as timeout:
+            async for chunk in chunks:
+                lines += splitter.feed(chunk)
+                if len(lines) > _MAX_LINES:
+                    return None
+                timeout.reschedule(asyncio.get_running_loop().time() + _PAUSE_S)
+    except TimeoutError:
+        return lines
+    return lines or None
+
+
+def lines_after(earlier: list[str], lines: list[str]) -> list[str]:
+    """The history has a fixed size, so `lines` may begin anywhere in `earlier`, and in the middle of a line."""
+    for start, first in enumerate(earlier):
+        if lines and first.endswith(lines[0]) and earlier[start + 1 :] == lines[1 : len(earlier) - start]:
+            return lines[len(earlier) - start :]
+    return lines
