@@ -14,11 +14,14 @@ from llmtop.monitor import Monitor
 from llmtop.reports.document import Block, Heading, Sentence, Table, write_text
 from llmtop.run import Run
 from llmtop.sources.attachment import Attachment
+from llmtop_parsers.gpu_vendors import vendor_named
 
 Row = tuple[str, str, str]
 
-_OK, _PARTLY, _BROKEN = "✓", "!", "✖"
-_GPU_PATIENCE_S = 10.0
+_OK = "✓"
+_PARTLY = "!"
+_BROKEN = "✖"
+_GPU_TIMEOUT_S = 10.0
 _ROUTES_GIVE = {
     "metrics": "the queue, and the step count behind live acceptance",
     "slots": "each slot's phase and its live rate",
@@ -71,7 +74,9 @@ def _group_fix(complaint: str) -> str:
     lowered = complaint.lower()
     if "docker" in lowered and "permission denied" in lowered:
         return " Fix: sudo usermod -aG docker $USER, then log in again."
-    return " Fix: sudo usermod -aG systemd-journal $USER, then log in again." * ("insufficient permissions" in lowered)
+    if "insufficient permissions" in lowered:
+        return " Fix: sudo usermod -aG systemd-journal $USER, then log in again."
+    return ""
 
 
 def _http_rows(server: Server) -> Iterator[Row]:
@@ -86,7 +91,8 @@ def _http_rows(server: Server) -> Iterator[Row]:
             if server.is_router or server.residents == ()
             else server.facts.model or "a model with no name"
         )
-        yield _OK, "server", f"{server.engine}, {what}." + " Asleep, and left so." * (http.state == "asleep")
+        asleep = " Asleep, and left so." if http.state == "asleep" else ""
+        yield _OK, "server", f"{server.engine}, {what}.{asleep}"
     for route, gives in (_ROUTES_GIVE if server.per_request else _COUNTERS_GIVE).items():
         if status := server.sources.get(route):
             if status.state == "ok":
@@ -98,9 +104,11 @@ def _http_rows(server: Server) -> Iterator[Row]:
 
 
 def _process_rows(server: Server, attachment: Attachment | None) -> Iterator[Row]:
-    process, remote = attachment and attachment.process, server.placement and not server.placement.local
+    process = attachment and attachment.process
+    remote = server.placement and not server.placement.local
     if process:
-        yield (_OK, "process", f"pid {process.process.pid}" + ", set to sleep when idle" * process.launch.sleeps + ".")
+        sleeps = ", set to sleep when idle" if process.launch.sleeps else ""
+        yield _OK, "process", f"pid {process.process.pid}{sleeps}."
     elif remote and not (server.placement and server.placement.rig):
         yield (_PARTLY, "process", "It is on another machine, so this one's GPUs are not shown. Fix: give --gpu-url.")
     if not process and server.answered and server.engine == "llama.cpp" and "log" not in server.sources:
@@ -120,9 +128,11 @@ def _gpu_rows(session: Session) -> Iterator[Row]:
                 units.sentence(status.detail),
             )
     for gpu in session.gpus.values():
-        sample, name = gpu.sample, f"GPU {gpu.sample.index}"
+        sample = gpu.sample
+        name = f"GPU {gpu.sample.index}"
         if sample.lost:
-            yield _BROKEN, name, "The driver has lost it. Fix: look for an Xid with sudo dmesg, and reboot."
+            fault = vendor_named(sample.vendor).fault
+            yield _BROKEN, name, f"The driver has lost it. Fix: look for {fault} with sudo dmesg, and reboot."
             continue
         given = [words for field, words in _GPU_FIELDS.items() if getattr(sample, field) is not None]
         yield _OK, name, f"{sample.name or sample.vendor} gives {', '.join(given) or 'nothing'}."
@@ -131,7 +141,8 @@ def _gpu_rows(session: Session) -> Iterator[Row]:
 
 
 def _blocks(monitor: Monitor) -> Iterator[Block]:
-    session, attachments = monitor.run.session, {one.target.name: one for one in monitor.attachments}
+    session = monitor.run.session
+    attachments = {one.target.name: one for one in monitor.attachments}
     for server in session.servers:
         attachment = attachments.get(server.group)
         timed = server.group not in session.axes or session.axes[server.group].axis != "requests"
@@ -151,7 +162,7 @@ def _blocks(monitor: Monitor) -> Iterator[Block]:
 async def _examine(monitor: Monitor) -> None:
     await monitor.read_once()
     reading = asyncio.ensure_future(monitor.read_gpus_once())
-    await asyncio.wait([reading], timeout=_GPU_PATIENCE_S)
+    await asyncio.wait([reading], timeout=_GPU_TIMEOUT_S)
 
 
 def run(arguments: Namespace) -> int:

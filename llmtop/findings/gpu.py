@@ -7,6 +7,7 @@ from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.model.gpu import MAX_GAP_S, Gpu, is_at_limit, is_busy, limit_is_lowered
 from llmtop_parsers.gpu_sample import GpuSample
+from llmtop_parsers.gpu_vendors import vendor_named
 
 # Long enough to pass over a blip while clocks change, short enough to speak within ten seconds.
 _WINDOW_S, _MIN_SPAN_S = 6.0, 3.5
@@ -34,10 +35,6 @@ def _clock(gpu: GpuSample) -> str:
     return f", at {gpu.clock_mhz} MHz" if gpu.clock_mhz else ""
 
 
-def _inspect(gpu: GpuSample, topics: str) -> str:
-    return f"nvidia-smi -i {gpu.index} -q -d {topics}" if gpu.vendor == "NVIDIA" else "sensors"
-
-
 def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
     now = window[-1]
     if not limit_is_lowered(now):
@@ -49,9 +46,9 @@ def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None
         return Verdict("power_capped", "info", f"GPU {now.index} stays under its {limits}.", "None needed.", evidence)
     since = " since that was set" * (gpu.busy_under_limit_s < gpu.busy_seconds)
     message = f"GPU {now.index} sat at its {limits} for {share:.0%} of its busy time{since}."
-    command = f"sudo nvidia-smi -i {now.index} -pl {now.default_limit_w:.0f}"
+    command = vendor_named(now.vendor).set_power_limit
     step = "To learn what the cap costs, measure a run at the default"
-    step += f": {command}" if now.vendor == "NVIDIA" else " limit."
+    step += f": {command.format(index=now.index, watts=now.default_limit_w)}" if command else " limit."
     return Verdict("power_capped", "warning", message, step, evidence)
 
 
@@ -63,7 +60,7 @@ def thermal_throttle(gpu: Gpu, window: Window, settings: Settings) -> Verdict | 
     cool_core = now.temperature_c and now.slowdown_c and now.temperature_c < now.slowdown_c - 10
     message = f"GPU {now.index} is throttling for heat{heat}." + (" Its memory may be the hot part." * bool(cool_core))
     evidence: Evidence = {"temperature_c": now.temperature_c, "clock_mhz": now.clock_mhz, "share": share}
-    step = f"Check the airflow and the fans: {_inspect(now, 'TEMPERATURE')}"
+    step = f"Check the airflow and the fans: {vendor_named(now.vendor).show_temperature.format(index=now.index)}"
     return Verdict("thermal_throttle", "warning", message, step, evidence)
 
 
@@ -77,7 +74,7 @@ def hardware_slowdown(gpu: Gpu, window: Window, settings: Settings) -> Verdict |
     elif _throttled(window, "hardware_thermal"):
         why, check = " for heat", "the cooling"
     message = f"GPU {now.index}'s hardware has cut its clocks{why}{_clock(now)}."
-    step = f"Check {check}: {_inspect(now, 'PERFORMANCE')}"
+    step = f"Check {check}: {vendor_named(now.vendor).show_slowdown.format(index=now.index)}"
     return Verdict("hardware_slowdown", "critical", message, step, {"clock_mhz": now.clock_mhz, "share": share})
 
 
@@ -93,7 +90,8 @@ def low_clocks(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
         return None
     why = "by a clock setting" if _throttled(window, "clock_setting") else "with no reason given"
     message = f"GPU {now.index} is busy at only {now.clock_mhz} of {now.max_clock_mhz} MHz, {why}."
-    command = f": sudo nvidia-smi -i {now.index} -rgc" if now.vendor == "NVIDIA" else "."
+    release = vendor_named(now.vendor).release_clocks
+    command = f": {release.format(index=now.index)}" if release else "."
     evidence: Evidence = {"clock_mhz": now.clock_mhz, "max_clock_mhz": now.max_clock_mhz, "power_w": now.power_w}
     return Verdict("low_clocks", "warning", message, f"Release any locked clocks{command}", evidence)
 
@@ -140,7 +138,8 @@ _UNDER_LOAD = (hardware_slowdown, thermal_throttle, power_capped, low_clocks, vr
 def judge_gpu(gpu: Gpu, now: float, settings: Settings) -> Iterator[Verdict]:
     if gpu.sample.lost:
         message = f"GPU {gpu.sample.index} no longer answers its driver."
-        yield Verdict("gpu_lost", "critical", message, "Look for an Xid error: sudo dmesg | grep -i xid", {})
+        vendor = vendor_named(gpu.sample.vendor)
+        yield Verdict("gpu_lost", "critical", message, f"Look for {vendor.fault}: {vendor.show_fault}", {})
         return
     timed = [(time, sample) for time, sample in gpu.recent if time >= gpu.time - _WINDOW_S]
     busy = [(time, sample) for time, sample in timed if is_busy(sample)]

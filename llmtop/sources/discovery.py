@@ -84,7 +84,8 @@ class ServerProcess:
         """Whether it has used the processor since the last call."""
         if (times := _or(None, process.cpu_times)) is None:
             return None
-        now, used = time.monotonic(), times.user + times.system
+        now = time.monotonic()
+        used = times.user + times.system
         then, used_then = self._cpu.get(process.pid, (now, used))
         self._cpu = {**dict(list(self._cpu.items())[-255:]), process.pid: (now, used)}
         return used - used_then > max(0.03, _WORKING_CPU_SHARE * (now - then))
@@ -111,18 +112,22 @@ def find_servers(table: ProcessTable, *, with_children: bool = False) -> list[Se
 
 
 def _describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
-    arguments, folder = _or([], process.cmdline), Path(_or("/", process.cwd))
+    arguments = _or([], process.cmdline)
+    folder = Path(_or("/", process.cwd))
     control_group = _control_group(process.pid)
     container = _CONTAINER.search(control_group)
     log: LogSpec | None
     if container and (details := _inspect(container[1])):
         environment = dict(item.partition("=")[::2] for item in details["Config"].get("Env") or ())
-        launch, log = parse_command(arguments, environment, engine), LogSpec("docker", (details["Name"].lstrip("/"),))
-        endpoint, key = _published(details, launch), launch.api_key
+        launch = parse_command(arguments, environment, engine)
+        log = LogSpec("docker", (details["Name"].lstrip("/"),))
+        endpoint = _published(details, launch)
+        key = launch.api_key
     else:
         launch = command_line_of(process, engine)
         endpoint = None if container else _listening(process, launch, folder)
-        log, key = _log(process, launch, folder, control_group), _key(launch, folder)
+        log = _log(process, launch, folder, control_group)
+        key = _key(launch, folder)
     # llama-swap's own output leaves out its backends', which it serves over HTTP.
     return ServerProcess(process, launch, endpoint, None if engine == "llama-swap" else log, key, bool(container))
 

@@ -105,7 +105,11 @@ def _age(name: str) -> tuple[int, int]:
     """Sorts rotated files oldest first: higher numbers, earlier dates, then the current one."""
     found = _ROTATION.search(name)
     number, date = found.groups() if found else (None, None)
-    return (0, -int(number)) if number else (0, int(date)) if date else (1, not name.endswith(".gz"))
+    if number:
+        return 0, -int(number)
+    if date:
+        return 0, int(date)
+    return 1, 0 if name.endswith(".gz") else 1
 
 
 def _join_rotated(logs: Sequence[LogSpec]) -> list[LogSpec]:
@@ -123,7 +127,8 @@ def _group(name: str, sources: Sequence[Endpoint | LogSpec]) -> list[Target]:
     endpoints = [source for source in unique if isinstance(source, Endpoint)]
     logs = _join_rotated([source for source in unique if isinstance(source, LogSpec)])
     if len(endpoints) <= 1 and len(logs) <= 1:
-        endpoint, log = next(iter(endpoints), None), next(iter(logs), None)
+        endpoint = next(iter(endpoints), None)
+        log = next(iter(logs), None)
         return [Target(name or (endpoint or logs[0]).label, endpoint, log)]
     if name:
         raise UserError(f"{name} has more than one URL or log; give each server its own NAME=")
@@ -151,14 +156,16 @@ def give_gpu_urls(targets: list[Target], urls: Sequence[str]) -> list[Target]:
     for url in urls:
         name, text = found.groups() if (found := _NAME.fullmatch(url)) else ("", url)
         if not targets or (name and all(target.name != name for target in targets)):
-            raise UserError(f"--gpu-url needs a server to belong to; give its URL{f' as {name}=URL' * bool(name)}")
+            how = f" as {name}=URL" if name else ""
+            raise UserError(f"--gpu-url needs a server to belong to; give its URL{how}")
         by_name[name] = parse_endpoint(text)
     return [replace(target, gpu_url=by_name.get(target.name) or by_name.get("")) for target in targets]
 
 
 def give_keys(targets: list[Target], keys: Sequence[str], from_environment: str | None) -> list[Target]:
     """A key with no NAME= goes only to a lone URL, so it never reaches a server that it is not for."""
-    by_name, remote = {}, [target.name for target in targets if target.endpoint]
+    by_name = {}
+    remote = [target.name for target in targets if target.endpoint]
     if from_environment and len(remote) == 1:
         by_name[remote[0]] = from_environment
     for key in keys:

@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from llmtop.findings.gpu import judge_gpu
+from llmtop.findings.settings import Settings
 from llmtop.records import GpuReading, Tick
 from llmtop.reports.data import summarise
 from llmtop.sources.gpus import intel
 from llmtop.sources.gpus.drm import Drm
 from llmtop.sources.gpus.sysfs import memory_by_card
+from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.logs import new_run
 from tests.support.screen import watching
 from tests.support.stand_in import llama_routes
@@ -137,3 +140,10 @@ async def test_three_vendors_share_a_screen(gpu_state, stand_in):
     async with watching(stand_in(llama_routes()).url, size=(200, 60)) as screen:
         await screen.shows("3 GPUs")
         assert all(figure in screen.panel("gpu") for figure in ("349/350", "290/303", "/150"))
+
+
+def test_a_lost_amd_card_gets_its_own_drivers_advice():
+    run = new_run()
+    run.apply(GpuReading(1.0, "", (GpuSample("card0", 0, vendor="AMD", lost=True),)))
+    (verdict,) = judge_gpu(*run.session.gpus.values(), 1.0, Settings())
+    assert "grep -i amdgpu" in verdict.next_step and "Xid" not in verdict.next_step

@@ -4,12 +4,17 @@ import re
 import struct
 from pathlib import Path
 
+from llmtop.sources.gpus.driver import SysfsDriver
 from llmtop.sources.gpus.sysfs import number, raw, text, whole
 from llmtop_parsers.gpu_sample import GpuSample, Throttle
+from llmtop_parsers.gpu_vendors import AMD
 
 # In version 1.3 of gpu_metrics, the one layout whose throttle bits mean the same on every chip.
-_VERSION, _THROTTLE_AT = (1, 3), 112
-_POWER_BITS, _THERMAL_BITS, _HOTSPOT_BIT = 0xFF00FF, 0xFFFF << 32, 1 << 36
+_VERSION = (1, 3)
+_THROTTLE_AT = 112
+_POWER_BITS = 0xFF00FF
+_THERMAL_BITS = 0xFFFF << 32
+_HOTSPOT_BIT = 1 << 36
 _NEAR_CRITICAL_C = 5
 _FIRST_APU_FORMAT = 2
 
@@ -43,8 +48,10 @@ def _with_memory(sample: GpuSample, device: Path, is_apu: bool) -> GpuSample:
 
 
 def read_amd(card: Path, hwmon: Path, blank: GpuSample) -> GpuSample:
-    device, (temperature, critical) = card / "device", _temperature(hwmon)
-    table, levels = raw(device / "gpu_metrics"), re.findall(r"(\d{1,6})M[Hh]z", text(device / "pp_dpm_sclk") or "")
+    device = card / "device"
+    (temperature, critical) = _temperature(hwmon)
+    table = raw(device / "gpu_metrics")
+    levels = re.findall(r"(\d{1,6})M[Hh]z", text(device / "pp_dpm_sclk") or "")
     sample = blank._replace(
         power_w=number(hwmon / "power1_average", hwmon / "power1_input", divisor=1e6),
         limit_w=number(hwmon / "power1_cap", divisor=1e6) or None,
@@ -59,3 +66,6 @@ def read_amd(card: Path, hwmon: Path, blank: GpuSample) -> GpuSample:
         fan=number(hwmon / "pwm1", divisor=255),
     )
     return _with_memory(sample, device, is_apu=len(table) > 2 and table[2] >= _FIRST_APU_FORMAT)
+
+
+DRIVER = SysfsDriver(AMD, "0x1002", lambda: read_amd)

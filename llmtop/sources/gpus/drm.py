@@ -1,17 +1,17 @@
-"""Finds the AMD and Intel cards, and reads each with its vendor's reader."""
+"""Finds the cards under /sys/class/drm, and reads each with its vendor's reader."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from llmtop.sources.gpus import sysfs
-from llmtop.sources.gpus.amd import read_amd
-from llmtop.sources.gpus.intel import IntelReader
+from llmtop.sources.gpus.driver import CardReader, SysfsDriver
+from llmtop.sources.gpus.registry import DRIVERS
 from llmtop_parsers.gpu_sample import GpuSample
 
-_VENDORS = {"0x1002": "AMD", "0x8086": "Intel"}
+_BY_PCI_ID = {driver.pci_id: driver for driver in DRIVERS if isinstance(driver, SysfsDriver)}
 _PROCESS_ROUNDS = 5
 
 
@@ -19,19 +19,22 @@ class _Card(NamedTuple):
     folder: Path
     hwmon: Path
     blank: GpuSample
-    read: Callable[[Path, Path, GpuSample], GpuSample]
+    read: CardReader
 
 
 def _find_cards() -> list[_Card]:
     """Integrated Intel graphics have no hwmon, and nothing to tell."""
-    drm, cards = Path(os.environ.get("LLMTOP_SYSFS") or "/sys") / "class/drm", []
+    drm = Path(os.environ.get("LLMTOP_SYSFS") or "/sys") / "class/drm"
+    cards = []
     for folder in sorted(drm.glob("card*"), key=lambda path: (len(path.name), path.name)):
         device = folder / "device"
-        vendor, hwmon = _VENDORS.get(sysfs.text(device / "vendor") or ""), sysfs.hwmon_of(device)
-        if vendor and hwmon and re.fullmatch(r"card\d+", folder.name):
+        driver = _BY_PCI_ID.get(sysfs.text(device / "vendor") or "")
+        hwmon = sysfs.hwmon_of(device)
+        if driver and hwmon and re.fullmatch(r"card\d+", folder.name):
+            vendor = driver.vendor.name
             name = sysfs.text(device / "product_name") or f"{vendor} {sysfs.text(device / 'device') or 'GPU'}"
             blank = GpuSample(folder.name, 0, name, vendor, sysfs.text(hwmon / "name"))
-            cards.append(_Card(folder, hwmon, blank, read_amd if vendor == "AMD" else IntelReader()))
+            cards.append(_Card(folder, hwmon, blank, driver.new_reader()))
     return cards
 
 
@@ -50,7 +53,8 @@ class Drm:
         return tuple(self._read(card, index) for index, card in enumerate(self._cards, first_index))
 
     def _read(self, card: _Card, index: int) -> GpuSample:
-        device, blank = card.folder / "device", card.blank._replace(index=index)
+        device = card.folder / "device"
+        blank = card.blank._replace(index=index)
         if not device.exists():
             return blank._replace(lost=True)
         blank = blank._replace(processes=self._processes.get(device.resolve().name, ()))

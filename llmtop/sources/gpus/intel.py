@@ -3,8 +3,10 @@
 from pathlib import Path
 from time import monotonic
 
+from llmtop.sources.gpus.driver import SysfsDriver
 from llmtop.sources.gpus.sysfs import number, whole
 from llmtop_parsers.gpu_sample import GpuSample, Throttle
+from llmtop_parsers.gpu_vendors import INTEL
 
 _REASONS: dict[Throttle, tuple[str, ...]] = {
     "power": ("pl1", "pl2", "pl4", "vr_tdc"),
@@ -31,7 +33,9 @@ class IntelReader:
         # On xe, channel 1 is the card and 2 its package. The draw must be of the same one as the limit.
         powered = [n for n in (1, 2) if (hwmon / f"energy{n}_input").exists()]
         channel = next((n for n in powered if number(hwmon / f"power{n}_max")), powered[0] if powered else 1)
-        energy, now, last = number(hwmon / f"energy{channel}_input", divisor=1e6), monotonic(), self._last
+        energy = number(hwmon / f"energy{channel}_input", divisor=1e6)
+        now = monotonic()
+        last = self._last
         self._last = None if energy is None else (now, energy)
         sample = blank._replace(
             power_w=(energy - last[1]) / (now - last[0]) if last and energy is not None and energy >= last[1] else None,
@@ -48,3 +52,6 @@ class IntelReader:
             max_clock_mhz=whole(xe / "max_freq", card / "gt_max_freq_mhz"),
             throttles=_throttles(f"{xe}/throttle/" if xe.exists() else f"{card}/gt/gt0/throttle_"),
         )
+
+
+DRIVER = SysfsDriver(INTEL, "0x8086", IntelReader)

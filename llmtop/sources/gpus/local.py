@@ -16,14 +16,21 @@ NO_GPU = "no GPU driver was found on this machine"
 
 class LocalGpus:
     def __init__(self, hub: Hub, server_pids: Callable[[], Sequence[int]] = tuple) -> None:
+        # A report on a saved log should not wait for the vendors' libraries to load.
+        from llmtop.sources.gpus.driver import LibraryDriver
         from llmtop.sources.gpus.drm import Drm
-        from llmtop.sources.gpus.nvidia import Nvml
+        from llmtop.sources.gpus.registry import DRIVERS
 
-        self._hub, self._server_pids, self._nvml, self._drm = hub, server_pids, Nvml(), Drm()
+        self._hub = hub
+        self._server_pids = server_pids
+        self._libraries = [driver.load() for driver in DRIVERS if isinstance(driver, LibraryDriver)]
+        self._drm = Drm()
 
     def _read_all(self, pids: Sequence[int]) -> tuple[tuple[GpuSample, ...], str]:
-        nvidia, problem = self._nvml.read()
-        return nvidia + self._drm.read(len(nvidia), pids), problem
+        readouts = [library.read() for library in self._libraries]
+        gpus = tuple(gpu for readout in readouts for gpu in readout.gpus)
+        problem = next((readout.problem for readout in readouts if readout.problem), "")
+        return gpus + self._drm.read(len(gpus), pids), problem
 
     async def read(self) -> bool:
         """Only one call is ever under way, however long the driver takes."""

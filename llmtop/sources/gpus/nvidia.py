@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 import pynvml
 
+from llmtop.sources.gpus.driver import LibraryDriver, Readout
 from llmtop_parsers.gpu_metrics import nvidia_throttles
 from llmtop_parsers.gpu_sample import GpuSample
+from llmtop_parsers.gpu_vendors import NVIDIA
 from llmtop_parsers.text import printable
 
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
@@ -18,8 +20,10 @@ _INIT_FIXES = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "NVIDIA's library and driver differ in version; reboot",
     pynvml.NVML_ERROR_NO_PERMISSION: "no access to /dev/nvidia*; join its group: sudo usermod -aG video $USER",
 }
-_SM_CLOCK, _MEMORY_CLOCK = 1, 2
-_GPU_MAX_THRESHOLD, _SLOWDOWN_THRESHOLD = 3, 1
+_SM_CLOCK = 1
+_MEMORY_CLOCK = 2
+_GPU_MAX_THRESHOLD = 3
+_SLOWDOWN_THRESHOLD = 1
 # Listing processes takes milliseconds under a driver lock that the server needs too.
 _PROCESS_ROUNDS = 5
 _RETRY_S = 25.0
@@ -53,7 +57,8 @@ class _Card:
         return None if value is None else float(value / divisor)
 
     def _read_fixed(self) -> GpuSample:
-        name, bus_bits = self._ask("Name"), self._ask("MemoryBusWidth")
+        name = self._ask("Name")
+        bus_bits = self._ask("MemoryBusWidth")
         memory_mhz = self._ask("MaxClockInfo", _MEMORY_CLOCK)
         thresholds = (self._ask("TemperatureThreshold", kind) for kind in (_GPU_MAX_THRESHOLD, _SLOWDOWN_THRESHOLD))
         return self._fixed._replace(
@@ -80,11 +85,10 @@ class _Card:
             found = self._ask("ComputeRunningProcesses_v3 ComputeRunningProcesses_v2") or ()
             self._processes = tuple((process.pid, process.usedGpuMemory) for process in found)
         self._rounds += 1
-        load, bits = (
-            self._ask("UtilizationRates"),
-            self._ask("CurrentClocksEventReasons CurrentClocksThrottleReasons"),
-        )
-        fan, temperature = self._ask("FanSpeed"), self._ask("TemperatureV Temperature", 0)
+        load = self._ask("UtilizationRates")
+        bits = self._ask("CurrentClocksEventReasons CurrentClocksThrottleReasons")
+        fan = self._ask("FanSpeed")
+        temperature = self._ask("TemperatureV Temperature", 0)
         margin = self._ask("MarginTemperature") if self._fixed.slowdown_c is None else None
         sample = self._fixed._replace(
             driver=driver,
@@ -117,17 +121,12 @@ class _Card:
         return sample._replace(memory_used=memory.used, memory_total=memory.total) if memory else sample
 
 
-class Readout(NamedTuple):
-    gpus: tuple[GpuSample, ...] = ()
-    # Why there are none, where that is something to fix.
-    problem: str = ""
-
-
 class Nvml:
     def __init__(self) -> None:
         self._cards: list[_Card] | None = None
         self._driver: str | None = None
-        self._failure, self._next_try = Readout(), 0.0
+        self._failure = Readout()
+        self._next_try = 0.0
 
     def read(self) -> Readout:
         if self._cards is None:
@@ -143,3 +142,6 @@ class Nvml:
                     self._failure = Readout((), _INIT_FIXES.get(error.value, f"NVML failed ({error}); try nvidia-smi"))
                     return self._failure
         return Readout(tuple(card.read(self._driver) for card in self._cards))
+
+
+DRIVER = LibraryDriver(NVIDIA, Nvml)

@@ -53,7 +53,8 @@ def memory_by_card(pids: Iterable[int], proc: Path = Path("/proc")) -> dict[str,
                 with contextlib.suppress(OSError):
                     if str(descriptor.readlink()).startswith("/dev/dri/"):
                         info = raw(proc / str(pid) / "fdinfo" / descriptor.name).decode(errors="replace")
-                        client, memory = dict(_CLIENT.findall(info)), _OWN_MEMORY.search(info)
+                        client = dict(_CLIENT.findall(info))
+                        memory = _OWN_MEMORY.search(info)
                         if memory and "pdev" in client:
                             size = int(memory[1]) << {None: 0, "K": 10, "M": 20}[memory[2]]
                             held.setdefault(client["pdev"], {}).setdefault(pid, {})[client.get("client-id", "")] = size

@@ -10,7 +10,9 @@ from llmtop_parsers.events import EngineName, Event, Facts
 from llmtop_parsers.routes import Route
 
 NOT_A_SERVER = "this is no LLM server that llmtop knows; check the port, and any --api-prefix"
-_METRICS, _PROPS, _LOADED = llama_http.METRICS, llama_http.PROPS, ollama_http.LOADED
+_METRICS = llama_http.METRICS
+_PROPS = llama_http.PROPS
+_LOADED = ollama_http.LOADED
 
 
 def _read(route: Route, body: str) -> list[Event]:

@@ -6,8 +6,7 @@ import json
 
 from llmtop.sources.http.asker import Asker
 from llmtop.sources.http.client import Client
-from llmtop_parsers import swap_http
-from llmtop_parsers.engines import OWNER
+from llmtop_parsers.engines import OWNER, llama_swap
 from llmtop_parsers.text import LineSplitter
 
 # The history comes at once, and then the stream stays open.
@@ -19,7 +18,7 @@ _MAX_LINES = 20_000
 async def unloaded_histories(asker: Asker, running: set[str], limit: int) -> dict[str, list[str]]:
     """The lines that llama-swap holds of each model that it lists but does not run. Asking loads nothing."""
     listing = await asker.get(OWNER.path, may_be_refused=True)
-    paths = {name: swap_http.log_path(name) for name in _model_names(listing.body) if name not in running}
+    paths = {name: llama_swap.log_path(name) for name in _model_names(listing.body) if name not in running}
     wanted = [(name, path) for name, path in paths.items() if path][:limit]
     histories = await asyncio.gather(*(_history(asker.client, path) for _, path in wanted))
     return {name: lines for (name, _), lines in zip(wanted, histories, strict=True) if lines is not None}
