@@ -14,6 +14,7 @@ from llmtop.monitor import Monitor
 from llmtop.reports.document import Block, Heading, Sentence, Table, write_text
 from llmtop.run import Run
 from llmtop.sources.attachment import Attachment
+from llmtop_parsers.engines import LLAMA_CPP
 from llmtop_parsers.gpu_vendors import vendor_named
 
 Row = tuple[str, str, str]
@@ -49,7 +50,7 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
     elif status is None:
         fix = (
             "start llama-server with --log-file server.log"
-            if attachment and attachment.process and server.engine == "llama.cpp"
+            if attachment and attachment.process and server.engine == LLAMA_CPP
             else "give its log as a SOURCE"
         )
         yield _PARTLY, "log", f"None, so no request has its own timings or acceptance. Fix: {fix}."
@@ -60,13 +61,13 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
         count = units.plural(server.log_totals.requests, "request")
         yield _OK, "log", f"{name}{count} so far." if server.per_request else f"{name}gives rates and load."
         yield from ((_PARTLY, "log", notice) for notice in input_problems.skipped_lines(server))
-        if server.engine == "llama.cpp" and not timed:
+        if server.engine == LLAMA_CPP and not timed:
             yield (
                 _PARTLY,
                 "log",
                 "It has no times, so its past has no timeline. Fix: add --log-prefix --log-timestamps.",
             )
-        if server.engine == "llama.cpp" and not server.rig.memory():
+        if server.engine == LLAMA_CPP and not server.rig.memory():
             yield (_PARTLY, "log", "It does not list layers and buffers, and may hide cache events. Fix: add -lv 4.")
 
 
@@ -111,7 +112,7 @@ def _process_rows(server: Server, attachment: Attachment | None) -> Iterator[Row
         yield _OK, "process", f"pid {process.process.pid}{sleeps}."
     elif remote and not (server.placement and server.placement.rig):
         yield (_PARTLY, "process", "It is on another machine, so this one's GPUs are not shown. Fix: give --gpu-url.")
-    if not process and server.answered and server.engine == "llama.cpp" and "log" not in server.sources:
+    if not process and server.answered and server.engine == LLAMA_CPP and "log" not in server.sources:
         yield (
             _PARTLY,
             "sleep",

@@ -10,6 +10,7 @@ import psutil
 
 from llmtop.records import Placement
 from llmtop.sources import discovery
+from llmtop.sources.config_files import command_line_of
 from llmtop.sources.discovery import ProcessTable, ServerProcess
 from llmtop.sources.http.sleep_guard import Signs
 from llmtop.sources.hub import Hub, next_tick, off_loop
@@ -18,6 +19,7 @@ from llmtop.sources.logs.feed import LogFeed
 from llmtop.sources.logs.file import Progress
 from llmtop.sources.logs.reading import NO_SERVER_LINE as NO_SERVER_LINE
 from llmtop.sources.logs.reading import follow_log, read_log
+from llmtop.sources.process import is_alive, start_time
 from llmtop.sources.spec import Endpoint, LogSpec, Target
 
 if TYPE_CHECKING:
@@ -191,7 +193,7 @@ class Attachment:
                 pids=tuple(one.pid for one in await off_loop(process.family)),
                 draft_length=process.launch.draft_length,
                 settings=process.launch.settings,
-                started_at=discovery.start_time(process.process),
+                started_at=start_time(process.process),
             )
         elif self._placement and self._placement.pids:
             self._hub.activity.lose_process(placement)
@@ -204,14 +206,14 @@ class Attachment:
     def _child_process(self, owner: ServerProcess, child: str, port: int) -> psutil.Process | None:
         """The process of a router's model. A new one may have the port of one that has ended."""
         known = self._children.get((child, port))
-        if (child, port) in self._children and (known is None or discovery.is_alive(known)):
+        if (child, port) in self._children and (known is None or is_alive(known)):
             return known
         found = owner.child_on(port)
         self._children[child, port] = found
         if found:
-            settings = discovery.command_line_of(found, owner.engine).settings
+            settings = command_line_of(found, owner.engine).settings
             placement = Placement(self._hub.now(), self.target.name, child, True, (found.pid,))
-            self._hub.emit(placement._replace(settings=settings, started_at=discovery.start_time(found)))
+            self._hub.emit(placement._replace(settings=settings, started_at=start_time(found)))
         return found
 
     def _signs(self, child: str, port: int | None) -> Signs:

@@ -46,3 +46,4 @@ def test_a_log_that_is_appended_to_gives_only_this_commands_requests(tmp_path, b
     assert recorded.count("loading model '") == 1
     placement = next(line for line in map(json.loads, recorded.splitlines()) if line.get("pids"))
     assert began - 2 < placement["started_at"] < time.time()
+    assert dict(placement["settings"])["--ubatch-size"] == "64"

@@ -26,7 +26,7 @@ def _engine_in(route: Route, body: str) -> EngineName | None:
         return engine_of_metrics(body)
     if not _read(route, body) or route.scrub(body) == "{}":
         return None
-    return LLAMA_CPP if route is _PROPS else "ollama"
+    return LLAMA_CPP if route is _PROPS else ollama_http.ENGINE.name
 
 
 async def identify(asker: Asker) -> EngineName:
@@ -34,7 +34,7 @@ async def identify(asker: Asker) -> EngineName:
     owner = next((event for event in _read(OWNER, listing.body) if isinstance(event, Facts)), None)
     if owner and owner.engine:
         return owner.engine
-    # /metrics wakes some llama-servers. All of those have a list of models, so with a list it comes last.
+    # /metrics wakes some llama-servers. All of those list their models, and are known before it is reached.
     routes = (_LOADED, _PROPS, _METRICS) if owner else (_PROPS, _METRICS, _LOADED)
     for route in routes if listing.state == "ok" else (_METRICS, _PROPS, _LOADED):
         if engine := _engine_in(route, (await asker.get(route.path)).body):

@@ -6,7 +6,7 @@ from llmtop.sources.http.identify import NOT_A_SERVER, identify
 from llmtop.sources.http.llama_poller import LlamaPoller, SignsOf
 from llmtop.sources.http.swap_poller import Surroundings, SwapPoller
 from llmtop_parsers import events as ev
-from llmtop_parsers.engines import ENGINES, LLAMA_CPP
+from llmtop_parsers.engines import ENGINES, LLAMA_CPP, llama_swap
 
 
 class _PlainPoller:
@@ -59,7 +59,7 @@ class Poller:
         asker = self._asker.anew(self._asker.child)
         if engine == LLAMA_CPP:
             return LlamaPoller(asker, self._signs, self._listed)
-        if engine == "llama-swap" and not self._listed:
+        if engine == llama_swap.ENGINE.name and not self._listed:
             return SwapPoller(asker, lambda inner, child: Poller(inner, self._signs, self.around, child), self.around)
         return _PlainPoller(asker, engine)
 

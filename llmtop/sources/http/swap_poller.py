@@ -51,7 +51,7 @@ class SwapPoller:
     async def ask_all(self) -> None:
         # A log of llama-swap's does not say which backend wrote a line. Then all are one server.
         as_one = self._around.has_log
-        events = await self._asker.ask("llama-swap", swap_http.RUNNING, tell=not as_one)
+        events = await self._asker.ask(swap_http.ENGINE.name, swap_http.RUNNING, tell=not as_one)
         if not events:
             return
         listed = [child for event in events if isinstance(event, ev.Children) for child in event.models]
