@@ -1,5 +1,6 @@
 """Files, pipes, containers and units, under the running screen."""
 
+import asyncio
 import gzip
 import os
 import threading
@@ -9,6 +10,8 @@ from datetime import UTC, datetime
 import psutil
 import pytest
 
+from llmtop.sources.logs.stream import ClientLog
+from llmtop.sources.spec import LogSpec
 from tests.support.logs import log_of, request_lines
 from tests.support.screen import watching
 from tests.support.tools import llmtop, report, until
@@ -138,6 +141,17 @@ async def test_a_client_is_attached_again_and_nothing_counts_twice(tmp_path, fak
     first, second, *_ = calls.read_text().splitlines()
     assert needs in first and "--since" in second
     await until(lambda: not any(child.name() == "sleep" for child in psutil.Process().children()), 2)
+
+
+async def test_a_cancelled_client_is_gone_with_no_further_turn_of_the_loop(fake_command):
+    fake_command("docker", "echo $$; exec sleep 60")
+    batches = ClientLog(LogSpec("docker", ("llama",))).lines(follow=True)
+    (pid,) = await anext(batches)
+    reading = asyncio.ensure_future(anext(batches))
+    await asyncio.sleep(0)
+    reading.cancel()
+    await asyncio.sleep(0)
+    assert reading.cancelled() and not psutil.pid_exists(int(pid))
 
 
 def test_doctor_names_the_group_that_a_client_needs(fake_command):
