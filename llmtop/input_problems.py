@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from llmtop.model.ledger import MAX_SLOTS
 from llmtop.model.server import Server
 from llmtop.model.session import MAX_SERVERS, Session
+from llmtop.model.totals import Totals
 from llmtop.records import State, Status
 from llmtop.units import plural
 from llmtop_parsers.text import MAX_LINE_CHARS
@@ -54,3 +55,11 @@ def skipped_lines(server: Server) -> list[str]:
 
 def skipped_servers(session: Session) -> list[str]:
     return [f"Only the first {MAX_SERVERS} servers are counted."] * session.skipped_servers
+
+
+def lower_bound(totals: Totals) -> list[str]:
+    if not totals.is_lower_bound:
+        return []
+    if totals.source == "metrics":
+        return ["Totals are a lower bound: a server's counters lose what it did between its last poll and its end."]
+    return ["Totals are a lower bound: the server's counters show work that its log has not told of."]

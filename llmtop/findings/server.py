@@ -136,7 +136,7 @@ def queueing(server: Server, settings: Settings) -> Verdict | None:
         return None
     busy = f" for {plural(slots, 'slot')}" if slots else ""
     message = f"Requests have queued for {waited:.0f} s, with {server.queued} waiting{busy}."
-    message += " TTFT leaves that out." * server.per_request
+    message += " TTFT leaves that out." * server.lists_requests
     step = advice_for(server.engine).more_streams
     return Verdict(
         "queueing", "warning", message, step, {"queued": server.queued, "seconds": waited}, server.queued_since
@@ -148,9 +148,15 @@ def server_error(server: Server, settings: Settings) -> Verdict | None:
         time, fault = found
         # Running out of memory is the cause, and a failed load or assertion after it only follows.
         for earlier, event in server.incidents:
-            if isinstance(event, Fault) and event.cause == "out of memory" and earlier >= (server.ready_at or 0):
+            if (
+                isinstance(event, Fault)
+                and event.cause == "out of memory"
+                and earlier >= (server.lifecycle.ready_at or 0)
+            ):
                 fault = event
-        recovered = server.phase == "ready" and server.ready_at is not None and server.ready_at > time
+        recovered = (
+            server.phase == "ready" and server.lifecycle.ready_at is not None and server.lifecycle.ready_at > time
+        )
         detail = f" ({fault.detail})" if fault.detail else ""
         message = f"The server reported: {fault.cause}{detail}." + " It has loaded since." * recovered
         step = "Read the lines around it in the server's log."
@@ -178,13 +184,13 @@ def server_down(server: Server, settings: Settings) -> Verdict | None:
 
 
 def partial_offload(server: Server, settings: Settings) -> Verdict | None:
-    offload = server.rig.offload
+    offload = server.launch.loaded.offload
     if offload is None or offload.on_gpu >= offload.total:
         return None
     evidence: Evidence = {"on_gpu": offload.on_gpu, "total": offload.total, "unit": offload.unit}
     step = advice_for(server.engine).offload
     if offload.on_gpu == 0:
-        no_gpu = all(device.startswith(("CPU", "Host", "BLAS", "AMX")) for device in server.rig.memory())
+        no_gpu = all(device.startswith(("CPU", "Host", "BLAS", "AMX")) for device in server.launch.loaded.memory())
         if no_gpu and offload.unit == "layers":
             return None
         return Verdict("partial_offload", "info", "The whole model is on the CPU.", step, evidence)

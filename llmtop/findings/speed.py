@@ -88,7 +88,7 @@ def _confined(track: Track, usual: DraftLevel, drop: float) -> tuple[list[DraftS
 
 
 def _step_rates(server: Server, since: float) -> tuple[float, float] | None:
-    for track in (server.speed.finished, server.speed.live):
+    for track in (server.launch.speed.finished, server.launch.speed.live):
         if later := [sample for sample in track.steps if sample.time >= since]:
             return fmean(sample.usual for sample in later), fmean(sample.rate for sample in later)
     return None
@@ -119,7 +119,7 @@ def _evidence(per_step: tuple[float, float] | None, step_rate: tuple[float, floa
 
 
 def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
-    speed, usual = server.speed, server.speed.usual
+    speed, usual = server.launch.speed, server.launch.speed.usual
     if usual is None or (usual.acceptance or usual.gain) < settings.ineffective_acceptance or not usual.gain:
         return None
     drop = settings.acceptance_drop
@@ -130,7 +130,7 @@ def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
     if not low:
         low, where, evidence = _dropped(speed.finished.drafts, usual, drop), "", {}
     mark = "" if low else "~"
-    if not low and speed.live.drafts and "ngram" not in (server.drafting_facts.drafter or ""):
+    if not low and speed.live.drafts and "ngram" not in (server.launch.facts.drafter or ""):
         low = _dropped(speed.live.drafts, usual, strict)
     if not low:
         return None
@@ -168,7 +168,7 @@ def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
 
 
 def step_rate_drop(server: Server, settings: Settings, gpu_causes: Iterable[Verdict]) -> Verdict | None:
-    speed, drop = server.speed, settings.step_rate_drop
+    speed, drop = server.launch.speed, settings.step_rate_drop
     low = _slowed(speed.finished, drop, 0.0)
     mark = "" if low or not speed.usual else "~"
     low = low or _slowed(speed.live, drop, _MIN_LIVE_SLOW_S)
@@ -194,19 +194,21 @@ def speculation_ineffective(server: Server, settings: Settings) -> Verdict | Non
 
 
 def _stopped(server: Server) -> Verdict | None:
-    count = server.speed.undrafted
-    if count < _RUN or not (server.speed.finished.drafts or server.facts.speculative):
+    count = server.launch.speed.undrafted
+    if count < _RUN or not (server.launch.speed.finished.drafts or server.facts.speculative):
         return None
     # An n-gram drafter rightly stays silent on text that does not repeat.
-    severity: Severity = "info" if (server.drafting_facts.drafter or "").startswith("ngram") else "warning"
-    lead = "Drafting has stopped" if server.speed.finished.drafts else "Speculation is on, but nothing is drafted"
+    severity: Severity = "info" if (server.launch.facts.drafter or "").startswith("ngram") else "warning"
+    lead = (
+        "Drafting has stopped" if server.launch.speed.finished.drafts else "Speculation is on, but nothing is drafted"
+    )
     step = "Check that requests do not switch speculation off, and read the server's log at -lv 4."
     message = f"{lead}: the last {count} requests drafted no token."
     return Verdict("speculation_ineffective", severity, message, step, {"requests_without_drafts": count})
 
 
 def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
-    speed, limit = server.speed, settings.ineffective_acceptance
+    speed, limit = server.launch.speed, settings.ineffective_acceptance
     track = speed.finished if speed.finished.drafts else speed.live
     if not track.drafts or (speed.usual and (speed.usual.acceptance or speed.usual.gain) >= limit):
         return None
@@ -224,7 +226,7 @@ def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
 
 
 def _idle_positions(server: Server) -> Verdict | None:
-    drafts, shares = server.drafting.overall()
+    drafts, shares = server.launch.drafting.overall()
     if drafts < _MIN_DRAFTS or min(shares) >= _IDLE_POSITION or shares[0] < _IDLE_POSITION:
         return None
     useful = len(list(takewhile(lambda share: share >= _IDLE_POSITION, shares)))

@@ -55,7 +55,8 @@ class Tracker:
             self._update(gpu, now, [_as_spill(verdict) if slowed else verdict for verdict in verdicts])
 
     def judge_server(self, server: Server, gpus: Iterable[Gpu] = ()) -> None:
-        server.changed, settings, now = False, self._settings, server.now or 0.0
+        settings = self._settings
+        now = server.now or 0.0
         rules = _ALWAYS + _ON_INCIDENTS if server.incidents else _ALWAYS
         # What the last requests showed says nothing of a server that has been idle since.
         active = now - (server.active_at or 0.0) <= server_rules.LINGER_S
@@ -114,7 +115,7 @@ def _is_past(subject: Subject, kind: Kind, supported_at: float) -> bool:
     """Nothing is held with no clock, nor of a server that answers again or has loaded since."""
     if isinstance(subject, Gpu):
         return False
-    return subject.now is None or kind == "server_down" or (subject.ready_at or 0.0) > supported_at
+    return subject.now is None or kind == "server_down" or (subject.lifecycle.ready_at or 0.0) > supported_at
 
 
 def _gravity(verdict: Verdict) -> int:

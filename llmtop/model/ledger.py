@@ -1,14 +1,17 @@
 """Follows each request from its start to its end, and settles it exactly once."""
 
+import copy
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from llmtop.model.request import Request, RequestStatus
+from llmtop.model.request_events import READERS, REPEATING
 from llmtop_parsers import events as ev
 
 MAX_SLOTS = 1024
 _MAX_LINES = 60
+# Lines that repeat without end leave room for the timings.
+_MAX_REPEATED_LINES = 52
 _REMEMBERED_TASKS = 4096
 # Older builds release a slot and then print its timings, within the same millisecond.
 _TIMINGS_FOLLOW_S = 2.0
@@ -16,14 +19,27 @@ _LONGEST_DRAFT = 16
 
 
 class Ledger:
-    def __init__(self, on_settled: Callable[[Request], None], *, keep_lines: bool) -> None:
+    """A request that vanishes is settled only for now. If a source tells of it again, `on_taken_back` undoes that."""
+
+    def __init__(
+        self,
+        on_settled: Callable[[Request], None],
+        *,
+        keep_lines: bool,
+        on_taken_back: Callable[[Request], None] = lambda _: None,
+    ) -> None:
         self.running: dict[int, Request] = {}
         self.last_in_slot: dict[int, Request] = {}
         # Set on each request as it starts.
         self.power_limit_w: float | None = None
         self.mark: str | None = None
+        # The number of the launch that the log is in.
+        self.launch = 0
         self.skipped_slots = False
         self._on_settled = on_settled
+        self._on_taken_back = on_taken_back
+        # By launch and task.
+        self._settled_for_now: dict[tuple[int, int], Request] = {}
         self._keep_lines = keep_lines
         self._count = 0
         self._time: float | None = None
@@ -33,7 +49,8 @@ class Ledger:
         self._settled_tasks: set[int] = set()
         self._settled_order: deque[int] = deque()
         # The integrals over time of the number running, and of its inverse.
-        self._stream_seconds = self._share_seconds = 0.0
+        self._stream_seconds = 0.0
+        self._share_seconds = 0.0
 
     @property
     def closing(self) -> Request | None:
@@ -47,22 +64,28 @@ class Ledger:
 
     def apply(self, time: float | None, event: ev.RequestEvent, text: str) -> Request | None:
         """Returns the request that the event belongs to, unless that is settled already."""
-        request, task, kind = self.running.get(event[0]), event[1], type(event)
+        request = self.running.get(event[0])
+        task = event[1]
+        kind = type(event)
         if request is None or (task != request.task and (task >= 0 or self._begins_again(request, event))):
             request = self._find_or_open(time, event)
             if request is None:
                 return None
+        elif request.launch != self.launch and (request := self._find_or_open(time, event)) is None:
+            return None
         if self._closing is not request and self._closing is not None:
             self.flush()
         request.in_log = True
-        if self._keep_lines and len(request.lines) < _MAX_LINES - 8 * (kind in _REPEATING):
+        if self._keep_lines and len(request.lines) < (_MAX_REPEATED_LINES if kind in REPEATING else _MAX_LINES):
             request.lines.append(text)
-        if read := _READERS.get(kind):
+        if read := READERS.get(kind):
             read(request, event)
         if kind is ev.DecodeTiming:
-            request.ended, self._closing = time, request
+            request.ended = time
+            self._closing = request
         elif kind is ev.Released:
-            request.released_at, self._closing = time, request
+            request.released_at = time
+            self._closing = request
             if request.generated is not None or request.cancel_asked:
                 self.flush()
         return request
@@ -72,7 +95,8 @@ class Ledger:
         return event[1] < 0 and isinstance(event, ev.PromptTiming) and request.generated is not None
 
     def _find_or_open(self, time: float | None, event: ev.RequestEvent) -> Request | None:
-        slot, task = event[0], event[1]
+        slot = event[0]
+        task = event[1]
         if slot < 0 and len(self.running) == 1 and self._closing is None:
             # The header is missing, but only one request can be meant.
             return next(iter(self.running.values()))
@@ -80,30 +104,36 @@ class Ledger:
             return self._closing
         if isinstance(event, ev.Started):
             self.flush()
+            earlier = self._settled_for_now.get((self.launch, task))
+            if earlier and earlier.in_log:
+                # A task starts only once, so this is another with the same number.
+                del self._settled_for_now[self.launch, task]
             return self.open(time, slot, task, started=time)
         if task in self._settled_tasks or (task < 0 and not isinstance(event, ev.PromptTiming | ev.DecodeTiming)):
             return None
         self.flush()
         return self.open(time, slot, task, started=None)
 
-    def open(self, time: float | None, slot: int, task: int, *, started: float | None) -> Request | None:
+    def open(
+        self, time: float | None, slot: int, task: int, *, started: float | None, launch: int | None = None
+    ) -> Request | None:
+        launch = self.launch if launch is None else launch
         if slot in self.running:
-            # Two servers that write to one log share their slots' numbers, so its timings may still come.
+            # Its timings may still come: the log may lag, or two servers that share it may share a slot's number.
             self.settle(self.running[slot], time, for_good=False)
         if len(self.running) >= MAX_SLOTS:
             self.skipped_slots = True
             return None
         self._advance(time)
-        request = self._new(slot if slot >= 0 else None, task if task >= 0 else None, started)
-        request.load_at_start = self._stream_seconds, self._share_seconds
-        if previous := self.last_in_slot.get(slot):
-            request.previous_context = previous.context
+        request = self._take_back(launch, slot, task) or self._start(slot, task, started)
+        request.launch = launch
         if chosen := self._chosen.pop(slot, None):
             request.similarity = chosen[0].similarity
-            request.lines += [chosen[1]] * self._keep_lines
+            self._keep_line(request, chosen[1])
             if chosen[0].never_used:
                 self._cold.add(request)
-        self._settled_tasks.discard(task)
+        if launch == self.launch:
+            self._settled_tasks.discard(task)
         self.running[slot] = request
         if (streams := len(self.running)) > 1:
             for other in self.running.values():
@@ -111,16 +141,42 @@ class Ledger:
                     other.peak_streams = streams
         return request
 
+    def _start(self, slot: int, task: int, started: float | None) -> Request:
+        request = self._new(slot if slot >= 0 else None, task if task >= 0 else None, started)
+        request.load_at_start = self._stream_seconds, self._share_seconds
+        if previous := self.last_in_slot.get(slot):
+            request.previous_context = previous.context
+        return request
+
+    def _take_back(self, launch: int, slot: int, task: int) -> Request | None:
+        settled = self._settled_for_now.pop((launch, task), None) if self._settled_for_now else None
+        if settled is None or settled.slot != slot:
+            return None
+        self._on_taken_back(settled)
+        # Snapshots share settled requests, so it runs on as a copy.
+        request = copy.copy(settled)
+        request.lines = list(settled.lines)
+        request.status = "running"
+        request.ended = None
+        return request
+
     def _new(self, slot: int | None, task: int | None, started: float | None) -> Request:
         self._count += 1
-        return Request(self._count, slot, task, started, power_limit_w=self.power_limit_w, mark=self.mark)
+        return Request(
+            self._count, slot, task, started, power_limit_w=self.power_limit_w, mark=self.mark, launch=self.launch
+        )
+
+    def _keep_line(self, request: Request, text: str) -> None:
+        if self._keep_lines:
+            request.lines.append(text)
 
     def is_settled(self, task: int) -> bool:
         return task in self._settled_tasks
 
     def fail(self, time: float | None, event: ev.Failed, text: str) -> Request | None:
-        if request := self._by_task(event.task, text):
-            request.error, request.overflowed = event.reason, event.overflow
+        if request := self._by_task(time, event.task, text):
+            request.error = event.reason
+            request.overflowed = event.overflow
             request.prompt_size = event.prompt_tokens or request.prompt_size
             request.oversize = request.prompt_size if event.overflow else None
             self.settle(request, time)
@@ -128,19 +184,23 @@ class Ledger:
 
     def cancel(self, time: float | None, event: ev.Cancelled, text: str) -> None:
         """The slot may yet finish the request, so its release decides."""
-        if request := self._by_task(event.task, text):
+        if request := self._by_task(time, event.task, text):
             request.cancel_asked = True
             if request.slot is None:
                 self.settle(request, time)
 
-    def _by_task(self, task: int, text: str) -> Request | None:
+    def _by_task(self, time: float | None, task: int, text: str) -> Request | None:
         """A task that we never saw start was refused, or gave up, in the queue."""
         if task in self._settled_tasks:
             return None
-        request = next((other for other in self.running.values() if other.task == task), None)
+        ours = (other for other in self.running.values() if other.launch == self.launch)
+        request = next((other for other in ours if other.task == task), None)
+        vanished = self._settled_for_now.get((self.launch, task))
+        if request is None and vanished and vanished.slot is not None:
+            request = self.open(time, vanished.slot, task, started=None)
         request = request or self._new(None, task, None)
         request.in_log = True
-        request.lines += [text] * self._keep_lines
+        self._keep_line(request, text)
         return request
 
     def flush(self) -> None:
@@ -149,22 +209,37 @@ class Ledger:
             self.settle(self._closing, self._closing.released_at)
 
     def expire(self, now: float) -> None:
-        released_at = self._closing.released_at if self._closing else None
-        if released_at is not None and now - released_at > _TIMINGS_FOLLOW_S:
-            self.flush()
+        closing = self._closing
+        if closing and closing.released_at is not None and now - closing.released_at > _TIMINGS_FOLLOW_S:
+            self.settle(closing, closing.released_at, for_good=False)
+
+    def drop_running(self, time: float | None, *, logged_too: bool) -> None:
+        """If the server lives on, or its log lags, these come back with their timings."""
+        for request in list(self.running.values()):
+            if (logged_too or not request.in_log) and request is not self._closing:
+                self.settle(request, time, for_good=False)
+
+    def move_to_launch(self, number: int) -> None:
+        """What only /slots has shown of the log's last launch must belong to this one: the log would have told."""
+        for request in self.running.values():
+            if request.launch == self.launch:
+                request.launch = number
+        unlogged = [(key, request) for key, request in self._settled_for_now.items() if not request.in_log]
+        self._settled_for_now = {(max(launch, number), task): request for (launch, task), request in unlogged}
+        self.launch = number
 
     def abandon(self, time: float | None) -> None:
         """The process is gone, and its task numbers start again."""
         self.flush()
         for request in list(self.running.values()):
-            self.settle(request, time)
+            self.settle(request, time, for_good=request.in_log)
         self._settled_tasks.clear()
         self._settled_order.clear()
         self._chosen.clear()
         self.last_in_slot.clear()
 
     def settle(self, request: Request, time: float | None, *, for_good: bool = True) -> None:
-        """Without `for_good`, a log that lags may still bring this task's timings."""
+        """Without `for_good`, one that has no outcome can be taken back."""
         if self._closing is request:
             self._closing = None
         if request.ended is None:
@@ -182,8 +257,12 @@ class Ledger:
         self._cold.discard(request)
         if request.power_limit_w != self.power_limit_w:
             request.power_limit_w = None
-        if request.task is not None and for_good:
+        if request.task is not None and (for_good or request.status != "ended"):
             self._remember(request.task)
+        elif request.task is not None:
+            self._settled_for_now[request.launch, request.task] = request
+            if len(self._settled_for_now) > _REMEMBERED_TASKS:
+                del self._settled_for_now[next(iter(self._settled_for_now))]
         request.conclude()
         self._on_settled(request)
 
@@ -223,8 +302,10 @@ class Ledger:
             # A draft that ran past the end of the text stays in the slot, and inflates this by a few.
             inflated = bool(request.drafted) and cached > 0
             if inflated and request in self._cold and cached <= _LONGEST_DRAFT:
-                cached, inflated = 0, False
-            request.cached, request.cached_is_estimate = cached, inflated
+                cached = 0
+                inflated = False
+            request.cached = cached
+            request.cached_is_estimate = inflated
 
 
 def _outcome(request: Request) -> RequestStatus:
@@ -233,69 +314,3 @@ def _outcome(request: Request) -> RequestStatus:
     if request.generated is not None:
         return "completed"
     return "cancelled" if request.cancel_asked else "ended"
-
-
-def _prompt_size(request: Request, event: ev.PromptSize) -> None:
-    if event.truncated:
-        request.overflowed, request.oversize = True, request.prompt_size
-    request.prompt_size = event.tokens
-
-
-def _prompt_shared(request: Request, event: ev.PromptShared) -> None:
-    request.shared = event.tokens
-
-
-def _prompt_position(request: Request, event: ev.PromptPosition) -> None:
-    # In a log that starts in mid-prefill, the first position seen is not the request's first.
-    if request.cached is None and request.prefill_progress is None and request.prompt_size is not None:
-        request.cached = event.tokens
-
-
-def _prefill_progress(request: Request, event: ev.PrefillProgress) -> None:
-    request.prefill_progress = event.progress
-    request.prefill_rate = event.rate or request.prefill_rate
-    if event.tokens is not None:
-        request.processed = event.tokens
-
-
-def _prompt_timing(request: Request, event: ev.PromptTiming) -> None:
-    request.processed, request.prompt_seconds = event.tokens, event.seconds
-
-
-def _decode_timing(request: Request, event: ev.DecodeTiming) -> None:
-    request.generated, request.decode_seconds, request.decode_tps = event.tokens, event.seconds, event.rate
-
-
-def _acceptance(request: Request, event: ev.Acceptance) -> None:
-    if event.accepted <= event.drafted:
-        request.accepted, request.drafted = event.accepted, event.drafted
-        request.by_position = event.by_position
-
-
-def _position_rates(request: Request, event: ev.PositionRates) -> None:
-    request.by_position = event.by_position
-
-
-def _released(request: Request, event: ev.Released) -> None:
-    request.context, request.truncated = event.tokens, event.truncated
-
-
-def _cache_event(request: Request, event: ev.CacheEvent) -> None:
-    if event.action == "reprocess":
-        request.reprocessed, request.cached = True, 0
-
-
-# Lines that a long request prints without end. They leave room for its timings.
-_REPEATING = (ev.DecodeProgress, ev.PrefillProgress, ev.PromptPosition, ev.CacheEvent)
-_READERS: dict[type, Callable[[Request, Any], None]] = {
-    ev.PromptSize: _prompt_size,
-    ev.PromptShared: _prompt_shared,
-    ev.PromptPosition: _prompt_position,
-    ev.PrefillProgress: _prefill_progress,
-    ev.PromptTiming: _prompt_timing,
-    ev.DecodeTiming: _decode_timing,
-    ev.Acceptance: _acceptance,
-    ev.PositionRates: _position_rates,
-    ev.Released: _released,
-    ev.CacheEvent: _cache_event,
-}

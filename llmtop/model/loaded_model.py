@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from llmtop_parsers.events import Buffer, Facts, Offload, Resident
+from llmtop_parsers.events import Buffer, Facts, LaunchSettings, Offload, Resident
 
 _MAX_BUFFERS = 1024
+_MAX_SETTINGS = 256
+_IDENTIFYING_FACTS = ("model", "build", "slots", "slot_context", "speculative", "drafter", "draft_length")
 
 
 class LoadedModel:
@@ -13,13 +15,44 @@ class LoadedModel:
         self.offload: Offload | None = None
         self._buffers: dict[tuple[str, str, int], int] = {}
         self._contexts = 0
+        self._residents: set[str] = set()
+        self._from_command: dict[str, str] = {}
+        self._from_server: dict[str, str] = {}
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return dict(sorted((self._from_server | self._from_command).items()))
+
+    def set_command(self, settings: LaunchSettings) -> None:
+        self._from_command = dict(settings)
+
+    def has_other_command(self, settings: LaunchSettings) -> bool:
+        return bool(settings and self._from_command) and dict(settings) != self._from_command
+
+    def is_like(self, other: "LoadedModel") -> bool:
+        """Whether nothing that is known of both differs. A command line is known whole, so its silences count."""
+        if other.has_other_command(tuple(self._from_command.items())):
+            return False
+        ours = self._identity()
+        theirs = other._identity()
+        return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
+
+    def _identity(self) -> dict[str, object]:
+        facts = {name: value for name in _IDENTIFYING_FACTS if (value := getattr(self.facts, name)) is not None}
+        return facts | self._from_server | self._from_command
 
     def learn(self, facts: Facts) -> None:
-        """Of a target and its draft model, the target's sizes are printed first."""
+        """Of a target and its draft model, the target's sizes and settings are printed first."""
         known = self.facts
+        for name, value in facts.settings or ():
+            if len(self._from_server) < _MAX_SETTINGS:
+                self._from_server.setdefault(name, value)
         if known.experts is not None or known.weights_bytes is not None:
             facts = facts._replace(experts=known.experts, weights_bytes=known.weights_bytes or facts.weights_bytes)
         self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
+
+    def gains_a_model(self, models: Sequence[Resident]) -> bool:
+        return bool(self._residents) and any(model.name not in self._residents for model in models)
 
     def learn_residents(self, models: Sequence[Resident]) -> None:
         """Of several models, the one with least on the GPU is the one to tell of."""
@@ -27,12 +60,14 @@ class LoadedModel:
             Offload(m.gpu_bytes, m.size_bytes, "bytes") for m in models if m.size_bytes and m.gpu_bytes is not None
         ]
         self.offload = min(sized, key=lambda offload: offload.on_gpu / offload.total, default=None)
+        self._residents.update(model.name for model in models)
         context = models[0].context if len(models) == 1 else None
         self.learn(Facts(model=", ".join(model.name for model in models) or None, slot_context=context))
 
     def reload(self) -> None:
         """The model is being loaded again, so its buffers will be listed again."""
-        self.offload, self._contexts = None, 0
+        self.offload = None
+        self._contexts = 0
         self._buffers.clear()
 
     def add_offload(self, offload: Offload) -> None:

@@ -20,7 +20,7 @@ def read_event(server: Server, time: float | None, event: ev.Event, text: str) -
 
 def caught_up(server: Server) -> None:
     """The log has told all that it has to tell of the time up to its last event."""
-    if server.time is not None and server.per_request:
+    if server.time is not None and server.lists_requests:
         server.flow.watch(server.time, server.ledger.running.values())
 
 
@@ -35,8 +35,9 @@ def _prefill_progress(server: Server, event: ev.PrefillProgress, text: str) -> N
 
 
 def _prompt_size(server: Server, event: ev.PromptSize, text: str) -> None:
-    if server.ledger.apply(server.time, event, text) and event.slot_context != server.facts.slot_context:
-        server.rig.learn(ev.Facts(slot_context=event.slot_context))
+    loaded = server.launches.of_log.loaded
+    if server.ledger.apply(server.time, event, text) and event.slot_context != loaded.facts.slot_context:
+        loaded.learn(ev.Facts(slot_context=event.slot_context))
 
 
 def _idle(server: Server, event: ev.Idle, text: str) -> None:
@@ -72,40 +73,60 @@ def _cache_event(server: Server, event: ev.CacheEvent, text: str) -> None:
 
 def _failed(server: Server, event: ev.Failed, text: str) -> None:
     if event.slot_context:
-        server.rig.learn(ev.Facts(slot_context=event.slot_context))
+        server.launches.of_log.loaded.learn(ev.Facts(slot_context=event.slot_context))
     server.ledger.fail(server.time, event, text)
 
 
 def _buffer(server: Server, event: ev.Buffer, text: str) -> None:
     if server.phase != "ready":
-        server.rig.add_buffer(event)
+        server.launches.of_log.loaded.add_buffer(event)
 
 
 def _cache_state(server: Server, event: ev.CacheState, text: str) -> None:
-    server.cache_state = event
+    server.launches.of_log.cache_state = event
 
 
-def _summary(server: Server, event: ev.IntervalStats, text: str) -> None:
-    server.summaries.read_summary(server.time, event, draw=not server.is_streaming)
+def _started(server: Server, event: ev.Started, text: str) -> None:
+    server.lifecycle.log_starts_task(server.time, event.task)
+    server.ledger.apply(server.time, event, text)
+
+
+def _interval_stats(server: Server, event: ev.IntervalStats, text: str) -> None:
+    server.lifecycle.log_shows_work(server.time)
+    readers = server.launches.of_log.readers
+    draw = not server.ownership.counters_own_timeline
+    readers.interval_log.read_summary(server.time, event, draw=draw, drawn_by_counters=readers.step_counters.drawn)
     _preempted(server, ev.Preempted(round(event.preemptions)), text)
     server.read_load()
 
 
 def _prefill_batch(server: Server, event: ev.PrefillBatch, text: str) -> None:
-    server.summaries.read_prefill(server.time, event)
+    server.lifecycle.log_shows_work(server.time)
+    server.launches.of_log.readers.interval_log.read_prefill(server.time, event)
     server.read_load()
+
+
+def _draft_counts(server: Server, event: ev.DraftCounts, text: str) -> None:
+    server.launches.of_log.readers.interval_log.read_drafts(event)
+
+
+def _drafter_totals(server: Server, event: ev.DrafterTotals, text: str) -> None:
+    launch = server.launches.of_log
+    launch.drafting.add_totals(event, launch.loaded.facts)
 
 
 def _preempted(server: Server, event: ev.Preempted, text: str) -> None:
     if event.requests:
-        totals = server.summaries.totals
+        totals = server.launches.of_log.readers.interval_log.totals
         totals.preemptions = (totals.preemptions or 0) + event.requests
-        if not server.is_streaming:
+        if not server.ownership.counters_own_timeline:
             server.add_preemptions(event.requests)
 
 
 def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
-    server.learn(event)
+    if isinstance(event, ev.Facts) and event.starting:
+        server.lifecycle.log_shows_start(server.time)
+    server.learn(event, server.launches.of_log)
 
 
 # All other events are a request's, and concern only the ledger.
@@ -115,8 +136,8 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.PromptSize: _prompt_size,
     ev.SlotChosen: lambda server, event, text: server.ledger.choose(event, text),
     ev.Cancelled: lambda server, event, text: server.ledger.cancel(server.now, event, text),
-    ev.DrafterTotals: lambda server, event, _: server.drafting.add_totals(event, server.facts),
-    ev.DraftCounts: lambda server, event, _: server.summaries.read_drafts(event),
+    ev.DrafterTotals: _drafter_totals,
+    ev.DraftCounts: _draft_counts,
     ev.Unreadable: lambda server, event, _: server.unreadable.update([event.why]),
     ev.Lifecycle: lambda server, event, _: server.enter(event.phase, event.model),
     ev.ChildStarted: lambda server, *_: server.enter("loading"),
@@ -127,7 +148,8 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.CacheEvent: _cache_event,
     ev.CacheState: _cache_state,
     ev.Buffer: _buffer,
-    ev.IntervalStats: _summary,
+    ev.IntervalStats: _interval_stats,
+    ev.Started: _started,
     ev.PrefillBatch: _prefill_batch,
     ev.Preempted: _preempted,
     ev.Facts: _about_the_server,

@@ -69,6 +69,8 @@ class Request:
     cancel_asked: bool = False
     released_at: float | None = None
     load_at_start: tuple[float, float] = (0.0, 0.0)
+    # The number of its launch.
+    launch: int = 0
 
     @property
     def steps(self) -> int | None:
@@ -121,7 +123,8 @@ class Request:
     def conclude(self) -> None:
         """Works out what many will ask of it, now that it changes no more."""
         if self.status == "completed" and self.decode_tps and self.generated:
-            seconds, end = self.generated / self.decode_tps, self.ended or 0.0
+            seconds = self.generated / self.decode_tps
+            end = self.ended or 0.0
             self.pace = Pace(end - seconds, end, self.generated, seconds, self.steps, self.drafted, self.accepted)
         shared = self.shared
         if shared is None and self.similarity and (prompt := self.prompt_tokens):

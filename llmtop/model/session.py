@@ -1,5 +1,6 @@
 """Hands each record to the server or GPU that it is about."""
 
+import math
 from collections.abc import Callable
 
 from llmtop import records as rec
@@ -24,7 +25,11 @@ class Session:
         self.gpus: dict[tuple[str, str], Gpu] = {}
         self.gpu_status: dict[str, rec.Status] = {}
         self.skipped_servers = False
-        self._retention, self._on_change = retention, on_change
+        self._retention = retention
+        self._on_change = on_change
+        self._watching_since: float | None = None
+        # The groups whose router has listed its models. One that it lists later was loaded while we watched.
+        self._listed: set[str] = set()
         self._servers: dict[tuple[str, str, str], Server] = {}
         self._first_service: dict[str, str] = {}
         self._ports: dict[tuple[str, str], str] = {}
@@ -49,18 +54,26 @@ class Session:
         elif isinstance(record, rec.Status):
             self._set_status(record)
         elif isinstance(record, rec.Tick):
-            self.now, self.live = record.time, True
-            for server in self._servers.values():
-                server.tick(record.time)
+            self._tick(record.time)
         elif isinstance(record, rec.Placement):
             self._place(record)
         elif isinstance(record, rec.LogAxis):
             self.axes[record.group] = record
+            for server in self._in_group(record.group):
+                server.clock.axis = record
         elif isinstance(record, rec.Mark):
             self._mark(record)
         else:
             for server in self._servers.values():
                 server.count_from_here()
+
+    def _tick(self, time: float) -> None:
+        self.now = time
+        self.live = True
+        if self._watching_since is None:
+            self._watching_since = time
+        for server in self._servers.values():
+            server.tick(time)
 
     def finish(self) -> None:
         """No more records will come."""
@@ -100,6 +113,9 @@ class Session:
     def _new_server(self, group: str, service: str, child: str) -> Server:
         server = Server(child or service or group, group, self._retention)
         server.ledger.mark = self.marks[-1].label if self.marks else None
+        server.clock.axis = self.axes.get(group)
+        server.lifecycle.loads_on_demand = bool(child)
+        server.launch.routes.history.from_zero = group in self._listed
         if main := self._servers.get((group, "", "")):
             server.placement = main.placement
             if "log" in main.sources:
@@ -113,12 +129,16 @@ class Session:
         return [server for key, server in self._servers.items() if key[0] == group]
 
     def _read_log(self, record: rec.LogEntries) -> None:
-        server, last_service, last_child, heard = None, None, None, set()
+        server = None
+        last_service = None
+        last_child = None
+        heard = set()
         for time, service, child, text, event in record.entries:
             if service != last_service or child != last_child:
                 if not service and not child and not isinstance(event, ev.Unreadable):
                     self._first_service.setdefault(record.group, "")
-                last_service, last_child = service, child
+                last_service = service
+                last_child = child
                 server = self._server(record.group, service, self._ports.get((record.group, child), child))
                 heard.add(server)
             if server is not None:
@@ -126,6 +146,7 @@ class Session:
                     self._name_port(record.group, event.port, event.name)
                 read_event(server, time, event, text)
                 if server.changed:
+                    server.changed = False
                     self._on_change(server)
         for server in filter(None, heard):
             caught_up(server)
@@ -147,6 +168,7 @@ class Session:
                 gone -= {"", *(child.name for child in event.models)}
                 for child in (*event.models, *(ev.Child(name, "unloaded", None, False, None) for name in sorted(gone))):
                     self._read_child(reply, child)
+                self._listed.add(reply.group)
 
     def _name_port(self, group: str, port: int, name: str) -> None:
         if 0 <= port < 1 << 16:
@@ -158,7 +180,8 @@ class Session:
             self._name_port(reply.group, child.port, child.name)
             # A log that starts after the model was loaded knows it by its port alone.
             if key not in self._servers and (known := self._servers.pop((reply.group, "", str(child.port)), None)):
-                known.name, self._servers[key] = child.name, known
+                known.name = child.name
+                self._servers[key] = known
         unloaded = child.state in ("unloaded", "failed")
         if server := self._servers.get(key) if unloaded else self._server(*key):
             server.read_child(reply.time, child)
@@ -175,13 +198,16 @@ class Session:
     def _place(self, placement: rec.Placement) -> None:
         child = self._server(placement.group, "", placement.child) if placement.child else None
         for server in [child] if child else self._in_group(placement.group):
-            server.place(placement)
+            server.place(placement, is_own=server is (child or self.find(placement.group, "")))
+            history = server.launch.routes.history
+            if history.latest is None and (placement.started_at or 0.0) > (self._watching_since or math.inf):
+                history.restart()
 
     def _mark(self, mark: rec.Mark) -> None:
         self.marks.append(mark)
         for server in self._servers.values():
             server.set_time(mark.time)
-            server.stretches.before_mark = mark.time, server.ledger.mark
+            server.launch.stretches.before_mark = mark.time, server.ledger.mark
             server.ledger.mark = mark.label
             server.note("mark", mark.label)
 

@@ -1,6 +1,7 @@
-"""A server's totals, from its log or from its counters, never from both."""
+"""Totals: of a log's requests, of a server's counters, and of several launches."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from llmtop.model.request import Request
@@ -25,6 +26,9 @@ class Totals:
     decode_seconds: float | None = None
     prompt_seconds: float | None = None
     preemptions: int | None = None
+    # Some work may have gone unseen.
+    is_lower_bound: bool = False
+    period: Literal["log", "watched", "since start"] | None = None
 
     @property
     def acceptance(self) -> float | None:
@@ -61,17 +65,24 @@ class LogTotals:
         return self.completed + self.failed + self.cancelled + self.unmeasured
 
     def add(self, request: Request) -> None:
-        if request.status != "completed":
-            self.failed += request.status == "failed"
-            self.cancelled += request.status == "cancelled"
-            self.unmeasured += request.status == "ended"
-            return
+        if request.status == "completed":
+            self._add_completed(request)
+        elif request.status == "failed":
+            self.failed += 1
+        elif request.status == "cancelled":
+            self.cancelled += 1
+        else:
+            self.unmeasured += 1
+
+    def _add_completed(self, request: Request) -> None:
         self.completed += 1
         self.generated += request.generated or 0
         self.processed += request.processed or 0
         self.cached += request.cached or 0
-        self.cached_unknown += request.cached is None
-        self.cached_estimated += request.cached_is_estimate
+        if request.cached is None:
+            self.cached_unknown += 1
+        elif request.cached_is_estimate:
+            self.cached_estimated += 1
         self.accepted += request.accepted or 0
         self.drafted += request.drafted or 0
         self.decode_seconds += request.decode_seconds or 0.0
@@ -83,21 +94,46 @@ class LogTotals:
     def totals(self) -> Totals:
         none_known = self.cached_unknown == self.completed > 0
         return Totals(
-            "log",
-            self.completed,
-            self.failed,
-            self.cancelled,
-            self.unmeasured,
-            self.generated,
-            None,
-            self.processed,
-            None if none_known else self.cached,
-            not none_known and bool(self.cached_unknown or self.cached_estimated),
-            self.accepted,
-            self.drafted,
-            self.decode_seconds,
-            self.prompt_seconds,
+            source="log",
+            completed=self.completed,
+            failed=self.failed,
+            cancelled=self.cancelled,
+            unmeasured=self.unmeasured,
+            generated_tokens=self.generated,
+            prompt_tokens_processed=self.processed,
+            prompt_tokens_cached=None if none_known else self.cached,
+            prompt_tokens_cached_is_estimate=not none_known and bool(self.cached_unknown or self.cached_estimated),
+            draft_accepted=self.accepted,
+            draft_generated=self.drafted,
+            decode_seconds=self.decode_seconds,
+            prompt_seconds=self.prompt_seconds,
+            period="log",
         )
+
+
+_COUNTS = [field.name for field in fields(Totals) if field.type in (int | None, float | None)]
+
+
+def sum_of(parts: Sequence[Totals]) -> Totals:
+    """A count that only some launches give is their sum, and what that leaves out is marked."""
+    known = [part for part in parts if part.source]
+    if len(known) <= 1:
+        return known[0] if known else Totals()
+    whole = Totals(known[0].source, period=known[0].period)
+    for name in _COUNTS:
+        values = [value for part in known if (value := getattr(part, name)) is not None]
+        setattr(whole, name, sum(values) if values else None)
+    worked = [part for part in known if part.generated_tokens or part.generated_tokens_estimate]
+    if worked:
+        whole.source = worked[0].source
+        whole.period = worked[0].period
+    whole.is_lower_bound = any(part.is_lower_bound for part in known) or len({part.source for part in worked}) > 1
+    whole.prompt_tokens_cached_is_estimate = whole.prompt_tokens_cached is not None and any(
+        part.prompt_tokens_cached_is_estimate or part.prompt_tokens_cached is None for part in worked
+    )
+    if whole.generated_tokens is not None:
+        whole.generated_tokens_estimate = None
+    return whole
 
 
 def counter_totals(counters: Counters) -> Totals:

@@ -103,6 +103,11 @@ class SpeedHistory:
         # Ended requests that ran beside others.
         self._shared: deque[Request] = deque(maxlen=1024)
 
+    def retire(self) -> None:
+        """No more requests will come, so those kept as neighbours can go."""
+        self._release_waiting(math.inf)
+        self._shared.clear()
+
     @property
     def usual(self) -> DraftLevel | None:
         return self.finished.usual or self.live.usual

@@ -56,28 +56,52 @@ def _filled(one: Counters, other: Counters) -> Counters:
     return one._replace(**{name: getattr(other, name) for name in names if getattr(one, name) is None})
 
 
+def _added(total: Counters | None, change: Counters) -> Counters:
+    # A value that is missing from one reply must not be lost, nor count again when it returns.
+    total = total or Counters()
+    return _filled(_combine(change, total, 1), total)
+
+
 class CounterHistory:
     def __init__(self) -> None:
         self.latest: Counters | None = None
         self.total: Counters | None = None
-        # The first reading holds work from before we were to count.
+        # The part of `total` that was added while we watched.
+        self.watched: Counters | None = None
+        # The process started while we watched, so its first reading holds nothing earlier.
+        self.from_zero = False
+        # Work before the next reading is not to count, not even in `total`.
         self.skip_earlier_work = False
+        self.skipped_earlier_work = False
 
     def fell(self, counters: Counters) -> bool:
         """Counters only rise, so one that fell means a new process."""
         if self.latest is None:
             return False
+        if self.latest.process_started_at and counters.process_started_at:
+            return self.latest.process_started_at != counters.process_started_at
         pairs = ((getattr(counters, name), getattr(self.latest, name)) for name in _NEVER_FALL)
         return any(now is not None and then is not None and now < then for now, then in pairs)
 
     def restart(self) -> None:
-        self.latest, self.skip_earlier_work = None, False
+        self.latest = None
+        self.from_zero = True
+        self.skip_earlier_work = False
+
+    def count_from_here(self, *, is_up: bool) -> None:
+        """A server that is not up yet has no earlier work."""
+        self.total = None
+        self.watched = None
+        self.skip_earlier_work = is_up
+        self.skipped_earlier_work = True
+        self.from_zero = not is_up
 
     def read(self, counters: Counters) -> Counters:
         """What has been added since the last reading, with the gauges as they are now."""
         before = self.latest or (counters if self.skip_earlier_work else Counters())
         change = _combine(counters, before, -1)
-        # A value that is missing from one reply must not be lost, nor count again when it returns.
-        self.total = _filled(_combine(change, self.total or Counters(), 1), self.total or Counters())
+        was_watched = self.latest is not None or self.from_zero
+        self.total = _added(self.total, change)
+        self.watched = _added(self.watched, change if was_watched else _combine(counters, counters, -1))
         self.latest = _filled(counters, before)
         return change

@@ -1,6 +1,6 @@
 """The token flow from a log that sums up stretches of time, and tells of no single request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llmtop.model.baselines.speed import SpeedHistory
 from llmtop.model.drafting import Drafting
@@ -38,10 +38,15 @@ class _Rank:
 
 class IntervalLog:
     def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
-        self.totals = Totals("log")
+        self.totals = Totals("log", period="log")
         self.cache_hit_rate: float | None = None
-        self._flow, self._drafting, self._speed, self._stretches = flow, drafting, speed, stretches
+        self._flow = flow
+        self._drafting = drafting
+        self._speed = speed
+        self._stretches = stretches
         self._ranks: dict[int, _Rank] = {}
+        # The tokens that its lines have told of, and those of them that it has put on the timeline.
+        self._told = 0.0
         self._generated = 0.0
         # The latest stretch, until the line with its drafts has had its chance.
         self._held: tuple[_Rank, Pace] | None = None
@@ -61,6 +66,13 @@ class IntervalLog:
         running = sum(rank.running for rank in fresh)
         return Counters(running=running, queued=sum(queues) if queues else None, kv_usage=max(usages, default=None))
 
+    def running(self, now: float) -> int | None:
+        gauges = self.gauges(now)
+        return None if gauges is None else round(gauges.running or 0)
+
+    def counted(self, *, watched: bool = False) -> Totals:
+        return replace(self.totals)
+
     def restart(self) -> None:
         self.flush()
         self._ranks.clear()
@@ -68,44 +80,58 @@ class IntervalLog:
     def _hear(self, time: float | None, event: IntervalStats | PrefillBatch) -> _Rank:
         self.flush()
         rank = self._ranks.setdefault(event.rank % _MAX_RANKS, _Rank())
-        rank.heard_at, rank.running, rank.queued, rank.kv_usage = (
-            time or 0.0,
-            event.running,
-            event.queued,
-            event.kv_usage,
-        )
+        rank.heard_at = time or 0.0
+        rank.running = event.running
+        rank.queued = event.queued
+        rank.kv_usage = event.kv_usage
         return rank
 
     def read_prefill(self, time: float | None, batch: PrefillBatch) -> None:
-        rank, totals = self._hear(time, batch), self.totals
-        rank.running, rank.prefilled = batch.running + batch.joining, True
+        rank = self._hear(time, batch)
+        totals = self.totals
+        rank.running = batch.running + batch.joining
+        rank.prefilled = True
         if not batch.running and rank.woke_at is None:
             rank.woke_at = time
         totals.prompt_tokens_processed = (totals.prompt_tokens_processed or 0) + batch.processed
         totals.prompt_tokens_cached = (totals.prompt_tokens_cached or 0) + batch.cached
 
-    def read_summary(self, time: float | None, summary: IntervalStats, *, draw: bool) -> None:
-        """Without `draw`, the counters tell of this stretch."""
+    def read_summary(
+        self, time: float | None, summary: IntervalStats, *, draw: bool, drawn_by_counters: float = 0.0
+    ) -> None:
+        """Without `draw`, the counters tell of this interval."""
         rank = self._hear(time, summary)
-        self._confirm(
-            rank, steady=not summary.prompt_tokens_per_s and bool(summary.tokens_per_s or not summary.running)
-        )
-        self.cache_hit_rate = self.cache_hit_rate if summary.cache_hit_rate is None else summary.cache_hit_rate
-        if time is not None and draw:
-            if pace := self._pace(rank, time, summary):
-                self._generated += pace.tokens
-                self.totals.generated_tokens_estimate = round(self._generated)
-                self._flow.watch(pace.start, ())
-                self._flow.deposit(pace.start, time, pace.tokens)
+        steady = not summary.prompt_tokens_per_s and bool(summary.tokens_per_s or not summary.running)
+        self._confirm(rank, steady=steady)
+        if summary.cache_hit_rate is not None:
+            self.cache_hit_rate = summary.cache_hit_rate
+        if time is not None:
+            pace = self._pace(rank, time, summary)
+            self._told += pace.tokens if pace else 0.0
+            if draw:
+                self._draw(rank, time, pace, drawn_by_counters)
+        rank.last = summary
+        rank.last_at = time
+        rank.prefilled = False
+        rank.woke_at = None
+
+    def _draw(self, rank: _Rank, time: float, pace: Pace | None, drawn_by_counters: float) -> None:
+        if pace:
+            # The first lines after the counters fall silent tell of tokens that those have drawn already.
+            undrawn = self._told - self._generated - drawn_by_counters
+            tokens = min(pace.tokens, max(0.0, undrawn))
+            self._generated += tokens
+            self.totals.generated_tokens_estimate = round(self._generated)
+            self._flow.watch(pace.start, ())
+            self._flow.deposit(pace.start, time, tokens)
+            if tokens >= pace.tokens / 2:
                 self._held = rank, pace
-            busy = (
-                other.heard_at for other in self._ranks.values() if other.running and time - other.heard_at < self.lag
-            )
-            self._flow.watch(min(busy, default=time), ())
-        rank.last, rank.last_at, rank.prefilled, rank.woke_at = summary, time, False, None
+        busy = (other.heard_at for other in self._ranks.values() if other.running and time - other.heard_at < self.lag)
+        self._flow.watch(min(busy, default=time), ())
 
     def _pace(self, rank: _Rank, time: float, summary: IntervalStats) -> Pace | None:
-        last, on_timer = rank.last, summary.prompt_tokens_per_s is not None
+        last = rank.last
+        on_timer = summary.prompt_tokens_per_s is not None
         seconds = 0.0 if rank.last_at is None else time - rank.last_at
         if on_timer and last and seconds and (last.tokens_per_s or last.prompt_tokens_per_s):
             rank.period = seconds
@@ -129,8 +155,12 @@ class IntervalLog:
         totals = self.totals
         totals.draft_accepted = (totals.draft_accepted or 0) + counts.accepted
         totals.draft_generated = (totals.draft_generated or 0) + counts.drafted
-        per_step, length = max(1.0, counts.tokens_per_step or 0), len(counts.by_position)
-        drafts = counts.drafted / length if length else counts.accepted / (per_step - 1) if per_step > 1 else 0
+        per_step = max(1.0, counts.tokens_per_step or 0)
+        drafts = 0.0
+        if counts.by_position:
+            drafts = counts.drafted / len(counts.by_position)
+        elif per_step > 1:
+            drafts = counts.accepted / (per_step - 1)
         self._drafting.measure(drafts, counts.drafted)
         self._drafting.add_positions("statistics", drafts, [share * drafts for share in counts.by_position])
         if self._held:
@@ -142,7 +172,8 @@ class IntervalLog:
     def flush(self) -> None:
         if self._held is None:
             return
-        (rank, pace), self._held = self._held, None
+        rank, pace = self._held
+        self._held = None
         if pace.accepted is None and not self.totals.draft_generated:
             pace = pace._replace(steps=pace.tokens)
         if pace.tokens:

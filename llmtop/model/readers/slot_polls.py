@@ -7,6 +7,7 @@ from llmtop.model.drafting import Drafting
 from llmtop.model.flow import Flow
 from llmtop.model.ledger import Ledger
 from llmtop.model.pace import Pace
+from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.request import Request
 from llmtop.model.stretches import Stretches
 from llmtop_parsers.events import Counters, Facts, Slots, SlotState
@@ -28,18 +29,39 @@ class _Sighting:
     generated: int = 0
 
 
-class SlotPolls:
+class SlotPolls(CounterReader):
     def __init__(
         self, ledger: Ledger, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches
     ) -> None:
-        self._ledger, self._flow, self._drafting, self._speed = ledger, flow, drafting, speed
+        super().__init__()
+        # The number of the launch that it reads.
+        self.launch = 0
+        self._ledger = ledger
+        self._flow = flow
+        self._drafting = drafting
+        self._speed = speed
         self._stretches = stretches
         self.lose_sight()
 
+    def running(self, now: float) -> int | None:
+        return len(self._ledger.running) if self.is_fresh(self._slots_seen_at, now) else super().running(now)
+
     def lose_sight(self) -> None:
-        self._counters_at: float | None = None
-        self._idle_by_counters = self._was_idle = False
+        self.read_at = None
+        self._slots_seen_at: float | None = None
+        self._is_idle = False
+        # The time of the reading before the last, if nothing ran then.
+        self._idle_at: float | None = None
         self.lose_slots()
+
+    def _start_from_zero(self, since: float, drawn_by_log: float | None) -> None:
+        self.read_at = since
+        self._is_idle = True
+        if drawn_by_log is not None:
+            self._flow.watch(since, ())
+
+    def _draw(self, time: float, change: Counters, counters: Counters, drawn_by_log: float | None) -> None:
+        self.read_counters(time, change, counters.passes, has_log=drawn_by_log is None)
 
     def lose_slots(self) -> None:
         self._slots_at: float | None = None
@@ -50,11 +72,14 @@ class SlotPolls:
         self._paired = False
         self._pass_unit = 1
         # Tokens of ended requests that are drawn already, and that the counter has yet to show.
-        self._credit = self._old_credit = 0.0
+        self._credit = 0.0
+        self._old_credit = 0.0
 
     def read_counters(self, time: float, change: Counters, passes: float | None, *, has_log: bool) -> None:
-        since, self._counters_at = self._counters_at, time
-        self._idle_by_counters, self._was_idle = self._was_idle, change.running == 0
+        since = self.read_at
+        self.read_at = time
+        self._idle_at = since if self._is_idle else None
+        self._is_idle = change.running == 0
         slots_answer = self._slots_at is not None and self._change is None
         if not slots_answer:
             self.lose_slots()
@@ -69,7 +94,8 @@ class SlotPolls:
 
     def _read_finished(self, time: float, change: Counters, slots_answer: bool) -> None:
         """The counters move when requests end, by all that those requests did."""
-        tokens, seconds = change.generated or 0.0, change.decode_seconds or 0.0
+        tokens = change.generated or 0.0
+        seconds = change.decode_seconds or 0.0
         steps = None if change.accepted is None else tokens - change.accepted
         start = time - seconds
         if not slots_answer and self._flow.known_until is not None:
@@ -83,7 +109,8 @@ class SlotPolls:
         self._speed.add_finished(pace, slot=None)
 
     def read_slots(self, time: float, asked: float, slots: Slots, facts: Facts, *, has_log: bool) -> None:
-        since, change, paired = self._slots_at, self._change, self._paired
+        since = self._slots_at
+        change = self._change
         busy_before = sum(request.in_slots for request in self._ledger.running.values())
         continuing: list[tuple[Request, int]] = []
         for state in slots.slots:
@@ -94,19 +121,22 @@ class SlotPolls:
                     continuing.append((request, tokens))
         if continuing and since is not None and time > since:
             steady = len(continuing) == busy_before == sum(state.busy for state in slots.slots)
-            passes = change.passes if change and paired and slots.steps_cover_drafts else None
+            passes = change.passes if change and self._paired and slots.steps_cover_drafts else None
             undisturbed = steady and not (change and change.prompt_processed)
             self._add_pace(since, time, continuing, passes, undisturbed, facts)
         if not has_log and since is not None and change and change.generated is not None:
             self._deposit_tails(since, time, change.generated)
-        self._slots_at, self._change, self._paired = time, None, change is not None
+        self._slots_at = time
+        self._slots_seen_at = time
+        self._change = None
+        self._paired = change is not None
         self._flow.watch(time, self._ledger.running.values())
 
     def _close_if_gone(self, time: float, asked: float, state: SlotState) -> None:
         request = self._ledger.running.get(state.slot)
-        if request is None:
+        if request is None or request is self._ledger.closing:
             return
-        if state.busy and state.task == request.task:
+        if state.busy and self._is_shown(request, state):
             self._missing_since.pop(request, None)
         elif not request.in_log:
             if state.task == request.task and state.generated and request.seen_tokens:
@@ -116,6 +146,10 @@ class SlotPolls:
         elif (request.started or 0.0) < asked and time - self._missing_since.setdefault(request, time) > _LOG_SILENT_S:
             self._ledger.settle(request, time, for_good=False)
         self._missing_since = {r: t for r, t in self._missing_since.items() if r.status == "running"}
+
+    def _is_shown(self, request: Request, state: SlotState) -> bool:
+        """Task numbers start again in each launch, and a log that lags may still be in the last one."""
+        return request.task == state.task and request.launch == self.launch
 
     def _request_in(self, time: float, state: SlotState, has_log: bool) -> Request | None:
         if not state.busy or state.task is None:
@@ -129,11 +163,12 @@ class SlotPolls:
             self._sightings[state.slot] = sighting
         request = self._ledger.running.get(state.slot)
         if request is not None:
-            return request if request.task == state.task else None
-        if self._ledger.is_settled(state.task) or (has_log and time - sighting.since < _LOG_LAG_S):
+            return request if self._is_shown(request, state) else None
+        log_has_settled = self._ledger.launch == self.launch and self._ledger.is_settled(state.task)
+        if log_has_settled or (has_log and time - sighting.since < _LOG_LAG_S):
             return None
-        seen_free = self._slots_at or (self._flow.known_until if self._idle_by_counters else None)
-        return self._ledger.open(time, state.slot, state.task, started=None if has_log else seen_free)
+        started = None if has_log else self._slots_at or self._idle_at
+        return self._ledger.open(time, state.slot, state.task, started=started, launch=self.launch)
 
     def _follow(self, time: float, since: float | None, request: Request, state: SlotState) -> int | None:
         """Returns the tokens since the last poll, if the request was decoding at both."""
@@ -146,7 +181,8 @@ class SlotPolls:
         decoding = state.decoding and state.generated != sighting.doubted
         generated = (state.generated or 0) if decoding else 0
         earlier = sighting.generated if request.seen_at == since else 0
-        sighting.generated, request.in_slots = generated, True
+        sighting.generated = generated
+        request.in_slots = True
         self._flow.advance(request, time, generated)
         if not earlier or generated < earlier or since is None or time <= since:
             return None
@@ -164,14 +200,16 @@ class SlotPolls:
         undisturbed: bool,
         facts: Facts,
     ) -> None:
-        tokens, streams = sum(tokens for _, tokens in continuing), len(continuing)
+        tokens = sum(tokens for _, tokens in continuing)
+        streams = len(continuing)
         pace = Pace(since, time, tokens, streams * (time - since), undisturbed=undisturbed)
         pace = pace._replace(depth=self._depth([request for request, _ in continuing]))
         if facts.speculative is False:
             pace = pace._replace(steps=tokens)
         elif passes and (self._pass_unit == 1 or passes >= _MIN_UNITS * self._pass_unit):
             # Every pass takes each decoding slot one step on, whatever else is in the batch.
-            steps, length = passes * streams, self._drafting.full_length(facts)
+            steps = passes * streams
+            length = self._drafting.full_length(facts)
             if 0.5 <= tokens / steps <= 1.5 * ((facts.draft_length or length or tokens) + 1):
                 drafted = steps * length if length else None
                 pace = pace._replace(steps=steps, drafted=drafted, accepted=tokens - steps, estimated=True)
@@ -181,7 +219,8 @@ class SlotPolls:
     def _depth(self, requests: list[Request]) -> tuple[float, float] | None:
         """Some builds tell a prompt's size only at its end. The deepest context so far is then the bound."""
         deepest = self._change.deepest if self._change else None
-        least = most = 0.0
+        least = 0.0
+        most = 0.0
         for request in requests:
             prompt = request.prompt_size
             if prompt is None and request.cached is not None and request.processed is not None:
@@ -197,4 +236,5 @@ class SlotPolls:
         # A cancelled request never reaches the counter, so credit lasts for one more round only.
         finished = max(0.0, finished - self._old_credit)
         self._flow.deposit(since, time, finished - self._credit)
-        self._credit, self._old_credit = 0.0, max(0.0, self._credit - finished)
+        self._old_credit = max(0.0, self._credit - finished)
+        self._credit = 0.0

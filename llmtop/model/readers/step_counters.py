@@ -4,6 +4,7 @@ from llmtop.model.baselines.speed import SpeedHistory
 from llmtop.model.drafting import Drafting
 from llmtop.model.flow import Flow
 from llmtop.model.pace import Pace
+from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.stretches import Stretches
 from llmtop_parsers.events import Counters
 
@@ -12,45 +13,75 @@ def with_stated_drafts(pace: Pace, drafting: Drafting, per_step: float | None, s
     """For an engine that gives its tokens/step, and no counts."""
     if not per_step or per_step < 1 or not pace.tokens:
         return pace
-    steps, length = pace.tokens / per_step, drafting.length_behind(per_step, stated)
+    steps = pace.tokens / per_step
+    length = drafting.length_behind(per_step, stated)
     return pace._replace(steps=steps, accepted=pace.tokens - steps, drafted=length and length * steps, estimated=True)
 
 
-class StepCounters:
+def _tokens_in(change: Counters, seconds: float) -> float:
+    """Where no counter moves at each step, the engine's own gauge of its rate stands in."""
+    if change.streamed is not None:
+        return change.streamed
+    if change.tokens_per_s is None:
+        return change.generated or 0
+    return change.tokens_per_s * seconds if change.running else 0.0
+
+
+class StepCounters(CounterReader):
     def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
-        self._flow, self._drafting, self._speed, self._stretches = flow, drafting, speed, stretches
+        super().__init__()
+        self._flow = flow
+        self._drafting = drafting
+        self._speed = speed
+        self._stretches = stretches
+        # All that it has put on the timeline.
+        self.drawn = 0.0
+        self._drawn_by_log = 0.0
         self.lose_sight()
 
     def lose_sight(self) -> None:
-        self.read_at: float | None = None
+        self.read_at = None
         self._running: float | None = None
 
+    def _start_from_zero(self, since: float, drawn_by_log: float | None) -> None:
+        self.read_at = since
+        self._drawn_by_log = drawn_by_log or 0.0
+        self._flow.watch(since, ())
+
+    def _draw(self, time: float, change: Counters, counters: Counters, drawn_by_log: float | None) -> None:
+        self.read(time, change)
+
     def read(self, time: float, change: Counters) -> None:
-        since, running_before = self.read_at, self._running
-        self.read_at, self._running = time, change.running
+        since = self.read_at
+        running_before = self._running
+        self.read_at = time
+        self._running = change.running
         if since is None:
             self._flow.lose_sight()
         elif time > since:
-            pace = self._pace(since, time, change, running_before)
-            self._flow.deposit(since, time, pace.tokens)
-            if pace.tokens:
-                self._flow.add_finished(pace, already_paced=False)
-                self._speed.add_live(pace)
-            elif running_before and change.running:
-                self._flow.add_pace(pace)
-            if pace.tokens or pace.peak_streams:
-                self._stretches.add(pace)
+            self._add(self._pace(since, time, change, running_before))
         self._flow.watch(time, ())
 
+    def _add(self, pace: Pace) -> None:
+        tokens = max(0.0, pace.tokens - self._drawn_by_log)
+        self._flow.deposit(pace.start, pace.end, tokens)
+        self.drawn += tokens
+        if self._drawn_by_log:
+            # The log has given its own samples of this time.
+            self._drawn_by_log = 0.0
+            return
+        if pace.tokens:
+            self._flow.add_finished(pace, already_paced=False)
+            self._speed.add_live(pace)
+        elif pace.peak_streams:
+            self._flow.add_pace(pace)
+        if pace.tokens or pace.peak_streams:
+            self._stretches.add(pace)
+
     def _pace(self, since: float, time: float, change: Counters, running_before: float | None) -> Pace:
-        seconds, running = time - since, change.running or 0
-        tokens = change.streamed
-        if tokens is None:
-            tokens = (
-                (change.generated or 0)
-                if change.tokens_per_s is None
-                else change.tokens_per_s * seconds * bool(running)
-            )
+        seconds = time - since
+        running = change.running or 0
+        tokens = _tokens_in(change, seconds)
         # Time at either end of a burst is partly idle, and would understate the aggregate rate.
         busy = round(max(running, running_before)) if running and running_before else None
         steady = busy is not None and running == running_before and not change.prompt_processed

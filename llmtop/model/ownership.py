@@ -1,0 +1,81 @@
+"""Decides which source speaks for a server. Nothing else needs a rule against counting twice.
+
+The engine's log tells of    Its reader    The routes' reader    Where both are read
+each request                 RequestLog    SlotPolls             the log speaks; /slots adds live progress
+intervals                    IntervalLog   StepCounters          the counters speak, while they answer
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from llmtop.model.readers.counter_reader import CounterReader
+from llmtop.model.readers.interval_log import IntervalLog
+from llmtop.model.readers.reader import LogReader, Reader
+from llmtop.model.readers.request_log import RequestLog
+from llmtop.model.readers.slot_polls import SlotPolls
+from llmtop.model.readers.step_counters import StepCounters
+from llmtop.records import Status
+
+
+@dataclass(slots=True)
+class Readers:
+    """One launch's readers."""
+
+    request_log: RequestLog
+    slot_polls: SlotPolls
+    interval_log: IntervalLog
+    step_counters: StepCounters
+    # The log has told of this launch from its first line to its last.
+    log_is_whole: bool = False
+    # The log has yet to reach this launch, and may be passing off this one's requests as an earlier one's.
+    log_is_behind: bool = False
+
+
+class Ownership:
+    def __init__(self, sources: Mapping[str, Status]) -> None:
+        self.lists_requests = True
+        # From the first reading of the counters until the routes stop answering, however long the polls are apart.
+        self.counters_answer = False
+        self._sources = sources
+
+    @property
+    def log_is_followed(self) -> bool:
+        return "log" in self._sources and self._sources["log"].state == "ok"
+
+    @property
+    def log_owns_requests(self) -> bool:
+        return self.lists_requests and self.log_is_followed
+
+    @property
+    def counters_own_timeline(self) -> bool:
+        return self.counters_answer and not self.lists_requests
+
+    def log_reader(self, readers: Readers) -> LogReader:
+        return readers.request_log if self.lists_requests else readers.interval_log
+
+    def route_reader(self, readers: Readers) -> CounterReader:
+        return readers.slot_polls if self.lists_requests else readers.step_counters
+
+    def of_present(self, readers: Readers) -> tuple[Reader, ...]:
+        """Those that may know the load now. The first that does is believed."""
+        routes = self.route_reader(readers)
+        if "log" not in self._sources:
+            return (routes,)
+        log = self.log_reader(readers)
+        return (log, routes) if self.log_owns_requests else (routes, log)
+
+    def of_totals(self, readers: Readers) -> Reader | None:
+        """A launch's totals come from one source, never from two."""
+        log_counts = readers.request_log.totals.requests or readers.log_is_whole or readers.log_is_behind
+        if self.lists_requests and log_counts:
+            return readers.request_log
+        routes = self.route_reader(readers)
+        if routes.history.total is not None:
+            return routes
+        return self.log_reader(readers) if "log" in self._sources else None
+
+    def drawn_by_log(self, readers: Readers) -> float | None:
+        """The tokens that the log has put on the timeline, or None if it puts all of them there."""
+        if self.log_owns_requests:
+            return None
+        return readers.interval_log.totals.generated_tokens_estimate or 0

@@ -1,0 +1,34 @@
+"""Turns a server's times into dates and times of day, where those can be known."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from llmtop.records import LogAxis
+
+# The parsers give this year to a stamp that has none.
+_NO_YEAR_FROM = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
+_NO_YEAR_UNTIL = datetime(2002, 1, 1, tzinfo=UTC).timestamp()
+
+
+class Moment(NamedTuple):
+    """Unix seconds. Without `zoned`, it is a log's own clock read as UTC. Without `dated`, the day is unknown."""
+
+    seconds: float
+    zoned: bool = True
+    dated: bool = True
+
+
+class WallClock:
+    def __init__(self) -> None:
+        self.axis: LogAxis | None = None
+        # From here on, times were stamped by our own clock as things happened.
+        self.live_since: float | None = None
+
+    def moment(self, time: float, offset: float | None = None) -> Moment | None:
+        """`offset` is what the start of the server's process says must be added to a log's uptime."""
+        if self.live_since is not None and time >= self.live_since:
+            return Moment(time)
+        if self.axis is not None and self.axis.axis == "wall":
+            seconds = time - self.axis.shift
+            return Moment(seconds, self.axis.zoned, not _NO_YEAR_FROM <= seconds < _NO_YEAR_UNTIL)
+        return None if offset is None else Moment(time + offset)
