@@ -13,6 +13,7 @@ from llmtop import input_problems
 from llmtop.findings.tracker import Subject
 from llmtop.model.gpu import Restraint
 from llmtop.model.server import Server
+from llmtop.model.totals import Totals, sum_of
 from llmtop.run import Run
 from llmtop.snapshot import GpuView, gpu_views, view_of
 from llmtop_parsers import gpu_metrics
@@ -75,6 +76,7 @@ class Exporter:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._latencies: dict[Server, _Latencies] = {}
+        self._launch_totals: dict[Server, dict[int, Totals]] = {}
 
     def count_new_requests(self) -> None:
         """Called after each batch of lines, before the model can forget any of its requests."""
@@ -135,10 +137,17 @@ class Exporter:
             text = "Recent acceptance at one place in the draft."
             out.gauge("draft_position_acceptance_ratio", text, labels | {"position": str(position)}, share)
 
+    def _interval_log_totals(self, server: Server) -> Totals:
+        """Remembers the launches that the model has dropped, since a counter must never fall."""
+        by_number = self._launch_totals.setdefault(server, {})
+        for launch in server.launches:
+            by_number[launch.number] = launch.readers.interval_log.counted()
+        return sum_of(list(by_number.values()))
+
     def _add_log_totals(self, out: _Families, server: Server, labels: Labels) -> None:
         """Only from the log. The engines' own counters are better scraped from the engines."""
         log = server.log_totals
-        totals = log.totals() if server.per_request else server.summaries.totals
+        totals = log.totals() if server.lists_requests else self._interval_log_totals(server)
         for status in ("completed", "failed", "cancelled"):
             out.counter("requests", "Requests that have ended.", labels | {"status": status}, getattr(totals, status))
         for name, text, value in (
@@ -151,7 +160,7 @@ class Exporter:
             ("unrecognised_lines", "Timing-like log lines that were skipped.", server.unreadable["timing"]),
         ):
             out.counter(name, text, labels, value)
-        if server.per_request:
+        if server.lists_requests:
             out.counter("decode_steps", "Steps of completed requests.", labels, log.generated - log.accepted)
             out.counter("reprocessed_tokens", "Cached tokens processed again; an estimate.", labels, log.missed_tokens)
             out.counter("reprocessing_seconds", "The time that those cost; an estimate.", labels, log.missed_seconds)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from llmtop.errors import UserError
 from llmtop.model.request import Request
-from llmtop.reports import groups
+from llmtop.reports import groups, launch_table
 from llmtop.reports.data import SCHEMA, Data, gpus_used, reported_servers, summarise, value_of
 from llmtop.reports.groups import Pool
 from llmtop.reports.stats import Gain, gain
@@ -50,18 +50,39 @@ class Side(NamedTuple):
         return bool(self.server["totals"]["draft_generated"]) or any(pace.accepted for pace in self.pool.paces)
 
 
+def _generated(figures: Data) -> int:
+    totals = figures["totals"]
+    return int(totals["generated_tokens"] or totals["generated_tokens_estimate"] or 0)
+
+
+def _busiest_setup(server: Data, pools: Sequence[Pool]) -> tuple[Data, Pool]:
+    """Of the setups that have a decode rate, the one that generated most. `pools` has one for each launch."""
+    for setup in sorted(server["setups"], key=_generated, reverse=True):
+        pool = groups.joined([pools[index] for index in setup["launches"]])
+        if pool.decode:
+            return setup, pool
+    return {}, Pool([])
+
+
 def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]) -> Side:
-    """Of several servers in one run, the one that generated most stands for it."""
-    servers, summary = reported_servers(run.session), summarise(run, warmup, notices)
-    tokens = [
-        totals.generated_tokens or totals.generated_tokens_estimate or 0 for totals in (s.totals() for s in servers)
-    ]
-    busiest = tokens.index(max(tokens)) if servers else None
-    if busiest is None or not (pool := groups.measured(servers[busiest], warmup)).decode:
-        raise UserError(f"{name} has no completed request to compare" + " after the warm-up" * bool(warmup))
-    if sum(map(bool, tokens)) > 1:
+    """Of several servers in one run, and of unlike launches on that server, what generated most stands for the run."""
+    summary = summarise(run, warmup, notices)
+    when = " after the warm-up" if warmup else ""
+    nothing = UserError(f"{name} has no completed request to compare{when}")
+    servers = list(zip(reported_servers(run.session), summary["servers"], strict=True))
+    if not servers:
+        raise nothing
+    server, data = max(servers, key=lambda pair: _generated(pair[1]))
+    pools = groups.by_launch(server, warmup)
+    setup, pool = _busiest_setup(data, [pools[launch.number] for launch in server.launches])
+    if not setup:
+        raise nothing
+    if len([one for one in summary["servers"] if _generated(one)]) > 1:
         summary["notices"].append("It holds several servers; the one that generated most is used.")
-    return Side(chr(ord("A") + index), name, pool, summary["servers"][busiest], summary)
+    if len(data["setups"]) > 1:
+        used = f"launch {launch_table.numbers(data, setup['launches'])}"
+        summary["notices"].append(f"It holds unlike launches; only the setup that generated most is used ({used}).")
+    return Side(chr(ord("A") + index), name, pool, setup | {"notices": data["notices"]}, summary)
 
 
 def _gain_data(found: Gain | None) -> Data | None:
@@ -181,6 +202,9 @@ def compare(sides: Sequence[Side]) -> Data:
                 "label": s.label,
                 "name": s.name,
                 "model": s.server["model"],
+                "started_at": s.server["started_at"],
+                "time_of_day": s.server["time_of_day"],
+                "launches": s.server["launches"],
                 "samples": len(s.pool.paces),
                 "findings": s.summary["findings"],
             }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from llmtop.reports import clock
 from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.tables import Format, depth_label
@@ -45,12 +46,13 @@ def comparison_blocks(comparison: Data) -> Iterator[Block]:
             run["label"],
             run["name"],
             run["model"] or UNKNOWN,
+            clock.shown(run),
             ", ".join(f["kind"] for f in run["findings"] if f["severity"] != "info"),
             fixed(run["samples"]),
         ]
         for run in runs
     ]
-    yield Table("Runs", ["", "file", "model", "findings", "n"], listed, 4)
+    yield Table("Runs", ["", "file", "model", "started", "findings", "n"], listed, 5)
     differences = [[key, *values] for key, values in comparison["rig_differences"].items()]
     yield Table("What differs between the rigs", ["", *labels], differences, len(labels) + 1)
     yield Table(

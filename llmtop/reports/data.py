@@ -1,29 +1,26 @@
 """A run's report as plain data. This is the JSON report, and the other formats are drawn from it."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from llmtop import input_problems
 from llmtop.findings.finding import Finding
-from llmtop.model import efficiency
 from llmtop.model.gpu import Gpu
-from llmtop.model.latency import latencies
+from llmtop.model.launch import Launch
+from llmtop.model.launches import MAX_LAUNCHES
 from llmtop.model.request import Request
 from llmtop.model.server import Server
 from llmtop.model.session import Session
-from llmtop.reports import groups
-from llmtop.reports.groups import Pool
-from llmtop.reports.stats import Ratio, spread
+from llmtop.model.totals import sum_of
+from llmtop.model.wall_clock import Moment
+from llmtop.records import Status
+from llmtop.reports import clock, groups
+from llmtop.reports.figures import Data as Data
+from llmtop.reports.figures import Scope, figures
+from llmtop.reports.figures import value_of as value_of
 from llmtop.run import Run
 
 SCHEMA = 1
-_ALL_WARM_UP = "No request is left after the warm-up, so there are no statistics."
-Data = dict[str, Any]
-
-
-def value_of(ratio: Ratio | None) -> float | None:
-    return ratio.value if ratio else None
+_STATES_TO_TELL = ("disabled", "asleep", *input_problems.TROUBLED)
 
 
 def request_row(request: Request) -> Data:
@@ -53,145 +50,84 @@ def request_row(request: Request) -> Data:
 
 
 def listed_requests(server: Server) -> list[Request]:
-    """One that ended with no timings and no reason has no status to give, and is only counted."""
+    """A request that ended with no timings and no reason is counted in the totals, but gets no row."""
     return [request for request in (*server.requests, *server.ledger.running.values()) if request.status != "ended"]
 
 
-def _statistics(pool: Pool) -> Data:
-    paces, requests = pool.paces, pool.requests
-    timed = [pace for pace in paces if pace.stream_seconds]
-    columns = {
-        "decode_tps": (pace.tokens / pace.stream_seconds for pace in timed),
-        "steps_per_s": (pace.steps and pace.steps / pace.stream_seconds for pace in timed),
-        "tokens_per_step": (pace.tokens / pace.steps for pace in paces if pace.steps),
-        "acceptance": ((pace.accepted or 0) / pace.drafted for pace in paces if pace.drafted),
-        "prefill_tps": (request.prefill_tps for request in requests),
-        "ttft_s": (request.prompt_seconds for request in requests),
-        "tpot_s": (pace.stream_seconds / pace.tokens for pace in timed if pace.tokens),
+def _request_rows(server: Server) -> list[Data]:
+    """A request whose launch is no longer kept has no launch and no model."""
+    origins = {
+        launch.number: {"launch": index, "model": launch.facts.model} for index, launch in enumerate(server.launches)
     }
-    return {name: found._asdict() if (found := spread(values)) else None for name, values in columns.items()}
-
-
-def _pooled(pool: Pool) -> Data:
-    return {
-        "requests": len(pool.requests),
-        "samples": len(pool.requests or pool.paces),
-        "decode_tps": value_of(pool.decode),
-        "aggregate_tps": value_of(pool.aggregate),
-        "steps_per_s": value_of(pool.steps),
-        "tokens_per_step": value_of(pool.per_step),
-        "acceptance": value_of(pool.acceptance),
-        "prefill_tps": value_of(pool.prefill),
-        "median_ttft_s": pool.median(lambda request: request.prompt_seconds),
-    }
-
-
-def _with_rate_kept(rows: list[Data], against: int) -> list[Data]:
-    best = rows[against]["decode_tps"] if rows else None
-    return [row | {"rate_kept": row["decode_tps"] / best if best and row["decode_tps"] else None} for row in rows]
-
-
-def _energy(server: Server, pool: Pool, limits: Sequence[float] | None = None) -> Data:
-    """The mean draw while the server was busy, over its tokens per busy second."""
-    watts, rate = server.energy.mean_power_w(limits), value_of(pool.since(server.energy.since).aggregate)
-    return {"mean_power_w": watts, "joules_per_token": efficiency.joules_per_token([watts], rate)}
-
-
-def _breakdowns(server: Server, pool: Pool) -> Data:
-    streams, depths = groups.by_depth(pool)
-    by_depth = [
-        {
-            "depth": band,
-            "median_prompt_tokens": group.median(lambda r: r.prompt_tokens),
-            "streams": streams,
-            **_pooled(group),
-        }
-        for band, group in depths.items()
-    ]
-    by_limit = [
-        {"power_limit_w": limit, **_pooled(group), **_energy(server, group, [limit])}
-        for limit, group in groups.by_power_limit(pool).items()
-    ]
-    return {
-        "by_depth": _with_rate_kept(by_depth, 0),
-        "by_concurrency": [
-            {"streams": level, **_pooled(group)} for level, group in groups.by_concurrency(pool).items()
-        ],
-        "by_power_limit": _with_rate_kept(by_limit, -1),
-        "by_mark": [{"mark": mark, **_pooled(group)} for mark, group in groups.by_mark(pool).items()],
-    }
-
-
-def _memory(server: Server) -> list[Data]:
+    unknown = {"launch": None, "model": None}
     return [
-        {"device": device, **{f"{use}_bytes": uses.get(use) for use in ("weights", "kv", "compute")}}
-        for device, uses in server.rig.memory().items()
+        {
+            **request_row(request),
+            **origins.get(request.launch, unknown),
+            **clock.start_keys(server.moment(request.launch, request.started)),
+        }
+        for request in listed_requests(server)
     ]
 
 
-def _server_notices(server: Server) -> list[str]:
-    told = ("disabled", "asleep", *input_problems.TROUBLED)
-    failing = [input_problems.describe(s) for s in input_problems.main_sources(server.sources) if s.state in told]
+def _is_worth_telling(server: Server, status: Status) -> bool:
+    """A server that answered and then stopped needs no advice on its address. A finding tells of the stop."""
+    return status.state in _STATES_TO_TELL and not (status.state == "down" and server.answered)
+
+
+def _server_notices(scope: Scope, warmup: int) -> Iterator[str]:
+    server = scope.server
+    for status in input_problems.main_sources(server.sources):
+        if _is_worth_telling(server, status):
+            yield input_problems.describe(status)
+    yield from input_problems.lower_bound(scope.totals)
+    yield from input_problems.skipped_lines(server)
     kept = len(server.requests)
-    dropped = server.log_totals.requests - kept
-    partial = f"The totals cover every request, and all else the last {kept:,}; --max-requests 0 keeps them all."
-    return [*failing, *input_problems.skipped_lines(server), *[partial] * (dropped > 0)]
+    if server.log_totals.requests > kept:
+        yield f"The totals cover every request, and all else the last {kept:,}; --max-requests 0 keeps them all."
+    if warmup and not (scope.pool.requests or scope.pool.paces):
+        yield "No request is left after the warm-up, so there are no statistics."
 
 
 def server_data(session: Session, server: Server, warmup: int) -> Data:
-    pool, facts, totals, offload = (
-        groups.measured(server, warmup),
-        server.drafting_facts,
-        server.totals(),
-        server.rig.offload,
-    )
-    gpus, by_log = session.gpus_of(server), totals.source == "log" and server.per_request
-    watched = pool.since(server.energy.since)
+    gpus = session.gpus_of(server)
+    launches = list(server.launches)
+    pools = groups.by_launch(server, warmup)
+    indices = {launch.number: index for index, launch in enumerate(launches)}
+
+    def figures_of(some: Sequence[Launch]) -> Data:
+        totals = sum_of([launch.totals(watched=True) for launch in some])
+        pool = groups.joined([pools[launch.number] for launch in some])
+        return figures(Scope(server, gpus, some, totals, pool, pools))
+
+    def setup_data(setup: Sequence[Launch]) -> Data:
+        members = [indices[launch.number] for launch in setup]
+        return {"launches": members, **(each_launch[members[0]] if len(members) == 1 else figures_of(setup))}
+
+    each_launch = [figures_of([launch]) for launch in launches]
+    setups = [setup_data(setup) for setup in groups.setups(launches)]
+    left_out = launches[0].number if len(launches) == MAX_LAUNCHES else 0
+    whole = Scope(server, gpus, launches, server.totals(watched=True), groups.joined(list(pools.values())), pools)
+    pooled = figures(whole) if len(launches) > 1 else each_launch[0]
+    # Launches that are no longer kept cannot be shown to be like the others.
+    unlike = len(setups) > 1 or len(pools) > len(launches)
+    cache = pooled["cache"] | {"events": dict(server.cache_actions)}
+    if cache["missed_tokens"] is not None:
+        # The server's own count includes the launches that were left out.
+        cache |= {"missed_tokens": server.log_totals.missed_tokens, "seconds_lost": server.log_totals.missed_seconds}
     return {
         "name": server.name,
-        "engine": server.engine,
-        "model": facts.model,
-        "rig": {
-            "build": facts.build,
-            "slots": facts.slots,
-            "slot_context": facts.slot_context,
-            "speculative": True if totals.draft_generated or server.speed.live.drafts else facts.speculative,
-            "drafter": facts.drafter,
-            "draft_length": server.draft_length,
-            "weights_bytes": facts.weights_bytes,
-            "offload": offload._asdict() if offload else None,
-            "gpus": [gpu.sample.index for gpu in gpus],
-            "gpu_url": next((gpu.rig for gpu in gpus), "") or None,
-        },
-        "totals": dataclasses.asdict(totals),
+        **pooled,
+        "overall": pooled["overall"] | {"pools_unlike_launches": unlike},
+        "cache": cache,
         "warmup": warmup,
-        "statistics": _statistics(pool),
-        "overall": _pooled(pool)
-        | {
-            "is_estimate": any(pace.estimated for pace in pool.paces)
-            or not (totals.source == "metrics" or server.per_request),
-            "busy_s": pool.busy_seconds,
-            "aggregate_prefill_tps": value_of(pool.per_busy_second(lambda request: request.processed)),
-            "requests_per_s": value_of(pool.per_busy_second(lambda _: 1)),
-            "bandwidth_share": efficiency.bandwidth_share(
-                facts, offload, [g.sample for g in gpus], value_of(watched.steps)
-            ),
-        }
-        | _energy(server, pool),
-        "latency_s": {name: found._asdict() for name, found in latencies(server.counters.total).items()},
         "errors": dict(server.errors),
-        "acceptance_by_position": list(server.drafting.overall()[1]),
-        "cache": {
-            "hit_rate": server.cache_hit_rate,
-            "missed_tokens": server.log_totals.missed_tokens if by_log else None,
-            "seconds_lost": server.log_totals.missed_seconds if by_log else None,
-            "events": dict(server.cache_actions),
-        },
-        **_breakdowns(server, pool),
-        "memory": _memory(server),
         "unrecognised_lines": server.unreadable["timing"],
-        "notices": _server_notices(server) + [_ALL_WARM_UP] * bool(warmup and not (pool.requests or pool.paces)),
-        "requests": [request_row(request) for request in listed_requests(server)],
+        "notices": list(_server_notices(whole, warmup)),
+        "launches": each_launch,
+        "launches_left_out": left_out,
+        "setups": setups,
+        "requests": _request_rows(server),
     }
 
 
@@ -218,7 +154,17 @@ def gpu_data(gpu: Gpu) -> Data:
     }
 
 
-def _finding(finding: Finding, origin: float | None) -> Data:
+def _moment(server: Server | None, time: float | None) -> Moment | None:
+    if time is None:
+        return None
+    if server is None:
+        # Only a GPU has no server, and GPUs are read by this machine's clock.
+        return Moment(time, zoned=True, dated=True)
+    began_by_then = (launch for launch in reversed(server.launches) if launch.began is None or launch.began <= time)
+    return server.moment(next(began_by_then, server.launches[0]).number, time)
+
+
+def _finding(finding: Finding, origin: float | None, server: Server | None) -> Data:
     def since_start(time: float | None) -> float | None:
         return None if time is None or origin is None else round(max(0.0, time - origin), 3)
 
@@ -232,6 +178,8 @@ def _finding(finding: Finding, origin: float | None) -> Data:
         "open": finding.is_open,
         "start_s": since_start(finding.spans[0][0]),
         "end_s": since_start(finding.spans[-1][1]),
+        **clock.start_keys(_moment(server, finding.spans[0][0])),
+        "ended_at": clock.start_keys(_moment(server, finding.spans[-1][1]))["started_at"],
         "times": finding.times,
         "evidence": verdict.evidence,
     }
@@ -255,10 +203,15 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
         for status in session.gpu_status.values()
         if status.state in input_problems.TROUBLED
     ]
+    by_name = {server.name: server for server in session.servers}
+    findings = [
+        _finding(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
+        for finding in run.tracker.findings()
+    ]
     return {
         "schema": SCHEMA,
         "servers": [server_data(session, server, warmup) for server in reported_servers(session)],
         "gpus": [gpu_data(gpu) for gpu in session.gpus.values()],
-        "findings": [_finding(finding, origin) for finding in run.tracker.findings()],
+        "findings": findings,
         "notices": [*extra_notices, *failing, *input_problems.skipped_servers(session)],
     }

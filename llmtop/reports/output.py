@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import TextIO
 
 from llmtop.model.request import Request
@@ -23,7 +24,7 @@ def write_blocks(blocks: Iterable[Block], format_name: str, out: TextIO) -> None
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """A spreadsheet would run text that starts like a formula, so such text gets a leading quote."""
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return "'" + value
     return round(value, 6) if isinstance(value, float) else value
@@ -31,10 +32,12 @@ def _cell(value: object) -> object:
 
 def _write_csv(summary: Data, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["server", "model", *request_row(Request(0, None, None, None))])
+    columns = ["model", *request_row(Request(0, None, None, None)), "launch", "started_at", "time_of_day"]
+    writer.writerow(["server", *columns])
+    cells_of = itemgetter(*columns)
     for server in summary["servers"]:
         for request in server["requests"]:
-            writer.writerow(map(_cell, [server["name"], server["model"], *request.values()]))
+            writer.writerow(map(_cell, [server["name"], *cells_of(request)]))
 
 
 def write_report(summary: Data, format_name: str, out: TextIO) -> None:

@@ -1,10 +1,11 @@
-"""A run's summary as the tables that people publish."""
+"""A run's report as the tables that people publish."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from llmtop import units
+from llmtop.reports import clock, launch_table
 from llmtop.reports.data import Data, gpus_used
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.units import UNKNOWN, duration, fixed, percent, rate
@@ -12,6 +13,8 @@ from llmtop.units import UNKNOWN, duration, fixed, percent, rate
 Format = Callable[[Any], str]
 
 _MAX_LEVELS = 12
+_MAX_SECTIONS = 12
+_PERIODS = {"watched": "while watched", "since start": "since the server started"}
 _TWO_PLACES: Format = partial(fixed, places=2)
 _SHARE: Format = partial(percent, places=1)
 
@@ -67,146 +70,227 @@ def _watts(gpus: Sequence[Data], key: str) -> str:
     return ", ".join(dict.fromkeys(fixed(gpu[key], unit=" W") for gpu in gpus))
 
 
+def _power_limits(limits: Sequence[int], gpus: Sequence[Data]) -> str:
+    """`limits` held while it worked, and are sums over its cards. A card's own limit is only the last one read."""
+    if len(limits) > 1:
+        return f"{limits[0]} to {limits[-1]} W"
+    if limits and limits[0] != round(sum(gpu["power_limit_w"] or 0 for gpu in gpus)):
+        return fixed(limits[0], unit=" W in all" if len(gpus) > 1 else " W")
+    return _watts(gpus, "power_limit_w")
+
+
+def _drafter(figures: Data) -> str:
+    rig = figures["rig"]
+    if rig["speculative"]:
+        length = f", length {rig['draft_length']}" if rig["draft_length"] else ""
+        return (rig["drafter"] or "on") + length
+    # Requests that completed with no drafts show that there is no drafter.
+    return "off" if rig["speculative"] is False or figures["totals"]["completed"] else UNKNOWN
+
+
 def rig_rows(server: Data, all_gpus: Sequence[Data]) -> dict[str, str]:
-    rig, gpus = server["rig"], gpus_used(server, all_gpus)
-    drafter = {True: rig["drafter"] or "on", False: "off"}.get(rig["speculative"], UNKNOWN)
-    if drafter == UNKNOWN and server["totals"]["completed"]:
-        drafter = "off"
-    offload, limits = rig["offload"], [row["power_limit_w"] for row in server["by_power_limit"]]
+    """`server` may also be one of its launches or setups, which have the same keys."""
+    rig = server["rig"]
+    gpus = gpus_used(server, all_gpus)
+    offload = rig["offload"]
+    in_layers = offload and offload["unit"] == "layers"
+    limits = [row["power_limit_w"] for row in server["by_power_limit"]]
     return {
         "Model": server["model"] or UNKNOWN,
         "Engine": server["engine"],
         "Build": rig["build"] or UNKNOWN,
         "Slots": fixed(rig["slots"]),
         "Context per slot": fixed(rig["slot_context"]),
-        "Drafter": drafter + (f", length {rig['draft_length']}" if rig["draft_length"] and rig["speculative"] else ""),
+        "Drafter": _drafter(server),
         "Weights": units.size(rig["weights_bytes"]),
-        "Layers on GPU": f"{offload['on_gpu']} of {offload['total']}"
-        if offload and offload["unit"] == "layers"
-        else "",
+        "Layers on GPU": f"{offload['on_gpu']} of {offload['total']}" if in_layers else "",
         "GPU": _gpu_names(gpus),
         "Driver": next((gpu["driver"] for gpu in gpus if gpu["driver"]), ""),
-        "Power limit": f"{limits[0]} to {limits[-1]} W" if len(limits) > 1 else _watts(gpus, "power_limit_w"),
+        "Power limit": _power_limits(limits, gpus),
         "Default limit": _watts(gpus, "power_default_limit_w"),
     }
 
 
-def _total_rows(server: Data) -> dict[str, str]:
-    totals, overall, cache = server["totals"], server["overall"], server["cache"]
-    counts = [f"{totals[key]:,} {key}" for key in ("completed", "failed", "cancelled") if totals[key] is not None]
-    counts += [f"{totals['unmeasured']:,} ended with no timings"] if totals["unmeasured"] else []
-    if running := sum(request["status"] == "running" for request in server["requests"]):
-        counts.append(f"{running:,} not yet ended")
-    estimate, drafted = totals["prompt_tokens_cached_is_estimate"], totals["draft_generated"]
-    cached = fixed(totals["prompt_tokens_cached"], estimated=estimate)
-    prompts = f"{fixed(totals['prompt_tokens_processed'])} processed, {cached} cached"
-    accepted = (
-        f"{totals['draft_accepted']:,} of {drafted:,} ({totals['draft_accepted'] / drafted:.1%})" if drafted else ""
-    )
-    split = f" = {rate(overall['steps_per_s'])} steps/s × {fixed(overall['tokens_per_step'], 2)} tokens/step"
-    split *= bool(overall["steps_per_s"] and server["rig"]["speculative"])
-    aggregate = (
-        f"output {rate(overall['aggregate_tps'])} tok/s, prompts {rate(overall['aggregate_prefill_tps'])} tok/s, "
-        f"{fixed(overall['requests_per_s'], 2)} requests/s, over {duration(overall['busy_s'])} busy"
-    )
-    return {
-        "Requests": ", ".join(counts),
-        "Generated tokens": fixed(totals["generated_tokens"])
-        if totals["generated_tokens_estimate"] is None
-        else fixed(totals["generated_tokens_estimate"], estimated=True),
-        "Prompt tokens": prompts if totals["prompt_tokens_processed"] is not None else "",
-        "Drafts accepted": accepted,
-        "By position": "  ".join(f"{n}: {share:.1%}" for n, share in enumerate(server["acceptance_by_position"], 1)),
-        "Per stream": f"{rate(overall['decode_tps'])} tok/s{split}" if overall["decode_tps"] else "",
-        "Aggregate": aggregate
-        if overall["busy_s"]
-        else f"{rate(overall['aggregate_tps'])} tok/s while busy"
-        if overall["aggregate_tps"]
-        else "",
-        "Preemptions": fixed(totals["preemptions"] or None),
-        "Cache hit rate": percent(cache["hit_rate"], estimate, 1),
-        "Lost to misses": f"{duration(cache['seconds_lost'], True)}, on ~{cache['missed_tokens']:,} tokens"
-        if cache["missed_tokens"]
-        else "",
-        "Energy": f"{_estimate(overall['joules_per_token'])} J/token" if overall["joules_per_token"] else "",
-        "Memory bandwidth": f"~{overall['bandwidth_share']:.0%} of the card's peak"
-        if overall["bandwidth_share"]
-        else "",
-    }
+def _count_rows(figures: Data) -> dict[str, str]:
+    """The totals that add up over any launches, like or unlike."""
+    totals = figures["totals"]
+    count = partial(launch_table.counted, totals)
+    ends = [f"{count(key)} {key}" for key in ("completed", "failed", "cancelled") if totals[key] is not None]
+    if totals["unmeasured"]:
+        ends.append(f"{totals['unmeasured']:,} ended with no timings")
+    if figures["running"]:
+        ends.append(f"{figures['running']:,} not yet ended")
+    rows = {"Requests": ", ".join(ends), "Generated tokens": launch_table.generated(totals)}
+    if totals["prompt_tokens_processed"] is not None:
+        cached = count("prompt_tokens_cached", estimated=totals["prompt_tokens_cached_is_estimate"])
+        rows["Prompt tokens"] = f"{count('prompt_tokens_processed')} processed, {cached} cached"
+    return rows
 
 
-def _statistics(server: Data) -> Table:
+def _rate_rows(figures: Data) -> dict[str, str]:
+    totals = figures["totals"]
+    overall = figures["overall"]
+    count = partial(launch_table.counted, totals)
+    rows = {}
+    if totals["draft_generated"] and totals["draft_accepted"] is not None:
+        share = totals["draft_accepted"] / totals["draft_generated"]
+        rows["Drafts accepted"] = f"{count('draft_accepted')} of {count('draft_generated')} ({share:.1%})"
+    shares = enumerate(figures["acceptance_by_position"], 1)
+    rows["By position"] = "  ".join(f"{position}: {share:.1%}" for position, share in shares)
+    if overall["decode_tps"]:
+        rows["Per stream"] = f"{rate(overall['decode_tps'])} tok/s"
+        if overall["steps_per_s"] and figures["rig"]["speculative"]:
+            per_step = fixed(overall["tokens_per_step"], 2)
+            rows["Per stream"] += f" = {rate(overall['steps_per_s'])} steps/s × {per_step} tokens/step"
+    if overall["busy_s"]:
+        rows["Aggregate"] = (
+            f"output {rate(overall['aggregate_tps'])} tok/s, prompts {rate(overall['aggregate_prefill_tps'])} tok/s, "
+            f"{fixed(overall['requests_per_s'], 2)} requests/s, over {duration(overall['busy_s'])} busy"
+        )
+    elif overall["aggregate_tps"]:
+        rows["Aggregate"] = f"{rate(overall['aggregate_tps'])} tok/s while busy"
+    return rows
+
+
+def _efficiency_rows(figures: Data) -> dict[str, str]:
+    totals = figures["totals"]
+    overall = figures["overall"]
+    cache = figures["cache"]
+    rows = {"Cache hit rate": percent(cache["hit_rate"], totals["prompt_tokens_cached_is_estimate"], 1)}
+    if totals["preemptions"]:
+        rows = {"Preemptions": launch_table.counted(totals, "preemptions")} | rows
+    if cache["missed_tokens"]:
+        lost = duration(cache["seconds_lost"], estimated=True)
+        rows["Lost to misses"] = f"{lost}, on ~{cache['missed_tokens']:,} tokens"
+    if overall["joules_per_token"]:
+        rows["Energy"] = f"{_estimate(overall['joules_per_token'])} J/token"
+    if overall["bandwidth_share"]:
+        rows["Memory bandwidth"] = f"~{overall['bandwidth_share']:.0%} of the card's peak"
+    return rows
+
+
+def _totals_title(title: str, totals: Data) -> str:
+    if totals["source"] != "metrics":
+        return title
+    return f"{title} {_PERIODS.get(totals['period'], '')}".rstrip() + ", from its counters"
+
+
+def _statistics(figures: Data, warmup: int) -> Table:
+    overall = figures["overall"]
     rows = []
     for key, (name, show) in _STATISTICS.items():
-        found = server["statistics"][key]
+        found = figures["statistics"][key]
+        if found is None or (found["n"] == 1 and not overall["requests"]):
+            continue
         # Without drafts, a step is a token.
-        if (
-            found
-            and (server["rig"]["speculative"] or "step" not in key)
-            and (found["n"] > 1 or server["overall"]["requests"])
-        ):
-            spread = [show(found[part]) for part in ("min", "median", "p95", "max")]
-            rows.append(
-                [name, fixed(found["n"]), show(found["mean"]), show(found["stdev"]), _SHARE(found["cv"]), *spread]
-            )
-    unit = "request" if server["overall"]["requests"] else "interval" + ", estimated" * server["overall"]["is_estimate"]
-    skipped = f", after {units.plural(server['warmup'], 'warm-up')}" if server["warmup"] else ""
-    return Table(f"Per {unit}{skipped}", ["", "n", "mean", "stdev", "CV", "min", "median", "p95", "max"], rows)
+        if "step" in key and not figures["rig"]["speculative"]:
+            continue
+        spread = [show(found[part]) for part in ("min", "median", "p95", "max")]
+        rows.append([name, fixed(found["n"]), show(found["mean"]), show(found["stdev"]), _SHARE(found["cv"]), *spread])
+    title = "Per request" if overall["requests"] else "Per interval"
+    if overall["is_estimate"] and not overall["requests"]:
+        title += ", estimated"
+    if warmup:
+        title += f", after {units.plural(warmup, 'warm-up')}"
+    return Table(title, ["", "n", "mean", "stdev", "CV", "min", "median", "p95", "max"], rows)
 
 
 def _breakdown(title: str, rows: Sequence[Data], keys: str, **names: str) -> Table:
-    """One row says nothing that the totals do not."""
+    """A breakdown with one row would only repeat the totals, so it is left empty."""
     shown = [key for key in keys.split() if "step" not in key or any(row["acceptance"] is not None for row in rows)]
     cells = [[_COLUMNS[key][1](row[key]) for key in shown] for row in rows]
     return Table(title, [names.get(key, _COLUMNS[key][0]) for key in shown], cells if len(rows) > 1 else [])
 
 
-def _server_blocks(server: Data, gpus: Sequence[Data], heading: str) -> Iterator[Block]:
-    yield Heading(heading)
-    yield from (Sentence(notice, "warning") for notice in server["notices"])
-    yield Table("Rig", (), list(rig_rows(server, gpus).items()))
-    since = ", from its counters" * (server["totals"]["source"] == "metrics")
-    yield Table(f"Totals{since}", (), list(_total_rows(server).items()))
-    yield _statistics(server)
-    if server["overall"]["median_ttft_s"] is not None:
+def _breakdowns(figures: Data) -> Iterator[Table]:
+    depths = figures["by_depth"]
+    at = f", at {units.plural(depths[0]['streams'], 'stream')}" if depths else ""
+    keys = "depth samples decode_tps rate_kept steps_per_s acceptance prefill_tps"
+    yield _breakdown(f"By context depth{at}", depths, keys)
+    levels = figures["by_concurrency"]
+    common = sorted(levels, key=lambda row: -row["samples"])[:_MAX_LEVELS]
+    title = "By concurrency"
+    if len(levels) > _MAX_LEVELS:
+        title += f", the {_MAX_LEVELS} commonest of {len(levels)}"
+    keys = "streams samples aggregate_tps decode_tps acceptance median_ttft_s"
+    yield _breakdown(title, [row for row in levels if row in common], keys, decode_tps="per stream")
+    keys = "power_limit_w samples decode_tps rate_kept steps_per_s mean_power_w joules_per_token"
+    yield _breakdown("By power limit", figures["by_power_limit"], keys)
+    keys = "mark samples decode_tps steps_per_s tokens_per_step acceptance median_ttft_s"
+    yield _breakdown("By mark", figures["by_mark"], keys)
+
+
+def _figure_blocks(figures: Data, gpus: Sequence[Data], warmup: int) -> Iterator[Block]:
+    """The tables of one launch, or of like launches together."""
+    rig = rig_rows(figures, gpus)
+    rig["Settings"] = launch_table.as_flags(figures["settings"])
+    rig["Started"] = clock.shown(figures)
+    yield Table("Rig", (), list(rig.items()))
+    totals = _count_rows(figures) | _rate_rows(figures) | _efficiency_rows(figures)
+    yield Table(_totals_title("Totals", figures["totals"]), (), list(totals.items()))
+    yield _statistics(figures, warmup)
+    if figures["overall"]["median_ttft_s"] is not None:
         yield Sentence("TTFT is the prompt's processing time, and leaves out any wait in the queue.", "note")
     latency = [
         [units.LATENCY_NAMES[name], fixed(found["n"]), duration(found["mean"])]
         + [duration(found[part], estimated=True) for part in ("p50", "p95", "p99")]
-        for name, found in server["latency_s"].items()
+        for name, found in figures["latency_s"].items()
     ]
     yield Table("Latency, from the server's histograms", ["", "n", "mean", "median", "p95", "p99"], latency)
-    yield Table("Errors", ["cause", "requests"], [[cause, fixed(count)] for cause, count in server["errors"].items()])
-    depths = server["by_depth"]
-    at = f", at {units.plural(depths[0]['streams'], 'stream')}" if depths else ""
-    yield _breakdown(
-        f"By context depth{at}", depths, "depth samples decode_tps rate_kept steps_per_s acceptance prefill_tps"
-    )
-    keys = "streams samples aggregate_tps decode_tps acceptance median_ttft_s"
-    levels = server["by_concurrency"]
-    common = sorted(levels, key=lambda row: -row["samples"])[:_MAX_LEVELS]
-    title = "By concurrency" + f", the {_MAX_LEVELS} commonest of {len(levels)}" * (len(levels) > _MAX_LEVELS)
-    yield _breakdown(title, [row for row in levels if row in common], keys, decode_tps="per stream")
-    keys = "power_limit_w samples decode_tps rate_kept steps_per_s mean_power_w joules_per_token"
-    yield _breakdown("By power limit", server["by_power_limit"], keys)
-    yield _breakdown(
-        "By mark", server["by_mark"], "mark samples decode_tps steps_per_s tokens_per_step acceptance median_ttft_s"
-    )
+    yield from _breakdowns(figures)
     memory = [
         [row["device"], *(units.size(row[f"{use}_bytes"]) for use in ("weights", "kv", "compute"))]
-        for row in server["memory"]
+        for row in figures["memory"]
     ]
     yield Table("Where memory goes", ["device", "weights", "KV cache", "compute"], memory)
 
 
+def _errors(server: Data) -> Table:
+    return Table("Errors", ["cause", "requests"], [[cause, fixed(count)] for cause, count in server["errors"].items()])
+
+
+def _launch_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
+    """A row for each launch, then the tables of each setup. No rate here covers unlike launches."""
+    launches = server["launches"]
+    labels = launch_table.labels(launches, [rig_rows(launch, gpus) for launch in launches])
+    yield from launch_table.blocks(server, labels)
+    setups = server["setups"]
+    if len(setups) == 1 and not server["launches_left_out"]:
+        yield from _figure_blocks(setups[0], gpus, server["warmup"])
+        yield _errors(server)
+        return
+    yield Table(_totals_title("Totals of all launches", server["totals"]), (), list(_count_rows(server).items()))
+    yield _errors(server)
+    if len(setups) > _MAX_SECTIONS:
+        yield Sentence(f"Tables follow for the last {_MAX_SECTIONS} setups; --format json has them all.", "note")
+    for setup in setups[-_MAX_SECTIONS:]:
+        noun = "Launch" if len(setup["launches"]) == 1 else "Launches"
+        numbers = launch_table.numbers(server, setup["launches"])
+        yield Heading(" · ".join(filter(None, [f"{noun} {numbers}", labels[setup["launches"][-1]]])))
+        yield from _figure_blocks(setup, gpus, server["warmup"])
+
+
+def _server_blocks(server: Data, gpus: Sequence[Data], name: str | None) -> Iterator[Block]:
+    models = {launch["model"] for launch in server["launches"]} - {None}
+    model = f"{len(models):,} models" if len(models) > 1 else server["model"]
+    yield Heading(" · ".join(dict.fromkeys(filter(None, [model, name]))) or server["engine"])
+    yield from (Sentence(notice, "warning") for notice in server["notices"])
+    if len(server["launches"]) > 1:
+        yield from _launch_blocks(server, gpus)
+    else:
+        yield from _figure_blocks(server, gpus, server["warmup"])
+        yield _errors(server)
+
+
 def _gpu_row(gpu: Data) -> list[str]:
-    peak, total = gpu["peak_memory_used_bytes"], gpu["memory_total_bytes"]
+    peak = gpu["peak_memory_used_bytes"]
+    total = gpu["memory_total_bytes"]
+    name = f"{gpu['index']} {gpu['name'] or ''}"
+    limit = f"{fixed(gpu['power_limit_w'])} of {fixed(gpu['power_default_limit_w'])} W"
     throttled = ", ".join(f"{duration(seconds)} {why}" for why, seconds in gpu["throttled_s"].items())
     return [
-        f"{gpu['index']} {gpu['name'] or ''}" + " (lost)" * gpu["lost"],
-        f"{fixed(gpu['power_limit_w'])} of {fixed(gpu['power_default_limit_w'])} W"
-        if gpu["power_limit_w"]
-        else UNKNOWN,
+        f"{name} (lost)" if gpu["lost"] else name,
+        limit if gpu["power_limit_w"] else UNKNOWN,
         units.size(peak),
         units.size(total - peak if total and peak is not None else None),
         fixed(gpu["peak_temperature_c"], unit=" °C"),
@@ -214,30 +298,38 @@ def _gpu_row(gpu: Data) -> list[str]:
     ]
 
 
+def _when(finding: Data) -> str:
+    """By the clock where that is known, and otherwise in time since the run began."""
+    if finding["start_s"] is None:
+        return ""
+    start = clock.shown(finding)
+    end = finding["ended_at"] and clock.shown_after(finding["started_at"], finding["ended_at"])
+    if not start:
+        start = units.elapsed(finding["start_s"])
+        end = None if finding["end_s"] is None else units.elapsed(finding["end_s"])
+    if end:
+        return f", from {start} to {end}"
+    if finding["end_s"] is not None:
+        return f", from {start} for {duration(finding['end_s'] - finding['start_s'])}"
+    return f", from {start}"
+
+
 def finding_blocks(findings: Sequence[Data], names: dict[str, str]) -> Iterator[Block]:
     for finding in findings:
-        start, end = finding["start_s"], finding["end_s"]
-        when = (
-            ""
-            if start is None
-            else f", from {units.elapsed(start)}" + (f" to {units.elapsed(end)}" if end is not None else "")
-        )
         subject = f" on {names[finding['subject']]}" if finding["subject"] in names and len(names) > 1 else ""
-        yield Sentence(
-            f"{finding['severity']}: {finding['kind']}{subject}{when}. {finding['message']}", finding["severity"]
-        )
+        text = f"{finding['severity']}: {finding['kind']}{subject}{_when(finding)}. {finding['message']}"
+        yield Sentence(text, finding["severity"])
         yield Sentence(f"Next: {finding['next_step']}", "note")
 
 
 def report_blocks(summary: Data, *, public: bool) -> Iterator[Block]:
     """A `public` report names no host and no file."""
     servers = summary["servers"]
-    names = {s["name"]: s["name"] if not public else f"server {n}" for n, s in enumerate(servers, 1)}
+    names = {server["name"]: f"server {n}" if public else server["name"] for n, server in enumerate(servers, 1)}
     yield from (Sentence(notice, "warning") for notice in summary["notices"])
     for server in servers:
         name = names[server["name"]] if len(servers) > 1 or not public else None
-        heading = " · ".join(dict.fromkeys(filter(None, [server["model"], name]))) or server["engine"]
-        yield from _server_blocks(server, summary["gpus"], heading)
+        yield from _server_blocks(server, summary["gpus"], name)
     header = ["GPU", "limit", "peak VRAM", "least free", "peak temp", "throttled"]
     yield Table("GPUs", header, [_gpu_row(gpu) for gpu in summary["gpus"]])
     yield Heading("Findings")
