@@ -11,6 +11,7 @@ from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
 from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint, is_busy
 from llmtop.model.latency import Latency, latencies
+from llmtop.model.launch import Launch
 from llmtop.model.ledger import MAX_SLOTS
 from llmtop.model.notes import Note
 from llmtop.model.pace import Pace, Rates, rates_of
@@ -57,8 +58,17 @@ class GpuView(NamedTuple):
     history: GpuHistory
 
 
+class LaunchView(NamedTuple):
+    number: int
+    began: float | None
+    facts: Facts
+    settings: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class ServerView:
+    """Its facts, rates and totals are those of one launch. Its requests, notes and series cover them all."""
+
     name: str
     engine: str | None
     facts: Facts
@@ -101,6 +111,9 @@ class ServerView:
     joules_per_token: float | None
     bandwidth_share: float | None
     findings: list[Finding]
+    launches: tuple[LaunchView, ...] = ()
+    # The number of the launch that is shown.
+    launch: int = 0
 
 
 def clock_of(session: Session, server: Server) -> Clock:
@@ -110,21 +123,34 @@ def clock_of(session: Session, server: Server) -> Clock:
     return Clock(axis.axis, axis.shift)
 
 
-def _rates(server: Server) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
+def _shown_launch(server: Server) -> Launch:
+    """The current one, unless a saved log ends with a launch that did nothing."""
+    if server.is_live:
+        return server.launch
+    return next((launch for launch in reversed(server.launches) if launch.has_work), server.launch)
+
+
+def _last_finished(server: Server, launch: Launch) -> Rates | None:
+    """The server's last request may be an earlier launch's."""
+    has_finished_one = launch.log_totals.decode_seconds or launch.stretches.paces
+    return server.flow.last_finished() if has_finished_one or launch.number == 0 else None
+
+
+def _rates(server: Server, launch: Launch) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
     flow = server.flow
-    totals = server.log_totals
+    totals = launch.log_totals
     if not server.is_live and totals.decode_seconds and totals.generated:
         steps = totals.generated - totals.accepted
         drafted = totals.drafted
         whole = Pace(0, totals.decode_seconds, totals.generated, totals.decode_seconds, steps, drafted, totals.accepted)
         return "whole log", rates_of([whole])._replace(total=None)
-    if not server.is_live and server.stretches.paces:
-        return "whole log", rates_of([pace for pace in server.stretches.paces if pace.tokens])
+    if not server.is_live and launch.stretches.paces:
+        return "whole log", rates_of([pace for pace in launch.stretches.paces if pace.tokens])
     latest = flow.recent.latest
     rates = flow.recent.rates()
     fresh = latest and (server.now or 0.0) - latest.end <= max(_FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
     if not (server.running and fresh and rates):
-        return "last request", flow.last_finished()
+        return "last request", _last_finished(server, launch)
     if server.running > 1 and (until := flow.known_until) is not None:
         # Paces miss the streams that began or ended between two polls, and the timeline has them all.
         total = flow.tokens.columns(int(until) - _TOTAL_WINDOW_S, int(until), 1, until)[0]
@@ -132,16 +158,21 @@ def _rates(server: Server) -> tuple[Literal["now", "last request", "whole log"],
     return "now", rates
 
 
-def _prefill(server: Server) -> tuple[float | None, float | None]:
-    timed = [r for r in islice(reversed(server.requests), _RECENT_PROMPTS) if r.processed and r.prompt_seconds]
-    live = next((r.prefill_rate for r in server.ledger.running.values() if not r.seen_tokens), None)
-    if not timed:
-        totals = server.totals()
-        processed = totals.prompt_tokens_processed
-        seconds = totals.prompt_seconds
-        return live or (processed / seconds if processed and seconds else None), server.latest_first_token_s
-    pooled = sum(r.processed or 0 for r in timed) / sum(r.prompt_seconds or 0.0 for r in timed)
-    return live or pooled, timed[0].prompt_seconds
+def _prefill(server: Server, launch: Launch) -> tuple[float | None, float | None]:
+    """The rate and the time to the first token."""
+    own = (request for request in reversed(server.requests) if request.launch == launch.number)
+    timed = [request for request in islice(own, _RECENT_PROMPTS) if request.processed and request.prompt_seconds]
+    live = next((request.prefill_rate for request in server.ledger.running.values() if not request.seen_tokens), None)
+    if timed:
+        mean = sum(request.processed or 0 for request in timed) / sum(request.prompt_seconds or 0 for request in timed)
+        return live or mean, timed[0].prompt_seconds
+    totals = launch.totals()
+    processed = totals.prompt_tokens_processed
+    seconds = totals.prompt_seconds
+    counters = launch.counters()
+    has_timed_one = counters and counters.first_token and counters.first_token.counts[-1] > 0
+    ttft_s = server.latest_first_token_s if has_timed_one else None
+    return live or (processed / seconds if processed and seconds else None), ttft_s
 
 
 def _as_of(now: float | None, request: Request) -> Request:
@@ -153,15 +184,16 @@ def _as_of(now: float | None, request: Request) -> Request:
     return request
 
 
-def _slots(server: Server, running: Mapping[int, Request]) -> list[SlotView]:
-    if server.running is None or not server.per_request:
+def _slots(server: Server, launch: Launch, running: Mapping[int, Request]) -> list[SlotView]:
+    if server.running is None or not server.lists_requests:
         return []
-    known = {*range(min(MAX_SLOTS, server.facts.slots or 0)), *running, *server.ledger.last_in_slot} - {-1}
+    last_in_slot = {slot: last for slot, last in server.ledger.last_in_slot.items() if last.launch == launch.number}
+    known = {*range(min(MAX_SLOTS, launch.facts.slots or 0)), *running, *last_in_slot} - {-1}
     views = []
     for slot in sorted(known):
         request = running.get(slot)
         if request is None:
-            views.append(SlotView(slot, "idle", server.ledger.last_in_slot.get(slot)))
+            views.append(SlotView(slot, "idle", last_in_slot.get(slot)))
         elif request.seen_tokens or (request.prefill_progress == 1 and request.prefill_rate is None):
             views.append(SlotView(slot, "decode", request))
         else:
@@ -170,10 +202,10 @@ def _slots(server: Server, running: Mapping[int, Request]) -> list[SlotView]:
     return views if running or not server.running else []
 
 
-def _kv_usage(server: Server, slots: list[SlotView]) -> float | None:
+def _kv_usage(server: Server, launch: Launch, slots: list[SlotView]) -> float | None:
     if (gauges := server.gauges) and gauges.kv_usage is not None:
         return gauges.kv_usage
-    facts = server.facts
+    facts = launch.facts
     fills = [slot.request.fill for slot in slots if slot.request]
     if not facts.slot_context or not facts.slots or not fills or None in fills or facts.shared_context:
         return None
@@ -196,44 +228,46 @@ def gpu_views(session: Session) -> list[GpuView]:
 def view_of(run: Run, server: Server) -> ServerView:
     session = run.session
     placement = server.placement
-    usual = server.speed.usual
+    launch = _shown_launch(server)
+    totals = launch.totals()
+    usual = launch.speed.usual
     running = {slot: _as_of(server.now, request) for slot, request in server.ledger.running.items()}
     used = session.gpus_of(server)
     gpus = [_gpu(gpu, session.now or 0.0, placement.pids if placement else ()) for gpu in used]
-    basis, rates = _rates(server)
+    basis, rates = _rates(server, launch)
     live = rates if basis == "now" else None
-    slots = _slots(server, running)
-    prefill_tps, ttft_s = _prefill(server)
+    slots = _slots(server, launch, running)
+    prefill_tps, ttft_s = _prefill(server, launch)
     remote = placement is not None and not placement.local
     rig = placement.rig if placement else ""
     return ServerView(
         name=server.name,
         engine=server.engine,
-        facts=server.drafting_facts._replace(draft_length=server.draft_length),
+        facts=launch.facts._replace(draft_length=launch.draft_length),
         phase=server.phase,
         is_router=server.is_router,
         has_no_model=server.is_router or server.residents == (),
-        per_request=server.per_request,
+        per_request=server.lists_requests,
         remote=remote,
         sources=dict(server.sources),
-        notices=input_problems.skipped_lines(server),
+        notices=[*input_problems.skipped_lines(server), *input_problems.lower_bound(totals)],
         clock=clock_of(session, server),
         first_time=server.first_time,
         now=server.now,
         basis=basis,
         rates=rates,
-        last_finished=server.flow.last_finished(),
+        last_finished=_last_finished(server, launch),
         usual_acceptance=usual.acceptance if usual else None,
-        by_position=server.drafting.overall()[1] if basis == "whole log" else server.drafting.recent(),
+        by_position=launch.drafting.overall()[1] if basis == "whole log" else launch.drafting.recent(),
         prefill_tps=prefill_tps,
         ttft_s=ttft_s,
         running=server.running,
         queued=server.queued,
-        totals=server.totals(),
-        latencies=latencies(server.counters.total),
-        cache_hit_rate=server.cache_hit_rate,
-        kv_usage=_kv_usage(server, slots),
-        cache_state=server.cache_state,
+        totals=totals,
+        latencies=latencies(launch.counters()),
+        cache_hit_rate=launch.cache_hit_rate,
+        kv_usage=_kv_usage(server, launch, slots),
+        cache_state=launch.cache_state,
         cache_actions=dict(server.cache_actions),
         missed_seconds=server.log_totals.missed_seconds,
         slots=slots,
@@ -247,9 +281,11 @@ def view_of(run: Run, server: Server) -> ServerView:
         gpu_status=session.gpu_status.get(rig) if server.is_live and (rig or not remote) else None,
         joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
         bandwidth_share=efficiency.bandwidth_share(
-            server.facts, server.rig.offload, [gpu.sample for gpu in gpus], live.steps_per_s if live else None
+            launch.facts, launch.loaded.offload, [gpu.sample for gpu in gpus], live.steps_per_s if live else None
         ),
         findings=run.tracker.findings([server, *used]),
+        launches=tuple(LaunchView(one.number, one.began, one.facts, dict(one.settings)) for one in server.launches),
+        launch=launch.number,
     )
 
 

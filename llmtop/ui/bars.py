@@ -6,6 +6,7 @@ from llmtop import input_problems, units
 from llmtop.findings.finding import Finding
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
+from llmtop.ui.launches import place_of
 from llmtop.ui.parts import SIGNS, urgent
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Gap, Line, Span, first_that_fits, fit, width_of
@@ -56,6 +57,8 @@ def header(view: ServerView | None, place: str, badges: Sequence[str], room: Roo
     if view is None:
         return Frame([left])
     left += [(place, "dim"), (view.facts.model or view.name, "bold text")]
+    if launch := place_of(view, view.launch):
+        left += [(" · ", "dim"), (f"launch {launch} of {len(view.launches)}", "text")]
     sources = _shown_sources(view)
     words = _details(view)
 

@@ -7,6 +7,7 @@ from llmtop.findings.finding import Finding
 from llmtop.model.notes import Note
 from llmtop.snapshot import ServerView, Snapshot
 from llmtop.ui.gpu_panel import gpu_table
+from llmtop.ui.launches import notes_with_launches
 from llmtop.ui.parts import SIGNS, explanation, scroll_top, scrolling_page, title
 from llmtop.ui.state import EVENT_FILTERS, Room, ViewState
 from llmtop_widgets.lines import Gap, Line, Span, wrapped
@@ -30,7 +31,7 @@ _HELP = (
     ("t", "next theme"),
     ("esc  q", "go back; quit"),
     ("", ""),
-    ("~  –", "an estimate; unknown"),
+    ("~  ≥  –", "an estimate; a lower bound; unknown"),
     ("steps/s", "passes of the model: hardware, depth and neighbours move it"),
     ("tok/step", "tokens from each pass: the drafter and the text move it"),
     ("pp", "prefill, or prompt processing, in tokens/s"),
@@ -54,7 +55,7 @@ def _all_notes(view: ServerView) -> list[Note]:
         for finding in view.findings
         for start, _ in finding.spans
     ]
-    return sorted([*view.notes, *raised], key=lambda note: note.time or 0.0)[::-1]
+    return sorted([*notes_with_launches(view), *raised], key=lambda note: note.time or 0.0)[::-1]
 
 
 def events(view: ServerView, room: Room, state: ViewState) -> Frame:

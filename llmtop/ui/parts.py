@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from llmtop import units
 from llmtop.findings.finding import Finding, Kind, Severity
 from llmtop.snapshot import ServerView
 from llmtop.ui.state import Room, ViewState
@@ -31,6 +32,11 @@ def is_open(view: ServerView, *kinds: Kind) -> bool:
 def urgent(findings: Sequence[Finding]) -> list[Finding]:
     """The open warnings and worse. The first is the headline."""
     return [finding for finding in findings if finding.is_open and finding.verdict.severity != "info"]
+
+
+def total(view: ServerView, figure: str) -> str:
+    """One of the launch's totals, marked if some work was missed."""
+    return f"≥{figure}" if view.totals.is_lower_bound and figure != units.UNKNOWN else figure
 
 
 def headline_figure(figure: str, role: str, beside: Sequence[Line]) -> list[Line]:

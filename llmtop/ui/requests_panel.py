@@ -6,7 +6,8 @@ from llmtop import units
 from llmtop.model.notes import NOTABLE_MISS_TOKENS
 from llmtop.model.request import Request
 from llmtop.snapshot import ServerView
-from llmtop.ui.parts import explanation, fix_for, scrolling_page, title
+from llmtop.ui.launches import place_of
+from llmtop.ui.parts import explanation, fix_for, scrolling_page, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line, Span, wrapped
 from llmtop_widgets.panel import Frame
@@ -57,7 +58,12 @@ def ordered(view: ServerView, state: ViewState) -> list[Request]:
     return sorted(view.requests, key=lambda one: ((value := key(one)) is None, sign * (value or 0), -one.number))
 
 
-def _row(request: Request, usual: float | None) -> list[Cell]:
+def _row(request: Request, view: ServerView) -> list[Cell]:
+    is_of_shown_launch = request.launch == view.launch
+    usual = view.usual_acceptance if is_of_shown_launch else None
+    note = _note(request)
+    if not note[0] and not is_of_shown_launch and (place := place_of(view, request.launch)):
+        note = f"launch {place}", "dim"
     # Without timings, the last sighting is all that we have.
     partial = request.status in ("ended", "cancelled")
     acceptance = request.acceptance
@@ -73,8 +79,23 @@ def _row(request: Request, usual: float | None) -> list[Cell]:
         (units.fixed(request.tokens_per_step, 2), "text"),
         (units.percent(acceptance), "bold warn" if low else "draft"),
         (units.duration(request.prompt_seconds), "text"),
-        _note(request),
+        note,
     ]
+
+
+def _outcomes(view: ServerView) -> Line:
+    totals = view.totals
+    spans: list[Span] = []
+    for number, word, role in (
+        (totals.completed, "done", "dim"),
+        (totals.failed, "failed", "bad"),
+        (totals.cancelled, "cancelled", "dim"),
+    ):
+        if number:
+            spans += [(" · ", "dim"), (total(view, f"{number:,} {word}"), role)]
+    if spans and len(view.launches) > 1:
+        spans.append((" in this launch", "dim"))
+    return spans[1:]
 
 
 def requests(view: ServerView, room: Room, state: ViewState) -> Frame:
@@ -90,23 +111,14 @@ def requests(view: ServerView, room: Room, state: ViewState) -> Frame:
     top = first_in_view(state.request_top if cursor is not None else 0, cursor, height, len(rows))
     lines = draw_table(
         COLUMNS,
-        [_row(request, view.usual_acceptance) for request in rows[top : top + height]],
+        [_row(request, view) for request in rows[top : top + height]],
         room.width,
         selected=None if cursor is None else cursor - top,
         sorted_by=(state.sort, state.descending),
     )
-    totals = view.totals
-    counts = [
-        (totals.completed, "done", "dim"),
-        (totals.failed, "failed", "bad"),
-        (totals.cancelled, "cancelled", "dim"),
-    ]
-    corner = [
-        span for number, word, role in counts if number for span in ((" · ", "dim"), (f"{number:,} {word}", role))
-    ]
     direction = "highest" if state.descending else "lowest"
     footer = [(f"by {COLUMNS[state.sort].title}, {direction} first", "dim")] if state.sort else []
-    return Frame(lines, heading, corner[1:], footer, top=top)
+    return Frame(lines, heading, _outcomes(view), footer, top=top)
 
 
 def _facts(request: Request, view: ServerView) -> list[tuple[str, str]]:
@@ -126,6 +138,8 @@ def _facts(request: Request, view: ServerView) -> list[tuple[str, str]]:
         ("Decode", f"{fixed(_generated(request))} tokens in {duration(request.decode_seconds)}"),
         ("Rate", f"{rate(_rate(request))} tok/s = {factors}"),
     ]
+    if place := place_of(view, request.launch):
+        facts.insert(1, ("Launch", f"{place} of {len(view.launches)}"))
     if request.drafted:
         share = units.percent(request.acceptance)
         facts.append(("Draft", f"{fixed(request.accepted)} of {fixed(request.drafted)} accepted ({share})"))

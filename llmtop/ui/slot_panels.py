@@ -4,7 +4,7 @@ import math
 
 from llmtop import units
 from llmtop.snapshot import ServerView, SlotView
-from llmtop.ui.parts import explanation, fix_for, is_open, title
+from llmtop.ui.parts import explanation, fix_for, is_open, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits, fit
 from llmtop_widgets.panel import Frame
@@ -165,7 +165,10 @@ def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
         lines.append(_metered("KV", view.kv_usage, role, units.percent(view.kv_usage)))
     if totals.preemptions is not None:
         lines.append(
-            [(f"{totals.preemptions:,}", "warn" if is_open(view, "kv_pressure") else "text"), (" preempted", "dim")]
+            [
+                (total(view, f"{totals.preemptions:,}"), "warn" if is_open(view, "kv_pressure") else "text"),
+                (" preempted", "dim"),
+            ]
         )
     footer: Line = []
     limit_bytes = view.facts.cache_limit_bytes
@@ -199,4 +202,7 @@ def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
     if not stored and not actions and view.engine == "llama.cpp" and (not lines or len(lines) + 2 <= room.height):
         fix = fix_for(view, "log") or "start llama-server with -lv 4"
         lines += explanation(f"For checkpoints and evictions, {fix}.", room)
-    return Frame(lines or explanation("Nothing is known of the cache yet.", room), title("cache", "Cache"), (), footer)
+    has_counts = stored or actions or view.missed_seconds >= 0.05
+    corner = [("counts: all launches", "dim")] if has_counts and len(view.launches) > 1 else []
+    lines = lines or explanation("Nothing is known of the cache yet.", room)
+    return Frame(lines, title("cache", "Cache"), corner, footer)

@@ -3,7 +3,8 @@
 from llmtop import units
 from llmtop.model.pace import Rates
 from llmtop.snapshot import ServerView
-from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, headline_figure, is_big, is_open, title
+from llmtop.ui.launches import place_of
+from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, headline_figure, is_big, is_open, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
 from llmtop_widgets.panel import Frame
@@ -18,7 +19,10 @@ def _last(view: ServerView) -> Line:
 def _basis(view: ServerView) -> Line:
     if view.rates is None or view.basis == "now":
         return []
-    return _last(view) if view.basis == "last request" else [(view.basis, "dim")]
+    if view.basis == "last request":
+        return _last(view)
+    place = place_of(view, view.launch)
+    return [(f"launch {place}" if place else "whole log", "dim")]
 
 
 def _split(view: ServerView, width: int) -> Line:
@@ -77,11 +81,15 @@ def _big_figure(figure: str, role: str, beside: list[Line], room: Room) -> list[
 def _work_done(view: ServerView, width: int) -> list[Line]:
     totals = view.totals
     if totals.generated_tokens is not None:
-        tokens = [(units.count(totals.generated_tokens), "text"), (" tokens", "dim")]
-        done = [(units.count(totals.completed), "text"), (" requests   ", "dim")] if totals.completed else []
+        tokens = [(total(view, units.count(totals.generated_tokens)), "text"), (" tokens", "dim")]
+        done = (
+            [(total(view, units.count(totals.completed)), "text"), (" requests   ", "dim")] if totals.completed else []
+        )
         return [first_that_fits(width, [*done, *tokens], tokens)]
     if totals.generated_tokens_estimate:
-        return [[(units.count(totals.generated_tokens_estimate, estimated=True), "text"), (" tokens", "dim")]]
+        return [
+            [(total(view, units.count(totals.generated_tokens_estimate, estimated=True)), "text"), (" tokens", "dim")]
+        ]
     return []
 
 
@@ -161,7 +169,9 @@ def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
         main = figure, f"bold {ink}"
         lines = [first_that_fits(room.width, [main, (" accepted  ", "dim"), Gap(), *usual], [main, Gap(), *usual])]
     lines += _positions(view.by_position, room.height - len(lines), role)
-    counts = f"{units.count(view.totals.draft_accepted)} of {units.count(view.totals.draft_generated)}", "dim"
+    accepted = total(view, units.count(view.totals.draft_accepted))
+    drafted = total(view, units.count(view.totals.draft_generated))
+    counts = f"{accepted} of {drafted}", "dim"
     footer = first_that_fits(room.width - 2, [counts, (" so far", "dim")], [counts], [])
     if rates.estimated and view.basis == "now" and view.by_position and view.per_request:
         # The server publishes positions only as a request ends, so they lag the figure above them.

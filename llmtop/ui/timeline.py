@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from llmtop import units
@@ -31,6 +32,7 @@ _MARKS: dict[str, tuple[Span, str]] = {
     "cache": (("◆", "draft"), "cache"),
     "mark": (("⚑", "text"), "mark"),
     "finding": (SIGNS["warning"], "finding"),
+    "launch": (("▶", "bold text"), "launch"),
     "error": (("✖", "bad"), "error"),
 }
 
@@ -169,13 +171,21 @@ def _gpu_lanes(view: ServerView, window: Window, cursor: int | None) -> tuple[li
     ], held
 
 
-def _marks(view: ServerView, window: Window, held: Sequence[bool]) -> dict[int, str]:
-    moments = [(note.time, note.topic) for note in view.notes if not note.routine and note.topic in _MARKS]
-    moments += [(span[0], "finding") for f in view.findings if f.worst.severity != "info" for span in f.spans]
+def _moments(view: ServerView) -> list[tuple[float | None, str]]:
+    """Each thing to mark: its place on the axis, and its key in `_MARKS`."""
+    moments: list[tuple[float | None, str]]
     if view.clock.axis == "requests":
         moments = [(place + 0.5, "error") for place, request in enumerate(view.requests) if request.error]
+        neighbours = enumerate(pairwise(view.requests), 1)
+        return moments + [(place, "launch") for place, (before, after) in neighbours if after.launch > before.launch]
+    moments = [(note.time, note.topic) for note in view.notes if not note.routine and note.topic in _MARKS]
+    moments += [(span[0], "finding") for f in view.findings if f.worst.severity != "info" for span in f.spans]
+    return moments + [(launch.began, "launch") for launch in view.launches[1:]]
+
+
+def _marks(view: ServerView, window: Window, held: Sequence[bool]) -> dict[int, str]:
     marks = {x: "throttled" for x, is_held in enumerate(held) if is_held}
-    for time, topic in sorted(moments, key=lambda moment: list(_MARKS).index(moment[1])):
+    for time, topic in sorted(_moments(view), key=lambda moment: list(_MARKS).index(moment[1])):
         if time is not None and window.start <= time <= window.end:
             marks[window.column(time)] = topic
     return marks

@@ -1,0 +1,107 @@
+"""The screen shows one launch, and says where the others began."""
+
+import re
+
+import pytest
+from textual.geometry import Size
+
+from llmtop.records import LogEntries, Reply, Status, Tick
+from llmtop.snapshot import LaunchView, snapshot_of
+from llmtop.ui.compose import Context, compose
+from llmtop.ui.launches import changes
+from llmtop.ui.state import ViewState
+from llmtop_parsers.engines import LLAMA_CPP
+from llmtop_parsers.events import Facts
+from llmtop_parsers.log import LogParser
+from llmtop_widgets.lines import fit
+from tests.support.logs import log_of, new_run
+from tests.support.screen import watching
+
+FAST = {"seconds": 2.0, "prompt": 900}
+SLOW = {"seconds": 8.0, "prompt": 70}
+
+
+def launch(model, *requests):
+    start = f"0.00.001.000 I srv    load_model: loading model '/models/{model}.gguf'\n"
+    return start + "0.00.500.000 I srv  llama_server: model loaded\n" + log_of(*requests)
+
+
+def panels(run):
+    frames = compose(snapshot_of(run), ViewState(), Context("", [], False, False), Size(140, 44))
+    return {
+        name: "\n".join("".join(text for text, _ in fit(line, 200)) for line in (*frame.lines, frame.corner))
+        for name, (frame, _) in frames.items()
+    }
+
+
+async def test_a_saved_log_shows_its_last_launch_that_did_work(tmp_path):
+    (tmp_path / "s.log").write_text(launch("fast", *[FAST] * 5) + launch("slow", *[SLOW] * 2) + launch("unused"))
+    async with watching(tmp_path / "s.log", size=(80, 24)) as screen:
+        await screen.shows("slow · launch 2 of 3", "header")
+        assert "25.0 tok/s" in screen.panel("decode") and "TTFT 70 ms" in screen.panel("decode")
+        assert "2 done in this launch" in screen.panel("requests") and "launch 1" in screen.panel("requests")
+        assert screen.panel("timeline").count("▶") == 3 and "▶ launch" in screen.panel("timeline")
+        await screen.press("e")
+        assert re.findall(r"restarted.*\w", screen.panel("events")) == [
+            "restarted as launch 3: model slow → unused",
+            "restarted as launch 2: model fast → slow",
+        ]
+        await screen.press("r", "end", "enter")
+        assert re.search(r"Launch +1 of 3", screen.panel("detail"))
+
+
+async def test_one_launch_is_not_spoken_of(tmp_path):
+    (tmp_path / "s.log").write_text(launch("fast", FAST, FAST))
+    async with watching(tmp_path / "s.log") as screen:
+        await screen.shows("whole log")
+        assert "launch" not in screen.text
+
+
+async def test_an_axis_of_requests_marks_the_first_request_of_a_launch(tmp_path):
+    log = launch("fast", *[FAST] * 3) + launch("slow", SLOW)
+    (tmp_path / "s.log").write_text(re.sub(r"(?m)^\S+ I ", "", log))
+    async with watching(tmp_path / "s.log") as screen:
+        await screen.shows("launch 2 of 2")
+        assert "this log has no times" in screen.panel("timeline")
+        marks = screen.panel("timeline").split("\n")[-3]
+        assert marks.index("▶") / len(marks) == pytest.approx(0.75, abs=0.03)
+
+
+def test_a_live_launch_shows_nothing_of_the_one_before():
+    run = new_run()
+    run.apply(Status(0, "log", "", "log", "ok"))
+    run.apply(LogEntries(0, "log", tuple(LogParser().feed((launch("fast", FAST) + launch("next")).splitlines()))))
+    run.apply(Tick(10))
+    view = snapshot_of(run).servers[0]
+    assert (view.facts.model, view.totals.generated_tokens or 0, len(view.requests)) == ("next", 0, 1)
+    assert view.rates is view.last_finished is view.prefill_tps is view.ttft_s is None
+    assert not any(slot.request for slot in view.slots)
+
+
+def test_totals_that_miss_some_work_are_marked_and_explained():
+    run = new_run()
+    run.apply(Status(0, "url", "", "http", "ok"))
+    run.apply(Reply(0, "url", "", LLAMA_CPP, "/metrics", "llamacpp:tokens_predicted_total 500\n"))
+    run.apply(Tick(1))
+    assert "500 tokens" in panels(run)["decode"] and "≥" not in panels(run)["decode"]
+    run.apply(Status(2, "url", "", "http", "down"))
+    view = snapshot_of(run).servers[0]
+    assert "≥500 tokens" in panels(run)["decode"]
+    assert view.notices and view.notices[0] in panels(run)["headline"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ((Facts(build="b1"), {}), (Facts(build="b2"), {}), ["build b1 → b2"]),
+        ((Facts(build="b1"), {"--ubatch-size": "64"}), (Facts(slots=2), {}), []),
+        ((Facts(speculative=True), {}), (Facts(speculative=False), {}), ["speculation on → off"]),
+        (
+            (Facts(slots=1), {"--parallel": "1", "--threads": "2"}),
+            (Facts(slots=4), {"--parallel": "4", "--threads": "2", "--ubatch-size": "64"}),
+            ["--parallel 1 → 4", "--ubatch-size – → 64"],
+        ),
+    ],
+)
+def test_each_known_change_is_named_once(before, after, expected):
+    assert changes(LaunchView(0, None, *before), LaunchView(1, None, *after)) == expected
