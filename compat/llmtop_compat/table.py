@@ -68,5 +68,13 @@ MOVED = {
     "llmtop.sources.swap_poller": "llmtop.sources.http.swap_poller",
     "llmtop.sources.sysfs": "llmtop.sources.gpus.sysfs",
     "llmtop_parsers.command:Launch": "llmtop_parsers.command:CommandLine",
+    "llmtop_parsers.command:harmless_arguments": "llmtop_parsers.engines.llama_cpp.flags:harmless_arguments",
     "llmtop_parsers.events:Summary": "llmtop_parsers.events:IntervalStats",
+    "llmtop_parsers.llama_http": "llmtop_parsers.engines.llama_cpp.http",
+    "llmtop_parsers.llama_log": "llmtop_parsers.engines.llama_cpp.log",
+    "llmtop_parsers.ollama_http": "llmtop_parsers.engines.ollama",
+    "llmtop_parsers.sglang_http": "llmtop_parsers.engines.sglang.http",
+    "llmtop_parsers.summary_log": "llmtop_parsers.messages",
+    "llmtop_parsers.swap_http": "llmtop_parsers.engines.llama_swap",
+    "llmtop_parsers.vllm_http": "llmtop_parsers.engines.vllm.http",
 }
