@@ -34,7 +34,8 @@ def main_sources(sources: Mapping[str, Status]) -> list[Status]:
 
 def describe(status: Status) -> str:
     subject = _SUBJECTS.get(status.source, f"/{status.source}")
-    return f"{subject} {_PREDICATES.get(status.state, status.state)}{': ' * bool(status.detail)}{status.detail}."
+    detail = f": {status.detail}" if status.detail else ""
+    return f"{subject} {_PREDICATES.get(status.state, status.state)}{detail}."
 
 
 def skipped_lines(server: Server) -> list[str]:
@@ -54,7 +55,7 @@ def skipped_lines(server: Server) -> list[str]:
 
 
 def skipped_servers(session: Session) -> list[str]:
-    return [f"Only the first {MAX_SERVERS} servers are counted."] * session.skipped_servers
+    return [f"Only the first {MAX_SERVERS} servers are counted."] if session.skipped_servers else []
 
 
 def lower_bound(totals: Totals) -> list[str]:

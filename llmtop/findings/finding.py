@@ -39,6 +39,8 @@ class Verdict(NamedTuple):
     next_step: str
     evidence: Evidence
     since: float | None = None
+    # What has happened since shows that the last verdict of this episode was too grave.
+    revises: bool = False
 
 
 class Finding(NamedTuple):

@@ -10,12 +10,15 @@ from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.gpu_vendors import vendor_named
 
 # Long enough to pass over a blip while clocks change, short enough to speak within ten seconds.
-_WINDOW_S, _MIN_SPAN_S = 6.0, 3.5
+_WINDOW_S = 6.0
+_MIN_SPAN_S = 3.5
 _MOSTLY = 0.6
 # Low clocks are normal at light load, and expected near the power limit.
-_HEAVY_LOAD, _LOW_DRAW = 0.8, 0.7
+_HEAVY_LOAD = 0.8
+_LOW_DRAW = 0.7
 # Scratch buffers that grow with depth can fill the last few percent in one long request.
-_NEARLY_FULL, _GROWTH = 0.95, 0.02
+_NEARLY_FULL = 0.95
+_GROWTH = 0.02
 _GIB = 1 << 30
 # A desktop, and a server's own staging buffers, keep less than this in system memory.
 _SPILL_BYTES = _GIB
@@ -44,7 +47,7 @@ def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None
     limits = f"{now.limit_w:.0f} W limit (default {now.default_limit_w:.0f} W)"
     if _share(window, lambda s: limit_is_lowered(s) and is_at_limit(s)) < settings.power_capped_share:
         return Verdict("power_capped", "info", f"GPU {now.index} stays under its {limits}.", "None needed.", evidence)
-    since = " since that was set" * (gpu.busy_under_limit_s < gpu.busy_seconds)
+    since = " since that was set" if gpu.busy_under_limit_s < gpu.busy_seconds else ""
     message = f"GPU {now.index} sat at its {limits} for {share:.0%} of its busy time{since}."
     command = vendor_named(now.vendor).set_power_limit
     step = "To learn what the cap costs, measure a run at the default"
@@ -53,26 +56,33 @@ def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None
 
 
 def thermal_throttle(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
-    now, share = window[-1], _throttled(window, "thermal", "hardware_thermal")
+    now = window[-1]
+    share = _throttled(window, "thermal", "hardware_thermal")
     if share < _MOSTLY:
         return None
     heat = "" if now.temperature_c is None else f": {now.temperature_c:.0f} °C{_clock(now)}"
     cool_core = now.temperature_c and now.slowdown_c and now.temperature_c < now.slowdown_c - 10
-    message = f"GPU {now.index} is throttling for heat{heat}." + (" Its memory may be the hot part." * bool(cool_core))
+    message = f"GPU {now.index} is throttling for heat{heat}."
+    if cool_core:
+        message += " Its memory may be the hot part."
     evidence: Evidence = {"temperature_c": now.temperature_c, "clock_mhz": now.clock_mhz, "share": share}
     step = f"Check the airflow and the fans: {vendor_named(now.vendor).show_temperature.format(index=now.index)}"
     return Verdict("thermal_throttle", "warning", message, step, evidence)
 
 
 def hardware_slowdown(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
-    now, share = window[-1], _throttled(window, "hardware", "hardware_thermal", "power_brake")
+    now = window[-1]
+    share = _throttled(window, "hardware", "hardware_thermal", "power_brake")
     if share < _MOSTLY:
         return None
-    why, check = "", "the power supply and the cooling"
+    why = ""
+    check = "the power supply and the cooling"
     if _throttled(window, "power_brake"):
-        why, check = " on a power-brake signal", "the power supply and its cables"
+        why = " on a power-brake signal"
+        check = "the power supply and its cables"
     elif _throttled(window, "hardware_thermal"):
-        why, check = " for heat", "the cooling"
+        why = " for heat"
+        check = "the cooling"
     message = f"GPU {now.index}'s hardware has cut its clocks{why}{_clock(now)}."
     step = f"Check {check}: {vendor_named(now.vendor).show_slowdown.format(index=now.index)}"
     return Verdict("hardware_slowdown", "critical", message, step, {"clock_mhz": now.clock_mhz, "share": share})

@@ -5,12 +5,12 @@ from itertools import islice, takewhile
 from typing import TypeVar
 
 from llmtop.findings.advice import advice_for
-from llmtop.findings.finding import Evidence, Severity, Verdict
+from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.model.notes import NOTABLE_MISS_TOKENS
 from llmtop.model.request import Request
 from llmtop.model.server import Server
-from llmtop.units import plural
+from llmtop.units import duration, plural
 from llmtop_parsers.events import CacheEvent, Fault, Preempted
 
 _Event = TypeVar("_Event", Fault, CacheEvent, Preempted, Request)
@@ -19,9 +19,12 @@ _Event = TypeVar("_Event", Fault, CacheEvent, Preempted, Request)
 LINGER_S = 120.0
 _RECENT_REQUESTS = 8
 # A miss is a warning once it costs this share of its requests' time, again and again, or this long once.
-_COSTLY_SHARE, _COSTLY_ONCE = 0.1, 5.0
+_COSTLY_SHARE = 0.1
+_COSTLY_ONCE = 5.0
 # Unrelated prompts seldom grow, each past the last one's reply, this many times in a row.
-_TURNS, _MIN_CONVERSATION, _MAX_TURN_GROWTH = 5, 1024, 1.25
+_TURNS = 5
+_MIN_CONVERSATION = 1024
+_MAX_TURN_GROWTH = 1.25
 # A restart by a benchmark script takes a moment, and is no outage.
 _DOWN_S = 3.0
 _KV_FULL = 0.95
@@ -63,7 +66,8 @@ def _changing_start(recent: list[Request], settings: Settings) -> Verdict | None
     """A client that edits the start of its prompt shares nothing with the slot. Only the sizes give it away."""
 
     def is_next_turn(request: Request) -> bool:
-        before, prompt = request.previous_context or 0, request.prompt_tokens or 0
+        before = request.previous_context or 0
+        prompt = request.prompt_tokens or 0
         grew = _MIN_CONVERSATION <= before < prompt <= _MAX_TURN_GROWTH * before
         return grew and request.cached is not None and request.cached < before / 4
 
@@ -81,13 +85,16 @@ def _changing_start(recent: list[Request], settings: Settings) -> Verdict | None
 
 
 def context_overflow(server: Server, settings: Settings) -> Verdict | None:
-    facts, overflows = server.facts, [(t, r) for t, r in _lately(server, Request) if r.overflowed]
+    facts = server.facts
+    overflows = [(t, r) for t, r in _lately(server, Request) if r.overflowed]
     if not overflows:
         if shifts := [time for time, event in _lately(server, CacheEvent) if event.action == "shift"]:
             message = f"A reply outgrew its slot, and older context was dropped ({plural(len(shifts), 'shift')})."
             return Verdict("context_overflow", "info", message, "Raise -c.", {"shifts": len(shifts)}, shifts[-1])
         return None
-    latest, context, slots = overflows[0][1], facts.slot_context, facts.slots or 1
+    latest = overflows[0][1]
+    context = facts.slot_context
+    slots = facts.slots or 1
     size = latest.oversize
     message = f"{plural(len(overflows), 'prompt')} {'failed to fit' if latest.error else 'had to be cut'}"
     if size and context:
@@ -131,7 +138,8 @@ def kv_pressure(server: Server, settings: Settings) -> Verdict | None:
 def queueing(server: Server, settings: Settings) -> Verdict | None:
     if server.queued_since is None or not server.queued:
         return None
-    waited, slots = (server.now or 0.0) - server.queued_since, server.facts.slots
+    waited = (server.now or 0.0) - server.queued_since
+    slots = server.facts.slots
     if waited < settings.queueing_seconds:
         return None
     busy = f" for {plural(slots, 'slot')}" if slots else ""
@@ -173,14 +181,23 @@ def server_error(server: Server, settings: Settings) -> Verdict | None:
 
 
 def server_down(server: Server, settings: Settings) -> Verdict | None:
-    http = server.sources.get("http")
-    if http is None or http.state != "down" or not server.answered or (server.now or 0.0) - http.time < _DOWN_S:
+    outage = server.lifecycle.outage
+    now = server.now or 0.0
+    if outage is None or (now if outage.ended is None else outage.ended) - outage.began < _DOWN_S:
         return None
-    orderly = server.phase == "stopping"
-    severity: Severity = "info" if orderly else "critical"
-    message = "The server was shut down." if orderly else "The server has stopped answering."
+    evidence: Evidence = {"cause": outage.detail}
+    if outage.ended is not None:
+        # Without a log, a stop looks like a crash. If it cut off no request and is over, it is no fault.
+        if outage.was_busy or server.has_log or now - outage.ended > _DOWN_S:
+            return None
+        message = f"The server was away for {duration(outage.ended - outage.began)}, between requests."
+        return Verdict("server_down", "info", message, "None needed.", evidence, outage.began, revises=True)
+    if outage.orderly:
+        return Verdict("server_down", "info", "The server was shut down.", "None needed.", evidence, outage.began)
+    if server.phase == "loading":
+        return None
     step = "Start it again; llmtop reconnects by itself."
-    return Verdict("server_down", severity, message, step, {"cause": http.detail}, http.time)
+    return Verdict("server_down", "critical", "The server has stopped answering.", step, evidence, outage.began)
 
 
 def partial_offload(server: Server, settings: Settings) -> Verdict | None:

@@ -45,7 +45,8 @@ def parse_settings(text: str) -> Settings:
         if key in _THRESHOLDS:
             raise ValueError(f"{key!r} belongs under [thresholds]")
         raise _unknown("key", key, ["mute", "thresholds"])
-    mute, thresholds = document.get("mute", []), document.get("thresholds", {})
+    mute = document.get("mute", [])
+    thresholds = document.get("thresholds", {})
     if not isinstance(mute, list) or not isinstance(thresholds, dict):
         raise ValueError("'mute' must be a list of kinds, and 'thresholds' a table")
     for kind in mute:

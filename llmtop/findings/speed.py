@@ -32,7 +32,8 @@ _MIN_LIVE_SLOW_S = 5.0
 # Steps/s hardly depend on the text, so this long at a low rate is enough, in however few requests.
 _LONG_SLOW_S = 15.0
 # A position accepted less often than this does not pay for its place in the batch.
-_IDLE_POSITION, _MIN_DRAFTS = 0.05, 300
+_IDLE_POSITION = 0.05
+_MIN_DRAFTS = 300
 
 
 def _trailing(samples: Sequence[_Sample], is_low: Callable[[_Sample], bool]) -> list[_Sample]:
@@ -47,7 +48,8 @@ def _ratio(level: DraftLevel, usual: DraftLevel) -> float:
 
 def _lows(samples: Iterable[DraftSample], usual: DraftLevel, drop: float) -> list[DraftSample]:
     kept = 1 - _NEAR * drop
-    share, gain = kept * (usual.acceptance or 0.0), kept * usual.gain
+    share = kept * (usual.acceptance or 0.0)
+    gain = kept * usual.gain
     return [s for s in samples if s.accepted <= (share * s.drafted if share and s.drafted else gain * s.steps)]
 
 
@@ -72,7 +74,8 @@ def _confined(track: Track, usual: DraftLevel, drop: float) -> tuple[list[DraftS
     lows = _lows(track.drafts, usual, drop)
     if not _RUN <= len(lows) < len(track.drafts):
         return [], "", {}
-    samples, are_low = list(track.drafts), set(lows)
+    samples = list(track.drafts)
+    are_low = set(lows)
     wells = [sample for sample in samples if sample not in are_low]
     shallowest = min(sample.depth or 0.0 for sample in lows)
     if shallowest > 1.5 * max(sample.depth or math.inf for sample in wells) + 256:
@@ -119,7 +122,8 @@ def _evidence(per_step: tuple[float, float] | None, step_rate: tuple[float, floa
 
 
 def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
-    speed, usual = server.launch.speed, server.launch.speed.usual
+    speed = server.launch.speed
+    usual = server.launch.speed.usual
     if usual is None or (usual.acceptance or usual.gain) < settings.ineffective_acceptance or not usual.gain:
         return None
     drop = settings.acceptance_drop
@@ -128,14 +132,17 @@ def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
     drop = min(strict, drop * (1 + _PER_POSITION * further_positions)) if usual.samples >= _SETTLED_BASELINE else strict
     low, where, evidence = _confined(speed.finished, usual, drop)
     if not low:
-        low, where, evidence = _dropped(speed.finished.drafts, usual, drop), "", {}
+        low = _dropped(speed.finished.drafts, usual, drop)
+        where = ""
+        evidence = {}
     mark = "" if low else "~"
     if not low and speed.live.drafts and "ngram" not in (server.launch.facts.drafter or ""):
         low = _dropped(speed.live.drafts, usual, strict)
     if not low:
         return None
     now = pool(low)
-    per_step, step_rate = (1 + usual.gain, 1 + now.gain), _step_rates(server, low[0].time)
+    per_step = (1 + usual.gain, 1 + now.gain)
+    step_rate = _step_rates(server, low[0].time)
     fall = _fall(per_step, step_rate)
     lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Drafts pay less"
     message = f"{lead}{where}: {_factor('tokens/step', per_step, mark)}, {_factor('steps/s', step_rate, mark)}."
@@ -168,7 +175,8 @@ def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
 
 
 def step_rate_drop(server: Server, settings: Settings, gpu_causes: Iterable[Verdict]) -> Verdict | None:
-    speed, drop = server.launch.speed, settings.step_rate_drop
+    speed = server.launch.speed
+    drop = settings.step_rate_drop
     low = _slowed(speed.finished, drop, 0.0)
     mark = "" if low or not speed.usual else "~"
     low = low or _slowed(speed.live, drop, _MIN_LIVE_SLOW_S)
@@ -208,11 +216,13 @@ def _stopped(server: Server) -> Verdict | None:
 
 
 def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
-    speed, limit = server.launch.speed, settings.ineffective_acceptance
+    speed = server.launch.speed
+    limit = settings.ineffective_acceptance
     track = speed.finished if speed.finished.drafts else speed.live
     if not track.drafts or (speed.usual and (speed.usual.acceptance or speed.usual.gain) >= limit):
         return None
-    level, mark = pool(track.drafts), "" if track is speed.finished else "~"
+    level = pool(track.drafts)
+    mark = "" if track is speed.finished else "~"
     # A long draft has a low acceptance even when it pays, so the gain per step must be small too.
     if (level.drafted or level.steps) < _MIN_DRAFTED or level.gain >= 2.5 * limit:
         return None

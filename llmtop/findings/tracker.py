@@ -42,7 +42,8 @@ class Tracker:
         return sorted(found, key=lambda finding: finding.rank)
 
     def judge_all(self, session: Session) -> None:
-        servers, now = session.servers, session.now or 0.0
+        servers = session.servers
+        now = session.now or 0.0
         used = {gpu for server in servers for gpu in session.gpus_of(server)}
         self._on_gpus = {
             gpu: list(judge_gpu(gpu, now, self._settings)) if gpu in used or not servers else []
@@ -88,14 +89,22 @@ class Tracker:
                     del self._supported[subject, kind]
 
     def _support(self, subject: Subject, finding: Finding | None, verdict: Verdict, now: float) -> Finding:
-        key, start = (subject, verdict.kind), now if verdict.since is None else min(now, verdict.since)
+        key = (subject, verdict.kind)
+        start = now if verdict.since is None else min(now, verdict.since)
         if finding is None or not finding.is_open:
             self._supported[key] = now, now
         was = _gravity(finding.verdict) if finding and finding.is_open else 0
-        self.raised += _gravity(verdict) > was
+        if _gravity(verdict) > was:
+            self.raised += 1
         if finding is None:
             name = subject.name if isinstance(subject, Server) else f"GPU {subject.sample.index}"
             return Finding(name, isinstance(subject, Gpu), verdict, verdict, ((start, None),))
+        if verdict.revises and verdict.since == finding.worst.since:
+            if finding.is_open:
+                self._supported[key] = now, now
+            else:
+                del self._supported[key]
+            return finding._replace(verdict=verdict, worst=verdict)
         worst = verdict if _gravity(verdict) >= _gravity(finding.worst) else finding.worst
         if not finding.is_open:
             spans = (*finding.spans[:1], *finding.spans[1:][2 - _MAX_SPANS :])

@@ -49,7 +49,8 @@ class Drafting:
 
     def restart(self) -> None:
         self._drafters.clear()
-        self._drafted_per_step, self.skip_earlier_work = None, False
+        self._drafted_per_step = None
+        self.skip_earlier_work = False
 
     def forget_positions(self) -> None:
         self._totals.clear()
@@ -119,7 +120,8 @@ class Drafting:
             self._totals[source] = _sum([self._totals[source], (drafts, counts)])
         else:
             # A position that was not reported before has no history, rather than one of zeros.
-            self._totals[source], self._recent[source] = (drafts, counts), deque(maxlen=_RECENT_DRAFTS)
+            self._totals[source] = (drafts, counts)
+            self._recent[source] = deque(maxlen=_RECENT_DRAFTS)
         self._recent[source].append((drafts, counts))
 
     def overall(self) -> tuple[float, tuple[float, ...]]:
@@ -131,7 +133,8 @@ class Drafting:
         source = self._best()
         if source is None:
             return ()
-        parts, drafts = [], 0.0
+        parts = []
+        drafts = 0.0
         for part in reversed(self._recent[source]):
             parts.append(part)
             if (drafts := drafts + part[0]) >= _RECENT_DRAFTS:

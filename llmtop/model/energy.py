@@ -21,9 +21,11 @@ class Energy:
 
     def read(self, gpus: Sequence[Gpu], seconds: float, *, busy: bool) -> None:
         """`seconds` is how long this reading stands for, or 0 where the energy is not this server's alone."""
-        limit, draws = power_limit(gpus), [gpu.mean_power_w for gpu in gpus if gpu.mean_power_w is not None]
+        limit = power_limit(gpus)
+        draws = [gpu.mean_power_w for gpu in gpus if gpu.mean_power_w is not None]
         self.since = self.since or gpus[0].time
-        was_busy, self._was_busy = self._was_busy, busy
+        was_busy = self._was_busy
+        self._was_busy = busy
         known = limit in self._spent or len(self._spent) < _MAX_POWER_LIMITS
         if was_busy and busy and len(draws) == len(gpus) and seconds and known:
             joules, counted = self._spent.get(limit, (0.0, 0.0))

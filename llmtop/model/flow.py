@@ -43,7 +43,10 @@ class Flow:
         known = [moment for moment in (request.seen_at, began, request.started) if moment is not None]
         if known:
             self.deposit(max(known), time, tokens - request.seen_tokens)
-        request.seen_tokens, request.seen_at = max(tokens, request.seen_tokens), time
+        else:
+            request.unplaced_tokens += tokens
+        request.seen_tokens = max(tokens, request.seen_tokens)
+        request.seen_at = time
 
     def add_pace(self, pace: Pace) -> None:
         self.recent.add(pace)
@@ -62,14 +65,16 @@ class Flow:
         if request.in_slots:
             return
         if time is None or not event.mean_rate:
-            request.seen_tokens, request.live_tps = event.tokens, event.mean_rate or None
+            request.seen_tokens = event.tokens
+            request.live_tps = event.mean_rate or None
             return
         # The printed rate is the mean since the request began, so the rate now is a difference.
         began = time - event.tokens / event.mean_rate
         start = request.seen_at if request.seen_tokens and request.seen_at is not None else began
         tokens = event.tokens - (request.seen_tokens if start != began else 0)
         if time > start and tokens >= 0:
-            request.live_tps, request.paced = tokens / (time - start), True
+            request.live_tps = tokens / (time - start)
+            request.paced = True
             self.add_pace(Pace(start, time, tokens, time - start))
         self.advance(request, time, event.tokens, began)
 
@@ -79,6 +84,7 @@ class Flow:
         if request.ended is None or request.generated is None or not self.draws:
             return
         self.advance(request, request.ended, request.generated, request.decode_started)
+        self.deposit(request.decode_started or request.ended, request.ended, request.unplaced_tokens)
         if pace:
             self.add_finished(pace, already_paced=request.paced)
 

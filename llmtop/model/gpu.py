@@ -57,7 +57,8 @@ class GpuHistory(NamedTuple):
 class Gpu:
     def __init__(self, time: float, sample: GpuSample, rig: str) -> None:
         self.rig = rig
-        self.first_time = self.time = time
+        self.first_time = time
+        self.time = time
         self.sample = sample
         self.recent: deque[tuple[float, GpuSample]] = deque(maxlen=120)
         self.history = GpuHistory(Series(), Series(), Series(), Series())
@@ -67,7 +68,8 @@ class Gpu:
         self.busy_seconds = 0.0
         self.restrained_seconds: dict[Restraint, float] = {}
         # Since the limit was last changed.
-        self.busy_under_limit_s = self.at_limit_s = 0.0
+        self.busy_under_limit_s = 0.0
+        self.at_limit_s = 0.0
         # Over the last interval.
         self.mean_power_w: float | None = None
 
@@ -77,17 +79,20 @@ class Gpu:
         return next(filter(None, (restraint(sample) for _, sample in islice(reversed(self.recent), 2))), None)
 
     def read(self, time: float, sample: GpuSample) -> None:
-        before, seconds = self.sample, time - self.time
+        before = self.sample
+        seconds = time - self.time
         if sample.lost:
             sample = sample._replace(name=before.name, processes=before.processes)
-        self.time, self.sample = time, sample
+        self.time = time
+        self.sample = sample
         self.recent.append((time, sample))
         if sample.memory_used is not None:
             self.peak_memory = max(sample.memory_used, self.peak_memory or 0)
         if sample.temperature_c is not None:
             self.peak_temperature = max(sample.temperature_c, self.peak_temperature or sample.temperature_c)
         if sample.limit_w != before.limit_w:
-            self.busy_under_limit_s = self.at_limit_s = 0.0
+            self.busy_under_limit_s = 0.0
+            self.at_limit_s = 0.0
         if sample.processes and [pid for pid, _ in sample.processes] != [pid for pid, _ in before.processes]:
             self.memory_when_first_busy = None
         self.mean_power_w = sample.power_w
@@ -97,14 +102,16 @@ class Gpu:
             self._add_interval(time - seconds, time, sample)
 
     def _add_interval(self, start: float, end: float, sample: GpuSample) -> None:
-        seconds, held = end - start, restraint(sample)
+        seconds = end - start
+        held = restraint(sample)
         levels = sample.power_w, sample.limit_w, sample.temperature_c, float(self.held_by is not None)
         for series, level in zip(self.history, levels, strict=True):
             series.add_level(start, end, level)
         if is_busy(sample):
             self.busy_seconds += seconds
             self.busy_under_limit_s += seconds
-            self.at_limit_s += seconds * is_at_limit(sample)
+            if is_at_limit(sample):
+                self.at_limit_s += seconds
             self.memory_when_first_busy = self.memory_when_first_busy or sample.memory_used
         if held:
             self.restrained_seconds[held] = self.restrained_seconds.get(held, 0.0) + seconds

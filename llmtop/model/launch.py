@@ -20,6 +20,8 @@ from llmtop_parsers.events import CacheState, Counters, Facts
 
 # /metrics prints six digits.
 _COUNTER_ROUNDING = 1e-5
+# With polls further apart than this, a server that was down may have come, served and gone between two.
+_SHORTEST_LAUNCH_S = 3.0
 
 
 class Launch:
@@ -125,7 +127,8 @@ class Launch:
         if totals is None:
             return Totals()
         if owner is self.routes:
-            totals.is_lower_bound = self.may_have_unread_work
+            may_follow_unseen = self.routes.history.from_zero and self.routes.interval > _SHORTEST_LAUNCH_S
+            totals.is_lower_bound = self.may_have_unread_work or may_follow_unseen
         elif not self.readers.log_is_whole:
             totals.is_lower_bound = self.log_falls_short or self.readers.log_is_behind
         return totals
@@ -155,6 +158,6 @@ class Launch:
         self.boot = reload.boot
         self.process = reload.process
         self.readers.log_is_whole = False
-        self.routes.history.restart()
+        self.routes.expect_from_zero(reload.began)
         self.readers.interval_log.restart()
         self.drafting.restart()

@@ -53,11 +53,12 @@ class Launches(Sequence[Launch]):
         old = self.current
         old.ended = time or 0.0
         old.may_have_unread_work = True
-        old.routes.lose_sight()
         new = self._new_launch(old.number + 1)
         new.began = time
-        new.routes.history.from_zero = old.routes.history.from_zero or old.routes.history.latest is not None
+        if old.routes.history.from_zero or old.routes.history.latest is not None:
+            new.routes.expect_from_zero(old.routes.read_at or old.routes.zero_at)
         new.routes.interval = old.routes.interval
+        old.routes.lose_sight()
         self.current = new
         self._all.append(new)
         if len(self._all) > MAX_LAUNCHES:

@@ -18,6 +18,7 @@ class Outage:
     """A time in which a server that had answered did not."""
 
     began: float
+    detail: str
     was_busy: bool
     # Its log showed it stopping in good order.
     orderly: bool
@@ -173,12 +174,13 @@ class Lifecycle:
     def routes_lost(self, status: Status, *, was_busy: bool) -> None:
         launch = self._launches.current
         if status.state == "down" and self._has_answered and (self.outage is None or self.outage.ended is not None):
-            self.outage = Outage(status.time, was_busy, orderly=self.phase == "stopping")
+            self.outage = Outage(status.time, status.detail, was_busy, orderly=self.phase == "stopping")
         if status.state not in ("down", "loading", "absent"):
             return
         if launch.routes.history.latest is None:
-            launch.routes.history.restart()
+            launch.routes.expect_from_zero(status.time)
         else:
+            launch.routes.zero_at = status.time
             launch.may_have_unread_work = True
 
     def see_child(self, time: float, child: ev.Child, *, has_log: bool) -> None:

@@ -54,15 +54,22 @@ def note_on(request: Request) -> Note | None:
     routine = False
     if request.error is not None:
         size = f" ({request.oversize:,} tokens)" if request.oversize else ""
-        topic, text = "error", f"failed: {request.error}{size}"
+        topic = "error"
+        text = f"failed: {request.error}{size}"
     elif request.status == "cancelled":
-        topic, text, routine = "server", "cancelled by its client", True
+        topic = "server"
+        text = "cancelled by its client"
+        routine = True
     elif request.overflowed:
-        topic, text = "error", "the prompt was cut to fit the slot"
+        topic = "error"
+        text = "the prompt was cut to fit the slot"
     elif (missed := request.missed_tokens) >= NOTABLE_MISS_TOKENS:
-        topic, text = "cache", f"re-processed {missed:,} cached tokens, ~{request.missed_seconds:.1f} s lost"
+        topic = "cache"
+        text = f"re-processed {missed:,} cached tokens, ~{request.missed_seconds:.1f} s lost"
     elif request.reprocessed:
-        topic, text, routine = "cache", "processed its whole prompt again", True
+        topic = "cache"
+        text = "processed its whole prompt again"
+        routine = True
     else:
         return None
     return Note(request.ended, topic, label(request.slot, request.task) + text, routine)

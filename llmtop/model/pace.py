@@ -42,7 +42,8 @@ class Rates(NamedTuple):
 
 
 def covered_seconds(paces: Iterable[Pace]) -> float:
-    seconds, reached = 0.0, float("-inf")
+    seconds = 0.0
+    reached = float("-inf")
     for pace in sorted(paces, key=lambda pace: pace.start):
         seconds += max(0.0, pace.end - max(pace.start, reached))
         reached = max(reached, pace.end)
@@ -50,7 +51,8 @@ def covered_seconds(paces: Iterable[Pace]) -> float:
 
 
 def rates_of(paces: Sequence[Pace]) -> Rates:
-    tokens, stream_seconds = sum(p.tokens for p in paces), sum(p.stream_seconds for p in paces)
+    tokens = sum(p.tokens for p in paces)
+    stream_seconds = sum(p.stream_seconds for p in paces)
     covered = covered_seconds(paces)
     per_stream = sum(p.tokens for p in paces if p.stream_seconds) / stream_seconds if stream_seconds else None
     stepped = [pace for pace in paces if pace.steps]

@@ -71,6 +71,8 @@ class Request:
     load_at_start: tuple[float, float] = (0.0, 0.0)
     # The number of its launch.
     launch: int = 0
+    # Tokens that it had when first seen. They go on the timeline once its timings say when they were made.
+    unplaced_tokens: int = 0
 
     @property
     def steps(self) -> int | None:

@@ -9,7 +9,8 @@ from llmtop_parsers import events as ev
 
 def _prompt_size(request: Request, event: ev.PromptSize) -> None:
     if event.truncated:
-        request.overflowed, request.oversize = True, request.prompt_size
+        request.overflowed = True
+        request.oversize = request.prompt_size
     request.prompt_size = event.tokens
 
 
@@ -31,16 +32,20 @@ def _prefill_progress(request: Request, event: ev.PrefillProgress) -> None:
 
 
 def _prompt_timing(request: Request, event: ev.PromptTiming) -> None:
-    request.processed, request.prompt_seconds = event.tokens, event.seconds
+    request.processed = event.tokens
+    request.prompt_seconds = event.seconds
 
 
 def _decode_timing(request: Request, event: ev.DecodeTiming) -> None:
-    request.generated, request.decode_seconds, request.decode_tps = event.tokens, event.seconds, event.rate
+    request.generated = event.tokens
+    request.decode_seconds = event.seconds
+    request.decode_tps = event.rate
 
 
 def _acceptance(request: Request, event: ev.Acceptance) -> None:
     if event.accepted <= event.drafted:
-        request.accepted, request.drafted = event.accepted, event.drafted
+        request.accepted = event.accepted
+        request.drafted = event.drafted
         request.by_position = event.by_position
 
 
@@ -49,12 +54,14 @@ def _position_rates(request: Request, event: ev.PositionRates) -> None:
 
 
 def _released(request: Request, event: ev.Released) -> None:
-    request.context, request.truncated = event.tokens, event.truncated
+    request.context = event.tokens
+    request.truncated = event.truncated
 
 
 def _cache_event(request: Request, event: ev.CacheEvent) -> None:
     if event.action == "reprocess":
-        request.reprocessed, request.cached = True, 0
+        request.reprocessed = True
+        request.cached = 0
 
 
 # Lines that a long request prints without end.

@@ -328,11 +328,13 @@ class Server:
 
     def _set_engine(self, engine: ev.EngineName) -> None:
         if engine != self.engine:
-            from_zero = self.launch.routes.history.from_zero
+            assumed = self.launch.routes
             self.engine = engine
             self.ownership.lists_requests = ENGINES[engine].per_request
-            self.launch.routes.history.from_zero = from_zero
-            self.lifecycle.loads_on_demand |= engine == "ollama"
+            if assumed.history.from_zero and assumed is not self.launch.routes:
+                self.launch.routes.expect_from_zero(assumed.zero_at)
+            if ENGINES[engine].loads_on_demand:
+                self.lifecycle.loads_on_demand = True
 
     def _settled(self, request: Request) -> None:
         if request.in_log:

@@ -199,9 +199,9 @@ class Session:
         child = self._server(placement.group, "", placement.child) if placement.child else None
         for server in [child] if child else self._in_group(placement.group):
             server.place(placement, is_own=server is (child or self.find(placement.group, "")))
-            history = server.launch.routes.history
-            if history.latest is None and (placement.started_at or 0.0) > (self._watching_since or math.inf):
-                history.restart()
+            routes = server.launch.routes
+            if routes.history.latest is None and (placement.started_at or 0.0) > (self._watching_since or math.inf):
+                routes.expect_from_zero(placement.started_at)
 
     def _mark(self, mark: rec.Mark) -> None:
         self.marks.append(mark)

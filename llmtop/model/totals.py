@@ -36,7 +36,8 @@ class Totals:
 
     @property
     def cache_hit_rate(self) -> float | None:
-        cached, processed = self.prompt_tokens_cached, self.prompt_tokens_processed
+        cached = self.prompt_tokens_cached
+        processed = self.prompt_tokens_processed
         return cached / (cached + processed) if cached is not None and processed else None
 
 

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from llmtop.records import LogAxis
+from llmtop_parsers.wrappers import ANY_YEAR
 
-# The parsers give this year to a stamp that has none.
-_NO_YEAR_FROM = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
-_NO_YEAR_UNTIL = datetime(2002, 1, 1, tzinfo=UTC).timestamp()
+# A stamp with no year is given one, and may run on into the next.
+_NO_YEAR_FROM = datetime(ANY_YEAR, 1, 1, tzinfo=UTC).timestamp()
+_NO_YEAR_UNTIL = datetime(ANY_YEAR + 2, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Moment(NamedTuple):

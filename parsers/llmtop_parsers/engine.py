@@ -52,3 +52,5 @@ class Engine(NamedTuple):
     own_log_is_useful: bool = True
     # Its log holds llama-server's request lines, which so do not mean that the engine is llama.cpp.
     has_llama_cpp_lines: bool = False
+    # It unloads an idle model, and loads it again for the next request.
+    loads_on_demand: bool = False

@@ -62,7 +62,8 @@ class DraftLevel(NamedTuple):
 
 
 def pool(samples: Sequence[DraftSample]) -> DraftLevel:
-    steps, accepted = sum(s.steps for s in samples), max(0.0, sum(s.accepted for s in samples))
+    steps = sum(s.steps for s in samples)
+    accepted = max(0.0, sum(s.accepted for s in samples))
     drafted = sum(s.drafted or 0.0 for s in samples) if all(s.drafted for s in samples) else None
     return DraftLevel(len(samples), steps, drafted, accepted / steps, drafted and min(1.0, accepted / drafted))
 
@@ -94,7 +95,8 @@ class SpeedHistory:
         self.restart()
 
     def restart(self) -> None:
-        self.finished, self.live = Track(), Track()
+        self.finished = Track()
+        self.live = Track()
         # Requests in a row that were long enough to draft, and did not.
         self.undrafted = 0
         self.step_rates = StepRates()
@@ -137,16 +139,20 @@ class SpeedHistory:
         # A neighbour's prefill time and depth are known only once the neighbour has ended.
         while self._waiting and (self._waiting[0].ended or 0.0) <= oldest_start:
             request = self._waiting.popleft()
-            began, end = request.decode_started or 0.0, request.ended or 0.0
+            began = request.decode_started or 0.0
+            end = request.ended or 0.0
             recent = takewhile(lambda other: (other.ended or 0.0) > began, reversed(self._shared))  # noqa: B023
             self._add_request_steps(request, [r for r in recent if r is not request and (r.started or 0.0) < end])
 
     def _add_request_steps(self, request: Request, neighbours: Sequence[Request]) -> None:
-        pace, depth, disturbed = request.pace, _depth(request), False
+        pace = request.pace
+        depth = _depth(request)
+        disturbed = False
         if pace is None or depth is None or not request.mean_streams:
             return
         if neighbours:
-            stalled, depth = _stalled_seconds(request, neighbours), _mean_depth(request, neighbours)
+            stalled = _stalled_seconds(request, neighbours)
+            depth = _mean_depth(request, neighbours)
             if stalled >= pace.stream_seconds:
                 return
             if disturbed := stalled > _TOLERATED_STALL * pace.stream_seconds:
@@ -159,11 +165,13 @@ class SpeedHistory:
             return
         self._pooling.append(pace)
         paces = self._pooling
-        seconds, steps = sum(p.end - p.start for p in paces), sum(p.steps or 0.0 for p in paces)
+        seconds = sum(p.end - p.start for p in paces)
+        steps = sum(p.steps or 0.0 for p in paces)
         if seconds < _LIVE_SAMPLE_S or steps < MIN_STEPS:
             return
         self._pooling = []
-        tokens, stream_seconds = sum(p.tokens for p in paces), sum(p.stream_seconds for p in paces)
+        tokens = sum(p.tokens for p in paces)
+        stream_seconds = sum(p.stream_seconds for p in paces)
         drafted = sum(p.drafted or 0.0 for p in paces) if all(p.drafted for p in paces) else None
         if pace.accepted is not None:
             self.live.add_draft(DraftSample(pace.end, steps, tokens - steps, drafted))
@@ -178,7 +186,8 @@ class SpeedHistory:
     ) -> None:
         if not pace.steps or pace.steps < MIN_STEPS:
             return
-        rate, load = pace.steps / pace.stream_seconds, Load(streams, depth, pace.accepted is not None)
+        rate = pace.steps / pace.stream_seconds
+        load = Load(streams, depth, pace.accepted is not None)
         floor, usual = self.step_rates.expect(load)
         if usual:
             alike = not disturbed and floor >= _ALIKE * usual and rate * _ALIKE <= usual
@@ -194,15 +203,21 @@ def _depth(request: Request) -> float | None:
 
 def _mean_depth(request: Request, neighbours: Sequence[Request]) -> float:
     """A step reads the context of every stream in it."""
-    began, end, total, seconds = request.decode_started or 0.0, request.ended or 0.0, 0.0, 0.0
+    began = request.decode_started or 0.0
+    end = request.ended or 0.0
+    total = 0.0
+    seconds = 0.0
     for one in (request, *neighbours):
         together = max(1e-6, min(end, one.ended or 0.0) - max(began, one.started or 0.0))
-        total, seconds = total + together * (_depth(one) or one.context or 0), seconds + together
+        total = total + together * (_depth(one) or one.context or 0)
+        seconds = seconds + together
     return total / seconds
 
 
 def _stalled_seconds(request: Request, neighbours: Sequence[Request]) -> float:
-    reached, end, stalled = request.decode_started or 0.0, request.ended or 0.0, 0.0
+    reached = request.decode_started or 0.0
+    end = request.ended or 0.0
+    stalled = 0.0
     for start, stop in sorted((one.started or 0.0, one.decode_started or one.ended or 0.0) for one in neighbours):
         stalled += max(0.0, min(stop, end) - max(start, reached))
         reached = max(reached, stop)

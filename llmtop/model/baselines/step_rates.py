@@ -8,16 +8,19 @@ from typing import NamedTuple
 
 # A baseline stops learning here, so that it cannot sink with a slow decline.
 _CELL_SAMPLES = 12
-_MIN_CELL_SAMPLES, _MIN_CELL_SECONDS = 3, 3.0
+_MIN_CELL_SAMPLES = 3
+_MIN_CELL_SECONDS = 3.0
 # Steps/s hardly depend on the text, so this long is a baseline, in however few requests.
 _LONG_S = 10.0
 # A rate under this share of the least expected is kept out of the baselines.
 _OUTLIER = 0.8
 # Loads within these factors share a cell.
-_STREAMS_BAND, _DEPTH_BAND = 1.25, 1.3
+_STREAMS_BAND = 1.25
+_DEPTH_BAND = 1.3
 # A step with no context costs at least as much as this depth of context adds. A toy model on a CPU takes twice as
 # long by 200 tokens, and one of a gigabyte or more not before several thousand.
-_FIXED_COST_DEPTH, _LARGE_FIXED_COST_DEPTH = 200.0, 4096.0
+_FIXED_COST_DEPTH = 200.0
+_LARGE_FIXED_COST_DEPTH = 4096.0
 _LARGE_BYTES = 1 << 30
 # Two cells may differ by this factor more than they seem to.
 _NOISE = 1.15
@@ -67,13 +70,15 @@ class StepRates:
         fixed = self._least_fixed_cost_depth
         for measured_with, depth in self._fixed_cost_depths.items():
             fixed = max(fixed, depth * min(1.0, measured_with / streams))
-        floor = usual = 0.0
+        floor = 0.0
+        usual = 0.0
         for cell in self._cells.values():
             if cell.usual > floor and cell.drafts == drafts and streams <= cell.streams * _STREAMS_BAND:
                 # At worst, a step's cost grows in proportion to the streams and to the depth.
                 scale = min(1.0, (cell.depth + fixed) / (deepest + fixed)) * min(1.0, cell.streams / streams)
                 if cell.usual * scale > floor:
-                    floor, usual = cell.usual * scale, cell.usual
+                    floor = cell.usual * scale
+                    usual = cell.usual
         return floor, usual
 
     def learn(self, load: Load, rate: float, seconds: float, floor: float) -> None:

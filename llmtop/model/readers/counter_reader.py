@@ -9,6 +9,8 @@ from llmtop_parsers.events import Counters
 # A gauge is unknown once it is this old, and a poll has been missed.
 _STALE_S = 10.0
 _MISSED_POLL = 1.5
+# A server that is found up was down one poll ago, and polls are seldom further apart than this.
+_LONGEST_INTERVAL_S = 60.0
 
 
 class CounterReader(ABC):
@@ -18,6 +20,12 @@ class CounterReader(ABC):
         self.read_at: float | None = None
         # The seconds between the last two readings.
         self.interval = 1.0
+        # When we last knew that this launch had done nothing yet.
+        self.zero_at: float | None = None
+
+    def expect_from_zero(self, since: float | None) -> None:
+        self.history.restart()
+        self.zero_at = since
 
     def is_fresh(self, read_at: float | None, now: float) -> bool:
         return read_at is not None and now - read_at <= max(_STALE_S, _MISSED_POLL * self.interval)
@@ -47,7 +55,8 @@ class CounterReader(ABC):
             self.interval = time - self.read_at
         change = self.history.read(counters)
         if is_all_new:
-            self._start_from_zero(time - self.interval, drawn_by_log)
+            since = time - self.interval if self.zero_at is None else max(self.zero_at, time - _LONGEST_INTERVAL_S)
+            self._start_from_zero(since, drawn_by_log)
         self._draw(time, change, counters, drawn_by_log)
         return change
 

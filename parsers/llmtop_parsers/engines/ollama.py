@@ -60,6 +60,7 @@ ENGINE = Engine(
     name="ollama",
     process_name=r"ollama(?:\.exe)?",
     command=r".*ollama(?:\.exe)? (?:serve|start)$",
+    loads_on_demand=True,
     default_ports=(11434,),
     routes=(VERSION, LOADED),
     owner=None,

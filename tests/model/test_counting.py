@@ -1,0 +1,121 @@
+"""Whatever the sources and their timing, nothing counts twice, and nothing is lost in silence."""
+
+import random
+
+import pytest
+
+from llmtop.records import LogEntries
+from tests.support.lagging import EPOCH, Job, Life, World, random_lives, records_of
+from tests.support.logs import new_run
+
+MIXES = [
+    ("llama.cpp", {"log"}),
+    ("llama.cpp", {"metrics"}),
+    ("llama.cpp", {"metrics", "slots"}),
+    ("llama.cpp", {"log", "slots"}),
+    ("llama.cpp", {"log", "metrics"}),
+    ("llama.cpp", {"log", "metrics", "slots"}),
+    ("vllm", {"metrics"}),
+    ("vllm", {"log", "metrics"}),
+]
+FOREVER = float("inf")
+
+
+def watched(records):
+    run = new_run()
+    for record in records:
+        run.apply(record)
+    run.finish()
+    (server,) = run.session.servers
+    return server
+
+
+def on_timeline(server):
+    """The sum of the rate in each second, as the screen draws it."""
+    seconds = int(server.now - EPOCH) + 100
+    return sum(filter(None, server.flow.tokens.columns(EPOCH - 70, EPOCH - 70 + seconds, seconds, server.now + 1)))
+
+
+def deposited(server):
+    """A second that was only partly watched is drawn at its rate, so the drawn sum can be a little above this."""
+    return sum(server.flow.tokens._tiers[0].amounts)
+
+
+def random_world(seed):
+    rng = random.Random(seed)
+    engine, sources = MIXES[seed % len(MIXES)]
+    interval = 0.1 * 600 ** rng.random()
+    lives = random_lives(rng, rng.randint(1, 2 if interval < 0.3 else 4))
+    return World(engine, sources | rng.choice((set(), {"process"})), interval, rng.choice((0, 0.4, 3, 20, 90)), lives)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_totals_are_the_clients_or_marked_and_the_timeline_adds_up_to_them(seed):
+    world = random_world(seed)
+    server = watched(records_of(world))
+    totals = server.totals(watched=True)
+    told = sum(job.tokens for job in world.completed)
+    killed = world.tokens_of_killed_requests
+    if world.engine == "vllm":
+        # Its counters move at each step, so they include what a killed request had streamed.
+        told, killed = told + killed, 0
+    if "log" in world.sources and world.engine == "llama.cpp":
+        assert (totals.generated_tokens, totals.completed) == (told, len(world.completed))
+        assert totals.unmeasured == sum(len(life.jobs) for life in world.lives) - len(world.completed)
+        assert len(server.launches) == len(world.lives)
+    else:
+        assert totals.generated_tokens == told or (totals.is_lower_bound and totals.generated_tokens < told)
+        assert len(server.launches) <= len(world.lives)
+    if len(world.lives) == 1 and world.interval < 3:
+        assert not totals.is_lower_bound
+    # The timeline may also hold what was seen of requests that no total came to include.
+    most = told + killed if totals.is_lower_bound else totals.generated_tokens + killed
+    assert on_timeline(server) >= 0.995 * totals.generated_tokens
+    assert deposited(server) <= 1.001 * most
+
+
+def steady_life(requests, start=2.0, end=FOREVER, seconds=3.0, tokens=270):
+    starts = [start + 2 + seconds * number for number in range(requests)]
+    return Life(start, end, [Job(0, task, at, at + seconds - 0.01, tokens) for task, at in enumerate(starts)])
+
+
+def in_blocks(records, lines):
+    """Holds the log back as a buffering grep does, until it has this many lines."""
+    held = []
+    for record in records:
+        if isinstance(record, LogEntries):
+            held += record.entries
+        else:
+            yield record
+        if len(held) >= lines:
+            yield LogEntries(record.time, "s", tuple(entry._replace(time=record.time) for entry in held))
+            held = []
+    yield LogEntries(record.time, "s", tuple(entry._replace(time=record.time) for entry in held))
+
+
+@pytest.mark.parametrize("lines", range(12, 20))
+def test_a_log_behind_a_buffer_counts_each_request_once(lines):
+    world = World("llama.cpp", {"log", "metrics", "slots"}, 1.0, 0, [steady_life(15)])
+    server = watched(in_blocks(records_of(world), lines))
+    totals = server.totals()
+    assert (totals.completed, totals.unmeasured, totals.prompt_tokens_processed) == (15, 0, 15)
+    assert [request.status for request in server.requests] == ["completed"] * 15
+    assert on_timeline(server) == pytest.approx(15 * 270, rel=0.01)
+
+
+def test_a_log_that_never_catches_up_is_a_lower_bound():
+    records = records_of(World("llama.cpp", {"log", "metrics"}, 1.0, 0, [steady_life(15)]))
+    totals = watched(r for r in records if not isinstance(r, LogEntries) or r.time < EPOCH + 20).totals()
+    assert (totals.completed, totals.is_lower_bound) == (5, True)
+
+
+@pytest.mark.parametrize("interval", [1, 15, 30])
+def test_a_logs_intervals_do_not_count_between_slow_polls(interval):
+    server = watched(records_of(World("vllm", {"log", "metrics"}, interval, 0, [steady_life(50)])))
+    assert server.flow.tokens.columns(EPOCH + 60, EPOCH + 120, 1, server.now) == pytest.approx([90], rel=0.01)
+
+
+def test_quick_restarts_seen_only_by_polls_are_a_lower_bound():
+    lives = [steady_life(1, 5.0 * n, 5.0 * n + 4.9, seconds=2.7, tokens=180) for n in range(12)]
+    totals = watched(records_of(World("llama.cpp", {"metrics"}, 1.9, 0, lives))).totals(watched=True)
+    assert totals.generated_tokens < 12 * 180 and totals.is_lower_bound
