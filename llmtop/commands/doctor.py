@@ -45,7 +45,7 @@ _GPU_FIELDS = {
 
 def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> Iterator[Row]:
     status = server.sources.get("log")
-    if status is None and not server.per_request:
+    if status is None and not server.lists_requests:
         yield _PARTLY, "log", "None, so a crash is seen without its cause. Fix: give its log as a SOURCE."
     elif status is None:
         fix = (
@@ -59,7 +59,7 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
     else:
         name = f"{attachment.log.label}: " if attachment and attachment.log else ""
         count = units.plural(server.log_totals.requests, "request")
-        yield _OK, "log", f"{name}{count} so far." if server.per_request else f"{name}gives rates and load."
+        yield _OK, "log", f"{name}{count} so far." if server.lists_requests else f"{name}gives rates and load."
         yield from ((_PARTLY, "log", notice) for notice in input_problems.skipped_lines(server))
         if server.engine == LLAMA_CPP and not timed:
             yield (
@@ -67,7 +67,7 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
                 "log",
                 "It has no times, so its past has no timeline. Fix: add --log-prefix --log-timestamps.",
             )
-        if server.engine == LLAMA_CPP and not server.rig.memory():
+        if server.engine == LLAMA_CPP and not server.launch.loaded.memory():
             yield (_PARTLY, "log", "It does not list layers and buffers, and may hide cache events. Fix: add -lv 4.")
 
 
@@ -94,7 +94,7 @@ def _http_rows(server: Server) -> Iterator[Row]:
         )
         asleep = " Asleep, and left so." if http.state == "asleep" else ""
         yield _OK, "server", f"{server.engine}, {what}.{asleep}"
-    for route, gives in (_ROUTES_GIVE if server.per_request else _COUNTERS_GIVE).items():
+    for route, gives in (_ROUTES_GIVE if server.lists_requests else _COUNTERS_GIVE).items():
         if status := server.sources.get(route):
             if status.state == "ok":
                 yield _OK, f"/{route}", f"Gives {gives}."

@@ -1,5 +1,7 @@
 """One load of a model, with its build and its settings. Requests, baselines and totals belong to one."""
 
+from collections import Counter
+
 from llmtop.model.baselines.speed import SpeedHistory
 from llmtop.model.drafting import Drafting
 from llmtop.model.energy import Energy
@@ -16,7 +18,7 @@ from llmtop.model.stretches import Stretches
 from llmtop.model.totals import LogTotals, Totals
 from llmtop.model.wall_clock import Moment, WallClock
 from llmtop.records import Placement
-from llmtop_parsers.events import CacheState, Counters, Facts
+from llmtop_parsers.events import CacheAction, CacheState, Counters, Facts
 
 # /metrics prints six digits.
 _COUNTER_ROUNDING = 1e-5
@@ -36,6 +38,7 @@ class Launch:
         self.speed = SpeedHistory()
         self.stretches = Stretches(ledger)
         self.energy = Energy()
+        self.cache_actions: Counter[CacheAction] = Counter()
         self.cache_state: CacheState | None = None
         parts = flow, self.drafting, self.speed, self.stretches
         self.readers = Readers(RequestLog(ledger), SlotPolls(ledger, *parts), IntervalLog(*parts), StepCounters(*parts))

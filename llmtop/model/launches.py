@@ -28,6 +28,7 @@ class Launches(Sequence[Launch]):
         self._new_launch = new_launch
         # The totals of the launches that were too many to keep.
         self._forgotten: list[Totals] = []
+        self.left_out = 0
 
     @overload
     def __getitem__(self, index: int) -> Launch: ...
@@ -67,6 +68,7 @@ class Launches(Sequence[Launch]):
 
     def _forget_oldest(self) -> None:
         oldest = self._all.popleft()
+        self.left_out += 1
         self._forgotten = [sum_of([*self._forgotten, oldest.totals(watched=True)])]
         if self.of_log is oldest:
             self.of_log = self._all[0]
@@ -74,6 +76,7 @@ class Launches(Sequence[Launch]):
     def forget_past(self) -> None:
         self._all = deque([self.current])
         self._forgotten = []
+        self.left_out = 0
         self.of_log = self.current
 
     def move_log_on(self, time: float | None, *, in_its_past: bool) -> None:

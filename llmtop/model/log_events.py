@@ -62,6 +62,7 @@ def _child_stopped(server: Server, event: ev.ChildStopped, text: str) -> None:
 
 def _cache_event(server: Server, event: ev.CacheEvent, text: str) -> None:
     server.cache_actions[event.action] += 1
+    server.launches.of_log.cache_actions[event.action] += 1
     if event.task >= 0:
         server.ledger.apply(server.time, event, text)
     if event.action in notes.CACHE_WORDS and server.flow.draws:
@@ -94,7 +95,7 @@ def _started(server: Server, event: ev.Started, text: str) -> None:
 def _interval_stats(server: Server, event: ev.IntervalStats, text: str) -> None:
     server.lifecycle.log_shows_work(server.time)
     readers = server.launches.of_log.readers
-    draw = not server.ownership.counters_own_timeline
+    draw = server.ownership.log_draws_intervals(is_current=server.launches.of_log is server.launch)
     readers.interval_log.read_summary(server.time, event, draw=draw, drawn_by_counters=readers.step_counters.drawn)
     _preempted(server, ev.Preempted(round(event.preemptions)), text)
     server.read_load()

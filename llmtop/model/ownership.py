@@ -50,6 +50,10 @@ class Ownership:
     def counters_own_timeline(self) -> bool:
         return self.counters_answer and not self.lists_requests
 
+    def log_draws_intervals(self, *, is_current: bool) -> bool:
+        """A log that is still in an earlier launch tells of time that the counters have drawn."""
+        return is_current and not self.counters_own_timeline
+
     def log_reader(self, readers: Readers) -> LogReader:
         return readers.request_log if self.lists_requests else readers.interval_log
 

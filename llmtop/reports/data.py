@@ -6,7 +6,6 @@ from llmtop import input_problems
 from llmtop.findings.finding import Finding
 from llmtop.model.gpu import Gpu
 from llmtop.model.launch import Launch
-from llmtop.model.launches import MAX_LAUNCHES
 from llmtop.model.request import Request
 from llmtop.model.server import Server
 from llmtop.model.session import Session
@@ -106,7 +105,7 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
 
     each_launch = [figures_of([launch]) for launch in launches]
     setups = [setup_data(setup) for setup in groups.setups(launches)]
-    left_out = launches[0].number if len(launches) == MAX_LAUNCHES else 0
+    left_out = server.launches.left_out
     whole = Scope(server, gpus, launches, server.totals(watched=True), groups.joined(list(pools.values())), pools)
     pooled = figures(whole) if len(launches) > 1 else each_launch[0]
     # Launches that are no longer kept cannot be shown to be like the others.

@@ -202,7 +202,4 @@ def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
     if not stored and not actions and view.engine == "llama.cpp" and (not lines or len(lines) + 2 <= room.height):
         fix = fix_for(view, "log") or "start llama-server with -lv 4"
         lines += explanation(f"For checkpoints and evictions, {fix}.", room)
-    has_counts = stored or actions or view.missed_seconds >= 0.05
-    corner = [("counts: all launches", "dim")] if has_counts and len(view.launches) > 1 else []
-    lines = lines or explanation("Nothing is known of the cache yet.", room)
-    return Frame(lines, title("cache", "Cache"), corner, footer)
+    return Frame(lines, title("cache", "Cache"), (), footer)

@@ -13,7 +13,7 @@ from tests.support.logs import (
     summary_of,
     truth,
 )
-from tests.support.tools import picked, warnings_of
+from tests.support.tools import warnings_of
 
 SPEED = {"acceptance_drop", "step_rate_drop", "speculation_ineffective"}
 MODES = ["log", "log and routes"]
@@ -26,11 +26,15 @@ def summed(summary, keys):
 def replayed(name, mode):
     if mode == "log":
         return summary_of(capture_text(name))
+    return summarise(live_run(name, with_log=True))
+
+
+def live_run(name, *, with_log):
     run = new_run()
-    for record in capture_records(name, with_log=mode != "routes"):
+    for record in capture_records(name, with_log=with_log):
         run.apply(record)
     run.finish()
-    return summarise(run)
+    return run
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -42,8 +46,8 @@ def test_totals(name, mode):
 
 @pytest.mark.parametrize("name", [name for name in CAPTURE_NAMES if not truth(name)["totals"]["cancelled"]])
 def test_routes_alone_give_the_generated_tokens(name):
-    key = ["generated_tokens"]
-    assert summed(replayed(name, "routes"), key) == picked(truth(name)["totals"], key)
+    servers = live_run(name, with_log=False).session.servers
+    assert sum(server.totals().generated_tokens or 0 for server in servers) == truth(name)["totals"]["generated_tokens"]
 
 
 @pytest.mark.parametrize("name", CAPTURE_NAMES)

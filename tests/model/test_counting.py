@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from llmtop.model.flow import Flow
 from llmtop.records import LogEntries
 from tests.support.lagging import EPOCH, Job, Life, World, random_lives, records_of
 from tests.support.logs import new_run
@@ -36,9 +37,18 @@ def on_timeline(server):
     return sum(filter(None, server.flow.tokens.columns(EPOCH - 70, EPOCH - 70 + seconds, seconds, server.now + 1)))
 
 
-def deposited(server):
-    """A second that was only partly watched is drawn at its rate, so the drawn sum can be a little above this."""
-    return sum(server.flow.tokens._tiers[0].amounts)
+@pytest.fixture
+def deposits(monkeypatch):
+    """All tokens put on the timeline. A second that was partly watched is drawn at its rate, so it can show more."""
+    amounts = []
+    deposit = Flow.deposit
+
+    def noting(flow, start, end, tokens):
+        amounts.append(max(0, tokens))
+        deposit(flow, start, end, tokens)
+
+    monkeypatch.setattr(Flow, "deposit", noting)
+    return amounts
 
 
 def random_world(seed):
@@ -50,7 +60,7 @@ def random_world(seed):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_totals_are_the_clients_or_marked_and_the_timeline_adds_up_to_them(seed):
+def test_totals_are_the_clients_or_marked_and_the_timeline_adds_up_to_them(seed, deposits):
     world = random_world(seed)
     server = watched(records_of(world))
     totals = server.totals(watched=True)
@@ -71,7 +81,7 @@ def test_totals_are_the_clients_or_marked_and_the_timeline_adds_up_to_them(seed)
     # The timeline may also hold what was seen of requests that no total came to include.
     most = told + killed if totals.is_lower_bound else totals.generated_tokens + killed
     assert on_timeline(server) >= 0.995 * totals.generated_tokens
-    assert deposited(server) <= 1.001 * most
+    assert sum(deposits) <= 1.001 * most
 
 
 def steady_life(requests, start=2.0, end=FOREVER, seconds=3.0, tokens=270):

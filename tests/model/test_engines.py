@@ -51,7 +51,8 @@ def test_old_and_new_names_count_once(names):
     run = scraped("vllm", [vllm_metrics(40 * n, 50 * n, n, names=names) for n in (1, 2, 3)])
     (server,), (view,) = summarise(run)["servers"], snapshot_of(run).servers
     expected = {"generated_tokens": 274, "prompt_tokens_processed": 600, "prompt_tokens_cached": 400, "completed": 3}
-    assert picked(server["totals"], expected) == expected and server["latency_s"]["between_steps"]["n"] == 120
+    assert {key: getattr(view.totals, key) for key in expected} == expected
+    assert (server["totals"]["generated_tokens"], server["latency_s"]["between_steps"]["n"]) == (180, 80)
     assert (view.rates.total, view.rates.steps_per_s, view.rates.acceptance) == pytest.approx((90, 40, 0.625))
     assert view.kv_usage == 0.25 and view.by_position == pytest.approx((0.75, 0.5))
     assert view.latencies["first_token"][:3] == pytest.approx((4, 0.15, 0.15))
