@@ -1,11 +1,12 @@
 """The real screen, driven by Textual's pilot."""
 
 import contextlib
+import dataclasses
 
 from llmtop.monitor import Monitor
 from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.live import LivePlayback
-from llmtop.reports.data import summarise
+from llmtop.reports.data import reported_servers, summarise
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import give_keys, parse_targets
 from llmtop.ui.app import MonitorApp
@@ -44,8 +45,9 @@ class Screen:
 
     @property
     def totals(self):
-        servers = self.summary["servers"]
-        return servers[0]["totals"] if servers else {}
+        """Of the first server's whole life, where a report covers only the time watched."""
+        servers = reported_servers(self.app.feed.run.session)
+        return dataclasses.asdict(servers[0].totals()) if servers else {}
 
     async def shows(self, text, panel=None, seconds=20.0):
         await self.until(lambda: text in (self.panel(panel) if panel else self.text), seconds)
