@@ -16,6 +16,7 @@ Kind = Literal[
     "acceptance_drop",
     "speculation_ineffective",
     "step_rate_drop",
+    "slower_than_before",
     "context_overflow",
     "prompt_reprocessing",
     "kv_pressure",
@@ -30,6 +31,29 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 Evidence = dict[str, float | int | str | None]
 
 
+Change = Literal[
+    "more context",
+    "less context",
+    "more streams",
+    "fewer streams",
+    "more on the GPU",
+    "less on the GPU",
+    "longer drafts",
+    "shorter drafts",
+]
+
+
+class Loss(NamedTuple):
+    """Seconds that were lost between two points of an axis that only rises, such as time or a count of samples.
+
+    What lies before the furthest `end` seen so far has been counted. So a running total is `Loss(0, total, total)`.
+    """
+
+    start: float
+    end: float
+    seconds: float
+
+
 class Verdict(NamedTuple):
     """`since` is when the evidence began, if that is earlier than now."""
 
@@ -39,8 +63,17 @@ class Verdict(NamedTuple):
     next_step: str
     evidence: Evidence
     since: float | None = None
-    # What has happened since shows that the last verdict of this episode was too grave.
+    # What has happened since shows that the earlier verdicts of the last episode were too grave.
     revises: bool = False
+    # The seconds that this episode has cost.
+    cost_s: float | None = None
+    # With these, the tracker works out `cost_s`, and lowers the severity to "info" while that does not matter.
+    losses: tuple[Loss, ...] = ()
+    # When its evidence was last new, if that is earlier than now.
+    latest_at: float | None = None
+    # What `next_step` asks for, and a step that asks for none of it, in case another finding wants the opposite.
+    changes: tuple[Change, ...] = ()
+    other_step: str | None = None
 
 
 class Finding(NamedTuple):
@@ -49,10 +82,14 @@ class Finding(NamedTuple):
     subject: str
     about_gpu: bool
     verdict: Verdict
-    # The gravest verdict so far, which is the one to report.
+    # The verdict on its gravest and costliest episode, which is the one to report.
     worst: Verdict
     spans: tuple[tuple[float, float | None], ...]
     times: int = 1
+    # Over all its episodes.
+    cost_s: float | None = None
+    # It is open, but another finding has much newer evidence.
+    is_stale: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -63,6 +100,6 @@ class Finding(NamedTuple):
         return self.verdict if self.is_open else self.worst
 
     @property
-    def rank(self) -> tuple[bool, int, int]:
+    def rank(self) -> tuple[bool, int, bool, int]:
         """Sorts the headline first."""
-        return not self.is_open, -SEVERITIES.index(self.shown.severity), KINDS.index(self.shown.kind)
+        return not self.is_open, -SEVERITIES.index(self.shown.severity), self.is_stale, KINDS.index(self.shown.kind)

@@ -1,23 +1,30 @@
-"""Runs the rules, and turns their verdicts into findings that open, close and merge."""
+"""Runs the rules, and keeps what they find."""
 
 from collections.abc import Iterable, Iterator
 
-from llmtop.findings import server as server_rules
-from llmtop.findings import speed as speed_rules
-from llmtop.findings.finding import SEVERITIES, Finding, Kind, Verdict
+from llmtop.findings import speed
+from llmtop.findings.capacity import context_overflow, kv_pressure
+from llmtop.findings.episodes import HOLD_S as HOLD_S
+from llmtop.findings.episodes import Episodes
+from llmtop.findings.failures import server_down, server_error
+from llmtop.findings.finding import Finding, Kind, Verdict
 from llmtop.findings.gpu import judge_gpu
+from llmtop.findings.incidents import LINGER_S
+from llmtop.findings.next_steps import reconciled
+from llmtop.findings.offload import partial_offload
+from llmtop.findings.queueing import queueing
+from llmtop.findings.reprocessing import prompt_reprocessing
 from llmtop.findings.settings import Settings
 from llmtop.model.gpu import Gpu
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 
-# A finding outlasts its evidence by this much, so that a pause between requests does not close it.
-HOLD_S = 10.0
-_MAX_SPANS = 200
+# A finding whose evidence is this much older than another's gives way to it.
+_STALE_S = 30.0
 _SLOWING: tuple[Kind, ...] = ("hardware_slowdown", "thermal_throttle", "power_capped", "low_clocks", "vram_pressure")
-_ON_TRAFFIC = (speed_rules.acceptance_drop, speed_rules.speculation_ineffective, server_rules.prompt_reprocessing)
-_ON_INCIDENTS = (server_rules.server_error, server_rules.context_overflow)
-_ALWAYS = (server_rules.server_down, server_rules.partial_offload, server_rules.kv_pressure, server_rules.queueing)
+_ON_TRAFFIC = (speed.acceptance_drop, speed.speculation_ineffective, prompt_reprocessing)
+_ON_INCIDENTS = (server_error, context_overflow)
+_ALWAYS = (server_down, partial_offload, kv_pressure, queueing)
 
 Subject = Server | Gpu
 
@@ -27,19 +34,22 @@ class Tracker:
         # How many times a warning or worse has been raised.
         self.raised = 0
         self._settings = settings
-        self._findings: dict[Subject, dict[Kind, Finding]] = {}
-        # When each open finding last had a verdict, and one of its present severity.
-        self._supported: dict[tuple[Subject, Kind], tuple[float, float]] = {}
+        self._episodes: dict[Subject, dict[Kind, Episodes]] = {}
         self._on_gpus: dict[Gpu, list[Verdict]] = {}
 
     def findings(self, subjects: Iterable[Subject] | None = None) -> list[Finding]:
-        """Worst first."""
-        found = (
-            finding._replace(subject=subject.name) if isinstance(subject, Server) else finding
-            for subject in (self._findings if subjects is None else subjects)
-            for finding in self._findings.get(subject, {}).values()
-        )
-        return sorted(found, key=lambda finding: finding.rank)
+        """The gravest first; of equals, those that are current, and then causes before their symptoms."""
+        kept = [
+            (subject, episodes)
+            for subject in (self._episodes if subjects is None else subjects)
+            for episodes in self._episodes.get(subject, {}).values()
+        ]
+        newest = max((one.evidence_at for _, one in kept if one.is_open and one.verdict.severity != "info"), default=0)
+        found = [
+            _finding(subject, episodes)._replace(is_stale=episodes.is_open and episodes.evidence_at < newest - _STALE_S)
+            for subject, episodes in kept
+        ]
+        return list(reconciled(sorted(found, key=lambda finding: finding.rank)))
 
     def judge_all(self, session: Session) -> None:
         servers = session.servers
@@ -60,11 +70,11 @@ class Tracker:
         now = server.now or 0.0
         rules = _ALWAYS + _ON_INCIDENTS if server.incidents else _ALWAYS
         # What the last requests showed says nothing of a server that has been idle since.
-        active = now - (server.active_at or 0.0) <= server_rules.LINGER_S
+        active = now - (server.active_at or 0.0) <= LINGER_S
         verdicts = [found for rule in (_ON_TRAFFIC + rules if active else rules) if (found := rule(server, settings))]
-        if active and (found := speed_rules.step_rate_drop(server, settings, self._causes(gpus))):
+        if active and (found := speed.step_rate_drop(server, settings, self._causes(gpus))):
             verdicts.append(found)
-        if verdicts or self._supported:
+        if verdicts or server in self._episodes:
             self._update(server, now, verdicts)
 
     def _causes(self, gpus: Iterable[Gpu]) -> Iterator[Verdict]:
@@ -72,52 +82,28 @@ class Tracker:
             yield from (v for v in self._on_gpus.get(gpu, ()) if v.kind in _SLOWING and v.severity != "info")
 
     def _is_slowed(self, server: Server) -> bool:
-        finding = self._findings.get(server, {}).get("step_rate_drop")
-        return finding is not None and finding.is_open
+        episodes = self._episodes.get(server, {}).get("step_rate_drop")
+        return episodes is not None and episodes.is_open
 
     def _update(self, subject: Subject, now: float, verdicts: list[Verdict]) -> None:
-        findings = self._findings.setdefault(subject, {})
+        by_kind = self._episodes.setdefault(subject, {})
         for verdict in verdicts:
-            if verdict.kind not in self._settings.mute:
-                findings[verdict.kind] = self._support(subject, findings.get(verdict.kind), verdict, now)
-        standing = {verdict.kind for verdict in verdicts}
-        for kind, finding in findings.items():
-            if finding.is_open and kind not in standing:
-                last = self._supported[subject, kind][0]
+            if verdict.kind in self._settings.mute:
+                continue
+            if verdict.kind not in by_kind:
+                by_kind[verdict.kind] = Episodes(verdict)
+            if by_kind[verdict.kind].support(verdict, now, subject.busy_seconds if verdict.losses else 0.0):
+                self.raised += 1
+        for kind, episodes in by_kind.items():
+            if episodes.is_open and all(verdict.kind != kind for verdict in verdicts):
+                last = episodes.supported_at
                 if now - last >= HOLD_S or _is_past(subject, kind, last):
-                    findings[kind] = finding._replace(spans=(*finding.spans[:-1], (finding.spans[-1][0], last)))
-                    del self._supported[subject, kind]
+                    episodes.close()
 
-    def _support(self, subject: Subject, finding: Finding | None, verdict: Verdict, now: float) -> Finding:
-        key = (subject, verdict.kind)
-        start = now if verdict.since is None else min(now, verdict.since)
-        if finding is None or not finding.is_open:
-            self._supported[key] = now, now
-        was = _gravity(finding.verdict) if finding and finding.is_open else 0
-        if _gravity(verdict) > was:
-            self.raised += 1
-        if finding is None:
-            name = subject.name if isinstance(subject, Server) else f"GPU {subject.sample.index}"
-            return Finding(name, isinstance(subject, Gpu), verdict, verdict, ((start, None),))
-        if verdict.revises and verdict.since == finding.worst.since:
-            if finding.is_open:
-                self._supported[key] = now, now
-            else:
-                del self._supported[key]
-            return finding._replace(verdict=verdict, worst=verdict)
-        worst = verdict if _gravity(verdict) >= _gravity(finding.worst) else finding.worst
-        if not finding.is_open:
-            spans = (*finding.spans[:1], *finding.spans[1:][2 - _MAX_SPANS :])
-            start = max(start, finding.spans[-1][1] or start)
-            return Finding(
-                finding.subject, finding.about_gpu, verdict, worst, (*spans, (start, None)), finding.times + 1
-            )
-        as_grave_at = self._supported[key][1]
-        if _gravity(verdict) < _gravity(finding.verdict) and now - as_grave_at < HOLD_S:
-            self._supported[key] = now, as_grave_at
-            return finding
-        self._supported[key] = now, now
-        return finding._replace(verdict=verdict, worst=worst)
+
+def _finding(subject: Subject, episodes: Episodes) -> Finding:
+    name = subject.name if isinstance(subject, Server) else f"GPU {subject.sample.index}"
+    return episodes.finding(name, about_gpu=isinstance(subject, Gpu), busy_s=subject.busy_seconds)
 
 
 def _is_past(subject: Subject, kind: Kind, supported_at: float) -> bool:
@@ -125,10 +111,6 @@ def _is_past(subject: Subject, kind: Kind, supported_at: float) -> bool:
     if isinstance(subject, Gpu):
         return False
     return subject.now is None or kind == "server_down" or (subject.lifecycle.ready_at or 0.0) > supported_at
-
-
-def _gravity(verdict: Verdict) -> int:
-    return SEVERITIES.index(verdict.severity)
 
 
 def _as_spill(verdict: Verdict) -> Verdict:

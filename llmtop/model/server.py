@@ -139,6 +139,15 @@ class Server:
         counted = self.totals().cache_hit_rate
         return self.launch.cache_hit_rate if counted is None else counted
 
+    @property
+    def busy_seconds(self) -> float:
+        """The time spent on requests so far, summed over them. A finding's cost is weighed against it."""
+        ended = self.log_totals.prompt_seconds + self.log_totals.decode_seconds
+        if not ended:
+            ended = sum(launch.stretches.stream_seconds for launch in self.launches)
+        now = self.now or 0.0
+        return ended + sum(now - request.started for request in self.ledger.running.values() if request.started)
+
     def totals(self, *, watched: bool = False) -> Totals:
         return self.launches.totals(watched=watched)
 

@@ -27,11 +27,14 @@ class Stretches:
         self.paces: deque[Pace] = deque(maxlen=_MAX_STRETCHES)
         # When the last mark was dropped, and the one before it. Work is heard of only after it began.
         self.before_mark: tuple[float, str | None] = float("-inf"), None
+        # The time that all of them took, summed over their streams.
+        self.stream_seconds = 0.0
         self._ledger = ledger
 
     def add(self, pace: Pace) -> None:
         mark = self.before_mark[1] if pace.start < self.before_mark[0] else self._ledger.mark
         pace = pace._replace(power_limit_w=self._ledger.power_limit_w, mark=mark)
+        self.stream_seconds += pace.stream_seconds or (pace.end - pace.start) * (pace.peak_streams or 1)
         last = self.paces[-1] if self.paces else None
         if last and last.end == pace.start and last.end - last.start < _SHORTEST_S and _kind(last) == _kind(pace):
             sums = {

@@ -180,6 +180,8 @@ def _finding(finding: Finding, origin: float | None, server: Server | None) -> D
         **clock.start_keys(_moment(server, finding.spans[0][0])),
         "ended_at": clock.start_keys(_moment(server, finding.spans[-1][1]))["started_at"],
         "times": finding.times,
+        "cost_s": finding.cost_s,
+        "worst_episode_cost_s": verdict.cost_s,
         "evidence": verdict.evidence,
     }
 
