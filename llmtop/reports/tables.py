@@ -8,6 +8,7 @@ from llmtop import units
 from llmtop.reports import clock, launch_table
 from llmtop.reports.data import Data, gpus_used
 from llmtop.reports.document import Block, Heading, Sentence, Table
+from llmtop.reports.findings import finding_blocks as finding_blocks
 from llmtop.units import UNKNOWN, duration, fixed, percent, rate
 
 Format = Callable[[Any], str]
@@ -296,30 +297,6 @@ def _gpu_row(gpu: Data) -> list[str]:
         fixed(gpu["peak_temperature_c"], unit=" °C"),
         throttled or ("lost" if gpu["lost"] else "never"),
     ]
-
-
-def _when(finding: Data) -> str:
-    """By the clock where that is known, and otherwise in time since the run began."""
-    if finding["start_s"] is None:
-        return ""
-    start = clock.shown(finding)
-    end = finding["ended_at"] and clock.shown_after(finding["started_at"], finding["ended_at"])
-    if not start:
-        start = units.elapsed(finding["start_s"])
-        end = None if finding["end_s"] is None else units.elapsed(finding["end_s"])
-    if end:
-        return f", from {start} to {end}"
-    if finding["end_s"] is not None:
-        return f", from {start} for {duration(finding['end_s'] - finding['start_s'])}"
-    return f", from {start}"
-
-
-def finding_blocks(findings: Sequence[Data], names: dict[str, str]) -> Iterator[Block]:
-    for finding in findings:
-        subject = f" on {names[finding['subject']]}" if finding["subject"] in names and len(names) > 1 else ""
-        text = f"{finding['severity']}: {finding['kind']}{subject}{_when(finding)}. {finding['message']}"
-        yield Sentence(text, finding["severity"])
-        yield Sentence(f"Next: {finding['next_step']}", "note")
 
 
 def report_blocks(summary: Data, *, public: bool) -> Iterator[Block]:

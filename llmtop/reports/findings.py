@@ -1,0 +1,33 @@
+"""How a report prints its findings."""
+
+from collections.abc import Iterator, Sequence
+
+from llmtop import units
+from llmtop.reports import clock
+from llmtop.reports.data import Data
+from llmtop.reports.document import Block, Sentence
+from llmtop.units import duration
+
+
+def _when(finding: Data) -> str:
+    """By the clock where that is known, and otherwise in time since the run began."""
+    if finding["start_s"] is None:
+        return ""
+    start = clock.shown(finding)
+    end = finding["ended_at"] and clock.shown_after(finding["started_at"], finding["ended_at"])
+    if not start:
+        start = units.elapsed(finding["start_s"])
+        end = None if finding["end_s"] is None else units.elapsed(finding["end_s"])
+    if end:
+        return f", from {start} to {end}"
+    if finding["end_s"] is not None:
+        return f", from {start} for {duration(finding['end_s'] - finding['start_s'])}"
+    return f", from {start}"
+
+
+def finding_blocks(findings: Sequence[Data], names: dict[str, str]) -> Iterator[Block]:
+    for finding in findings:
+        subject = f" on {names[finding['subject']]}" if finding["subject"] in names and len(names) > 1 else ""
+        text = f"{finding['severity']}: {finding['kind']}{subject}{_when(finding)}. {finding['message']}"
+        yield Sentence(text, finding["severity"])
+        yield Sentence(f"Next: {finding['next_step']}", "note")
