@@ -33,6 +33,8 @@ class Facts(NamedTuple):
     settings: LaunchSettings | None = None
     # The line that says this is printed only as a process starts, and never as it wakes from sleep.
     starting: bool | None = None
+    # Speculation was asked for, and this model's context cannot do it.
+    speculation_unsupported: bool | None = None
 
 
 class Offload(NamedTuple):
@@ -311,6 +313,8 @@ class Counters(NamedTuple):
     context_tokens: float | None = None
     # When the server's process started, in Unix seconds.
     process_started_at: float | None = None
+    # The time that each request waited before it was scheduled.
+    queue_wait: Histogram | None = None
 
 
 class Resident(NamedTuple):

@@ -22,6 +22,7 @@ _USAGE = "sglang_token_usage"
 _LENGTH = "sglang_spec_accept_length"
 _RATE = "sglang_spec_accept_rate"
 _FIRST_TOKEN = "sglang_time_to_first_token_seconds"
+_QUEUE_WAIT = "sglang_queue_time_seconds"
 _BETWEEN_TOKENS = "sglang_inter_token_latency_seconds"
 
 
@@ -70,6 +71,7 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
         stated_acceptance=_drafting(metrics, _RATE),
         first_token=metrics.histogram(_FIRST_TOKEN),
         between_tokens=between,
+        queue_wait=metrics.histogram(_QUEUE_WAIT),
         process_started_at=metrics.process_started_at(),
     )
     name = metrics.label("model_name")
@@ -86,7 +88,7 @@ METRICS = metrics_route(
         _USAGE,
         _LENGTH,
         _RATE,
-        *histogram_names(_FIRST_TOKEN, _BETWEEN_TOKENS),
+        *histogram_names(_FIRST_TOKEN, _QUEUE_WAIT, _BETWEEN_TOKENS),
     ],
     _counters,
 )._replace(fix="start SGLang with --enable-metrics")

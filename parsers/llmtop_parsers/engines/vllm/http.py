@@ -24,6 +24,7 @@ _HITS = "vllm_prefix_cache_hits_total", "vllm_gpu_prefix_cache_hits_total"
 _QUERIES = "vllm_prefix_cache_queries_total", "vllm_gpu_prefix_cache_queries_total"
 _KV_USAGE = "vllm_kv_cache_usage_perc", "vllm_gpu_cache_usage_perc"
 _FIRST_TOKEN = "vllm_time_to_first_token_seconds"
+_QUEUE_WAIT = "vllm_request_queue_time_seconds"
 _BETWEEN_STEPS = "vllm_inter_token_latency_seconds", "vllm_time_per_output_token_seconds"
 _BY_POSITION = "vllm_spec_decode_num_accepted_tokens_per_pos_total"
 _ENDED = "vllm_request_success_total"
@@ -82,6 +83,7 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
         kv_usage=usage,
         context_tokens=usage * capacity if usage is not None and capacity else None,
         first_token=first,
+        queue_wait=metrics.histogram(_QUEUE_WAIT),
         between_tokens=between,
         process_started_at=metrics.process_started_at(),
     )
@@ -112,7 +114,7 @@ METRICS = metrics_route(
         *_TOTALS.values(),
         PROCESS_START,
         *(_PROMPTS, _BY_SOURCE, *_HITS, *_QUERIES, *_KV_USAGE, _BY_POSITION, _ENDED, _CONFIG, _SLEEP),
-        *histogram_names(_FIRST_TOKEN, *_BETWEEN_STEPS),
+        *histogram_names(_FIRST_TOKEN, _QUEUE_WAIT, *_BETWEEN_STEPS),
     ],
     _counters,
 )._replace(fix="start vLLM without --disable-log-stats")
