@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import findings, logs, screen, week
+from benchmarks import field, findings, logs, screen, week
 
 BENCHMARKS = {
     "peer": screen.against_the_peer,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "long-log": logs.long_log,
     "flood": logs.flood,
     "week": week.week,
+    "field": field.field,
     "findings": findings.simulation,
 }
 
