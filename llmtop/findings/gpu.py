@@ -13,6 +13,8 @@ from llmtop_parsers.gpu_vendors import vendor_named
 _WINDOW_S = 6.0
 _MIN_SPAN_S = 3.5
 _MOSTLY = 0.6
+# After this long at the default limit, the run itself shows what a cap costs.
+_MEASURED_S = 10.0
 # Low clocks are normal at light load, and expected near the power limit.
 _HEAVY_LOAD = 0.8
 _LOW_DRAW = 0.7
@@ -50,8 +52,10 @@ def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None
     since = " since that was set" if gpu.busy_under_limit_s < gpu.busy_seconds else ""
     message = f"GPU {now.index} sat at its {limits} for {share:.0%} of its busy time{since}."
     command = vendor_named(now.vendor).set_power_limit
-    step = "To learn what the cap costs, measure a run at the default"
-    step += f": {command.format(index=now.index, watts=now.default_limit_w)}" if command else " limit."
+    to_default = f": {command.format(index=now.index, watts=now.default_limit_w)}" if command else " limit."
+    step = f"To learn what the cap costs, measure a run at the default{to_default}"
+    if gpu.busy_at_default_s >= _MEASURED_S:
+        step = f"If the cap is not meant, go back to the default{to_default}"
     return Verdict("power_capped", "warning", message, step, evidence)
 
 
@@ -124,7 +128,8 @@ def vram_pressure(gpu: Gpu, window: Window, settings: Settings) -> Verdict | Non
         message += f" {(now.borrowed_bytes or 0) / _GIB:.1f} GiB has spilled into system memory (GTT)."
         evidence |= {"spill": "seen", "spilled_bytes": now.borrowed_bytes}
     step = "Leave more room: a smaller context, or a quantised KV cache (llama-server: -c, -ctk q8_0 -ctv q8_0)."
-    return Verdict("vram_pressure", "warning", message, step, evidence)
+    other = "Leave more room: free the memory that other programs hold, or quantise the KV cache."
+    return Verdict("vram_pressure", "warning", message, step, evidence, changes=("less context",), other_step=other)
 
 
 def pcie_degraded(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:

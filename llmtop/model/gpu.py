@@ -66,6 +66,7 @@ class Gpu:
         self.peak_temperature: float | None = None
         self.memory_when_first_busy: int | None = None
         self.busy_seconds = 0.0
+        self.busy_at_default_s = 0.0
         self.restrained_seconds: dict[Restraint, float] = {}
         # Since the limit was last changed.
         self.busy_under_limit_s = 0.0
@@ -109,6 +110,8 @@ class Gpu:
             series.add_level(start, end, level)
         if is_busy(sample):
             self.busy_seconds += seconds
+            if not limit_is_lowered(sample):
+                self.busy_at_default_s += seconds
             self.busy_under_limit_s += seconds
             if is_at_limit(sample):
                 self.at_limit_s += seconds

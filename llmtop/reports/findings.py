@@ -8,6 +8,8 @@ from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Sentence
 from llmtop.units import duration
 
+_LEAST_SHOWN_S = 0.05
+
 
 def _when(finding: Data) -> str:
     """By the clock where that is known, and otherwise in time since the run began."""
@@ -25,9 +27,24 @@ def _when(finding: Data) -> str:
     return f", from {start}"
 
 
+def _cost(finding: Data) -> str:
+    """The message is about the worst episode, so this says that there were others."""
+    cost = finding.get("cost_s")
+    times = finding["times"]
+    if not cost or cost < _LEAST_SHOWN_S:
+        return f" It happened {times:,} times." if times > 1 else ""
+    if times == 1:
+        return f" Cost: {duration(cost, True)}."
+    worst = finding.get("worst_episode_cost_s")
+    of_worst = f"; the worst took {duration(worst, True)}" if worst else ""
+    return f" Cost: {duration(cost, True)} in {times:,} episodes{of_worst}."
+
+
 def finding_blocks(findings: Sequence[Data], names: dict[str, str]) -> Iterator[Block]:
     for finding in findings:
         subject = f" on {names[finding['subject']]}" if finding["subject"] in names and len(names) > 1 else ""
-        text = f"{finding['severity']}: {finding['kind']}{subject}{_when(finding)}. {finding['message']}"
+        text = (
+            f"{finding['severity']}: {finding['kind']}{subject}{_when(finding)}. {finding['message']}{_cost(finding)}"
+        )
         yield Sentence(text, finding["severity"])
         yield Sentence(f"Next: {finding['next_step']}", "note")

@@ -1,7 +1,8 @@
-"""What each label of a user's run asks of its report. The runs are not ours to ship, and the labels are model-labelled."""
+"""What each label of a user's run asks of its report. The labels are model-labelled."""
 
 from tests.support.tools import REPOSITORY
 
+# Other people published these runs, so they are not ours to ship.
 FIELD = REPOSITORY.parent / "shared/field"
 # The share of the labelled re-reading that must be counted as lost.
 _COUNTED = 0.6
