@@ -35,6 +35,13 @@ class Facts(NamedTuple):
     starting: bool | None = None
     # Speculation was asked for, and this model's context cannot do it.
     speculation_unsupported: bool | None = None
+    has_gpu: bool | None = None
+    # Why the GPU that it was built or told to use cannot be used.
+    gpu_failure: str | None = None
+    # What a log that lists no buffers still shows of where the weights are.
+    has_cpu_layers: bool | None = None
+    has_cpu_tensors: bool | None = None
+    fit_failed: bool | None = None
 
 
 class Offload(NamedTuple):
@@ -55,8 +62,18 @@ class Lifecycle(NamedTuple):
 
 
 class Fault(NamedTuple):
-    cause: Literal["out of memory", "failed assertion", "GPU error", "model failed to load", "engine crashed"]
+    cause: Literal[
+        "out of memory",
+        "failed assertion",
+        "GPU error",
+        "model failed to load",
+        "engine crashed",
+        "GPU lost",
+        "GPU command failed",
+    ]
     detail: str = ""
+    # The process ends after this line, though a server can survive others with the same cause.
+    is_fatal: bool = False
 
 
 class ChildStarted(NamedTuple):
@@ -79,6 +96,10 @@ class SlotChosen(NamedTuple):
     slot: int
     similarity: float | None
     never_used: bool = False
+    # The share of the slot's tokens that the prompt begins with.
+    kept: float | None = None
+    # The client asked for this slot.
+    by_id: bool = False
 
 
 # In the events of one request, a task of -1 stands for the slot's latest, and a slot of -1 for unknown.
@@ -175,6 +196,20 @@ class Failed(NamedTuple):
     overflow: bool = False
     prompt_tokens: int | None = None
     slot_context: int | None = None
+
+
+class PromptCut(NamedTuple):
+    """The server shortened a prompt before it became a request."""
+
+    tokens: int | None = None
+    kept: int | None = None
+
+
+class Answered(NamedTuple):
+    """An access log's line on a request for text."""
+
+    status: int
+    seconds: float
 
 
 class Cancelled(NamedTuple):
@@ -381,6 +416,8 @@ Event = (
     | Idle
     | SlotChosen
     | Failed
+    | PromptCut
+    | Answered
     | Cancelled
     | CacheState
     | DrafterTotals

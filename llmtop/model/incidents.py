@@ -1,0 +1,167 @@
+"""Things that went wrong at one moment, tallied by kind so that a flood of one kind hides no other."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from llmtop.model.request import Request
+from llmtop_parsers import events as ev
+
+IncidentEvent = ev.Fault | ev.CacheEvent | ev.Preempted | ev.PromptCut | Request
+# One finding tells of each topic.
+Topic = Literal["errors", "context", "cache"]
+IncidentKind = Literal[
+    "crash", "survived", "failed", "refused", "prompt_cut", "reply_cut", "shift", "kv_full", "purge", "preempted"
+]
+
+_MAX_LISTED = 256
+_NO_ROOM = ("Context size has been exceeded", "KV cache is full", "Input prompt is too big compared to KV size")
+# The errors that are the cause of those around them.
+_ROOT_CAUSES = ("out of memory", "GPU lost")
+_FATAL_CAUSES = ("failed assertion", "GPU error", "GPU lost", "engine crashed")
+
+
+class Incident(NamedTuple):
+    time: float
+    event: IncidentEvent
+
+
+class When(NamedTuple):
+    """In a log with no stamps, `time` stays 0 and the server's busy time is the only clock."""
+
+    time: float
+    busy_s: float
+
+
+@dataclass(slots=True)
+class Tally:
+    latest: IncidentEvent
+    count: int = 0
+    # Spent on the requests that were lost or cut.
+    seconds: float = 0.0
+
+
+@dataclass(slots=True)
+class Episode:
+    """The incidents of one topic since it was last quiet."""
+
+    began: float
+    latest_at: When
+    latest_kind: IncidentKind | None = None
+    tallies: dict[IncidentKind, Tally] = field(default_factory=dict)
+    # When a rule last told of it.
+    told_at: float | None = None
+
+    def count(self, kind: IncidentKind) -> int:
+        return self.tallies[kind].count if kind in self.tallies else 0
+
+    @property
+    def cost_s(self) -> float | None:
+        return sum(tally.seconds for tally in self.tallies.values()) or None
+
+
+class Incidents(deque[Incident]):
+    """The latest incidents, oldest first. Their tallies cover those that no longer fit, too."""
+
+    def __init__(self) -> None:
+        super().__init__(maxlen=_MAX_LISTED)
+        self.episodes: dict[Topic, Episode] = {}
+        # An error that the server may yet survive.
+        self.pending: ev.Fault | None = None
+        # The number of the request in each slot whose context was last shifted.
+        self._shifted: dict[int | None, int] = {}
+
+    def add(self, event: IncidentEvent, when: When) -> None:
+        self.append(Incident(when.time, event))
+        if isinstance(event, Request):
+            self._add_request(event, when)
+        elif isinstance(event, ev.Fault):
+            self._add_fault(event, when)
+        elif isinstance(event, ev.Preempted):
+            self._tally("cache", "preempted", event, when, count=event.requests)
+        elif isinstance(event, ev.PromptCut):
+            self._tally("context", "prompt_cut", event, when)
+        elif event.action == "shift":
+            self._tally("context", "shift", event, when)
+        else:
+            self._tally("cache", "purge" if event.action == "purge" else "kv_full", event, when)
+
+    def mark_shifted(self, request: Request) -> None:
+        """It will end as `truncated`, though its reply is whole."""
+        self._shifted[request.slot] = request.number
+
+    def _add_request(self, request: Request, when: When) -> None:
+        seconds = seconds_spent(request, request.ended)
+        if request.overflowed:
+            self._tally("context", "refused" if request.error else "prompt_cut", request, when, seconds)
+        elif request.error is None:
+            if request.status == "completed" and self._shifted.get(request.slot) != request.number:
+                self._tally("context", "reply_cut", request, when, seconds)
+        elif request.error.startswith(_NO_ROOM):
+            self._tally("cache", "failed", request, when, seconds)
+            self._tally("errors", "failed", request, when)
+        else:
+            self._tally("errors", "failed", request, when, seconds)
+
+    def _add_fault(self, fault: ev.Fault, when: When) -> None:
+        episode = self._episode("errors", when)
+        cause = _root_cause(self.pending, fault)
+        if fault.is_fatal or fault.cause in _FATAL_CAUSES:
+            self.pending = None
+            self._add_crash(cause, when)
+        else:
+            self.pending = cause
+            episode.latest_kind = None
+
+    def _add_crash(self, fault: ev.Fault, when: When) -> None:
+        earlier = self._episode("errors", when).tallies.get("crash")
+        if earlier and isinstance(earlier.latest, ev.Fault):
+            fault = _root_cause(earlier.latest, fault)
+        self._tally("errors", "crash", fault, when)
+
+    def add_lost_work(self, seconds: float) -> None:
+        """The time of the requests that the latest crash took with it."""
+        self.episodes["errors"].tallies["crash"].seconds += seconds
+
+    def process_ended(self) -> None:
+        episode = self.episodes.get("errors")
+        if self.pending and episode:
+            self._add_crash(self.pending, episode.latest_at)
+        self.pending = None
+
+    def process_works(self, when: When) -> None:
+        if self.pending:
+            self._tally("errors", "survived", self.pending, when)
+            self.pending = None
+
+    def _episode(self, topic: Topic, when: When) -> Episode:
+        if topic not in self.episodes:
+            self.episodes[topic] = Episode(when.time, when)
+        episode = self.episodes[topic]
+        episode.latest_at = when
+        return episode
+
+    def _tally(
+        self, topic: Topic, kind: IncidentKind, event: IncidentEvent, when: When, seconds: float = 0.0, count: int = 1
+    ) -> None:
+        episode = self._episode(topic, when)
+        episode.latest_kind = kind
+        tally = episode.tallies.setdefault(kind, Tally(event))
+        tally.latest = event
+        tally.count += count
+        tally.seconds += seconds
+
+
+def _root_cause(earlier: ev.Fault | None, later: ev.Fault) -> ev.Fault:
+    if earlier is None or (later.cause in _ROOT_CAUSES and later.cause != earlier.cause):
+        return later
+    return earlier
+
+
+def seconds_spent(request: Request, until: float | None) -> float:
+    """0 where the log does not tell."""
+    if request.decode_seconds is not None:
+        return (request.prompt_seconds or 0.0) + request.decode_seconds
+    if request.started is None or until is None:
+        return 0.0
+    return max(0.0, until - request.started)
