@@ -77,6 +77,8 @@ class Exporter:
         self._run = run
         self._latencies: dict[Server, _Latencies] = {}
         self._launch_totals: dict[Server, dict[int, Totals]] = {}
+        # A difference of two sums can fall, and a counter must not.
+        self._new_prefill_s: dict[Server, float] = {}
 
     def count_new_requests(self) -> None:
         """Called after each batch of lines, before the model can forget any of its requests."""
@@ -125,6 +127,8 @@ class Exporter:
             out.gauge("source_up", "1 while a source can be read.", labels | {"source": status.source}, works)
         out.gauge("requests_running", "Requests being served.", labels, view.running)
         out.gauge("requests_queued", "Requests waiting.", labels, view.queued)
+        out.counter("queued_seconds", "Time that requests waited; an estimate.", labels, server.queue.waited_s)
+        out.gauge("felt_time_to_first_token_seconds", "With the wait, while requests queue.", labels, view.felt_ttft_s)
         out.gauge("kv_cache_usage_ratio", "The share of the KV cache in use.", labels, view.kv_usage)
         if view.basis == "now" and (rates := view.rates):
             out.gauge("decode_tokens_per_second", "The rate of all streams now.", labels, rates.total)
@@ -164,6 +168,10 @@ class Exporter:
             out.counter("decode_steps", "Steps of completed requests.", labels, log.generated - log.accepted)
             out.counter("reprocessed_tokens", "Cached tokens processed again; an estimate.", labels, log.missed_tokens)
             out.counter("reprocessing_seconds", "The time that those cost; an estimate.", labels, log.missed_seconds)
+            out.counter("busy_seconds", "Time spent on requests.", labels, log.decode_seconds + log.prompt_seconds)
+            new_s = max(self._new_prefill_s.get(server, 0.0), log.prompt_seconds - log.missed_seconds)
+            self._new_prefill_s[server] = new_s
+            out.counter("prefill_new_seconds", "Time spent reading new prompt; an estimate.", labels, new_s)
             latencies = self._latencies.get(server) or _Latencies()
             out.histogram("time_to_first_token_seconds", "Prompt processing time.", labels, latencies.first_token)
             out.histogram(

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -19,6 +19,7 @@ from llmtop.model.request import Request
 from llmtop.model.series import Series
 from llmtop.model.server import Server
 from llmtop.model.session import Session
+from llmtop.model.time_account import TimeAccount, account_of
 from llmtop.model.totals import Totals
 from llmtop.records import Status
 from llmtop.run import Run
@@ -114,6 +115,10 @@ class ServerView:
     launches: tuple[LaunchView, ...] = ()
     # The number of the launch that is shown.
     launch: int = 0
+    time: TimeAccount = field(default_factory=TimeAccount)
+    # While requests queue: a recent one's time to its first token, with the wait and without it.
+    felt_ttft_s: float | None = None
+    server_ttft_s: float | None = None
 
 
 def clock_of(session: Session, server: Server) -> Clock:
@@ -173,6 +178,17 @@ def _prefill(server: Server, launch: Launch) -> tuple[float | None, float | None
     has_timed_one = counters and counters.first_token and counters.first_token.counts[-1] > 0
     ttft_s = server.latest_first_token_s if has_timed_one else None
     return live or (processed / seconds if processed and seconds else None), ttft_s
+
+
+def _queued_ttft(server: Server, launch: Launch, ttft_s: float | None) -> tuple[float | None, float | None]:
+    """With the wait, and without it. A log leaves the wait out, and an engine's histogram has it in."""
+    spell = server.queue.current_spell(launch, server.now)
+    if spell is None or ttft_s is None:
+        return None, None
+    if not server.lists_requests:
+        wait_s = server.latest_queue_wait_s
+        return (ttft_s, ttft_s - wait_s) if wait_s and wait_s < ttft_s else (None, None)
+    return (ttft_s + spell.mean_wait_s, ttft_s) if spell.mean_wait_s else (None, None)
 
 
 def _as_of(now: float | None, request: Request) -> Request:
@@ -238,6 +254,7 @@ def view_of(run: Run, server: Server) -> ServerView:
     live = rates if basis == "now" else None
     slots = _slots(server, launch, running)
     prefill_tps, ttft_s = _prefill(server, launch)
+    felt_ttft_s, server_ttft_s = _queued_ttft(server, launch, ttft_s)
     remote = placement is not None and not placement.local
     rig = placement.rig if placement else ""
     return ServerView(
@@ -286,6 +303,9 @@ def view_of(run: Run, server: Server) -> ServerView:
         findings=run.tracker.findings([server, *used]),
         launches=tuple(LaunchView(one.number, one.began, one.facts, dict(one.settings)) for one in server.launches),
         launch=launch.number,
+        time=account_of(launch, per_request=server.lists_requests),
+        felt_ttft_s=felt_ttft_s,
+        server_ttft_s=server_ttft_s,
     )
 
 

@@ -9,6 +9,7 @@ from llmtop.model.flow import Flow
 from llmtop.model.ledger import Ledger
 from llmtop.model.loaded_model import LoadedModel
 from llmtop.model.ownership import Ownership, Readers
+from llmtop.model.queue_meter import PolledQueue, QueueMeter
 from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.readers.interval_log import IntervalLog
 from llmtop.model.readers.request_log import RequestLog
@@ -38,6 +39,8 @@ class Launch:
         self.speed = SpeedHistory()
         self.stretches = Stretches(ledger)
         self.energy = Energy()
+        self.polled_queue = PolledQueue()
+        self.logged_queue = QueueMeter()
         self.cache_actions: Counter[CacheAction] = Counter()
         self.cache_state: CacheState | None = None
         parts = flow, self.drafting, self.speed, self.stretches

@@ -15,6 +15,8 @@ from llmtop.model.ledger import Ledger
 from llmtop.model.lifecycle import Lifecycle
 from llmtop.model.notes import Note
 from llmtop.model.ownership import Ownership
+from llmtop.model.queue_meter import PolledQueue
+from llmtop.model.queue_watch import QueueWatch
 from llmtop.model.request import Request
 from llmtop.model.totals import LogTotals, Totals
 from llmtop.model.wall_clock import Moment, WallClock
@@ -75,10 +77,12 @@ class Server:
         self.cache_actions: Counter[ev.CacheAction] = Counter()
         self.unreadable: Counter[str] = Counter()
 
+        self.queue = QueueWatch()
         self.queued_since: float | None = None
         self.active_at: float | None = None
         self.residents: tuple[ev.Resident, ...] | None = None
         self.latest_first_token_s: float | None = None
+        self.latest_queue_wait_s: float | None = None
         # Something happened that a finding may rest on.
         self.changed = False
         self._log_short_since: float | None = None
@@ -187,6 +191,7 @@ class Server:
         self.ledger.move_to_launch(self.launch.number)
         self.launch.routes.history.count_from_here(is_up=is_up)
         self.launch.may_have_unread_work = False
+        self.launch.polled_queue = PolledQueue()
         self.launch.drafting.forget_positions()
         self.launch.drafting.skip_earlier_work = is_up
 
@@ -241,6 +246,7 @@ class Server:
     def _lose_routes(self, status: Status) -> None:
         self.lifecycle.routes_lost(status, was_busy=bool(self.running))
         self.launch.routes.lose_sight()
+        self.launch.polled_queue.lose_sight()
         self.ownership.counters_answer = False
         self.queued_since = None
         if not self.has_log:
@@ -265,7 +271,7 @@ class Server:
         self.lifecycle.see_reply(reply, events)
         for event in events:
             if isinstance(event, ev.Counters):
-                self._read_counters(reply.time, event)
+                self._read_counters(reply.time, reply.took, event)
             elif isinstance(event, ev.Slots):
                 launch = self.launch
                 asked = reply.time - reply.took
@@ -273,7 +279,7 @@ class Server:
             else:
                 self.learn(event)
 
-    def _read_counters(self, time: float, counters: ev.Counters) -> None:
+    def _read_counters(self, time: float, took: float, counters: ev.Counters) -> None:
         launch = self.launch
         history = launch.routes.history
         is_earlier_work = history.latest is None and not history.from_zero
@@ -286,7 +292,10 @@ class Server:
             self.add_preemptions(round(change.preemptions))
         if change.first_token and change.first_token.counts[-1] > 0:
             self.latest_first_token_s = change.first_token.total / change.first_token.counts[-1]
-        self.read_load()
+        if change.queue_wait and change.queue_wait.counts[-1] > 0:
+            self.latest_queue_wait_s = change.queue_wait.total / change.queue_wait.counts[-1]
+        self.queue.read_poll(launch, time, took, change, per_request=self.lists_requests)
+        self._see_load()
 
     def read_child(self, time: float, child: ev.Child) -> None:
         """What a router says of this model."""
@@ -299,7 +308,14 @@ class Server:
         self.launch.energy.read(gpus, seconds, busy=bool(self.running))
 
     def read_load(self) -> None:
-        """The gauges have changed."""
+        """A log of intervals has told of the load."""
+        if self.time is not None:
+            launch = self.launches.of_log
+            speaks = self.ownership.log_draws_intervals(is_current=launch is self.launch)
+            self.queue.read_log(launch, self.time, speaks=speaks)
+        self._see_load()
+
+    def _see_load(self) -> None:
         gauges = self.gauges or ev.Counters()
         if gauges.running or (self.flow.recent.latest and self.flow.recent.latest.end == self.time):
             self.active_at = self.now or 0.0
@@ -362,6 +378,8 @@ class Server:
     def _count(self, request: Request, launch: Launch) -> None:
         self.log_totals.add(request)
         launch.log_totals.add(request)
+        if self.ownership.counters_answer and self.is_live:
+            self.queue.add_request(launch, request)
         if launch is not self.launches.current and request.status != "ended":
             self.launches.suspect_log()
         if request.error is not None:

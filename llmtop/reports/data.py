@@ -14,7 +14,7 @@ from llmtop.model.wall_clock import Moment
 from llmtop.records import Status
 from llmtop.reports import clock, groups
 from llmtop.reports.figures import Data as Data
-from llmtop.reports.figures import Scope, figures
+from llmtop.reports.figures import Scope, figures, time_data
 from llmtop.reports.figures import value_of as value_of
 from llmtop.run import Run
 
@@ -118,6 +118,7 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
         "name": server.name,
         **pooled,
         "overall": pooled["overall"] | {"pools_unlike_launches": unlike},
+        "time": time_data(whole, cache),
         "cache": cache,
         "warmup": warmup,
         "errors": dict(server.errors),

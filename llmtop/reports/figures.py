@@ -10,6 +10,7 @@ from llmtop.model.gpu import Gpu
 from llmtop.model.latency import latencies
 from llmtop.model.launch import Launch
 from llmtop.model.server import Server
+from llmtop.model.time_account import time_account
 from llmtop.model.totals import Totals
 from llmtop.reports import clock, groups
 from llmtop.reports.groups import Pool
@@ -210,10 +211,15 @@ def _cache(scope: Scope) -> Data:
     }
 
 
+def time_data(scope: Scope, cache: Data) -> Data:
+    return time_account(scope.launches, scope.totals, cache["seconds_lost"], watched=True)._asdict()
+
+
 def figures(scope: Scope) -> Data:
     """The model, the settings and the rig are the last launch's, and the start is the first's."""
     last = scope.launches[-1]
     running = scope.server.ledger.running if last is scope.server.launch else ()
+    cache = _cache(scope)
     return {
         "engine": scope.server.engine,
         "model": last.facts.model,
@@ -223,11 +229,12 @@ def figures(scope: Scope) -> Data:
         "has_work": any(launch.has_work for launch in scope.launches),
         "running": len(running),
         "totals": {key: getattr(scope.totals, key) for key in _TOTALS_KEYS},
+        "time": time_data(scope, cache),
         "statistics": _statistics(scope.pool),
         "overall": _overall(scope),
         "latency_s": _latencies(scope.launches),
         "acceptance_by_position": _acceptance_by_position(scope.launches),
-        "cache": _cache(scope),
+        "cache": cache,
         **_breakdowns(scope),
         "memory": _memory(last),
     }

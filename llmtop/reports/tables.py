@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from llmtop import units
-from llmtop.reports import clock, launch_table
+from llmtop.reports import clock, launch_table, time_table
 from llmtop.reports.data import Data, gpus_used
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.findings import finding_blocks as finding_blocks
@@ -221,6 +221,12 @@ def _breakdowns(figures: Data) -> Iterator[Table]:
     yield _breakdown("By mark", figures["by_mark"], keys)
 
 
+def _ttft_note(time: Data) -> str:
+    if time["queued_s"] is None:
+        return "TTFT is the prompt's processing time. The wait in the queue is unknown: it needs /metrics, watched."
+    return "TTFT in these tables is the prompt's processing time. The time account has the wait in the queue."
+
+
 def _figure_blocks(figures: Data, gpus: Sequence[Data], warmup: int) -> Iterator[Block]:
     """The tables of one launch, or of like launches together."""
     rig = rig_rows(figures, gpus)
@@ -231,7 +237,7 @@ def _figure_blocks(figures: Data, gpus: Sequence[Data], warmup: int) -> Iterator
     yield Table(_totals_title("Totals", figures["totals"]), (), list(totals.items()))
     yield _statistics(figures, warmup)
     if figures["overall"]["median_ttft_s"] is not None:
-        yield Sentence("TTFT is the prompt's processing time, and leaves out any wait in the queue.", "note")
+        yield Sentence(_ttft_note(figures["time"]), "note")
     latency = [
         [units.LATENCY_NAMES[name], fixed(found["n"]), duration(found["mean"])]
         + [duration(found[part], estimated=True) for part in ("p50", "p95", "p99")]
@@ -271,11 +277,27 @@ def _launch_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
         yield from _figure_blocks(setup, gpus, server["warmup"])
 
 
-def _server_blocks(server: Data, gpus: Sequence[Data], name: str | None) -> Iterator[Block]:
+def _server_title(server: Data, name: str | None) -> str:
     models = {launch["model"] for launch in server["launches"]} - {None}
     model = f"{len(models):,} models" if len(models) > 1 else server["model"]
-    yield Heading(" · ".join(dict.fromkeys(filter(None, [model, name]))) or server["engine"])
-    yield from (Sentence(notice, "warning") for notice in server["notices"])
+    return " · ".join(dict.fromkeys(filter(None, [model, name]))) or server["engine"]
+
+
+def _time_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
+    setups = server["setups"]
+    if len(setups) <= 1:
+        yield from time_table.blocks(server["time"])
+        return
+    launches = server["launches"]
+    labels = launch_table.labels(launches, [rig_rows(launch, gpus) for launch in launches])
+    rows = [
+        (launch_table.numbers(server, setup["launches"]), labels[setup["launches"][-1]], setup["time"])
+        for setup in setups[-_MAX_SECTIONS:]
+    ]
+    yield from time_table.blocks_by_setup([*rows, ("all", "", server["time"])])
+
+
+def _detail_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
     if len(server["launches"]) > 1:
         yield from _launch_blocks(server, gpus)
     else:
@@ -304,12 +326,18 @@ def report_blocks(summary: Data, *, public: bool) -> Iterator[Block]:
     servers = summary["servers"]
     names = {server["name"]: f"server {n}" if public else server["name"] for n, server in enumerate(servers, 1)}
     yield from (Sentence(notice, "warning") for notice in summary["notices"])
-    for server in servers:
-        name = names[server["name"]] if len(servers) > 1 or not public else None
-        yield from _server_blocks(server, summary["gpus"], name)
-    header = ["GPU", "limit", "peak VRAM", "least free", "peak temp", "throttled"]
-    yield Table("GPUs", header, [_gpu_row(gpu) for gpu in summary["gpus"]])
+    named = len(servers) > 1 or not public
+    titles = [_server_title(server, names[server["name"]] if named else None) for server in servers]
+    for server, title in zip(servers, titles, strict=True):
+        yield Heading(title)
+        yield from (Sentence(notice, "warning") for notice in server["notices"])
+        yield from _time_blocks(server, summary["gpus"])
     yield Heading("Findings")
     yield from finding_blocks(summary["findings"], names)
     if not summary["findings"]:
         yield Sentence("None.")
+    for server, title in zip(servers, titles, strict=True):
+        yield Heading(f"Details of {title}" if len(servers) > 1 else "Details")
+        yield from _detail_blocks(server, summary["gpus"])
+    header = ["GPU", "limit", "peak VRAM", "least free", "peak temp", "throttled"]
+    yield Table("GPUs", header, [_gpu_row(gpu) for gpu in summary["gpus"]])

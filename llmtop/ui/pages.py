@@ -35,7 +35,7 @@ _HELP = (
     ("steps/s", "passes of the model: hardware, depth and neighbours move it"),
     ("tok/step", "tokens from each pass: the drafter and the text move it"),
     ("pp", "prefill, or prompt processing, in tokens/s"),
-    ("TTFT", "the prompt's processing time, without any wait in the queue"),
+    ("TTFT", "time to first token; felt adds the queue, as vLLM and SGLang do"),
 )
 _SERVER_COLUMNS = (
     Column("server", 15, text=True),

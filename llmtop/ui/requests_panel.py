@@ -134,7 +134,7 @@ def _facts(request: Request, view: ServerView) -> list[tuple[str, str]]:
         ("Status", request.status + (f": {request.error}" if request.error else "")),
         ("Time", f"{span}, with at most {units.plural(request.peak_streams, 'stream')} running"),
         ("Prompt", f"{prompt} tokens: {cached} cached, {fixed(request.processed)} processed"),
-        ("Prefill", f"{rate(request.prefill_tps)} tok/s; TTFT {duration(request.prompt_seconds)}, queue left out"),
+        ("Prefill", f"{rate(request.prefill_tps)} tok/s; TTFT {duration(request.prompt_seconds)}, once in its slot"),
         ("Decode", f"{fixed(_generated(request))} tokens in {duration(request.decode_seconds)}"),
         ("Rate", f"{rate(_rate(request))} tok/s = {factors}"),
     ]

@@ -42,8 +42,24 @@ def _split(view: ServerView, width: int) -> Line:
     )
 
 
+def _queued_prompt_line(view: ServerView, prefill: tuple[str, str], width: int) -> Line:
+    """The server's own time to the first token, and the one that clients feel."""
+    own = units.duration(view.server_ttft_s, not view.per_request), "text"
+    felt = units.duration(view.felt_ttft_s, view.per_request), "warn" if is_open(view, "queueing") else "text"
+    both: Line = [("TTFT ", "dim"), own, (", felt ", "dim"), felt]
+    return first_that_fits(
+        width,
+        [("prefill ", "dim"), prefill, (" tok/s   ", "dim"), *both],
+        [("pp ", "dim"), prefill, ("  ", "dim"), *both],
+        both,
+        [("TTFT felt ", "dim"), felt],
+    )
+
+
 def _prompt_line(view: ServerView, width: int) -> Line:
     prefill = (units.rate(view.prefill_tps), "text")
+    if view.felt_ttft_s is not None:
+        return _queued_prompt_line(view, prefill, width)
     ttft = (units.duration(view.ttft_s), "text")
     return first_that_fits(
         width,

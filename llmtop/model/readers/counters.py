@@ -22,7 +22,7 @@ _CUMULATIVE = (
     "timed_tokens",
     "timed_steps",
 )
-_HISTOGRAMS = ("first_token", "between_tokens")
+_HISTOGRAMS = ("first_token", "between_tokens", "queue_wait")
 # The others may be worked out from two counts that move at different moments.
 _NEVER_FALL = ("generated", "streamed", "decode_seconds", "prompt_seconds", "passes", "drafted")
 

@@ -1,0 +1,152 @@
+"""A server's queue: feeds each launch's meters, and follows the present spell of waiting."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llmtop.model.launch import Launch
+from llmtop.model.queue_meter import Load, QueueMeter
+from llmtop.model.request import Request
+from llmtop_parsers.events import Counters
+
+# Clients that send in rounds let the queue empty for a while, and it is still the same trouble.
+_SPELL_GAP_S = 30.0
+# Polls are never set further apart than this. A longer gap is a machine that slept.
+_MAX_POLL_GAP_S = 120.0
+# A log may fall silent during a long prefill, while its queue stands.
+_MAX_SILENCE_S = 60.0
+# The scheduler admits no request whose prompt would not fit, so it stops well short of full.
+_KV_NEARLY_FULL = 0.85
+_LIMIT_FLAGS = ("--max-num-seqs", "--max-running-requests")
+
+Cause = Literal["slots", "prefill", "cache"]
+
+
+@dataclass(slots=True)
+class Spell:
+    """Waiting with no long break in it. Its seconds are sums over requests."""
+
+    launch: int
+    began: float
+    latest_at: float
+    waited_s: float = 0.0
+    served_s: float = 0.0
+    # Those that ended, and those still in the server at the last reading.
+    ended: int = 0
+    present: int = 0
+    peak_queued: int = 0
+    # Of the readings that showed a queue: the most that ran, and how many point to each cause.
+    peak_running: int = 0
+    causes: Counter[Cause] = field(default_factory=Counter)
+
+    @property
+    def mean_wait_s(self) -> float | None:
+        """Known only where a log counts the requests."""
+        return self.waited_s / (self.ended + self.present) if self.ended else None
+
+
+def stream_limit(launch: Launch) -> int | None:
+    """How many requests may run at once."""
+    given = (launch.settings.get(flag, "") for flag in _LIMIT_FLAGS)
+    return next((int(value) for value in given if value.isdecimal()), launch.facts.slots)
+
+
+class QueueWatch:
+    def __init__(self) -> None:
+        # Over all launches. It never falls, and is None until a queue has been watched.
+        self.waited_s: float | None = None
+        self.spell: Spell | None = None
+        self._peak_running = 0.0
+        self._peak_launch = 0
+
+    def current_spell(self, launch: Launch, now: float | None) -> Spell | None:
+        spell = self.spell
+        if spell and spell.launch == launch.number and (now or 0.0) - spell.latest_at <= _SPELL_GAP_S:
+            return spell
+        return None
+
+    def read_poll(self, launch: Launch, time: float, took: float, change: Counters, *, per_request: bool) -> None:
+        """A server in a long prefill answers late, and its queue has stood meanwhile."""
+        work_s = None
+        if per_request and change.decode_seconds is not None:
+            work_s = change.decode_seconds + (change.prompt_seconds or 0.0)
+        self._read(launch, launch.polled_queue, time, change, _MAX_POLL_GAP_S + took, work_s, per_request=per_request)
+
+    def read_log(self, launch: Launch, time: float, *, speaks: bool) -> None:
+        """Unless it `speaks`, the counters tell of this time."""
+        reader = launch.readers.interval_log
+        meter = launch.logged_queue
+        gauges = reader.gauges(time)
+        if gauges is None or not speaks:
+            meter.lose_sight()
+            return
+        max_gap_s = _MAX_SILENCE_S if meter.last and meter.last.queued and gauges.queued else reader.lag
+        self._read(launch, meter, time, gauges, max_gap_s, None, per_request=False)
+
+    def add_request(self, launch: Launch, request: Request) -> None:
+        """One that the log has just shown to end."""
+        if launch.polled_queue.last is None or request.prompt_seconds is None:
+            return
+        launch.polled_queue.requests += 1
+        launch.polled_queue.prefill_s += request.prompt_seconds
+        if spell := self.current_spell(launch, request.ended):
+            spell.ended += 1
+
+    def _read(
+        self,
+        launch: Launch,
+        meter: QueueMeter,
+        time: float,
+        gauges: Counters,
+        max_gap_s: float,
+        work_s: float | None,
+        *,
+        per_request: bool,
+    ) -> None:
+        if gauges.queued is None:
+            meter.lose_sight()
+            return
+        load = Load(time, gauges.running or 0.0, gauges.queued)
+        last = meter.last
+        waited_before_s = meter.waited_s
+        served_before_s = meter.served_s
+        meter.read(load, max_gap_s, work_s)
+        waited_s = meter.waited_s - waited_before_s
+        if meter.watched_s:
+            self.waited_s = (self.waited_s or 0.0) + waited_s
+        if launch.number != self._peak_launch:
+            self._peak_launch = launch.number
+            self._peak_running = 0.0
+        # A queue that stood at the last reading is the same spell, however late this one comes.
+        spell = self.current_spell(launch, last.time if last and last.queued and waited_s else time)
+        if spell is None and load.queued:
+            spell = Spell(launch.number, time, time)
+            self.spell = spell
+        if spell:
+            _extend(spell, load, waited_s, meter.served_s - served_before_s)
+            if load.queued:
+                spell.causes["slots" if per_request else self._cause(launch, gauges, last)] += 1
+        self._peak_running = max(self._peak_running, load.running)
+
+    def _cause(self, launch: Launch, gauges: Counters, last: Load | None) -> Cause:
+        """With room in the cache and streams to spare, what holds a request back is the prefill of others."""
+        running = gauges.running or 0.0
+        if limit := stream_limit(launch):
+            is_at_limit = running >= limit
+        else:
+            # A limit shows as a level that the running requests keep to, and have never passed.
+            is_at_limit = running > 0 and running >= self._peak_running and (last is None or running == last.running)
+        if (gauges.kv_usage or 0.0) >= _KV_NEARLY_FULL:
+            return "cache"
+        return "slots" if is_at_limit else "prefill"
+
+
+def _extend(spell: Spell, load: Load, waited_s: float, served_s: float) -> None:
+    spell.waited_s += waited_s
+    spell.served_s += served_s
+    spell.present = round(load.running + load.queued)
+    if load.queued or waited_s:
+        spell.latest_at = load.time
+    if load.queued:
+        spell.peak_queued = max(spell.peak_queued, round(load.queued))
+        spell.peak_running = max(spell.peak_running, round(load.running))
