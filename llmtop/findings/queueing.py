@@ -11,6 +11,8 @@ from llmtop.units import duration, plural
 _JUST_ENDED_S = 2.0
 # One reading may have caught a request on its way in.
 _LEAST_READINGS = 2
+# With many streams, seconds add up fast. A wait this small beside the work done meanwhile is not felt.
+_LEAST_SHARE = 0.05
 _SEND_FEWER = "Send fewer requests at once."
 
 
@@ -67,7 +69,7 @@ def queueing(server: Server, settings: Settings) -> Verdict | None:
     }
     return Verdict(
         "queueing",
-        "warning",
+        "warning" if spell.waited_s >= _LEAST_SHARE * spell.served_s else "info",
         f"{_wait_words(spell)}: {_cause_words(spell, cause, stream_limit(server.launch))}.",
         step,
         evidence,

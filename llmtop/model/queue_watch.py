@@ -17,6 +17,7 @@ _MAX_POLL_GAP_S = 120.0
 _MAX_SILENCE_S = 60.0
 # The scheduler admits no request whose prompt would not fit, so it stops well short of full.
 _KV_NEARLY_FULL = 0.85
+_CORRECTION_S = 5.0
 _LIMIT_FLAGS = ("--max-num-seqs", "--max-running-requests")
 
 Cause = Literal["slots", "prefill", "cache"]
@@ -123,7 +124,12 @@ class QueueWatch:
             spell = Spell(launch.number, time, time)
             self.spell = spell
         if spell:
-            _extend(spell, load, waited_s, meter.served_s - served_before_s)
+            # The meter may correct its sum once the server is idle, which can be long after the last wait.
+            just_waited = bool(last and last.queued) or time - spell.latest_at <= _CORRECTION_S
+            _extend(spell, load, waited_s, meter.served_s - served_before_s, just_waited=just_waited)
+            if load.running > self._peak_running and not per_request and not stream_limit(launch):
+                # The level that looked like a limit was none.
+                spell.causes["prefill"] += spell.causes.pop("slots", 0)
             if load.queued:
                 spell.causes["slots" if per_request else self._cause(launch, gauges, last)] += 1
         self._peak_running = max(self._peak_running, load.running)
@@ -141,11 +147,11 @@ class QueueWatch:
         return "slots" if is_at_limit else "prefill"
 
 
-def _extend(spell: Spell, load: Load, waited_s: float, served_s: float) -> None:
+def _extend(spell: Spell, load: Load, waited_s: float, served_s: float, *, just_waited: bool) -> None:
     spell.waited_s += waited_s
     spell.served_s += served_s
     spell.present = round(load.running + load.queued)
-    if load.queued or waited_s:
+    if load.queued or (waited_s and just_waited):
         spell.latest_at = load.time
     if load.queued:
         spell.peak_queued = max(spell.peak_queued, round(load.queued))

@@ -13,6 +13,7 @@ from llmtop.model.totals import sum_of
 from llmtop.model.wall_clock import Moment
 from llmtop.records import Status
 from llmtop.reports import clock, groups
+from llmtop.reports.cap_cost import with_measured_cap
 from llmtop.reports.figures import Data as Data
 from llmtop.reports.figures import Scope, figures, time_data
 from llmtop.reports.figures import value_of as value_of
@@ -208,7 +209,7 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
     by_name = {server.name: server for server in session.servers}
     findings = [
         _finding(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
-        for finding in run.tracker.findings()
+        for finding in (with_measured_cap(found, session, warmup) for found in run.tracker.findings())
     ]
     return {
         "schema": SCHEMA,

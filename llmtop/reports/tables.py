@@ -294,7 +294,7 @@ def _time_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
         (launch_table.numbers(server, setup["launches"]), labels[setup["launches"][-1]], setup["time"])
         for setup in setups[-_MAX_SECTIONS:]
     ]
-    yield from time_table.blocks_by_setup([*rows, ("all", "", server["time"])])
+    yield from time_table.blocks_by_setup(rows, server["time"])
 
 
 def _detail_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:

@@ -86,17 +86,16 @@ def _cell(time: Data, key: str) -> str:
     return seconds if share == UNKNOWN else f"{seconds} {share:>4}"
 
 
-def blocks_by_setup(setups: Sequence[tuple[str, str, Data]]) -> Iterator[Block]:
-    """Each setup is its launches' numbers, its label and its account."""
-    rows = [
-        [numbers, label, _busy(time), *(_cell(time, key) for key in _PARTS), _queued(time), _first_token(time)[0]]
-        for numbers, label, time in setups
-        if time["busy_s"] or time["decode_s"] or time["queued_s"]
-    ]
-    if not rows:
-        return
+def _cells(time: Data) -> list[str]:
+    return [_busy(time), *(_cell(time, key) for key in _PARTS), _queued(time)]
+
+
+def blocks_by_setup(setups: Sequence[tuple[str, str, Data]], whole: Data) -> Iterator[Block]:
+    """Each setup is its launches' numbers, its label and its account. Seconds add up over unlike ones; means do not."""
+    rows = [[numbers, label, *_cells(time), _first_token(time)[0]] for numbers, label, time in setups]
+    rows.append(["all", "", *_cells(whole), ""])
     header = ["launch", "", "busy", *_PARTS.values(), "queued", "felt TTFT"]
-    yield Table(_title(setups[-1][2]), header, rows, text_columns=2)
+    yield Table(_title(whole), header, rows, text_columns=2)
     for numbers, _, time in setups:
         if time["queued_s"] and (words := _queue_words(time)):
             yield Sentence(f"The queue of launch {numbers}: {words}.", "note")

@@ -1,6 +1,7 @@
 """The wait in a real llama-server's queue, against what its clients measured."""
 
 import asyncio
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,14 +38,13 @@ def waits_of_all(url, tokens, seconds):
 
 @pytest.mark.parametrize(("tokens", "with_log"), [(300, False), (40, True)])
 async def test_the_wait_is_what_four_clients_on_one_slot_felt(llama_server, tokens, with_log):
-    server = llama_server("-m", model("dense"), "--metrics").ready()
+    server = llama_server("-m", model("dense"), "--metrics", output=None if with_log else subprocess.DEVNULL).ready()
     async with watching(server.url, *([server.log] if with_log else []), interval=1.0) as screen:
         await screen.until(lambda: screen.summary["servers"] and screen.summary["servers"][0]["time"]["queued_s"] == 0)
         waits = await asyncio.to_thread(waits_of_all, server.url, tokens, 8)
         meter = screen.app.feed.run.session.servers[0].launch.polled_queue
         await screen.until(lambda: meter.last and not meter.last.running and not meter.last.queued)
         account = screen.summary["servers"][0]["time"]
-        print("RESULT", account, sum(waits), len(waits), screen.summary["findings"], screen.panel("decode"))
         assert account["queued_s"] == pytest.approx(sum(waits), rel=0.25)
         assert "queueing" in warnings_of(screen.summary)
         if with_log:
