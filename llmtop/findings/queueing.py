@@ -45,7 +45,7 @@ def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
     if cause == "cache":
         return advice.more_cache, ()
     if cause == "prefill":
-        return advice.faster_prefill, ()
+        return "Send shorter prompts or fewer at once, and keep their start the same so that the cache serves it.", ()
     return advice.more_streams, ("more streams",)
 
 

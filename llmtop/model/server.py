@@ -3,12 +3,13 @@
 import contextlib
 from collections import Counter, deque
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from llmtop.model import notes
 from llmtop.model.energy import power_limit
 from llmtop.model.flow import Flow
 from llmtop.model.gpu import Gpu
+from llmtop.model.incidents import Incident as Incident
+from llmtop.model.incidents import IncidentEvent, Incidents, When
 from llmtop.model.launch import Launch
 from llmtop.model.launches import Launches
 from llmtop.model.ledger import Ledger
@@ -42,11 +43,6 @@ class Retention:
     for_screen: bool = True
 
 
-class Incident(NamedTuple):
-    time: float
-    event: ev.Fault | ev.CacheEvent | ev.Preempted | Request
-
-
 class Server:
     def __init__(self, name: str, group: str, retention: Retention) -> None:
         self.name = name
@@ -72,7 +68,7 @@ class Server:
         self.log_totals = LogTotals()
         self.requests: deque[Request] = deque(maxlen=retention.requests)
         self.notes: deque[Note] = deque(maxlen=_MAX_NOTES)
-        self.incidents: deque[Incident] = deque(maxlen=256)
+        self.incidents = Incidents()
         self.errors: Counter[str] = Counter()
         self.cache_actions: Counter[ev.CacheAction] = Counter()
         self.unreadable: Counter[str] = Counter()
@@ -170,8 +166,8 @@ class Server:
         self.note("server", notes.PHASE_WORDS[phase], routine=phase in ("loading", "ready"))
         self.changed = True
 
-    def add_incident(self, event: ev.Fault | ev.CacheEvent | ev.Preempted | Request) -> None:
-        self.incidents.append(Incident(self.now or 0.0, event))
+    def add_incident(self, event: IncidentEvent) -> None:
+        self.incidents.add(event, When(self.now or 0.0, self.busy_seconds))
         self.changed = True
 
     def add_preemptions(self, requests: int) -> None:
@@ -385,8 +381,10 @@ class Server:
         if request.error is not None:
             known = request.error in self.errors or len(self.errors) < _MAX_ERROR_KINDS
             self.errors[request.error if known else "other"] += 1
-        if request.error is not None or request.overflowed:
+        if request.error is not None or request.overflowed or request.truncated:
             self.add_incident(request)
+        if self.incidents.pending and request.status == "completed":
+            self.incidents.process_works(When(self.now or 0.0, self.busy_seconds))
         if note := notes.note_on(request):
             self.notes.append(note)
 
