@@ -2,20 +2,9 @@
 
 from itertools import pairwise
 
-from llmtop import units
+from llmtop.model.differences import differences
 from llmtop.model.notes import PHASE_WORDS, Note
 from llmtop.snapshot import LaunchView, ServerView
-
-# Facts that tell launches apart: the field, its name on the screen, and the flag that says the same, if any.
-_FACTS = (
-    ("model", "model", None),
-    ("build", "build", None),
-    ("speculative", "speculation", None),
-    ("drafter", "drafter", "--spec-type"),
-    ("draft_length", "draft length", "--spec-draft-n-max"),
-    ("slots", "slots", "--parallel"),
-    ("slot_context", "context per slot", "--ctx-size"),
-)
 
 
 def place_of(view: ServerView, number: int) -> int | None:
@@ -25,25 +14,8 @@ def place_of(view: ServerView, number: int) -> int | None:
     return number - view.launches[0].number + 1
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return units.UNKNOWN if value is None else str(value)
-
-
 def changes(before: LaunchView, after: LaunchView) -> list[str]:
-    """A fact that is known of only one is no change. Nor is any flag, if none at all is known of the other."""
-    flags = sorted(before.settings.keys() | after.settings.keys()) if before.settings and after.settings else []
-    changed_flags = [flag for flag in flags if before.settings.get(flag) != after.settings.get(flag)]
-    found = []
-    for field, name, flag in _FACTS:
-        old = getattr(before.facts, field)
-        new = getattr(after.facts, field)
-        if None not in (old, new) and old != new and flag not in changed_flags:
-            found.append(f"{name} {_text(old)} → {_text(new)}")
-    for flag in changed_flags:
-        found.append(f"{flag} {_text(before.settings.get(flag))} → {_text(after.settings.get(flag))}")
-    return found
+    return differences(before.facts, before.settings, after.facts, after.settings)
 
 
 def notes_with_launches(view: ServerView) -> list[Note]:

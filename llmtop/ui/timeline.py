@@ -104,8 +104,10 @@ def _reading(values: Values, cursor: int | None) -> int:
     return next((x for x in recent if x >= 0 and values[x] is not None), len(values) - 1)
 
 
-def _during(view: ServerView, window: Window, *kinds: Kind) -> list[bool]:
-    spans = [s for f in view.findings if f.worst.kind in kinds and f.worst.severity != "info" for s in f.spans]
+def _during(view: ServerView, window: Window, kind: Kind, *, notes: bool = False) -> list[bool]:
+    """The columns in which a warning of this kind was open or, with `notes`, a mere note."""
+    found = (f for f in view.findings if f.worst.kind == kind and (f.worst.severity == "info") == notes)
+    spans = [span for finding in found for span in finding.spans]
     if not spans or view.clock.axis == "requests":
         return []
     return [any(start <= window.time(x) <= (end or math.inf) for start, end in spans) for x in range(window.columns)]
@@ -144,7 +146,8 @@ def _speed_lanes(view: ServerView, window: Window, cursor: int | None) -> list[L
         at = _reading(shares, cursor)
         reading = units.percent(shares[at], exact[at] is None)
         dropped = _during(view, window, "acceptance_drop")
-        lanes.append(Lane("accepted", reading, shares, 1.0, "100%", "draft", alarms=dropped))
+        dipped = _during(view, window, "acceptance_drop", notes=True)
+        lanes.append(Lane("accepted", reading, shares, 1.0, "100%", "draft", alarms=dropped, noted=dipped))
     return lanes
 
 

@@ -96,3 +96,9 @@ def test_a_scale_ends_on_a_round_number_above_the_values():
 def test_an_axis_leaves_out_a_label_that_would_touch_a_mark():
     line = draw_axis([(2, "one"), (8, "two")], {10: ("✖", "bad")}, 12)
     assert text(line)[LABEL_WIDTH:].rstrip() == " one      ✖"
+
+
+def test_a_noted_column_has_a_colour_of_its_own():
+    lane = Lane("a", "1", [1.0] * 3, 1.0, "1", "draft", alarms=[False, False, True], noted=[False, True, True])
+    drawn = [(text, role.partition("/")[0]) for text, role in draw_lanes([lane], 4, [], None)[-1] if "█" in text]
+    assert drawn == [("█", "draft"), ("█", "text"), ("█", "warn")]

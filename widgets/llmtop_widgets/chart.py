@@ -29,6 +29,8 @@ class Lane(NamedTuple):
     limits: Sequence[float | None] = ()
     # Columns to draw as trouble.
     alarms: Sequence[bool] = ()
+    # Columns that are worth a look, and no alarm.
+    noted: Sequence[bool] = ()
 
 
 def plot_width(width: int) -> int:
@@ -67,15 +69,21 @@ def _column(level: int | None, limit: int | None, height: int, role: str, ground
     return cells
 
 
+def _role(lane: Lane, *, alarm: bool | None, noted: bool | None) -> str:
+    if alarm:
+        return "warn"
+    return "text" if noted else lane.role
+
+
 def _lane_rows(lane: Lane, height: int, shaded: Sequence[bool], cursor: int | None) -> list[Line]:
     def eighths(values: Sequence[float | None]) -> list[int | None]:
         most = 8 * height
         return [None if value is None else min(most, math.ceil(value / lane.top * most - 0.01)) for value in values]
 
-    levels = zip_longest(eighths(lane.values), eighths(lane.limits), lane.alarms, shaded)
+    levels = zip_longest(eighths(lane.values), eighths(lane.limits), lane.alarms, lane.noted, shaded)
     columns = [
-        _column(level, limit, height, "warn" if alarm else lane.role, " on warn/9" if shade else "")
-        for level, limit, alarm, shade in levels
+        _column(level, limit, height, _role(lane, alarm=alarm, noted=noted), " on warn/9" if shade else "")
+        for level, limit, alarm, noted, shade in levels
     ]
     if cursor is not None:
         columns[cursor] = [("│" if char in " ┄" else char, "text") for char, _ in columns[cursor]]
