@@ -1,64 +1,93 @@
 """The rule on prompts that are read again."""
 
-from itertools import islice, takewhile
-
-from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
+from llmtop.findings.reread_fixes import fix_for
 from llmtop.findings.settings import Settings
-from llmtop.model.notes import NOTABLE_MISS_TOKENS
-from llmtop.model.request import Request
+from llmtop.model.conversations import Conversations
 from llmtop.model.server import Server
-from llmtop.units import plural
+from llmtop.model.turn import CAUSE_WORDS, MEASURED_CAUSES
+from llmtop.units import duration, plural
 
+# The finding stays open for this many requests after a miss.
 _RECENT_REQUESTS = 8
-# A miss is a warning once it costs this share of its requests' time, again and again, or this long once.
-_COSTLY_SHARE = 0.1
-_COSTLY_ONCE = 5.0
-# Unrelated prompts seldom grow, each past the last one's reply, this many times in a row.
-_TURNS = 5
-_MIN_CONVERSATION = 1024
-_MAX_TURN_GROWTH = 1.25
+# Once this share of the run is lost, it stays open for this much busy time: such a client soon does it again.
+_LASTING_SHARE = 0.05
+_LASTING_S = 600.0
+# Prompts that may be turns are worth a note from this many, and this share of the busy time.
+_DOUBTFUL_REQUESTS = 3
+_DOUBTFUL_SHARE = 0.25
 
 
 def prompt_reprocessing(server: Server, settings: Settings) -> Verdict | None:
-    latest = islice(reversed(server.requests), _RECENT_REQUESTS)
-    recent = [request for request in latest if (request.processed or 0) >= NOTABLE_MISS_TOKENS]
-    return (_missed_cache(recent, settings) or _changing_start(recent, settings)) if recent else None
-
-
-def _missed_cache(recent: list[Request], settings: Settings) -> Verdict | None:
-    misses = [request for request in recent if request.missed_tokens >= NOTABLE_MISS_TOKENS]
-    lost = sum(request.missed_seconds for request in misses)
-    if not misses or lost < settings.reprocessing_seconds:
+    conversations = server.launch.conversations
+    lost = server.log_totals.missed_seconds
+    if max(lost, conversations.doubtful_s) < settings.reprocessing_seconds:
         return None
-    share = lost / sum((r.prompt_seconds or 0.0) + (r.decode_seconds or 0.0) for r in misses)
-    costly = share >= _COSTLY_SHARE and (len(misses) > 1 or lost >= _COSTLY_ONCE)
-    tokens = sum(request.missed_tokens for request in misses)
-    message = (
-        f"{plural(len(misses), 'recent request')} processed ~{tokens:,} cached tokens again, "
-        f"losing ~{lost:.1f} s ({share:.0%} of their time)."
-    )
-    step = "Have the client only append to its prompt. On SWA or hybrid models, try --swa-full or --ctx-checkpoints."
-    evidence: Evidence = {"requests": len(misses), "tokens": tokens, "seconds_lost": lost}
-    return Verdict("prompt_reprocessing", "warning" if costly else "info", message, step, evidence, misses[-1].started)
-
-
-def _changing_start(recent: list[Request], settings: Settings) -> Verdict | None:
-    """A client that edits the start of its prompt shares nothing with the slot. Only the sizes give it away."""
-
-    def is_next_turn(request: Request) -> bool:
-        before = request.previous_context or 0
-        prompt = request.prompt_tokens or 0
-        grew = _MIN_CONVERSATION <= before < prompt <= _MAX_TURN_GROWTH * before
-        return grew and request.cached is not None and request.cached < before / 4
-
-    turns = list(takewhile(is_next_turn, recent))
-    lost = sum(((r.previous_context or 0) - (r.cached or 0)) / r.prefill_tps for r in turns if r.prefill_tps)
-    if len(turns) < _TURNS or lost < settings.reprocessing_seconds:
+    busy = server.log_totals.prompt_seconds + server.log_totals.decode_seconds
+    if not busy:
         return None
-    message = (
-        f"{len(turns)} requests in a row grew like one conversation, yet each was processed whole, "
-        f"losing up to ~{lost:.1f} s."
+    if _is_mostly_doubt(conversations, lost, busy):
+        return _cannot_tell(conversations)
+    if lost < settings.reprocessing_seconds or not _is_current(conversations, lost / busy):
+        return None
+    return _read_again(server, lost, lost / busy)
+
+
+def _is_current(conversations: Conversations, share: float) -> bool:
+    if conversations.last_miss is None:
+        return False
+    lasts = share >= _LASTING_SHARE and conversations.seconds_since_miss < _LASTING_S
+    return lasts or conversations.requests_since_miss < _RECENT_REQUESTS
+
+
+def _is_mostly_doubt(conversations: Conversations, lost: float, busy: float) -> bool:
+    return (
+        conversations.doubtful_requests >= _DOUBTFUL_REQUESTS
+        and conversations.doubtful_s >= max(_DOUBTFUL_SHARE * busy, 2 * conversations.unproven_s)
+        and lost - conversations.unproven_s < _LASTING_SHARE * busy
     )
-    step = "Look for a time stamp or an id near the start of the client's prompt."
-    evidence: Evidence = {"requests": len(turns), "seconds_lost": lost}
-    return Verdict("prompt_reprocessing", "warning", message, step, evidence, turns[-1].started)
+
+
+def _cannot_tell(conversations: Conversations) -> Verdict:
+    message = (
+        f"The log cannot tell if {conversations.doubtful_requests:,} prompts of like size are one conversation. "
+        f"If so, reading them anew lost {duration(conversations.doubtful_s, True)}; a benchmark's lose nothing."
+    )
+    step = "If they come from one chat, look for what changes near the start of its prompt, such as a clock."
+    evidence: Evidence = {"requests": conversations.doubtful_requests, "seconds_in_doubt": conversations.doubtful_s}
+    # A few of many unrelated prompts may have followed one another by chance.
+    return Verdict("prompt_reprocessing", "info", message, step, evidence, revises=conversations.unproven_s > 0)
+
+
+def _read_again(server: Server, lost: float, share: float) -> Verdict:
+    totals = server.log_totals
+    cause, of_cause = max(totals.causes.items(), key=lambda item: item[1].seconds)
+    label = "Likely cause" if len(totals.causes) == 1 else f"Main cause (~{of_cause.seconds / lost:.0%} of it)"
+    shown = f"~{share:.0%}" if share >= 0.01 else "Under 1%"
+    message = (
+        f"{shown} of the busy time went on reading prompts again: {duration(lost, True)} "
+        f"in {plural(totals.missed_requests, 'request')}. {label}: {CAUSE_WORDS[cause]}."
+    )
+    evidence: Evidence = {
+        "requests": totals.missed_requests,
+        "tokens": totals.missed_tokens,
+        "seconds_lost": lost,
+        "share_of_busy": share,
+        "cause": cause,
+    }
+    # One prompt of a likely size may be a new chat, or a summary that is made once.
+    inferred = sum(one.requests for other, one in totals.causes.items() if other not in MEASURED_CAUSES)
+    severity: Severity = "warning" if inferred > 1 or cause in MEASURED_CAUSES else "info"
+    fix = fix_for(cause, server.engine)
+    last_miss = server.launch.conversations.last_miss
+    return Verdict(
+        "prompt_reprocessing",
+        severity,
+        message,
+        fix.step,
+        evidence,
+        since=last_miss.started if last_miss else None,
+        losses=(Loss(0.0, lost, lost),),
+        changes=fix.changes,
+        other_step=fix.other_step,
+    )

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from llmtop.model.baselines.speed import SpeedHistory
+from llmtop.model.conversations import Conversations
 from llmtop.model.drafting import Drafting
 from llmtop.model.energy import Energy
 from llmtop.model.flow import Flow
@@ -43,6 +44,7 @@ class Launch:
         self.logged_queue = QueueMeter()
         self.cache_actions: Counter[CacheAction] = Counter()
         self.cache_state: CacheState | None = None
+        self.conversations = Conversations(self.loaded, self.cache_actions)
         parts = flow, self.drafting, self.speed, self.stretches
         self.readers = Readers(RequestLog(ledger), SlotPolls(ledger, *parts), IntervalLog(*parts), StepCounters(*parts))
         self.readers.slot_polls.launch = number

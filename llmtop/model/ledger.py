@@ -16,6 +16,9 @@ _REMEMBERED_TASKS = 4096
 # Older builds release a slot and then print its timings, within the same millisecond.
 _TIMINGS_FOLLOW_S = 2.0
 _LONGEST_DRAFT = 16
+# HTTP statuses.
+_FIRST_ERROR_STATUS = 400
+_CLIENT_LEFT = 499
 
 
 class Ledger:
@@ -188,6 +191,22 @@ class Ledger:
             request.cancel_asked = True
             if request.slot is None:
                 self.settle(request, time)
+
+    def add_answered(self, time: float | None, event: ev.Answered, text: str) -> None:
+        """A request that only an access log tells of, with no token counts."""
+        request = self._new(None, None, None if time is None else time - event.seconds)
+        request.in_log = True
+        request.ended = time
+        request.busy_seconds = event.seconds
+        self._keep_line(request, text)
+        if event.status == _CLIENT_LEFT:
+            request.status = "cancelled"
+        elif event.status >= _FIRST_ERROR_STATUS:
+            request.status = "failed"
+            request.error = f"HTTP {event.status}"
+        else:
+            request.status = "completed"
+        self._on_settled(request)
 
     def _by_task(self, time: float | None, task: int, text: str) -> Request | None:
         """A task that we never saw start was refused, or gave up, in the queue."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from llmtop.model.request import Request
+from llmtop.model.turn import CAUSE_WORDS
 from llmtop_parsers.events import CacheAction, Phase, Resident
 
 Topic = Literal["error", "cache", "server", "source", "mark", "finding"]
@@ -63,13 +64,10 @@ def note_on(request: Request) -> Note | None:
     elif request.overflowed:
         topic = "error"
         text = "the prompt was cut to fit the slot"
-    elif (missed := request.missed_tokens) >= NOTABLE_MISS_TOKENS:
+    elif reread := request.reread:
         topic = "cache"
-        text = f"re-processed {missed:,} cached tokens, ~{request.missed_seconds:.1f} s lost"
-    elif request.reprocessed:
-        topic = "cache"
-        text = "processed its whole prompt again"
-        routine = True
+        text = f"read ~{reread.tokens:,} tokens again, ~{reread.seconds:.1f} s lost: {CAUSE_WORDS[reread.cause]}"
+        routine = reread.tokens < NOTABLE_MISS_TOKENS
     else:
         return None
     return Note(request.ended, topic, label(request.slot, request.task) + text, routine)

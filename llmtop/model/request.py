@@ -4,15 +4,21 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from llmtop.model.pace import Pace
+from llmtop.model.turn import Cause, Correction, Reread, Turn
 
 # "ended" is a request that left without timings or a reason: an embedding, one that a crash took
 # with it, or one that was seen only through /slots.
 RequestStatus = Literal["running", "completed", "failed", "cancelled", "ended"]
 
+# Reading fewer tokens again than this is no loss.
+LEAST_MISS_TOKENS = 32
+# A similarity is printed to three decimals.
+_SIMILARITY_ROUNDING = 0.0005
+
 
 @dataclass(slots=True, eq=False)
 class Request:
-    """It changes only while it runs."""
+    """It changes only while it runs, except that a later turn may show it to be part of a conversation."""
 
     number: int
     slot: int | None
@@ -47,7 +53,7 @@ class Request:
     accepted: int | None = None
     drafted: int | None = None
     by_position: tuple[float, ...] = ()
-    # Set once it has completed: all of it as one stretch, and the cached tokens that it processed again.
+    # Set once it has completed: all of it as one stretch, and the tokens that the server had read before.
     pace: Pace | None = None
     missed_tokens: int = 0
 
@@ -73,6 +79,11 @@ class Request:
     launch: int = 0
     # Tokens that it had when first seen. They go on the timeline once its timings say when they were made.
     unplaced_tokens: int = 0
+
+    turn: Turn | None = None
+    miss_cause: Cause | None = None
+    # What it has shown about the turns before it.
+    corrections: tuple[Correction, ...] = ()
 
     @property
     def steps(self) -> int | None:
@@ -128,14 +139,25 @@ class Request:
             seconds = self.generated / self.decode_tps
             end = self.ended or 0.0
             self.pace = Pace(end - seconds, end, self.generated, seconds, self.steps, self.drafted, self.accepted)
-        shared = self.shared
-        if shared is None and self.similarity and (prompt := self.prompt_tokens):
-            shared = round(self.similarity * prompt)
+        shared = self.shared_tokens
         if shared and self.cached is not None and self.processed:
             # The last token is always processed again, to get its logits.
-            self.missed_tokens = max(0, min(shared - self.cached, self.processed - 1))
+            missed = min(shared - self.cached, self.processed - 1)
+            if missed >= LEAST_MISS_TOKENS + _SIMILARITY_ROUNDING * (self.cached + self.processed):
+                self.missed_tokens = missed
+
+    @property
+    def shared_tokens(self) -> int | None:
+        """How many of the prompt's first tokens its slot held, where the log says."""
+        if self.shared is None and self.similarity and (prompt := self.prompt_tokens):
+            return round(self.similarity * prompt)
+        return self.shared
 
     @property
     def missed_seconds(self) -> float:
         rate = self.prefill_tps
         return self.missed_tokens / rate if rate else 0.0
+
+    @property
+    def reread(self) -> Reread | None:
+        return Reread(self.miss_cause, self.missed_tokens, self.missed_seconds) if self.miss_cause else None

@@ -372,6 +372,7 @@ class Server:
             self._count(request, launch)
 
     def _count(self, request: Request, launch: Launch) -> None:
+        launch.conversations.add(request)
         self.log_totals.add(request)
         launch.log_totals.add(request)
         if self.ownership.counters_answer and self.is_live:

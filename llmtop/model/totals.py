@@ -1,10 +1,11 @@
 """Totals: of a log's requests, of a server's counters, and of several launches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from llmtop.model.request import Request
+from llmtop.model.turn import Cause, CauseTotals, Reread
 from llmtop_parsers.events import Counters
 
 
@@ -58,8 +59,13 @@ class LogTotals:
     drafted: int = 0
     decode_seconds: float = 0.0
     prompt_seconds: float = 0.0
+    # All the prompt that was read again, and the same by cause.
     missed_tokens: int = 0
     missed_seconds: float = 0.0
+    missed_requests: int = 0
+    causes: dict[Cause, CauseTotals] = field(default_factory=dict)
+    # Completed requests whose tokens the log does not give.
+    uncounted: int = 0
 
     @property
     def requests(self) -> int:
@@ -77,6 +83,8 @@ class LogTotals:
 
     def _add_completed(self, request: Request) -> None:
         self.completed += 1
+        if request.generated is None:
+            self.uncounted += 1
         self.generated += request.generated or 0
         self.processed += request.processed or 0
         self.cached += request.cached or 0
@@ -88,11 +96,27 @@ class LogTotals:
         self.drafted += request.drafted or 0
         self.decode_seconds += request.decode_seconds or 0.0
         self.prompt_seconds += request.prompt_seconds or 0.0
-        if missed := request.missed_tokens:
-            self.missed_tokens += missed
-            self.missed_seconds += request.missed_seconds
+        if reread := request.reread:
+            self._add_reread(reread)
+        for counted, actual in request.corrections:
+            self._add_reread(actual)
+            if counted:
+                self._add_reread(counted, sign=-1)
+
+    def _add_reread(self, reread: Reread, sign: int = 1) -> None:
+        self.missed_requests += sign
+        self.missed_tokens += sign * reread.tokens
+        self.missed_seconds += sign * reread.seconds
+        of_cause = self.causes.setdefault(reread.cause, CauseTotals())
+        of_cause.requests += sign
+        of_cause.tokens += sign * reread.tokens
+        of_cause.seconds += sign * reread.seconds
+        if not of_cause.requests:
+            del self.causes[reread.cause]
 
     def totals(self) -> Totals:
+        if self.uncounted == self.completed > 0:
+            return Totals("log", self.completed, self.failed, self.cancelled, self.unmeasured, period="log")
         none_known = self.cached_unknown == self.completed > 0
         return Totals(
             source="log",
@@ -108,11 +132,12 @@ class LogTotals:
             draft_generated=self.drafted,
             decode_seconds=self.decode_seconds,
             prompt_seconds=self.prompt_seconds,
+            is_lower_bound=bool(self.uncounted),
             period="log",
         )
 
 
-_COUNTS = [field.name for field in fields(Totals) if field.type in (int | None, float | None)]
+_COUNTS = [count.name for count in fields(Totals) if count.type in (int | None, float | None)]
 
 
 def sum_of(parts: Sequence[Totals]) -> Totals:

@@ -14,6 +14,7 @@ from llmtop.model.wall_clock import Moment
 from llmtop.records import Status
 from llmtop.reports import clock, groups
 from llmtop.reports.cap_cost import with_measured_cap
+from llmtop.reports.conversation_data import conversation_data, turn_data
 from llmtop.reports.figures import Data as Data
 from llmtop.reports.figures import Scope, figures, time_data
 from llmtop.reports.figures import value_of as value_of
@@ -63,6 +64,7 @@ def _request_rows(server: Server) -> list[Data]:
     return [
         {
             **request_row(request),
+            **turn_data(request),
             **origins.get(request.launch, unknown),
             **clock.start_keys(server.moment(request.launch, request.started)),
         }
@@ -121,6 +123,7 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
         "overall": pooled["overall"] | {"pools_unlike_launches": unlike},
         "time": time_data(whole, cache),
         "cache": cache,
+        "conversations": conversation_data(server),
         "warmup": warmup,
         "errors": dict(server.errors),
         "unrecognised_lines": server.unreadable["timing"],

@@ -6,6 +6,7 @@ from typing import Any
 
 from llmtop import units
 from llmtop.reports import clock, launch_table, time_table
+from llmtop.reports.conversation_tables import conversation_blocks
 from llmtop.reports.data import Data, gpus_used
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.findings import finding_blocks as finding_blocks
@@ -298,6 +299,7 @@ def _time_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
 
 
 def _detail_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
+    yield from conversation_blocks(server)
     if len(server["launches"]) > 1:
         yield from _launch_blocks(server, gpus)
     else:

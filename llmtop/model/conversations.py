@@ -1,0 +1,292 @@
+"""Tells which of a launch's requests continue which, and why a turn's prompt was read again."""
+
+from collections import Counter, deque
+
+from llmtop.model.conversation import Conversation, Doubt, Fit, context_of
+from llmtop.model.ledger import MAX_SLOTS
+from llmtop.model.loaded_model import LoadedModel
+from llmtop.model.request import LEAST_MISS_TOKENS, Request
+from llmtop.model.turn import Cause, Correction, Turn
+from llmtop_parsers.events import CacheAction
+
+# A shorter prompt is quick to read again, and its size says little.
+_LEAST_PROMPT_TOKENS = 256
+_MAX_CONVERSATIONS = 32
+_MAX_DOUBTS = 64
+# Sizes alone make a conversation from this much evidence, which two turns that follow closely give.
+_ENOUGH_EVIDENCE = 2.0
+# With this much more, it is as good as proven.
+_EVIDENCE_BEYOND_DOUBT = 4.0
+# Unrelated prompts that are made from one template are alike in size, since this much of each is the same.
+_TEMPLATE_SHARE = 1 / 3
+# Among many prompts of like size, some follow one another by chance.
+_EVIDENCE_PER_RIVAL = 1.5
+# Sizes alone link no requests that have more than this many others between them.
+_MAX_SIDE_REQUESTS = 8
+# With this share of its slot's tokens in common, a prompt finds a checkpoint if the model needs one.
+_WHOLE_SLOT = 0.9
+_ROUND_STEPS = (256, 500)
+_EQUAL_STEPS = 0.03
+
+
+class Conversations:
+    def __init__(self, loaded: LoadedModel, cache_actions: Counter[CacheAction]) -> None:
+        # The conversations found.
+        self.count = 0
+        # Prompts that were read anew and may or may not be turns, and the seconds lost if they are.
+        self.doubtful_requests = 0
+        self.doubtful_s = 0.0
+        # The seconds lost in conversations that rest on sizes alone.
+        self.unproven_s = 0.0
+        # The last request that read some prompt again, and the requests and busy seconds since.
+        self.last_miss: Request | None = None
+        self.requests_since_miss = 0
+        self.seconds_since_miss = 0.0
+        self._loaded = loaded
+        self._cache_actions = cache_actions
+        self._requests = 0
+        # The one with the latest turn is first.
+        self._recent: deque[Conversation] = deque(maxlen=_MAX_CONVERSATIONS)
+        self._in_slot: dict[int | None, Conversation | None] = {}
+        self._last_prompt = 0
+        self._last_step = 0
+        self._is_ladder = False
+
+    def add(self, request: Request) -> None:
+        """Gives a settled request its turn and its cause. Call it before the request is counted."""
+        if request.status != "completed":
+            return
+        self._requests += 1
+        if request.missed_tokens:
+            request.miss_cause = self._measured_cause(request)
+        prompt = request.prompt_tokens or 0
+        conversation = None
+        if prompt >= _LEAST_PROMPT_TOKENS and request.cached is not None:
+            conversation = self._place(request, prompt)
+        if request.slot in self._in_slot or len(self._in_slot) < MAX_SLOTS:
+            self._in_slot[request.slot] = conversation
+        self._note_miss(request)
+
+    def _note_miss(self, request: Request) -> None:
+        if request.missed_tokens:
+            self.last_miss = request
+            self.requests_since_miss = 0
+            self.seconds_since_miss = 0.0
+        elif self.last_miss:
+            self.requests_since_miss += 1
+            self.seconds_since_miss += (request.prompt_seconds or 0.0) + (request.decode_seconds or 0.0)
+
+    def _place(self, request: Request, prompt: int) -> Conversation:
+        shared = max(request.shared_tokens or 0, request.cached or 0)
+        conversation = self._sharing_start(request, shared)
+        if conversation and not self._shares_only_a_template(conversation, request, prompt, shared):
+            self._continue(conversation, request, prompt, shared)
+        else:
+            conversation = self._follow_by_size(request, prompt, shared)
+        if conversation is None:
+            conversation = Conversation(request, prompt, context_of(request, prompt), prompt, prompt, prompt)
+            conversation.opening = request
+            self._make_room()
+        else:
+            conversation.advance(request, prompt)
+            self._recent.remove(conversation)
+        self._recent.appendleft(conversation)
+        conversation.seen_at = self._requests
+        conversation.evictions = self._cache_actions["evict"]
+        return conversation
+
+    def _make_room(self) -> None:
+        """A flood of side requests must not push out the conversation that they serve."""
+        if len(self._recent) == _MAX_CONVERSATIONS and self._recent[-1].is_proven:
+            older = list(self._recent)[_MAX_CONVERSATIONS // 2 :]
+            self._recent.remove(next((other for other in reversed(older) if not other.is_proven), older[-1]))
+
+    def _sharing_start(self, request: Request, shared: int) -> Conversation | None:
+        """The conversation that the server found at the start of this prompt, in a slot or in its prompt cache."""
+        if shared < _LEAST_PROMPT_TOKENS / 2:
+            return None
+        in_slot = self._in_slot.get(request.slot)
+        if in_slot and request.similarity and in_slot.is_start_of(shared):
+            return in_slot
+        fitting = (other for other in self._recent if other.is_start_of(shared) and other.ended_before(request))
+        return min(fitting, key=lambda other: other.distance(shared), default=None)
+
+    def _shares_only_a_template(self, conversation: Conversation, request: Request, prompt: int, shared: int) -> bool:
+        """A long prompt's instructions may be all that some short, earlier request had."""
+        if shared >= prompt / 2:
+            return False
+        in_slot = self._in_slot.get(request.slot)
+        if in_slot and in_slot is not conversation and in_slot.fit(prompt, is_next_in_slot=True):
+            return True
+        return not conversation.is_appended_to(prompt, shared) and in_slot is not conversation
+
+    def _continue(self, conversation: Conversation, request: Request, prompt: int, shared: int) -> None:
+        if conversation.is_appended_to(prompt, shared):
+            conversation.note_append(prompt, shared)
+            if conversation.number is None:
+                # This says nothing of how the requests before its last are related.
+                conversation.doubts.clear()
+                self._begin(conversation, conversation.last)
+        if conversation.number is not None:
+            self._take_turn(conversation, request, conversation.diverges_at(shared))
+
+    def _begin(self, conversation: Conversation, opening: Request | None) -> None:
+        self.count += 1
+        conversation.number = self.count
+        conversation.opening = None
+        if opening:
+            opening.turn = Turn(self.count, 1)
+
+    def _take_turn(self, conversation: Conversation, request: Request, diverged_at: int | None) -> None:
+        conversation.turns += 1
+        request.turn = Turn(conversation.number or 0, conversation.turns, diverged_at)
+
+    def _follow_by_size(self, request: Request, prompt: int, shared: int) -> Conversation | None:
+        """The server knew little of this prompt. Its size may still show whose next turn it is."""
+        is_rung = self._is_rung(prompt)
+        found = self._best_fit(request, prompt)
+        if found is None:
+            return None
+        conversation, fit = found
+        cause = self._inferred_cause(conversation, prompt)
+        known = conversation.known_tokens(prompt, is_trimmed=cause == "history_trimmed")
+        doubt = Doubt(request, cause, min(known - (request.cached or 0), (request.processed or 0) - 1))
+        if known - shared < max(LEAST_MISS_TOKENS, known / 4):
+            # Most of it was known, so it is a shorter prompt with the same start.
+            return None
+        if is_rung or (conversation.same_sizes and conversation.has_same_size(prompt)):
+            fit = Fit.RESEMBLES
+            conversation.is_proven = False
+        self._weigh(conversation, doubt, fit)
+        return conversation
+
+    def _is_rung(self, prompt: int) -> bool:
+        """A benchmark climbs in round steps, or in equal ones from sizes too far apart for a conversation."""
+        step = prompt - self._last_prompt
+        is_round = any(step % size == 0 for size in _ROUND_STEPS)
+        is_equal = abs(step - self._last_step) <= _EQUAL_STEPS * step
+        was_steep = self._last_step > self._last_prompt / 5
+        self._is_ladder = step > 0 and (is_round or (is_equal and (self._is_ladder or was_steep)))
+        self._last_prompt = prompt
+        self._last_step = step
+        return self._is_ladder
+
+    def _best_fit(self, request: Request, prompt: int) -> tuple[Conversation, Fit] | None:
+        in_slot = self._in_slot.get(request.slot)
+        best = None
+        best_rank = None
+        for other in self._recent:
+            if other.number is None and self._requests - other.seen_at > _MAX_SIDE_REQUESTS + 1:
+                continue
+            is_next = other is in_slot
+            fit = other.fit(prompt, is_next_in_slot=is_next)
+            if fit is None or not other.ended_before(request):
+                continue
+            is_recent = self._requests - other.seen_at <= _MAX_SIDE_REQUESTS + 1
+            if not (is_next or is_recent or fit is Fit.FOLLOWS):
+                continue
+            rank = not (is_next and other.is_proven), fit is not Fit.FOLLOWS, other.distance(prompt)
+            if best_rank is None or rank < best_rank:
+                best = other, fit
+                best_rank = rank
+        return best
+
+    def _weigh(self, conversation: Conversation, doubt: Doubt, fit: Fit) -> None:
+        """Counts the loss if this is a conversation by now, and otherwise keeps it in doubt."""
+        if conversation.is_proven:
+            self._count_turn(conversation, doubt)
+            return
+        conversation.evidence += fit.value
+        if fit is not Fit.RESEMBLES and (surplus := self._surplus_evidence(conversation, doubt.request)) >= 0:
+            self._resolve_doubts(conversation, doubt.request)
+            self._count_turn(conversation, doubt)
+            conversation.is_proven = surplus >= _EVIDENCE_BEYOND_DOUBT
+            return
+        self.doubtful_requests += 1
+        self.doubtful_s += _uncounted_seconds(doubt)
+        if fit is Fit.RESEMBLES:
+            conversation.break_off()
+        elif len(conversation.doubts) < _MAX_DOUBTS:
+            conversation.doubts.append(doubt)
+
+    def _surplus_evidence(self, conversation: Conversation, request: Request) -> float:
+        """What is left of its evidence after all that chance or a template could explain."""
+        surplus = conversation.evidence - _ENOUGH_EVIDENCE
+        if surplus < 0:
+            return surplus
+        if (request.cached or 0) > _TEMPLATE_SHARE * conversation.prompt:
+            surplus -= _EVIDENCE_BEYOND_DOUBT
+        like_sized = (
+            other
+            for other in self._recent
+            if not other.is_proven and conversation.smallest / 2 <= other.prompt <= conversation.largest * 2
+        )
+        # One that has only grown is another conversation, and no sign of chance.
+        rivals = sum(other.breaks if other.evidence else other.breaks + 1 for other in like_sized)
+        return surplus - _EVIDENCE_PER_RIVAL * rivals
+
+    def _resolve_doubts(self, conversation: Conversation, request: Request) -> None:
+        if conversation.number is None:
+            self._begin(conversation, conversation.opening)
+        corrections = []
+        for doubt in conversation.doubts:
+            self.doubtful_requests -= 1
+            self.doubtful_s = max(0.0, self.doubtful_s - _uncounted_seconds(doubt))
+            counted = doubt.request.reread
+            self._count_turn(conversation, doubt)
+            if actual := doubt.request.reread:
+                corrections.append(Correction(counted, actual))
+        conversation.doubts.clear()
+        request.corrections = tuple(corrections)
+
+    def _count_turn(self, conversation: Conversation, doubt: Doubt) -> None:
+        request = doubt.request
+        by_client = doubt.cause in ("prompt_changed", "history_trimmed")
+        shared = max(request.shared_tokens or 0, request.cached or 0)
+        self._take_turn(conversation, request, shared if by_client else None)
+        if not conversation.is_proven:
+            self.unproven_s += _uncounted_seconds(doubt)
+        request.missed_tokens = max(request.missed_tokens, doubt.tokens)
+        request.miss_cause = doubt.cause
+
+    def _inferred_cause(self, conversation: Conversation, prompt: int) -> Cause:
+        if self._caching_is_off():
+            return "cache_off"
+        if prompt >= conversation.prompt and (cause := self._displaced(conversation)):
+            return cause
+        if conversation.has_shrunk(prompt) or conversation.habit == "history_trimmed":
+            conversation.habit = "history_trimmed"
+        else:
+            conversation.habit = "prompt_changed"
+        return conversation.habit
+
+    def _displaced(self, conversation: Conversation) -> Cause | None:
+        """Why the server no longer held the conversation, unless it likely did."""
+        if self._requests == conversation.seen_at + 1:
+            return None
+        if self._cache_actions["evict"] > conversation.evictions:
+            return "evicted"
+        has_prompt_cache = bool(self._loaded.facts.cache_limit_bytes)
+        if has_prompt_cache or conversation.habit or self._in_slot.get(conversation.last.slot) is conversation:
+            return None
+        return "slot_taken"
+
+    def _measured_cause(self, request: Request) -> Cause:
+        """The slot held the start of the prompt, and the server read it anyway."""
+        if self._caching_is_off():
+            return "cache_off"
+        if request.reprocessed or request.cached:
+            return "no_checkpoint"
+        if self._cache_actions["checkpoint"]:
+            # A log that tells of checkpoints would have told of a missing one. Newer builds hide both.
+            return "cache_off"
+        holds_it_all = request.missed_tokens >= _WHOLE_SLOT * (request.previous_context or 0)
+        return "cache_off" if holds_it_all else "no_checkpoint"
+
+    def _caching_is_off(self) -> bool:
+        return self._loaded.settings.get("--cache-prompt") == "off"
+
+
+def _uncounted_seconds(doubt: Doubt) -> float:
+    rate = doubt.request.prefill_tps
+    return max(0, doubt.tokens - doubt.request.missed_tokens) / rate if rate else 0.0
