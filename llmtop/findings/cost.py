@@ -19,8 +19,12 @@ class Bar(NamedTuple):
 _LEAST_S = 1.0
 # The speed rules speak only of a large and lasting fall, so its cost need not pile up for long.
 _USUAL = Bar(of_run=0.04, of_window=0.05, window_s=300.0)
-# One long prompt that is read again fills much of a few minutes, and is forgotten in an hour.
-_BARS: dict[Kind, Bar] = {"prompt_reprocessing": Bar(of_run=0.05, of_window=0.25, window_s=600.0)}
+_BARS: dict[Kind, Bar] = {
+    # One long prompt that is read again fills much of a few minutes, and is forgotten in an hour.
+    "prompt_reprocessing": Bar(of_run=0.05, of_window=0.25, window_s=600.0),
+    # A hot card sags for a minute now and then, which costs half an hour's work about 1%.
+    "step_rate_drop": Bar(of_run=0.04, of_window=0.1, window_s=300.0),
+}
 
 
 class Cost:

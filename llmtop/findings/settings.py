@@ -27,6 +27,8 @@ class Settings:
     reprocessing_seconds: float = 1.0
     # A burst of requests queues for a moment on any server.
     queueing_seconds: float = 10.0
+    # Launches with the same settings differ by up to a tenth.
+    slower_than_before: float = 0.2
 
 
 _THRESHOLDS = [field.name for field in fields(Settings) if field.name != "mute"]

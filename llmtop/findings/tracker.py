@@ -1,8 +1,9 @@
 """Runs the rules, and keeps what they find."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
-from llmtop.findings import speed
+from llmtop.findings.acceptance import acceptance_drop
 from llmtop.findings.capacity import context_overflow, kv_pressure
 from llmtop.findings.episodes import HOLD_S as HOLD_S
 from llmtop.findings.episodes import Episodes
@@ -15,6 +16,9 @@ from llmtop.findings.offload import partial_offload
 from llmtop.findings.queueing import queueing
 from llmtop.findings.reprocessing import prompt_reprocessing
 from llmtop.findings.settings import Settings
+from llmtop.findings.slower import EarlierLaunches
+from llmtop.findings.speculation import speculation_ineffective
+from llmtop.findings.speed import step_rate_drop
 from llmtop.model.gpu import Gpu
 from llmtop.model.server import Server
 from llmtop.model.session import Session
@@ -22,7 +26,7 @@ from llmtop.model.session import Session
 # A finding whose evidence is this much older than another's gives way to it.
 _STALE_S = 30.0
 _SLOWING: tuple[Kind, ...] = ("hardware_slowdown", "thermal_throttle", "power_capped", "low_clocks", "vram_pressure")
-_ON_TRAFFIC = (speed.acceptance_drop, speed.speculation_ineffective, prompt_reprocessing)
+_ON_TRAFFIC = (acceptance_drop, speculation_ineffective, prompt_reprocessing)
 _ON_INCIDENTS = (server_error, context_overflow)
 _ALWAYS = (server_down, partial_offload, kv_pressure, queueing)
 
@@ -36,6 +40,7 @@ class Tracker:
         self._settings = settings
         self._episodes: dict[Subject, dict[Kind, Episodes]] = {}
         self._on_gpus: dict[Gpu, list[Verdict]] = {}
+        self._earlier: dict[Server, EarlierLaunches] = defaultdict(EarlierLaunches)
 
     def findings(self, subjects: Iterable[Subject] | None = None) -> list[Finding]:
         """The gravest first; of equals, those that are current, and then causes before their symptoms."""
@@ -65,14 +70,16 @@ class Tracker:
             slowed = any(gpu in session.gpus_of(server) and self._is_slowed(server) for server in servers)
             self._update(gpu, now, [_as_spill(verdict) if slowed else verdict for verdict in verdicts])
 
-    def judge_server(self, server: Server, gpus: Iterable[Gpu] = ()) -> None:
+    def judge_server(self, server: Server, gpus: Collection[Gpu] = ()) -> None:
         settings = self._settings
         now = server.now or 0.0
         rules = _ALWAYS + _ON_INCIDENTS if server.incidents else _ALWAYS
         # What the last requests showed says nothing of a server that has been idle since.
         active = now - (server.active_at or 0.0) <= LINGER_S
         verdicts = [found for rule in (_ON_TRAFFIC + rules if active else rules) if (found := rule(server, settings))]
-        if active and (found := speed.step_rate_drop(server, settings, self._causes(gpus))):
+        if active and (found := step_rate_drop(server, settings, self._causes(gpus), gpus)):
+            verdicts.append(found)
+        if active and server.launch.number and (found := self._earlier[server].judge(server, settings)):
             verdicts.append(found)
         if verdicts or server in self._episodes:
             self._update(server, now, verdicts)

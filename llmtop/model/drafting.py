@@ -40,6 +40,8 @@ class Drafting:
         self._drafted_per_step: float | None = None
         # Each draft length, with 1 or 0 for the step's own token, that fits all stated acceptances.
         self._readings: set[tuple[int, int]] = set()
+        # The tokens accepted and drafted, by the drafters' own count.
+        self.stated_totals = (0, 0)
         # The drafters' first totals include work from before we were to count.
         self.skip_earlier_work = False
 
@@ -49,6 +51,7 @@ class Drafting:
 
     def restart(self) -> None:
         self._drafters.clear()
+        self.stated_totals = (0, 0)
         self._drafted_per_step = None
         self.skip_earlier_work = False
 
@@ -100,6 +103,11 @@ class Drafting:
         if before is None and len(self._drafters) >= _MAX_DRAFTERS:
             return
         self._drafters[totals.name] = totals
+        accepted, drafted = self.stated_totals
+        if before:
+            accepted -= before.accepted
+            drafted -= before.drafted
+        self.stated_totals = accepted + totals.accepted, drafted + totals.drafted
         if before is None and self.skip_earlier_work:
             return
         if before is None or before.drafts > totals.drafts:
@@ -114,9 +122,16 @@ class Drafting:
         self.add_positions("statistics", totals.drafts - before.drafts, counts)
 
     def add_positions(self, source: Source, drafts: float, counts: Sequence[float]) -> None:
-        if drafts <= 0 or not counts:
+        if drafts < 0 or not counts:
             return
-        if source in self._totals and len(self._totals[source][1]) == len(counts):
+        is_continued = source in self._totals and len(self._totals[source][1]) == len(counts)
+        if not drafts:
+            # With several slots, a draft can be counted in one line and its acceptance in the next.
+            if is_continued and any(counts):
+                self._totals[source] = _sum([self._totals[source], (0, counts)])
+                self._recent[source][-1] = _sum([self._recent[source][-1], (0, counts)])
+            return
+        if is_continued:
             self._totals[source] = _sum([self._totals[source], (drafts, counts)])
         else:
             # A position that was not reported before has no history, rather than one of zeros.
@@ -128,6 +143,10 @@ class Drafting:
         """The number of drafts, and the share of them accepted at each position."""
         source = self._best() if self._totals else None
         return (self._totals[source][0], _shares(self._totals[source])) if source else (0.0, ())
+
+    def has_position_under(self, share: float) -> bool:
+        source = self._best() if self._totals else None
+        return source is not None and min(self._totals[source][1]) < share * self._totals[source][0]
 
     def recent(self) -> tuple[float, ...]:
         source = self._best()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from llmtop.model.baselines.load_rates import LoadRates
 from llmtop.model.baselines.step_rates import Load, StepRates
 from llmtop.model.pace import Pace
 from llmtop.model.request import Request
@@ -38,6 +39,12 @@ class DraftSample:
     drafted: float | None
     slot: int | None = None
     depth: float | None = None
+    start: float = 0.0
+    # The mean number of streams that decoded from `start` to `time`, and the most.
+    streams: float = 1.0
+    peak_streams: int = 1
+    # Its place among its track's samples, which orders them in a log with no times.
+    number: int = 0
 
 
 class StepSample(NamedTuple):
@@ -50,6 +57,8 @@ class StepSample(NamedTuple):
     usual: float
     floor: float
     like_for_like: bool
+    streams: float = 1.0
+    number: int = 0
 
 
 class DraftLevel(NamedTuple):
@@ -76,8 +85,10 @@ class Track:
     steps: deque[StepSample] = field(default_factory=lambda: deque(maxlen=_RECENT))
     usual: DraftLevel | None = None
     reference: list[DraftSample] = field(default_factory=list)
+    by_load: LoadRates = field(default_factory=LoadRates)
 
     def add_draft(self, sample: DraftSample) -> None:
+        sample.number = self.drafts[-1].number + 1 if self.drafts else 0
         self.drafts.append(sample)
         if len(self.reference) >= _REFERENCE_SAMPLES:
             return
@@ -99,6 +110,8 @@ class SpeedHistory:
         self.live = Track()
         # Requests in a row that were long enough to draft, and did not.
         self.undrafted = 0
+        # When the latest sample of any kind ended.
+        self.latest_at = 0.0
         self.step_rates = StepRates()
         self._pooling: list[Pace] = []
         self._waiting: deque[Request] = deque(maxlen=1024)
@@ -114,18 +127,32 @@ class SpeedHistory:
     def usual(self) -> DraftLevel | None:
         return self.finished.usual or self.live.usual
 
-    def add_finished(self, pace: Pace, slot: int | None, depth: float | None = None) -> None:
+    @property
+    def by_load(self) -> LoadRates:
+        return self.finished.by_load if self.finished.by_load.samples else self.live.by_load
+
+    def add_finished(
+        self, pace: Pace, slot: int | None, depth: float | None = None, streams: float = 1.0, peak_streams: int = 1
+    ) -> None:
+        self.latest_at = pace.end
+        if pace.drafted:
+            self.undrafted = 0
         if not pace.steps or pace.steps < MIN_STEPS:
             return
-        self.undrafted = 0 if pace.drafted else self.undrafted + 1
-        if pace.drafted:
-            sample = DraftSample(pace.end, pace.steps, pace.accepted or 0.0, pace.drafted, slot, depth)
-            self.finished.add_draft(sample)
+        if not pace.drafted:
+            self.undrafted += 1
+            return
+        accepted = pace.accepted or 0.0
+        self.finished.add_draft(
+            DraftSample(pace.end, pace.steps, accepted, pace.drafted, slot, depth, pace.start, streams, peak_streams)
+        )
 
     def add_request(self, request: Request, running: Iterable[Request]) -> None:
         """Every request passes here, for even a cancelled one's prefill held up the others."""
         if pace := request.pace:
-            self.add_finished(pace, request.slot, request.prompt_tokens)
+            self.add_finished(
+                pace, request.slot, request.prompt_tokens, request.mean_streams or 1.0, request.peak_streams
+            )
         if request.peak_streams == 1:
             self._add_request_steps(request, ())
         elif request.started is not None and request.ended is not None:
@@ -163,6 +190,7 @@ class SpeedHistory:
     def add_live(self, pace: Pace) -> None:
         if not pace.steps:
             return
+        self.latest_at = pace.end
         self._pooling.append(pace)
         paces = self._pooling
         seconds = sum(p.end - p.start for p in paces)
@@ -174,7 +202,9 @@ class SpeedHistory:
         stream_seconds = sum(p.stream_seconds for p in paces)
         drafted = sum(p.drafted or 0.0 for p in paces) if all(p.drafted for p in paces) else None
         if pace.accepted is not None:
-            self.live.add_draft(DraftSample(pace.end, steps, tokens - steps, drafted))
+            streams = stream_seconds / seconds or 1.0
+            start = pace.end - seconds
+            self.live.add_draft(DraftSample(pace.end, steps, tokens - steps, drafted, start=start, streams=streams))
         depths = [p.depth for p in paces if p.depth]
         if len(depths) == len(paces) and all(p.undisturbed and p.stream_seconds for p in paces):
             depth = min(least for least, _ in depths), max(most for _, most in depths)
@@ -184,6 +214,8 @@ class SpeedHistory:
     def _add_steps(
         self, track: Track, pace: Pace, depth: tuple[float, float], streams: float, disturbed: bool = False
     ) -> None:
+        if not disturbed:
+            track.by_load.add(pace, (depth[0] + depth[1]) / 2, streams)
         if not pace.steps or pace.steps < MIN_STEPS:
             return
         rate = pace.steps / pace.stream_seconds
@@ -191,7 +223,9 @@ class SpeedHistory:
         floor, usual = self.step_rates.expect(load)
         if usual:
             alike = not disturbed and floor >= _ALIKE * usual and rate * _ALIKE <= usual
-            track.steps.append(StepSample(pace.start, pace.end, rate, pace.tokens / pace.steps, usual, floor, alike))
+            number = track.steps[-1].number + 1 if track.steps else 0
+            per_step = pace.tokens / pace.steps
+            track.steps.append(StepSample(pace.start, pace.end, rate, per_step, usual, floor, alike, streams, number))
         if not disturbed:
             self.step_rates.learn(load, rate, pace.end - pace.start, floor)
 

@@ -61,13 +61,13 @@ class StepRates:
         self._fixed_cost_depths: dict[float, float] = {}
 
     @property
-    def _least_fixed_cost_depth(self) -> float:
+    def least_fixed_cost_depth(self) -> float:
         return _LARGE_FIXED_COST_DEPTH if (self.weights_bytes or 0) >= _LARGE_BYTES else _FIXED_COST_DEPTH
 
     def expect(self, load: Load) -> tuple[float, float]:
         """The least rate that this load can explain, and the usual rate that it follows from. Zero if unknown."""
         streams, (_, deepest), drafts = load
-        fixed = self._least_fixed_cost_depth
+        fixed = self.least_fixed_cost_depth
         for measured_with, depth in self._fixed_cost_depths.items():
             fixed = max(fixed, depth * min(1.0, measured_with / streams))
         floor = 0.0
@@ -83,7 +83,7 @@ class StepRates:
 
     def learn(self, load: Load, rate: float, seconds: float, floor: float) -> None:
         band = round(math.log(max(1.0, load.streams), _STREAMS_BAND))
-        key = band, int(math.log(1 + load.depth[0] / self._least_fixed_cost_depth, _DEPTH_BAND)), load.drafts
+        key = band, int(math.log(1 + load.depth[0] / self.least_fixed_cost_depth, _DEPTH_BAND)), load.drafts
         cell = self._cells.get(key) or self._cells.setdefault(key, _Cell(load.streams, load.depth[0], load.drafts))
         if rate >= _OUTLIER * floor and not (cell.usual and len(cell.rates) >= _CELL_SAMPLES):
             cell.add(rate, seconds, load)

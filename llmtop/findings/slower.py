@@ -1,0 +1,133 @@
+"""The same model, under a like load, is slower than in an earlier launch."""
+
+from collections.abc import Iterable
+
+from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
+from llmtop.findings.settings import Settings
+from llmtop.findings.speed_factors import factor_evidence, factor_text, is_outdated, launch_origin
+from llmtop.model.baselines.load_rates import Comparison, compare
+from llmtop.model.baselines.per_token import per_token_acceptance
+from llmtop.model.differences import differences
+from llmtop.model.launch import Launch
+from llmtop.model.launch_summary import LaunchSummary
+from llmtop.model.server import Server
+
+_EARLIER_LAUNCHES = 16
+_MIN_SIGMAS = 3.0
+# The first request of a launch is often slow, so one alone counts only if it is long.
+_MIN_SAMPLES = 2
+_MIN_SECONDS = 2.0
+_LONG_S = 15.0
+# Where a setting changed, this share of the threshold is enough for a note.
+_NOTE_SHARE = 0.5
+# Drafts within this factor of each other's length are the same setting.
+_SAME_LENGTH = 1.15
+# Per token, no ordinary text is accepted less often than this.
+_BELOW_PROSE = 0.45
+_NAMED_CHANGES = 4
+# The comparison is made again once the samples have grown by this factor.
+_GROWTH = 1.05
+
+
+def _is_the_text(found: Comparison) -> bool:
+    """With the same drafts, tokens/step follows the text, so only steps/s can show that a launch is slower."""
+    if found.steps >= found.tokens or found.reference_steps >= found.tokens:
+        return False
+    length = found.drafted / found.steps
+    earlier_length = found.reference_drafted / found.reference_steps
+    if max(length, earlier_length) > _SAME_LENGTH * min(length, earlier_length):
+        return False
+    return per_token_acceptance(found.tokens / found.steps - 1, length or 2) > _BELOW_PROSE
+
+
+def _sure_fall(found: Comparison) -> float:
+    """The fall in speed that neither chance nor the kind of text explains."""
+    is_enough = found.seconds >= (_MIN_SECONDS if found.samples >= _MIN_SAMPLES else _LONG_S)
+    if not is_enough or found.sigmas < _MIN_SIGMAS:
+        return 0.0
+    if _is_the_text(found):
+        return min(found.fall, 1 - (found.steps / found.seconds) / (found.reference_steps / found.reference_seconds))
+    return found.fall
+
+
+def slower_than_before(
+    server: Server, settings: Settings, earlier: Iterable[tuple[str, LaunchSummary]]
+) -> Verdict | None:
+    """Each earlier launch comes with its name in a sentence, oldest first. The fastest one is the one to tell of."""
+    now = LaunchSummary.of(server.launch)
+    fixed_cost_depth = server.launch.speed.step_rates.least_fixed_cost_depth
+    verdict = None
+    largest = 0.0
+    for name, before in earlier:
+        if now.facts.model is None or before.facts.model != now.facts.model:
+            continue
+        found = compare(now.bands.items(), before.bands.items(), fixed_cost_depth)
+        # Of launches that were about as fast, the latest has the fewest changes since.
+        if not found or (fall := _sure_fall(found)) <= 0.9 * largest:
+            continue
+        changes = differences(before.facts, before.settings, now.facts, now.settings)
+        if fall >= settings.slower_than_before * (_NOTE_SHARE if changes else 1):
+            largest = max(largest, fall)
+            verdict = _verdict(
+                server, name, found, changes, "warning" if fall >= settings.slower_than_before else "info"
+            )
+    return verdict
+
+
+def _verdict(server: Server, name: str, found: Comparison, changes: list[str], severity: Severity) -> Verdict:
+    rate = found.tokens / found.seconds
+    earlier_rate = found.tokens / found.reference_seconds
+    named = ", ".join(changes[:_NAMED_CHANGES])
+    if len(changes) > _NAMED_CHANGES:
+        named += f", and {len(changes) - _NAMED_CHANGES} more"
+    message = (
+        f"Decode is {found.fall:.0%} slower than in {name} under a like load: ~{earlier_rate:.1f} → {rate:.1f} tok/s"
+    )
+    per_step = found.tokens / found.reference_steps, found.tokens / found.steps
+    step_rate = found.reference_steps / found.reference_seconds, found.steps / found.seconds
+    if max(per_step) > 1.01:
+        message += f" ({factor_text('steps/s', step_rate, '')}, {factor_text('tokens/step', per_step, '')})"
+    message += f". Changed: {named}." if changes else ". No change of build or settings is known."
+    step = "Compare the two command lines, and look for other work on the machine."
+    if changes:
+        step = f"Go back to the settings of {name}, one at a time, to find what costs the speed."
+    evidence: Evidence = {"decode_tps": rate, "earlier_decode_tps": earlier_rate, "earlier": name}
+    evidence |= factor_evidence(per_step, step_rate) | {"changed": "; ".join(changes) or None}
+    origin = launch_origin(server)
+    losses = (Loss(origin, origin + found.seconds, found.lost_s),)
+    return Verdict("slower_than_before", severity, message, step, evidence, losses=losses)
+
+
+class EarlierLaunches:
+    """Holds one server's current launch against those before it, no more often than the answer can change."""
+
+    def __init__(self) -> None:
+        self._launch: Launch | None = None
+        self._summaries: dict[int, LaunchSummary] = {}
+        self._samples = 0
+        self._verdict: Verdict | None = None
+
+    def judge(self, server: Server, settings: Settings) -> Verdict | None:
+        by_load = server.launch.speed.by_load
+        if server.launch is not self._launch:
+            self._launch = server.launch
+            self._samples = 0
+            self._verdict = None
+        has_grown = not self._samples <= by_load.samples <= _GROWTH * self._samples
+        # While there is a finding, each sample adds to its cost.
+        if has_grown or (self._verdict and by_load.samples != self._samples):
+            self._samples = by_load.samples
+            self._verdict = slower_than_before(server, settings, self._earlier(server))
+        return None if self._verdict is None or is_outdated(server, by_load.latest_at) else self._verdict
+
+    def _earlier(self, server: Server) -> list[tuple[str, LaunchSummary]]:
+        launches = server.launches
+        last = server.launch.number
+        numbers = range(max(launches[0].number, last - _EARLIER_LAUNCHES), last)
+        known = self._summaries
+        self._summaries = {}
+        for number in numbers:
+            if launch := launches.numbered(number):
+                self._summaries[number] = known.get(number) or LaunchSummary.of(launch)
+        first = launches[0].number - launches.left_out
+        return [(f"launch {number - first + 1}", summary) for number, summary in self._summaries.items()]
