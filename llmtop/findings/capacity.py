@@ -1,63 +1,129 @@
 """Rules on running out of context."""
 
 from llmtop.findings.advice import advice_for
-from llmtop.findings.finding import Evidence, Verdict
-from llmtop.findings.incidents import lately
+from llmtop.findings.finding import Evidence, Severity, Verdict
+from llmtop.findings.incidents import current_episode, dated
 from llmtop.findings.settings import Settings
+from llmtop.model.incidents import Episode, IncidentKind
 from llmtop.model.request import Request
 from llmtop.model.server import Server
 from llmtop.units import plural
-from llmtop_parsers.events import CacheEvent, Preempted
+from llmtop_parsers.events import PromptCut
 
 _KV_FULL = 0.95
+# A context this many times larger is unlikely to fit in memory.
+_OUT_OF_REACH = 8
+_SHORTER_PROMPTS = "Have the client send shorter prompts, or compact its history sooner."
 
 
 def context_overflow(server: Server, settings: Settings) -> Verdict | None:
-    facts = server.facts
-    overflows = [(t, r) for t, r in lately(server, Request) if r.overflowed]
-    if not overflows:
-        if shifts := [time for time, event in lately(server, CacheEvent) if event.action == "shift"]:
-            message = f"A reply outgrew its slot, and older context was dropped ({plural(len(shifts), 'shift')})."
-            return Verdict("context_overflow", "info", message, "Raise -c.", {"shifts": len(shifts)}, shifts[-1])
+    episode = current_episode(server, "context")
+    if episode is None:
         return None
-    latest = overflows[0][1]
+    facts = server.facts
+    size = max(_oversize(episode, "refused"), _oversize(episode, "prompt_cut")) or None
+    evidence: Evidence = {
+        "requests": episode.count("refused") + episode.count("prompt_cut") + episode.count("reply_cut"),
+        "prompt_tokens": size,
+        "slot_context": facts.slot_context,
+        "slots": facts.slots,
+        "refused": episode.count("refused"),
+        "prompts_cut": episode.count("prompt_cut"),
+        "replies_cut": episode.count("reply_cut"),
+        "shifts": episode.count("shift"),
+    }
+    severity: Severity = "warning"
+    message = "; ".join(_losses(episode, facts.slot_context))
+    if not message:
+        severity = "info"
+        shifts = plural(episode.count("shift"), "shift")
+        message = f"A reply outgrew its slot, and older context was dropped ({shifts})"
+    verdict = Verdict("context_overflow", severity, message + ".", "", evidence, other_step=_SHORTER_PROMPTS)
+    return dated(_with_more_context(verdict, server, size), episode)
+
+
+def _oversize(episode: Episode, kind: IncidentKind) -> int:
+    latest = episode.tallies[kind].latest if kind in episode.tallies else None
+    if isinstance(latest, PromptCut):
+        return latest.tokens or 0
+    return (latest.oversize or 0) if isinstance(latest, Request) else 0
+
+
+def _losses(episode: Episode, context: int | None) -> list[str]:
+    parts = []
+    if replies := episode.count("reply_cut"):
+        subject = "1 reply was" if replies == 1 else f"{replies:,} replies were"
+        limit = f" of {context:,} tokens" if context else ""
+        parts.append(f"{subject} cut off at the context limit{limit}")
+    prompts: dict[IncidentKind, str] = {"refused": "failed to fit", "prompt_cut": "had to be cut"}
+    for kind, words in prompts.items():
+        if tally := episode.tallies.get(kind):
+            size = _oversize(episode, kind)
+            sizes = ""
+            if isinstance(tally.latest, PromptCut) and size:
+                sizes = f": of {size:,} tokens the model saw {tally.latest.kept:,}"
+            elif size and context:
+                sizes = f": {size:,} tokens, against {context:,} in a slot"
+            parts.append(f"{plural(tally.count, 'prompt')} {words}{sizes}")
+    return parts
+
+
+def _with_more_context(verdict: Verdict, server: Server, size: int | None) -> Verdict:
+    """One step. Fewer slots would do too, but would make a queue longer."""
+    facts = server.facts
+    advice = advice_for(server.engine)
     context = facts.slot_context
     slots = facts.slots or 1
-    size = latest.oversize
-    message = f"{plural(len(overflows), 'prompt')} {'failed to fit' if latest.error else 'had to be cut'}"
-    if size and context:
-        message += f": {size:,} tokens, against {context:,} in a slot"
-    step = f"Raise -c to more than {size:,}, or shorten the prompt." if size else "Raise -c, or shorten the prompt."
-    if context and slots > 1 and not facts.shared_context and (size or 0) < context * slots:
-        message += f". -c {context * slots} is split between --parallel {slots}"
-        enough = f" to more than {size * slots}" if size else ""
-        step = f"Lower --parallel, raise -c{enough}, or let the slots share it with --kv-unified."
-    evidence: Evidence = {
-        "requests": len(overflows),
-        "prompt_tokens": size,
-        "slot_context": context,
-        "slots": facts.slots,
-    }
-    return Verdict("context_overflow", "warning", message + ".", step, evidence, overflows[-1][0])
+    shares = 1
+    if advice.slots_split_context and context and slots > 1 and not facts.shared_context:
+        shares = slots
+        split = f"{verdict.message} -c {context * slots} is split between --parallel {slots}."
+        verdict = verdict._replace(message=split)
+        if (size or 0) < context * slots:
+            return verdict._replace(next_step="Let the slots share the whole context, with --kv-unified.")
+    if size and context and size > context * shares * _OUT_OF_REACH:
+        return verdict._replace(next_step=_SHORTER_PROMPTS)
+    needed = size or context
+    enough = f" to more than {needed * shares:,}" if needed else ""
+    return verdict._replace(next_step=f"Raise {advice.context}{enough}.", changes=("more context",))
 
 
 def kv_pressure(server: Server, settings: Settings) -> Verdict | None:
-    gauges = server.gauges
-    if not server.incidents and not gauges:
+    episode = current_episode(server, "cache")
+    verdict = _on_full_cache(episode) if episode else None
+    if verdict is None or verdict.severity == "info":
+        verdict = _on_waiting(server) or verdict
+    if verdict is None:
         return None
-    step = advice_for(server.engine).more_cache
-    if preempted := list(lately(server, Preempted)):
-        count = sum(event.requests for _, event in preempted)
-        message = f"The KV cache ran full: {plural(count, 'request')} preempted, to be processed again."
-        return Verdict("kv_pressure", "warning", message, step, {"preemptions": count}, preempted[-1][0])
-    events = [(time, event) for time, event in lately(server, CacheEvent) if event.action != "shift"]
-    if events:
-        retries = sum(event.action == "kv_full" for _, event in events)
-        purges = len(events) - retries
-        message = f"The KV cache ran full: {plural(retries, 'batch')} retried, {plural(purges, 'idle slot')} purged."
-        evidence: Evidence = {"retries": retries, "purges": purges}
-        return Verdict("kv_pressure", "warning", message, step, evidence, events[-1][0])
-    if gauges and gauges.queued and (gauges.kv_usage or 0.0) >= _KV_FULL:
-        message = f"The KV cache is {gauges.kv_usage:.0%} full, with {plural(round(gauges.queued), 'request')} waiting."
-        return Verdict("kv_pressure", "warning", message, step, {"kv_usage": gauges.kv_usage, "queued": gauges.queued})
-    return None
+    if episode:
+        verdict = dated(verdict, episode)
+    if verdict.severity == "info":
+        return verdict
+    advice = advice_for(server.engine)
+    return verdict._replace(next_step=advice.more_cache, changes=advice.more_cache_changes, other_step=_SHORTER_PROMPTS)
+
+
+def _on_full_cache(episode: Episode) -> Verdict:
+    """Purging an idle slot and trying the batch again is how a shared cache makes room, and is no fault."""
+    failed = episode.count("failed")
+    preempted = episode.count("preempted")
+    retries = episode.count("kv_full")
+    purges = episode.count("purge")
+    evidence: Evidence = {"failed": failed, "preemptions": preempted, "retries": retries, "purges": purges}
+    if preempted:
+        message = f"The KV cache ran full: {plural(preempted, 'request')} preempted, to be processed again."
+        return Verdict("kv_pressure", "warning", message, "", evidence)
+    made_room = f"{plural(retries, 'batch')} retried, {plural(purges, 'idle slot')} purged"
+    if failed:
+        message = f"The KV cache ran full: {plural(failed, 'request')} failed, {made_room}."
+        return Verdict("kv_pressure", "warning", message, "", evidence)
+    message = f"The KV cache ran full, and no request failed: {made_room}."
+    return Verdict("kv_pressure", "info", message, "None needed, unless prompts are read again.", evidence)
+
+
+def _on_waiting(server: Server) -> Verdict | None:
+    gauges = server.gauges
+    if not gauges or not gauges.queued or (gauges.kv_usage or 0.0) < _KV_FULL:
+        return None
+    message = f"The KV cache is {gauges.kv_usage:.0%} full, with {plural(round(gauges.queued), 'request')} waiting."
+    return Verdict("kv_pressure", "warning", message, "", {"kv_usage": gauges.kv_usage, "queued": gauges.queued})

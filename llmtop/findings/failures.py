@@ -2,8 +2,9 @@
 
 from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Verdict
-from llmtop.findings.incidents import lately
+from llmtop.findings.incidents import current_episode, dated
 from llmtop.findings.settings import Settings
+from llmtop.model.incidents import Episode
 from llmtop.model.request import Request
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
@@ -11,35 +12,60 @@ from llmtop_parsers.events import Fault
 
 # A restart by a benchmark script takes a moment, and is no outage.
 _DOWN_S = 3.0
+_READ_THE_LOG = "Read the lines around it in the server's log."
 
 
 def server_error(server: Server, settings: Settings) -> Verdict | None:
-    if found := next(lately(server, Fault), None):
-        time, fault = found
-        # Running out of memory is the cause, and a failed load or assertion after it only follows.
-        for earlier, event in server.incidents:
-            if (
-                isinstance(event, Fault)
-                and event.cause == "out of memory"
-                and earlier >= (server.lifecycle.ready_at or 0)
-            ):
-                fault = event
-        recovered = (
-            server.phase == "ready" and server.lifecycle.ready_at is not None and server.lifecycle.ready_at > time
-        )
-        detail = f" ({fault.detail})" if fault.detail else ""
-        message = f"The server reported: {fault.cause}{detail}." + " It has loaded since." * recovered
-        step = "Read the lines around it in the server's log."
-        if fault.cause == "out of memory":
-            step = advice_for(server.engine).less_memory
-        return Verdict("server_error", "info" if recovered else "critical", message, step, {"cause": fault.cause}, time)
-    if failures := [(time, r) for time, r in lately(server, Request) if not r.overflowed]:
-        message = f"{plural(len(failures), 'request')} failed: {failures[0][1].error}"
-        evidence: Evidence = {"requests": len(failures), "cause": failures[0][1].error}
-        return Verdict(
-            "server_error", "warning", message, "Read the error in the server's log.", evidence, failures[-1][0]
-        )
-    return None
+    episode = current_episode(server, "errors")
+    if episode is None:
+        return None
+    crash = episode.tallies.get("crash")
+    fault = crash.latest if crash else server.incidents.pending
+    if isinstance(fault, Fault):
+        return _on_fault(server, episode, fault)
+    survived = episode.tallies.get("survived")
+    if survived and isinstance(survived.latest, Fault):
+        return _on_survived(server, episode, survived.latest)
+    return _on_failed_requests(episode)
+
+
+def _named(fault: Fault) -> str:
+    return f"{fault.cause} ({fault.detail})" if fault.detail else fault.cause
+
+
+def _on_fault(server: Server, episode: Episode, fault: Fault) -> Verdict:
+    advice = advice_for(server.engine)
+    message = f"The server reported: {_named(fault)}."
+    failed = episode.count("failed")
+    if failed:
+        message += f" {plural(failed, 'request')} failed."
+    step = advice.gpu_lost if fault.cause == "GPU lost" else _READ_THE_LOG
+    evidence: Evidence = {"cause": fault.cause, "requests": failed}
+    verdict = dated(Verdict("server_error", "critical", message, step, evidence), episode)
+    if fault.cause != "out of memory":
+        return verdict
+    return verdict._replace(
+        next_step=advice.less_memory, changes=advice.less_memory_changes, other_step=advice.free_memory
+    )
+
+
+def _on_survived(server: Server, episode: Episode, fault: Fault) -> Verdict:
+    verdict = _on_fault(server, episode, fault)._replace(revises=episode.latest_kind == "survived")
+    if episode.count("failed"):
+        return verdict._replace(severity="warning", message=f"{verdict.message} It has kept running.")
+    message = f"The server survived an error: {_named(fault)}. No request failed."
+    return verdict._replace(
+        severity="info", message=message, next_step="None needed, unless requests fail.", changes=(), other_step=None
+    )
+
+
+def _on_failed_requests(episode: Episode) -> Verdict | None:
+    failed = episode.tallies.get("failed")
+    if failed is None or not isinstance(failed.latest, Request):
+        return None
+    message = f"{plural(failed.count, 'request')} failed: {failed.latest.error}"
+    evidence: Evidence = {"requests": failed.count, "cause": failed.latest.error}
+    return dated(Verdict("server_error", "warning", message, "Read the error in the server's log.", evidence), episode)
 
 
 def server_down(server: Server, settings: Settings) -> Verdict | None:

@@ -1,22 +1,29 @@
 """Things that happened at one moment, as the rules look back on them."""
 
-from collections.abc import Iterator
-from typing import TypeVar
-
-from llmtop.model.request import Request
+from llmtop.findings.episodes import HOLD_S
+from llmtop.findings.finding import Verdict
+from llmtop.model.incidents import Episode, Topic
 from llmtop.model.server import Server
-from llmtop_parsers.events import CacheEvent, Fault, Preempted
-
-_Event = TypeVar("_Event", Fault, CacheEvent, Preempted, Request)
 
 # Something that happened at one moment stays open this long, so that it is seen.
 LINGER_S = 120.0
 
 
-def lately(server: Server, kind: type[_Event]) -> Iterator[tuple[float, _Event]]:
-    """Newest first."""
-    for time, event in reversed(server.incidents):
-        if time < (server.now or 0.0) - LINGER_S:
-            return
-        if isinstance(event, kind):
-            yield time, event
+def current_episode(server: Server, topic: Topic) -> Episode | None:
+    """Ends an episode only when its finding closes, so that the next finding counts none of it again."""
+    episode = server.incidents.episodes.get(topic)
+    if episode is None:
+        return None
+    now = server.now
+    age = server.busy_seconds - episode.latest_at.busy_s if now is None else now - episode.latest_at.time
+    if age <= LINGER_S:
+        episode.told_at = now
+        return episode
+    if now is None or episode.told_at is None or now - episode.told_at >= HOLD_S:
+        del server.incidents.episodes[topic]
+    return None
+
+
+def dated(verdict: Verdict, episode: Episode) -> Verdict:
+    """With the episode's times and cost."""
+    return verdict._replace(since=episode.began, latest_at=episode.latest_at.time, cost_s=episode.cost_s)

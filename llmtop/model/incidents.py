@@ -15,6 +15,8 @@ IncidentKind = Literal[
 ]
 
 _MAX_LISTED = 256
+# A shift drops half of the context. Drafts put the counts out by a few tokens.
+_HELD_SHARE = 0.9
 _NO_ROOM = ("Context size has been exceeded", "KV cache is full", "Input prompt is too big compared to KV size")
 # The errors that are the cause of those around them.
 _ROOT_CAUSES = ("out of memory", "GPU lost")
@@ -90,12 +92,18 @@ class Incidents(deque[Incident]):
         """It will end as `truncated`, though its reply is whole."""
         self._shifted[request.slot] = request.number
 
+    def _was_shifted(self, request: Request) -> bool:
+        """A log that lacks the shift's own line still shows a slot that holds less than went into it."""
+        went_in = (request.prompt_size or request.processed or 0) + (request.generated or 0)
+        lost_tokens = request.context is not None and request.context < went_in * _HELD_SHARE
+        return lost_tokens or self._shifted.get(request.slot) == request.number
+
     def _add_request(self, request: Request, when: When) -> None:
         seconds = seconds_spent(request, request.ended)
         if request.overflowed:
             self._tally("context", "refused" if request.error else "prompt_cut", request, when, seconds)
         elif request.error is None:
-            if request.status == "completed" and self._shifted.get(request.slot) != request.number:
+            if request.status == "completed" and not self._was_shifted(request):
                 self._tally("context", "reply_cut", request, when, seconds)
         elif request.error.startswith(_NO_ROOM):
             self._tally("cache", "failed", request, when, seconds)
@@ -130,9 +138,13 @@ class Incidents(deque[Incident]):
         self.pending = None
 
     def process_works(self, when: When) -> None:
-        if self.pending:
+        """After a crash this is a new process, which starts with a clean slate."""
+        episode = self.episodes.get("errors")
+        if episode and episode.count("crash"):
+            del self.episodes["errors"]
+        elif self.pending:
             self._tally("errors", "survived", self.pending, when)
-            self.pending = None
+        self.pending = None
 
     def _episode(self, topic: Topic, when: When) -> Episode:
         if topic not in self.episodes:

@@ -47,6 +47,11 @@ class Lifecycle:
         self._on_phase = on_phase
         self._has_answered = False
 
+    @property
+    def log_has_slots(self) -> bool:
+        """Whether a llama-server has loaded or worked in this log."""
+        return self.ready_at is not None or bool(self._ledger.running or self._ledger.last_in_slot)
+
     def _enter(self, time: float | None, phase: ev.Phase) -> None:
         if phase == "sleeping":
             self.has_slept = True

@@ -9,6 +9,10 @@ _MAX_SETTINGS = 256
 _IDENTIFYING_FACTS = ("model", "build", "slots", "slot_context", "speculative", "drafter", "draft_length")
 
 
+def is_host_memory(device: str) -> bool:
+    return device.startswith(("CPU", "Host", "BLAS", "AMX")) or device.endswith("_Host")
+
+
 class LoadedModel:
     def __init__(self) -> None:
         self.facts = Facts()
@@ -82,6 +86,22 @@ class LoadedModel:
             key = buffer.device, buffer.use, self._contexts
             earlier = 0 if buffer.use == "compute" else self._buffers.get(key, 0)
             self._buffers[key] = earlier + buffer.size_bytes
+
+    def weights_on_cpu(self) -> tuple[int, int] | None:
+        """Their bytes, and those of all weights. None if no GPU's buffer was listed."""
+        on_cpu = 0
+        on_gpu = 0
+        for (device, use, _), size in self._buffers.items():
+            if use == "weights" and is_host_memory(device):
+                on_cpu += size
+            elif use == "weights":
+                on_gpu += size
+        if not on_gpu:
+            return None
+        if self.facts.weights_bytes:
+            # A mapped buffer spans all that lies between its tensors in the file, so it can overstate.
+            on_cpu = min(on_cpu, max(0, self.facts.weights_bytes - on_gpu))
+        return on_cpu, on_cpu + on_gpu
 
     def memory(self) -> dict[str, dict[str, int]]:
         """Bytes by device and use."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llmtop.model import notes
+from llmtop.model.incidents import When, seconds_spent
 from llmtop.model.server import Server
 from llmtop_parsers import events as ev
 
@@ -51,7 +52,34 @@ def _fault(server: Server, event: ev.Fault, text: str) -> None:
     server.note("error", f"{event.cause}: {event.detail}" if event.detail else event.cause)
     server.add_incident(event)
     if event.cause in ("failed assertion", "GPU error"):
+        running = server.ledger.running.values()
+        server.incidents.add_lost_work(sum(seconds_spent(request, server.time) for request in running))
         server.ledger.abandon(server.time)
+
+
+def _process_works(server: Server) -> None:
+    server.incidents.process_works(When(server.now or 0.0, server.busy_seconds))
+    server.changed = True
+
+
+def _lifecycle(server: Server, event: ev.Lifecycle, text: str) -> None:
+    if event.phase == "ready":
+        _process_works(server)
+    elif event.phase in ("loading", "stopping", "restarted"):
+        server.incidents.process_ended()
+    server.enter(event.phase, event.model)
+
+
+def _prompt_cut(server: Server, event: ev.PromptCut, text: str) -> None:
+    sizes = f" from {event.tokens:,} tokens to {event.kept:,}" if event.tokens and event.kept else ""
+    server.note("error", f"a prompt was cut{sizes}")
+    server.add_incident(event)
+
+
+def _answered(server: Server, event: ev.Answered, text: str) -> None:
+    """Where a llama-server runs inside, its own lines have told of this request already."""
+    if not server.lifecycle.log_has_slots:
+        server.ledger.add_answered(server.time, event, text)
 
 
 def _child_stopped(server: Server, event: ev.ChildStopped, text: str) -> None:
@@ -63,8 +91,8 @@ def _child_stopped(server: Server, event: ev.ChildStopped, text: str) -> None:
 def _cache_event(server: Server, event: ev.CacheEvent, text: str) -> None:
     server.cache_actions[event.action] += 1
     server.launches.of_log.cache_actions[event.action] += 1
-    if event.task >= 0:
-        server.ledger.apply(server.time, event, text)
+    if event.task >= 0 and (request := server.ledger.apply(server.time, event, text)) and event.action == "shift":
+        server.incidents.mark_shifted(request)
     if event.action in notes.CACHE_WORDS and server.flow.draws:
         words = notes.label(event.slot, event.task) + notes.CACHE_WORDS[event.action]
         server.note("cache", words, routine=event.action in notes.ROUTINE_CACHE_ACTIONS)
@@ -94,6 +122,8 @@ def _started(server: Server, event: ev.Started, text: str) -> None:
 
 def _interval_stats(server: Server, event: ev.IntervalStats, text: str) -> None:
     server.lifecycle.log_shows_work(server.time)
+    if server.incidents.pending and event.tokens_per_s:
+        _process_works(server)
     readers = server.launches.of_log.readers
     draw = server.ownership.log_draws_intervals(is_current=server.launches.of_log is server.launch)
     readers.interval_log.read_summary(server.time, event, draw=draw, drawn_by_counters=readers.step_counters.drawn)
@@ -126,6 +156,7 @@ def _preempted(server: Server, event: ev.Preempted, text: str) -> None:
 
 def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
     if isinstance(event, ev.Facts) and event.starting:
+        server.incidents.process_ended()
         server.lifecycle.log_shows_start(server.time)
     server.learn(event, server.launches.of_log)
 
@@ -140,7 +171,9 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.DrafterTotals: _drafter_totals,
     ev.DraftCounts: _draft_counts,
     ev.Unreadable: lambda server, event, _: server.unreadable.update([event.why]),
-    ev.Lifecycle: lambda server, event, _: server.enter(event.phase, event.model),
+    ev.Lifecycle: _lifecycle,
+    ev.PromptCut: _prompt_cut,
+    ev.Answered: _answered,
     ev.ChildStarted: lambda server, *_: server.enter("loading"),
     ev.ChildStopped: _child_stopped,
     ev.Idle: _idle,

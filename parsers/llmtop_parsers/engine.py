@@ -1,6 +1,6 @@
 """All that llmtop knows of one engine. Each file or folder of `engines/` fills in one `Engine`."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from llmtop_parsers.events import EngineName
 from llmtop_parsers.flags import API_KEY, HOST, PORT, FlagTable
@@ -11,6 +11,8 @@ from llmtop_parsers.rules import Rewrite, Rule
 PYTHON_PROCESS = r"[Pp]ython.*|pt_main_thread"
 PYTHON_COMMAND = r"(?:\S*[Pp]ython\S* (?:-[uOBE]+ )*)?"
 
+Change = Literal["more context", "less context", "fewer streams", "more on the GPU", "less on the GPU"]
+
 
 class Advice(NamedTuple):
     """The next steps that name an engine's flags. The defaults suit llama.cpp, and a server not yet known."""
@@ -20,6 +22,24 @@ class Advice(NamedTuple):
     less_memory: str = "Lower -c or -ngl, or free the memory that other programs hold."
     offload: str = "Offload it all (-ngl 999). If that does not fit, use a smaller context or quantisation."
     draft_length: str = "--spec-draft-n-max"
+    # What `more_cache`, `less_memory` and `offload` ask for, so that no two findings' steps disagree.
+    more_cache_changes: tuple[Change, ...] = ("more context",)
+    less_memory_changes: tuple[Change, ...] = ("less context", "less on the GPU")
+    offload_changes: tuple[Change, ...] = ("more on the GPU", "less context")
+    # The setting that limits a request's context, and whether the slots divide it between them.
+    context: str = "-c"
+    slots_split_context: bool = True
+    # These ask for no setting that another step could want the other way.
+    free_memory: str = "Use a smaller quantisation, or free the memory that other programs hold."
+    no_gpu: str = "Check the driver, and that llama-server --list-devices shows the card. If not, use a GPU build."
+    experts: str = (
+        "If VRAM is free, lower --n-cpu-moe or drop -ot. If not, a smaller quantisation keeps more on the GPU."
+    )
+    gpu_lost: str = "Restart the server, and look for a GPU reset in the kernel's log. If it timed out, lower -ub."
+    failed_fit: str = "Leave -ngl out, so that --fit places the layers. With -lv 4 the log shows where they went."
+    faster_prefill: str = (
+        "Send shorter prompts or fewer at once, and keep their start the same so that the cache serves it."
+    )
 
 
 class Engine(NamedTuple):

@@ -96,10 +96,6 @@ class SlotChosen(NamedTuple):
     slot: int
     similarity: float | None
     never_used: bool = False
-    # The share of the slot's tokens that the prompt begins with.
-    kept: float | None = None
-    # The client asked for this slot.
-    by_id: bool = False
 
 
 # In the events of one request, a task of -1 stands for the slot's latest, and a slot of -1 for unknown.

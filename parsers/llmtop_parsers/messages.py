@@ -40,7 +40,7 @@ _TIMING = RuleIndex(TIMING_RULES)
 _SERVER_RULES = [rule for engine in ENGINES.values() for rule in engine.log_rules]
 SERVER_INDEX = RuleIndex(_SERVER_RULES)
 _REWRITES = [(name, rewrite) for name, engine in ENGINES.items() for rewrite in engine.log_rewrites]
-_REWRITE_KEYS = frozenset(rewrite.pattern[:KEY_CHARS] for _, rewrite in _REWRITES)
+_REWRITE_KEYS = frozenset(rewrite.sample[:KEY_CHARS] for _, rewrite in _REWRITES)
 _BUFFER = BUFFER_RULE.compile()
 _LOOKS_TIMED = re.compile(r"\d ms ?/ *\d|tokens per second|\d t(?:ok)?/s|accept[^\d]{0,40}\d|^\[\d+B blob data")
 

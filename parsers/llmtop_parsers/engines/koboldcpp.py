@@ -56,6 +56,12 @@ ENGINE = Engine(
         more_streams="Send fewer requests at once.",
         less_memory="Lower --contextsize or --gpulayers, or free the memory that other programs hold.",
         offload="Raise --gpulayers. If that does not fit, use a smaller context or quantisation.",
+        context="--contextsize",
+        slots_split_context=False,
+        no_gpu="Check the driver, and start koboldcpp with --usecuda or --usevulkan.",
+        experts="If VRAM is free, lower --moecpu. If not, a smaller quantisation keeps more on the GPU.",
+        gpu_lost="Restart koboldcpp, and look for a GPU reset in the kernel's log. If it timed out, lower the batch.",
+        failed_fit="Set --gpulayers -1, so that koboldcpp places the layers.",
         draft_length="--draftamount",
     ),
 )

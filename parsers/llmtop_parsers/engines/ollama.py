@@ -9,7 +9,7 @@ from llmtop_parsers.engines.llama_cpp import flags as llama_flags
 from llmtop_parsers.flags import Flag, FlagTable, any_text, keyword, switch
 from llmtop_parsers.remarks import settings_line
 from llmtop_parsers.routes import json_route
-from llmtop_parsers.rules import Rewrite, Rule, says
+from llmtop_parsers.rules import Rewrite, Rule, number, says
 
 _SETTINGS = FlagTable(
     Flag("OLLAMA_CONTEXT_LENGTH"),
@@ -53,6 +53,25 @@ def _runner(command: str) -> list[str]:
     return [settings_line(values, starting=True)] if values else []
 
 
+def _prompt_cut(time: str, limit: str, tokens: str, kept: str | None) -> list[str]:
+    """The time keeps two alike from being taken for one line printed twice."""
+    return [f"Ollama cut a prompt of {tokens} tokens to {kept or limit} at {time}"]
+
+
+def _answered(time: str, status: str, duration: str) -> list[str]:
+    seconds = sum(float(amount) * _GO_UNITS[unit] for amount, unit in _GO_DURATION.findall(duration))
+    return [f"Ollama answered {status} in {seconds:.3f} s at {time.replace(' - ', 'T')}"]
+
+
+def _compute(library: str) -> list[str]:
+    return ["Ollama found no GPU" if library == "cpu" else "Ollama found a GPU"]
+
+
+_GO_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
+_GO_DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|µs|ns|h|m|s)")
+_GENERATING = r"/(?:api/(?:chat|generate)|v1/(?:chat/completions|completions|responses|messages))"
+_TIME = r"[\w:.+/-]{1,40}"
+_MESSAGE = r" level=\w{1,8} source=\w{1,40}\.go:\d+ msg="
 _SOURCE = r"time=\S{1,40} level=\w{1,8} source=(?:routes|server|sched|llama_server)\.go"
 _SAMPLE = "time=2026-12-01T10:00:00.000Z level=INFO source="
 
@@ -67,8 +86,48 @@ ENGINE = Engine(
     metric_prefix=None,
     options=FlagTable(Flag("--listen OLLAMA_HOST", any_text)),
     settings=_SETTINGS,
-    log_rules=(Rule(_SOURCE, says(ev.Facts("ollama")), _SAMPLE + 'routes.go:1810 msg="Listening on 127.0.0.1:11434"'),),
+    log_rules=(
+        Rule(_SOURCE, says(ev.Facts("ollama")), _SAMPLE + 'routes.go:1810 msg="Listening on 127.0.0.1:11434"'),
+        # These read what the rewrites below give.
+        Rule(
+            "Ollama cut a prompt of<n> tokens to<n> at " + _TIME,
+            lambda tokens, kept: ev.PromptCut(int(tokens), int(kept)),
+            "Ollama cut a prompt of 13870 tokens to 4096 at 2026-12-01T10:00:00.000Z",
+        ),
+        Rule("Ollama dropped messages at " + _TIME, ev.PromptCut, "Ollama dropped messages at 2026-12-01T10:00:00Z"),
+        Rule(
+            "Ollama answered<n> in<f> s at " + _TIME,
+            lambda status, seconds: ev.Answered(int(status), number(seconds)),
+            "Ollama answered 200 in 17.204 s at 2026/12/01T10:00:00",
+        ),
+        Rule("Ollama found (a|no) GPU", lambda found: ev.Facts(has_gpu=found == "a"), "Ollama found no GPU"),
+    ),
     log_rewrites=(
+        Rewrite(
+            f"time=({_TIME}){_MESSAGE}" + r'"truncating input prompt" limit=<n> prompt=<n>(?: keep=-?\d+ new=<n>)?',
+            _prompt_cut,
+            _SAMPLE + 'runner.go:187 msg="truncating input prompt" limit=4096 prompt=13870 keep=4 new=4096',
+        ),
+        Rewrite(
+            f'time=({_TIME}){_MESSAGE}"truncating input messages which exceed context length"',
+            lambda time: [f"Ollama dropped messages at {time}"],
+            _SAMPLE + 'prompt.go:77 msg="truncating input messages which exceed context length" truncated=2',
+        ),
+        Rewrite(
+            f'time={_TIME}{_MESSAGE}"(offloaded \\d+/\\d+ layers to GPU)"',
+            lambda words: [words],
+            _SAMPLE + 'ggml.go:502 msg="offloaded 20/37 layers to GPU"',
+        ),
+        Rewrite(
+            f'time={_TIME}{_MESSAGE}"inference compute" id=\\S+ .{{0,40}}?library=(\\w+)',
+            _compute,
+            _SAMPLE + 'types.go:60 msg="inference compute" id=cpu library=cpu compute=""',
+        ),
+        Rewrite(
+            r"\[GIN\] ([\d/]{10} - [\d:]{8}) \| (\d{3}) \| (\S{1,30}) \|[^|]{1,80}\| POST " + f'"{_GENERATING}["?]',
+            _answered,
+            '[GIN] 2026/12/01 - 10:00:19 | 200 | 1m7.204s |       127.0.0.1 | POST     "/api/chat"',
+        ),
         Rewrite(
             _SOURCE + r':\d+ msg="server config" env="map\[(.*)',
             _server_config,
@@ -85,5 +144,14 @@ ENGINE = Engine(
         more_cache="Raise OLLAMA_CONTEXT_LENGTH, or run fewer requests at once.",
         less_memory="Lower OLLAMA_CONTEXT_LENGTH, or free the memory that other programs hold.",
         offload="Lower OLLAMA_CONTEXT_LENGTH, or use a smaller quantisation, until ollama ps shows 100% GPU.",
+        more_streams="Raise OLLAMA_NUM_PARALLEL, or send fewer requests at once.",
+        less_memory_changes=("less context",),
+        offload_changes=("less context",),
+        context="OLLAMA_CONTEXT_LENGTH (or the request's num_ctx)",
+        slots_split_context=False,
+        no_gpu='If this machine has a GPU, check its driver and the "inference compute" line in the log of Ollama.',
+        experts="Use a smaller quantisation, or unload other models with ollama stop.",
+        gpu_lost="Restart Ollama, and look for a GPU reset in the kernel's log.",
+        failed_fit="Leave num_gpu unset, so that Ollama places the layers.",
     ),
 )

@@ -59,6 +59,27 @@ def _out_of_memory() -> ev.Event:
     return ev.Fault("out of memory")
 
 
+def _gpu_error(what: str) -> ev.Event:
+    """ggml aborts after any of these."""
+    return ev.Fault("out of memory", is_fatal=True) if what.startswith("out of memory") else ev.Fault("GPU error", what)
+
+
+def _vulkan_error(name: str) -> ev.Event:
+    return ev.Fault("GPU lost" if name == "DeviceLost" else "out of memory", "Vulkan")
+
+
+def _uncaught(exception: str) -> ev.Event:
+    if "DeviceLost" in exception:
+        return ev.Fault("GPU lost", "Vulkan")
+    if exception.endswith(("bad_alloc", "MemoryError")):
+        return ev.Fault("out of memory", exception, is_fatal=True)
+    return ev.Fault("engine crashed", exception)
+
+
+def _no_gpu(why: str) -> Callable[[], ev.Event]:
+    return says(ev.Facts(gpu_failure=why, starting=True))
+
+
 def _settings(**given: str | None) -> ev.LaunchSettings:
     """`ctx_size="8"` stands for `--ctx-size 8`."""
     pairs = (("--" + name.replace("_", "-"), value) for name, value in given.items() if value)
@@ -92,6 +113,7 @@ def _draft_limits(most: str, least: str | None, probability: str | None) -> ev.E
 CHILD_ARGUMENT = re.compile(r"srv +\w+: (?:  (.*)|spawning server instance with args:)")
 
 _KV_TYPES = r"K \((\w{1,20})\): [\d.,]+ MiB, V \((\w{1,20})\)"
+_VULKAN_ERROR = r"Error(DeviceLost|OutOfDeviceMemory|OutOfHostMemory)"
 _PER_TOKEN = r"(?: \([^,]*(?:,\d[^,]*)?,<f> tokens per second\))?"
 
 # fmt: off
@@ -115,10 +137,9 @@ SLOT_RULES = (
          "acc per pos = (0.804, 0.706)"),
     Rule(r"processing task", ev.Started, "processing task, is_child = 0"),
     Rule(r"slot is processing task", ev.Started, "slot is processing task"),
-    Rule(r"selected slot by (?:LCP|lcp) similarity, (?:f_)?sim\w* =<f>(?: \(> [\d.,]+ thold\), f_keep =<f>)?",
-         lambda slot, _, share, kept: ev.SlotChosen(slot, number(share), False, number(kept) if kept else None),
+    Rule(r"selected slot by (?:LCP|lcp) similarity, (?:f_)?sim\w* =<f>",
+         lambda slot, _, share: ev.SlotChosen(slot, number(share)),
          "selected slot by LCP similarity, f_sim_best = 0.942 (> 0.100 thold), f_keep = 1.000"),
-    Rule(r"selected slot by id\b", lambda slot, _: ev.SlotChosen(slot, None, by_id=True), "selected slot by id (3)"),
     Rule(r"selected slot by \w+(?:, n_tokens = \d+)?(, t_last = -1)?",
          lambda slot, _, unused: ev.SlotChosen(slot, None, bool(unused)),
          "selected slot by LRU, n_tokens = 0, t_last = -1"),
@@ -257,12 +278,39 @@ SERVER_RULES = (
          "allocating 512.00 MiB on device 0: cudaMalloc failed: out of memory"),
     Rule(r"Device memory allocation of size \d+ failed", _out_of_memory, "Device memory allocation of size 1073741824 failed."),
     Rule(r"insufficient memory", _out_of_memory, "insufficient memory (attempted to allocate 512.00 MB)"),
+    Rule(r"failed to allocate (\w{1,40}) buffer of size \d+", lambda device: ev.Fault("out of memory", f"on {device}"),
+         "failed to allocate CUDA0 buffer of size 4102448742"),
+    Rule(r"Insufficient Memory \(\w+:kIOGPUCommandBufferCallbackErrorOutOfMemory\)", says(ev.Fault("out of memory", "Metal")),
+         "Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)"),
+    Rule(r"command buffer \d+ failed with status<n>", lambda status: ev.Fault("GPU command failed", f"Metal status {status}"),
+         "command buffer 1 failed with status 5"),
+    Rule(r"device lost on (\w{1,40})", lambda device: ev.Fault("GPU lost", device), "device lost on Vulkan0"),
+    Rule(r"vk::[\w:]{1,80} " + _VULKAN_ERROR, _vulkan_error, "vk::Queue::submit: ErrorDeviceLost"),
+    Rule(r"decode\(\) failed: vk::[\w:]{1,80} " + _VULKAN_ERROR, _vulkan_error, "decode() failed: vk::Queue::submit: ErrorDeviceLost"),
+    Rule(r"terminate called after throwing an instance of '([\w:]{1,80})'", _uncaught,
+         "terminate called after throwing an instance of 'vk::DeviceLostError'"),
+    Rule(r"libc\+\+abi: terminating (?:due to|with) uncaught exception of type (\w{1,40}(?:::\w{1,40}){0,4})", _uncaught,
+         "libc++abi: terminating due to uncaught exception of type std::bad_alloc"),
+    Rule(r"no usable GPU found", _no_gpu("llama.cpp found no usable GPU"), "no usable GPU found, --gpu-layers option will be ignored"),
+    Rule(r"not compiled with GPU offload support", _no_gpu("this build has no GPU support"),
+         "not compiled with GPU offload support, --gpu-layers option will be ignored"),
+    Rule(r"failed to initialize (CUDA|ROCm|MUSA): ([\w\s/-]{1,100})",
+         lambda backend, why: ev.Facts(gpu_failure=f"{backend} failed to start ({why.strip()})", starting=True),
+         "failed to initialize CUDA: no CUDA-capable device is detected"),
+    Rule(r"No devices found\.", _no_gpu("Vulkan found no device"), "No devices found."),
+    *(Rule(backend + r"\d*\s*: [^\n]{1,200} MiB free\)", says(ev.Facts(has_gpu=True)), f"{backend} : Example (24000 MiB, 23000 MiB free)")
+      for backend in ("CUDA", "ROCm", "Vulkan", "SYCL", "MTL0")),
+    Rule(r"layer \d+ is assigned to device CPU but [\w\s()-]{1,80} is assigned to device (?!CPU|BLAS)\w+", says(ev.Facts(has_cpu_layers=True)),
+         "layer 0 is assigned to device CPU but the Flash Attention tensor is assigned to device CUDA0"),
+    Rule(r"tensor overrides to CPU are used", says(ev.Facts(has_cpu_tensors=True)), "tensor overrides to CPU are used with mmap enabled"),
+    Rule(r"failed to fit params to free device memory(?:: n_gpu_layers already set by user to (-?\d{1,9}))?",
+         lambda layers: ev.Facts(fit_failed=True, settings=_settings(n_gpu_layers=layers)),
+         "failed to fit params to free device memory: n_gpu_layers already set by user to 14, abort"),
     Rule(r"GGML_ASSERT\((.{1,200})\) failed", lambda check: ev.Fault("failed assertion", check),
          "GGML_ASSERT(n_tokens_all <= cparams.n_batch) failed"),
     Rule(r"GGML_ASSERT: ", lambda: ev.Fault("failed assertion"), "GGML_ASSERT: ggml.c:100: false"),
-    *(Rule(backend + r" error: ([\w\s-]{1,100})",
-           lambda what: ev.Fault("out of memory") if what.startswith("out of memory") else ev.Fault("GPU error", what),
-           f"{backend} error: out of memory") for backend in ("CUDA", "ROCm", "MUSA")),
+    *(Rule(backend + r" error: ([\w\s-]{1,100})", _gpu_error, f"{backend} error: out of memory")
+      for backend in ("CUDA", "ROCm", "MUSA")),
 )
 
 # This line starts with a device's name, so it cannot be filed under its first letters.

@@ -22,6 +22,13 @@ ENGINE = Engine(
         more_cache="Raise --mem-fraction-static, or lower --max-running-requests.",
         more_streams="Raise --max-running-requests if the KV cache has room, or send fewer requests at once.",
         less_memory="Lower --mem-fraction-static or --chunked-prefill-size.",
+        more_cache_changes=("more on the GPU", "fewer streams"),
+        less_memory_changes=("less on the GPU",),
+        context="--context-length",
+        slots_split_context=False,
+        gpu_lost="Restart the server, and look for a GPU reset in the kernel's log.",
+        faster_prefill="Raise --chunked-prefill-size, or send fewer long prompts at once. "
+        "Keep their start the same, so that the prefix cache serves it.",
         draft_length="--speculative-num-steps",
     ),
 )

@@ -22,6 +22,13 @@ ENGINE = Engine(
         more_cache="Raise --gpu-memory-utilization, or lower --max-num-seqs.",
         more_streams="Raise --max-num-seqs if the KV cache has room, or send fewer requests at once.",
         less_memory="Lower --gpu-memory-utilization or --max-model-len.",
+        more_cache_changes=("more on the GPU", "fewer streams"),
+        less_memory_changes=("less on the GPU", "less context"),
+        context="--max-model-len",
+        slots_split_context=False,
+        gpu_lost="Restart the server, and look for a GPU reset in the kernel's log.",
+        faster_prefill="Raise --max-num-batched-tokens, or send fewer long prompts at once. "
+        "Keep their start the same, so that the prefix cache serves it.",
         draft_length="num_speculative_tokens",
     ),
 )
