@@ -70,6 +70,8 @@ class Incidents(deque[Incident]):
         self.episodes: dict[Topic, Episode] = {}
         # An error that the server may yet survive.
         self.pending: ev.Fault | None = None
+        # Cut prompts whose requests have not been answered yet.
+        self._unanswered_cuts = 0
         # The number of the request in each slot whose context was last shifted.
         self._shifted: dict[int | None, int] = {}
 
@@ -82,6 +84,7 @@ class Incidents(deque[Incident]):
         elif isinstance(event, ev.Preempted):
             self._tally("cache", "preempted", event, when, count=event.requests)
         elif isinstance(event, ev.PromptCut):
+            self._unanswered_cuts += 1
             self._tally("context", "prompt_cut", event, when)
         elif event.action == "shift":
             self._tally("context", "shift", event, when)
@@ -131,6 +134,15 @@ class Incidents(deque[Incident]):
         """The time of the requests that the latest crash took with it."""
         self.episodes["errors"].tallies["crash"].seconds += seconds
 
+    def add_answer(self, seconds: float) -> None:
+        """The first answer after a cut is taken to be that prompt's, and its time is the cut's cost."""
+        if not self._unanswered_cuts:
+            return
+        self._unanswered_cuts -= 1
+        episode = self.episodes.get("context")
+        if episode and episode.count("prompt_cut"):
+            episode.tallies["prompt_cut"].seconds += seconds
+
     def process_ended(self) -> None:
         episode = self.episodes.get("errors")
         if self.pending and episode:
@@ -175,5 +187,5 @@ def seconds_spent(request: Request, until: float | None) -> float:
     if request.decode_seconds is not None:
         return (request.prompt_seconds or 0.0) + request.decode_seconds
     if request.started is None or until is None:
-        return 0.0
+        return request.busy_seconds or 0.0
     return max(0.0, until - request.started)

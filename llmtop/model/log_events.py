@@ -78,6 +78,8 @@ def _prompt_cut(server: Server, event: ev.PromptCut, text: str) -> None:
 
 def _answered(server: Server, event: ev.Answered, text: str) -> None:
     """Where a llama-server runs inside, its own lines have told of this request already."""
+    server.incidents.add_answer(event.seconds)
+    server.changed = True
     if not server.lifecycle.log_has_slots:
         server.ledger.add_answered(server.time, event, text)
 

@@ -185,6 +185,20 @@ def test_ollamas_access_log_counts_only_requests_for_text():
     assert [totals[key] for key in ("completed", "failed", "cancelled", "generated_tokens")] == [1, 1, 1, None]
 
 
+def test_ollamas_cut_prompts_and_failures_cost_the_time_of_their_answers():
+    cut = OLLAMA + 'runner.go:187 msg="truncating input prompt" limit=4096 prompt=13870 keep=4 new=4096'
+    lines = [cut, access(10, 200), access(11, 200), access(12, 500, took="3s")]
+    assert finding("context_overflow", *lines)["cost_s"] == 67.5
+    assert finding("server_error", *lines)["cost_s"] == 3
+
+
+def test_ollama_on_a_machine_with_no_gpu_is_no_fault():
+    compute = OLLAMA + 'types.go:60 msg="inference compute" id=0 library={} compute=""'
+    offloaded = OLLAMA + 'ggml.go:502 msg="offloaded 0/37 layers to GPU"'
+    assert severity("partial_offload", compute.format("cpu"), offloaded, access(10, 200)) is None
+    assert severity("partial_offload", compute.format("CUDA"), offloaded, access(10, 200)) == "info"
+
+
 def test_ollamas_access_log_adds_nothing_to_a_llama_server_inside():
     lines = [LOADING, READY, access(10, 200), *request(0), access(11, 200)]
     assert summary_of("\n".join(lines) + "\n")["servers"][0]["totals"]["completed"] == 1
