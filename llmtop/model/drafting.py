@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import product, zip_longest
+from operator import add
 from statistics import fmean
 from typing import Literal
 
@@ -132,7 +133,8 @@ class Drafting:
                 self._recent[source][-1] = _sum([self._recent[source][-1], (0, counts)])
             return
         if is_continued:
-            self._totals[source] = _sum([self._totals[source], (drafts, counts)])
+            so_far, counted = self._totals[source]
+            self._totals[source] = so_far + drafts, list(map(add, counted, counts))
         else:
             # A position that was not reported before has no history, rather than one of zeros.
             self._totals[source] = (drafts, counts)
@@ -141,11 +143,11 @@ class Drafting:
 
     def overall(self) -> tuple[float, tuple[float, ...]]:
         """The number of drafts, and the share of them accepted at each position."""
-        source = self._best() if self._totals else None
+        source = self._best()
         return (self._totals[source][0], _shares(self._totals[source])) if source else (0.0, ())
 
     def has_position_under(self, share: float) -> bool:
-        source = self._best() if self._totals else None
+        source = self._best()
         return source is not None and min(self._totals[source][1]) < share * self._totals[source][0]
 
     def recent(self) -> tuple[float, ...]:
@@ -161,7 +163,10 @@ class Drafting:
         return _shares(_sum(parts))
 
     def _best(self) -> Source | None:
-        return next((source for source in _SOURCES if source in self._totals), None)
+        for source in _SOURCES:
+            if source in self._totals:
+                return source
+        return None
 
 
 def _length(totals: DrafterTotals) -> int | None:

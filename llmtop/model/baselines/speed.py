@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import NamedTuple
 
 from llmtop.model.baselines.load_rates import LoadRates
@@ -61,6 +60,16 @@ class StepSample(NamedTuple):
     number: int = 0
 
 
+class _Span(NamedTuple):
+    """What a request's neighbours need of it, worked out once for all of them."""
+
+    started: float
+    decode_started: float
+    ended: float
+    depth: float
+    request: Request
+
+
 class DraftLevel(NamedTuple):
     samples: int
     steps: float
@@ -114,9 +123,9 @@ class SpeedHistory:
         self.latest_at = 0.0
         self.step_rates = StepRates()
         self._pooling: list[Pace] = []
-        self._waiting: deque[Request] = deque(maxlen=1024)
+        self._waiting: deque[_Span] = deque(maxlen=1024)
         # Ended requests that ran beside others.
-        self._shared: deque[Request] = deque(maxlen=1024)
+        self._shared: deque[_Span] = deque(maxlen=1024)
 
     def retire(self) -> None:
         """No more requests will come, so those kept as neighbours can go."""
@@ -154,37 +163,39 @@ class SpeedHistory:
                 pace, request.slot, request.prompt_tokens, request.mean_streams or 1.0, request.peak_streams
             )
         if request.peak_streams == 1:
-            self._add_request_steps(request, ())
+            self._add_request_steps(request, _depth(request))
         elif request.started is not None and request.ended is not None:
-            self._shared.append(request)
+            span = _span(request)
+            self._shared.append(span)
             if pace:
-                self._waiting.append(request)
+                self._waiting.append(span)
         if self._waiting:
-            self._release_waiting(min((other.started or 0.0 for other in running), default=math.inf))
+            self._release_waiting(min([other.started or 0.0 for other in running], default=math.inf))
 
     def _release_waiting(self, oldest_start: float) -> None:
         # A neighbour's prefill time and depth are known only once the neighbour has ended.
-        while self._waiting and (self._waiting[0].ended or 0.0) <= oldest_start:
-            request = self._waiting.popleft()
-            began = request.decode_started or 0.0
-            end = request.ended or 0.0
-            recent = takewhile(lambda other: (other.ended or 0.0) > began, reversed(self._shared))  # noqa: B023
-            self._add_request_steps(request, [r for r in recent if r is not request and (r.started or 0.0) < end])
+        while self._waiting and self._waiting[0].ended <= oldest_start:
+            own = self._waiting.popleft()
+            if own.request.prompt_tokens is not None:
+                neighbours = self._neighbours(own)
+                self._add_request_steps(own.request, _mean_depth(own, neighbours), _stalled_seconds(own, neighbours))
 
-    def _add_request_steps(self, request: Request, neighbours: Sequence[Request]) -> None:
+    def _neighbours(self, own: _Span) -> list[_Span]:
+        neighbours = []
+        for other in reversed(self._shared):
+            if other.ended <= own.decode_started:
+                break
+            if other is not own and other.started < own.ended:
+                neighbours.append(other)
+        return neighbours
+
+    def _add_request_steps(self, request: Request, depth: float | None, stalled: float = 0.0) -> None:
         pace = request.pace
-        depth = _depth(request)
-        disturbed = False
-        if pace is None or depth is None or not request.mean_streams:
+        if pace is None or depth is None or not request.mean_streams or stalled >= pace.stream_seconds:
             return
-        if neighbours:
-            stalled = _stalled_seconds(request, neighbours)
-            depth = _mean_depth(request, neighbours)
-            if stalled >= pace.stream_seconds:
-                return
-            if disturbed := stalled > _TOLERATED_STALL * pace.stream_seconds:
-                # With all of its neighbours' prefill taken out, it can only seem faster than it was.
-                pace = pace._replace(stream_seconds=pace.stream_seconds - stalled)
+        if disturbed := stalled > _TOLERATED_STALL * pace.stream_seconds:
+            # With all of its neighbours' prefill taken out, it can only seem faster than it was.
+            pace = pace._replace(stream_seconds=pace.stream_seconds - stalled)
         self._add_steps(self.finished, pace, (depth, depth), request.mean_streams, disturbed)
 
     def add_live(self, pace: Pace) -> None:
@@ -235,24 +246,29 @@ def _depth(request: Request) -> float | None:
     return None if prompt is None else prompt + (request.generated or 0) / 2
 
 
-def _mean_depth(request: Request, neighbours: Sequence[Request]) -> float:
+def _span(request: Request) -> _Span:
+    started = request.started or 0.0
+    ended = request.ended or 0.0
+    return _Span(started, request.decode_started or ended, ended, _depth(request) or request.context or 0, request)
+
+
+def _mean_depth(own: _Span, neighbours: Sequence[_Span]) -> float:
     """A step reads the context of every stream in it."""
-    began = request.decode_started or 0.0
-    end = request.ended or 0.0
+    began = own.decode_started
+    end = own.ended
     total = 0.0
     seconds = 0.0
-    for one in (request, *neighbours):
-        together = max(1e-6, min(end, one.ended or 0.0) - max(began, one.started or 0.0))
-        total = total + together * (_depth(one) or one.context or 0)
-        seconds = seconds + together
+    for started, _, ended, depth, _ in (own, *neighbours):
+        together = max(1e-6, min(end, ended) - max(began, started))
+        total += together * depth
+        seconds += together
     return total / seconds
 
 
-def _stalled_seconds(request: Request, neighbours: Sequence[Request]) -> float:
-    reached = request.decode_started or 0.0
-    end = request.ended or 0.0
+def _stalled_seconds(own: _Span, neighbours: Sequence[_Span]) -> float:
+    reached = own.decode_started
     stalled = 0.0
-    for start, stop in sorted((one.started or 0.0, one.decode_started or one.ended or 0.0) for one in neighbours):
-        stalled += max(0.0, min(stop, end) - max(start, reached))
+    for start, stop in sorted((one.started, one.decode_started) for one in neighbours if one.decode_started > reached):
+        stalled += max(0.0, min(stop, own.ended) - max(start, reached))
         reached = max(reached, stop)
     return stalled
