@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed_factors import factor_evidence, factor_text, is_outdated, launch_origin
-from llmtop.model.baselines.load_rates import Comparison, compare
+from llmtop.model.baselines.load_rates import GROWTH, Comparison, compare
 from llmtop.model.baselines.per_token import per_token_acceptance
 from llmtop.model.differences import differences
 from llmtop.model.launch import Launch
@@ -25,8 +25,6 @@ _SAME_LENGTH = 1.15
 # Per token, no ordinary text is accepted less often than this.
 _BELOW_PROSE = 0.45
 _NAMED_CHANGES = 4
-# The comparison is made again once the samples have grown by this factor.
-_GROWTH = 1.05
 
 
 def _is_the_text(found: Comparison) -> bool:
@@ -113,9 +111,7 @@ class EarlierLaunches:
             self._launch = server.launch
             self._samples = 0
             self._verdict = None
-        has_grown = not self._samples <= by_load.samples <= _GROWTH * self._samples
-        # While there is a finding, each sample adds to its cost.
-        if has_grown or (self._verdict and by_load.samples != self._samples):
+        if not self._samples <= by_load.samples <= GROWTH * self._samples:
             self._samples = by_load.samples
             self._verdict = slower_than_before(server, settings, self._earlier(server))
         return None if self._verdict is None or is_outdated(server, by_load.latest_at) else self._verdict

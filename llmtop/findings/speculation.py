@@ -6,7 +6,6 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed_factors import RUN, is_outdated, launch_origin
-from llmtop.model.baselines.load_rates import Comparison, compare
 from llmtop.model.baselines.speed import DraftLevel, pool
 from llmtop.model.server import Server
 
@@ -43,18 +42,9 @@ def _unsupported() -> Verdict:
     return Verdict("speculation_ineffective", "info", message, step, {"supported": "no"})
 
 
-def _drafted_against_undrafted(server: Server) -> Comparison | None:
-    speed = server.launch.speed
-    by_load = speed.finished.by_load
-    if not 2 <= by_load.drafted_samples <= by_load.samples - 2:
-        return None
-    drafted = [entry for entry in by_load.bands.items() if entry[0].drafts]
-    undrafted = [entry for entry in by_load.bands.items() if not entry[0].drafts]
-    return compare(drafted, undrafted, speed.step_rates.least_fixed_cost_depth)
-
-
 def _slower_with_drafts(server: Server) -> Verdict | None:
-    found = _drafted_against_undrafted(server)
+    speed = server.launch.speed
+    found = speed.finished.by_load.drafted_against_undrafted(speed.step_rates.least_fixed_cost_depth)
     if not found or min(found.samples, found.reference_samples) < 2:
         return None
     if found.fall < _MIN_FALL or found.sigmas < _MIN_SIGMAS:

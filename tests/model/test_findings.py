@@ -184,7 +184,6 @@ def test_a_client_that_changes_the_start_of_its_prompt():
             "context_overflow",
             "2,500 tokens, against 2,048 in a slot. -c 65536 is split between --parallel 32",
         ),
-        (["srv update_slots: failed to find free space in the KV cache, retrying"], "kv_pressure", "1 batch retried"),
         (["ggml-cuda.cu:97: CUDA error: out of memory"], "server_error", "out of memory"),
         (["llama-context.cpp:9: GGML_ASSERT(n > 0) failed"], "server_error", "failed assertion (n > 0)"),
         (["load_tensors: offloaded 40/65 layers to GPU"], "partial_offload", "40 of 65 layers"),

@@ -1,6 +1,7 @@
 """Acceptance per token, speculation that does not pay, slower launches, and what each of them costs."""
 
 import json
+from itertools import islice
 
 import pytest
 
@@ -8,7 +9,9 @@ from llmtop.model.baselines.per_token import per_token_acceptance
 from llmtop.model.drafting import Drafting
 from llmtop.model.launch_summary import LaunchSummary
 from llmtop.playback.demo import DemoPlayback
+from llmtop.records import GpuReading
 from llmtop.reports.data import summarise
+from llmtop.simulation import Conditions, Job, Scenario, Simulation
 from llmtop_parsers.events import DrafterTotals, Facts
 from tests.support.logs import log_of, new_run, request_lines, run_of, stamp, summary_of
 from tests.support.tools import warnings_of
@@ -110,6 +113,18 @@ def test_old_samples_neither_stay_open_after_idling_nor_keep_the_headline():
     first, second = run_of(log_of(*[plain(4.0)] * 5, *[plain(8.0)] * 4) + "\n".join(refused)).tracker.findings()
     assert first.verdict.kind == "context_overflow"
     assert (second.verdict.kind, second.is_open, second.times) == ("step_rate_drop", False, 1)
+
+
+@pytest.mark.parametrize(("vendor", "tools"), [("NVIDIA", "top, and nvidia-smi pmon."), ("Intel", "top.")])
+def test_the_advised_tool_is_the_vendors(vendor, tools):
+    scenario = Scenario(lambda *_: Job(200, 4000, 0.8), lambda time: Conditions(speed=0.55 if time > 30 else 1))
+    run = new_run()
+    for records in islice(Simulation(scenario, seed=1).seconds(), 50):
+        for record in records:
+            if isinstance(record, GpuReading):
+                record = record._replace(gpus=(record.gpus[0]._replace(vendor=vendor),))
+            run.apply(record)
+    assert run.tracker.findings()[0].verdict.next_step.endswith(f"machine: {tools}")
 
 
 def test_no_gpu_tool_is_advised_without_a_gpu():

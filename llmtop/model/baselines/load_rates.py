@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from llmtop.model.pace import Pace
 
+# A comparison is worth making again once the samples have grown by this factor.
+GROWTH = 1.01
 _MIN_TOKENS = 16
 # Depths within this factor share a band, once this much has been added to them.
 _DEPTH_BAND = 1.3
@@ -61,8 +63,10 @@ class LoadRates:
     def __init__(self) -> None:
         self.bands: dict[Band, BandRates] = {}
         self.samples = 0
-        self.drafted_samples = 0
+        self._drafted_samples = 0
         self.latest_at = 0.0
+        self._compared_samples = 0
+        self._comparison: Comparison | None = None
 
     def add(self, pace: Pace, depth: float, streams: float) -> None:
         if pace.tokens < _MIN_TOKENS or not pace.steps:
@@ -85,8 +89,16 @@ class LoadRates:
         rates.squared_log_rates += log_rate * log_rate
         self.samples += 1
         if drafts:
-            self.drafted_samples += 1
+            self._drafted_samples += 1
         self.latest_at = pace.end
+
+    def drafted_against_undrafted(self, fixed_cost_depth: float) -> "Comparison | None":
+        if 0 < self._drafted_samples < self.samples and self.samples > GROWTH * self._compared_samples:
+            drafted = [(band, rates) for band, rates in self.bands.items() if band.drafts]
+            undrafted = [(band, rates) for band, rates in self.bands.items() if not band.drafts]
+            self._comparison = compare(drafted, undrafted, fixed_cost_depth)
+            self._compared_samples = self.samples
+        return self._comparison
 
 
 class Comparison(NamedTuple):
