@@ -4,6 +4,7 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Change, Evidence, Loss, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.model.queue_watch import Cause, Spell, stream_limit
+from llmtop.model.request import Request
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
 
@@ -40,12 +41,23 @@ def _cause_words(spell: Spell, cause: Cause, limit: int | None) -> str:
     return f"{waiting} for {plural(limit, 'slot')}" if limit else f"{waiting} behind {spell.peak_running:,} running"
 
 
+def _is_short_of_context(server: Server) -> bool:
+    """Whether something has not fitted in this launch."""
+    began = server.launch.began or 0.0
+    episode = server.incidents.episodes.get("context")
+    if episode and episode.latest_at.time >= began:
+        return True
+    return any(time >= began and isinstance(event, Request) and event.overflowed for time, event in server.incidents)
+
+
 def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
     advice = advice_for(server.engine)
     if cause == "cache":
-        return advice.more_cache, ()
+        return advice.more_cache, advice.more_cache_changes
     if cause == "prefill":
-        return "Send shorter prompts or fewer at once, and keep their start the same so that the cache serves it.", ()
+        return advice.faster_prefill, ()
+    if advice.slots_split_context and not server.facts.shared_context and _is_short_of_context(server):
+        return f"{_SEND_FEWER} More slots would each have less context, and that is short already.", ()
     return advice.more_streams, ("more streams",)
 
 
