@@ -119,6 +119,8 @@ class ServerView:
     # While requests queue: a recent one's time to its first token, with the wait and without it.
     felt_ttft_s: float | None = None
     server_ttft_s: float | None = None
+    # The requests whose prompts were read again.
+    missed_requests: int = 0
 
 
 def clock_of(session: Session, server: Server) -> Clock:
@@ -306,6 +308,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         time=account_of(launch, per_request=server.lists_requests),
         felt_ttft_s=felt_ttft_s,
         server_ttft_s=server_ttft_s,
+        missed_requests=launch.log_totals.missed_requests,
     )
 
 

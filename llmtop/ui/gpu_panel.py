@@ -7,6 +7,7 @@ from llmtop.snapshot import GpuView, ServerView
 from llmtop.ui.parts import explanation, title
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.gpu_sample import GpuSample
+from llmtop_parsers.gpu_vendors import vendor_named
 from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits, width_of
 from llmtop_widgets.panel import Frame
 from llmtop_widgets.table import Cell, Column, draw_table
@@ -63,9 +64,9 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
     sample = gpu.sample
     fixed = units.fixed
     if sample.lost:
-        return explanation(
-            "The driver has lost this GPU. Look for an Xid error: sudo dmesg | grep -i xid", Room(width, _CARD_ROWS)
-        )
+        vendor = vendor_named(sample.vendor)
+        text = f"The driver has lost this GPU. Look for {vendor.fault}: {vendor.show_fault}"
+        return explanation(text, Room(width, _CARD_ROWS))
     total = fixed(sample.memory_total and sample.memory_total / (1 << 30))
     heat = "warn" if gpu.restraint == "thermal" else "heat"
     rows: list[tuple[str, Bar | Gap, Line]] = [

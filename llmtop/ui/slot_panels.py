@@ -182,22 +182,16 @@ def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
             lines.append(_metered("stored", used, "heat", units.percent(used)))
     elif limit_bytes:
         footer = [(f"limit {units.size(limit_bytes)}", "dim")]
+    if view.missed_requests:
+        lost = f" {units.duration(view.missed_seconds, estimated=True)} lost"
+        ink = "warn" if is_open(view, "prompt_reprocessing") else "text"
+        lines.append([(f"{view.missed_requests:,}", ink), (" read again", "dim"), Gap(), (lost, ink)])
     # Newer builds print these only at -lv 4, so none seen is not the same as none.
     if stored or actions:
-        lost = f" ~{view.missed_seconds:.1f} s lost" if view.missed_seconds >= 0.05 else ""
-        ink = "warn" if is_open(view, "prompt_reprocessing") else "text"
-        lines.append([(f"{actions.get('reprocess', 0)}", ink), (" re-processed in full", "dim"), Gap(), (lost, ink)])
         checkpoints = actions.get("checkpoint", 0)
         evictions = actions.get("evict", 0)
         lines.append(
             [(f"{checkpoints}", "text"), (" checkpoints  ", "dim"), (f"{evictions}", "text"), (" evicted", "dim")]
-        )
-    elif view.missed_seconds >= 0.05:
-        lines.append(
-            [
-                (f"~{view.missed_seconds:.1f} s", "warn" if is_open(view, "prompt_reprocessing") else "text"),
-                (" lost to re-processing", "dim"),
-            ]
         )
     if not stored and not actions and view.engine == "llama.cpp" and (not lines or len(lines) + 2 <= room.height):
         fix = fix_for(view, "log") or "start llama-server with -lv 4"
