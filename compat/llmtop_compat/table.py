@@ -21,6 +21,8 @@ MOVED = {
     "llmtop.findings.server:queueing": "llmtop.findings.queueing:queueing",
     "llmtop.findings.server:server_down": "llmtop.findings.failures:server_down",
     "llmtop.findings.server:server_error": "llmtop.findings.failures:server_error",
+    "llmtop.findings.speed:acceptance_drop": "llmtop.findings.acceptance:acceptance_drop",
+    "llmtop.findings.speed:speculation_ineffective": "llmtop.findings.speculation:speculation_ineffective",
     "llmtop.model.counters": "llmtop.model.readers.counters",
     "llmtop.model.polls": "llmtop.model.readers.slot_polls",
     "llmtop.model.polls:Polls": "llmtop.model.readers.slot_polls:SlotPolls",

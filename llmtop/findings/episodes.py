@@ -21,6 +21,7 @@ class Episodes:
         self.evidence_at = 0.0
         self._worst = verdict
         self._worst_episode = 1
+        self._worst_of_earlier: Verdict | None = None
         self._spans: list[tuple[float, float | None]] = []
         self._times = 0
         self._as_grave_at = 0.0
@@ -53,6 +54,7 @@ class Episodes:
     def _open(self, start: float) -> None:
         if self._spans:
             start = max(start, self._spans[-1][1] or start)
+            self._worst_of_earlier = self._worst
             self._earlier_cost_s += self.verdict.cost_s or 0.0
         if len(self._spans) >= _MAX_SPANS:
             del self._spans[1]
@@ -87,8 +89,9 @@ class Episodes:
             self._worst_episode = self._times
 
     def _revise(self, verdict: Verdict, now: float) -> None:
+        earlier = self._worst_of_earlier
         if self._worst_episode == self._times:
-            self._worst = verdict
+            self._worst = earlier if earlier and gravity(earlier) > gravity(verdict) else verdict
         self.verdict = verdict
         if self.is_open:
             self.supported_at = now

@@ -64,7 +64,7 @@ class Pool:
         return known if known and None not in shares and len(shares) >= 0.9 * len(self.requests) else None
 
     def per_busy_second(self, amount: Callable[[Request], float | None]) -> Ratio | None:
-        pairs = ((amount(request) or 0, request.busy_seconds) for request in self.requests)
+        pairs = ((amount(request), request.busy_seconds) for request in self.requests)
         return ratio(pairs) if self.busy_seconds else None
 
     @cached_property

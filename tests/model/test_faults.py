@@ -209,3 +209,8 @@ def test_an_access_line_keeps_its_duration_and_not_its_address(took, seconds):
     entry = LogParser().feed([access(10, 200, took=took)])[-1]
     assert entry.event == ev.Answered(200, seconds)
     assert "127.0.0.1" not in entry.text
+
+
+def test_a_later_error_that_is_survived_does_not_excuse_a_crash():
+    crash = [LOADING, READY, "CUDA error: out of memory", LOADING, READY, *request(0)]
+    assert severity("server_error", *crash, LOADING, WARMUP_OOM, READY, *request(0)) == "critical"
