@@ -78,6 +78,13 @@ class Conversation:
     breaks: int = 0
     opening: Request | None = None
     doubts: list[Doubt] = field(default_factory=list)
+    # While it is a row of two: the first alone, and the second's doubt. They may yet prove to open two conversations.
+    first_link: "tuple[Conversation, Doubt] | None" = None
+
+    @classmethod
+    def opened_by(cls, request: Request) -> "Conversation":
+        prompt = request.prompt_tokens or 0
+        return cls(request, prompt, _context_of(request, prompt), prompt, prompt, prompt, opening=request)
 
     def break_off(self) -> None:
         """A request that did not fit as a turn leaves the doubts about the earlier ones for good."""
@@ -112,7 +119,7 @@ class Conversation:
         """For a prompt that shares little with this conversation."""
         added = prompt - self.context
         if added >= _LEAST_MESSAGE_TOKENS:
-            if added <= _NEAR * self.context:
+            if self.is_followed_by(prompt):
                 return Fit.FOLLOWS
             return Fit.GROWS if added <= (_FAR if self.is_proven else _MAX_GROWTH) * self.context else None
         if self.distance(prompt) > (_FAR if is_next_in_slot else _NEAR) * self.prompt or self._starts_over(prompt):
@@ -121,6 +128,9 @@ class Conversation:
             return Fit.HOVERS
         # Without the last reply, a turn still grows past the last prompt.
         return Fit.GROWS if prompt >= self.largest + _LEAST_MESSAGE_TOKENS else Fit.RESEMBLES
+
+    def is_followed_by(self, prompt: int) -> bool:
+        return _LEAST_MESSAGE_TOKENS <= prompt - self.context <= _NEAR * self.context
 
     def _starts_over(self, prompt: int) -> bool:
         """It is back at the size of its opening, as a new chat with the same instructions is."""
@@ -149,12 +159,12 @@ class Conversation:
         self.same_sizes = self.same_sizes + 1 if self.has_same_size(prompt) else 0
         self.last = request
         self.prompt = prompt
-        self.context = context_of(request, prompt)
+        self.context = _context_of(request, prompt)
         self.smallest = min(self.smallest, prompt)
         self.largest = max(self.largest, prompt)
 
 
-def context_of(request: Request, prompt: int) -> int:
+def _context_of(request: Request, prompt: int) -> int:
     return prompt + (request.generated or 0)
 
 

@@ -1,12 +1,15 @@
 """Tells which of a launch's requests continue which, and why a turn's prompt was read again."""
 
 from collections import Counter, deque
+from dataclasses import replace
 
-from llmtop.model.conversation import Conversation, Doubt, Fit, context_of
+from llmtop.model.conversation import Conversation, Doubt, Fit
+from llmtop.model.ladder import Ladder
 from llmtop.model.ledger import MAX_SLOTS
 from llmtop.model.loaded_model import LoadedModel
 from llmtop.model.request import LEAST_MISS_TOKENS, Request
-from llmtop.model.turn import Cause, Correction, Turn
+from llmtop.model.reread_causes import Causes
+from llmtop.model.turn import CLIENT_CAUSES, Correction, Turn
 from llmtop_parsers.events import CacheAction
 
 # A shorter prompt is quick to read again, and its size says little.
@@ -23,10 +26,6 @@ _TEMPLATE_SHARE = 1 / 3
 _EVIDENCE_PER_RIVAL = 1.5
 # Sizes alone link no requests that have more than this many others between them.
 _MAX_SIDE_REQUESTS = 8
-# With this share of its slot's tokens in common, a prompt finds a checkpoint if the model needs one.
-_WHOLE_SLOT = 0.9
-_ROUND_STEPS = (256, 500)
-_EQUAL_STEPS = 0.03
 
 
 class Conversations:
@@ -42,15 +41,12 @@ class Conversations:
         self.last_miss: Request | None = None
         self.requests_since_miss = 0
         self.seconds_since_miss = 0.0
-        self._loaded = loaded
-        self._cache_actions = cache_actions
+        self._causes = Causes(loaded, cache_actions)
         self._requests = 0
         # The one with the latest turn is first.
         self._recent: deque[Conversation] = deque(maxlen=_MAX_CONVERSATIONS)
         self._in_slot: dict[int | None, Conversation | None] = {}
-        self._last_prompt = 0
-        self._last_step = 0
-        self._is_ladder = False
+        self._ladder = Ladder()
 
     def add(self, request: Request) -> None:
         """Gives a settled request its turn and its cause. Call it before the request is counted."""
@@ -58,7 +54,7 @@ class Conversations:
             return
         self._requests += 1
         if request.missed_tokens:
-            request.miss_cause = self._measured_cause(request)
+            request.miss_cause = self._causes.measured(request)
         prompt = request.prompt_tokens or 0
         conversation = None
         if prompt >= _LEAST_PROMPT_TOKENS and request.cached is not None:
@@ -78,22 +74,46 @@ class Conversations:
 
     def _place(self, request: Request, prompt: int) -> Conversation:
         shared = max(request.shared_tokens or 0, request.cached or 0)
+        if shared < prompt / 2 or not request.similarity:
+            self._split_interleaved(prompt)
         conversation = self._sharing_start(request, shared)
         if conversation and not self._shares_only_a_template(conversation, request, prompt, shared):
             self._continue(conversation, request, prompt, shared)
         else:
             conversation = self._follow_by_size(request, prompt, shared)
         if conversation is None:
-            conversation = Conversation(request, prompt, context_of(request, prompt), prompt, prompt, prompt)
-            conversation.opening = request
+            conversation = Conversation.opened_by(request)
             self._make_room()
         else:
             conversation.advance(request, prompt)
             self._recent.remove(conversation)
         self._recent.appendleft(conversation)
         conversation.seen_at = self._requests
-        conversation.evictions = self._cache_actions["evict"]
+        conversation.evictions = self._causes.evictions
         return conversation
+
+    def _split_interleaved(self, prompt: int) -> None:
+        """Two chats of like size first look like one, until a prompt follows the first better than the second."""
+        pair = self._recent[0] if self._recent else None
+        if pair is None or pair.first_link is None:
+            return
+        first, doubt = pair.first_link
+        pair.first_link = None
+        if not first.is_followed_by(prompt) or (pair.is_followed_by(prompt) and pair.context > first.context):
+            return
+        second = Conversation.opened_by(doubt.request)
+        second.seen_at = pair.seen_at
+        second.evictions = pair.evictions
+        self._forget_doubt(doubt)
+        self._recent[0] = first
+        self._make_room()
+        self._recent.appendleft(second)
+        self._in_slot[first.last.slot] = first
+        self._in_slot[second.last.slot] = second
+
+    def _forget_doubt(self, doubt: Doubt) -> None:
+        self.doubtful_requests -= 1
+        self.doubtful_s = max(0.0, self.doubtful_s - _uncounted_seconds(doubt))
 
     def _make_room(self) -> None:
         """A flood of side requests must not push out the conversation that they serve."""
@@ -121,6 +141,7 @@ class Conversations:
         return not conversation.is_appended_to(prompt, shared) and in_slot is not conversation
 
     def _continue(self, conversation: Conversation, request: Request, prompt: int, shared: int) -> None:
+        conversation.first_link = None
         if conversation.is_appended_to(prompt, shared):
             conversation.note_append(prompt, shared)
             if conversation.number is None:
@@ -143,46 +164,45 @@ class Conversations:
 
     def _follow_by_size(self, request: Request, prompt: int, shared: int) -> Conversation | None:
         """The server knew little of this prompt. Its size may still show whose next turn it is."""
-        is_rung = self._is_rung(prompt)
+        self._ladder.step_to(prompt)
         found = self._best_fit(request, prompt)
         if found is None:
             return None
         conversation, fit = found
-        cause = self._inferred_cause(conversation, prompt)
+        is_alone = conversation.opening is conversation.last
+        alone = replace(conversation, doubts=[]) if is_alone else None
+        cause = self._causes.inferred(
+            conversation,
+            prompt,
+            was_interrupted=self._requests > conversation.seen_at + 1,
+            has_slot=self._in_slot.get(conversation.last.slot) is conversation,
+        )
         known = conversation.known_tokens(prompt, is_trimmed=cause == "history_trimmed")
         doubt = Doubt(request, cause, min(known - (request.cached or 0), (request.processed or 0) - 1))
         if known - shared < max(LEAST_MISS_TOKENS, known / 4):
             # Most of it was known, so it is a shorter prompt with the same start.
             return None
-        if is_rung or (conversation.same_sizes and conversation.has_same_size(prompt)):
+        if cause in CLIENT_CAUSES:
+            conversation.habit = cause
+        if self._ladder.explains(conversation) or (conversation.same_sizes and conversation.has_same_size(prompt)):
             fit = Fit.RESEMBLES
             conversation.is_proven = False
         self._weigh(conversation, doubt, fit)
+        conversation.first_link = (alone, doubt) if alone else None
         return conversation
-
-    def _is_rung(self, prompt: int) -> bool:
-        """A benchmark climbs in round steps, or in equal ones from sizes too far apart for a conversation."""
-        step = prompt - self._last_prompt
-        is_round = any(step % size == 0 for size in _ROUND_STEPS)
-        is_equal = abs(step - self._last_step) <= _EQUAL_STEPS * step
-        was_steep = self._last_step > self._last_prompt / 5
-        self._is_ladder = step > 0 and (is_round or (is_equal and (self._is_ladder or was_steep)))
-        self._last_prompt = prompt
-        self._last_step = step
-        return self._is_ladder
 
     def _best_fit(self, request: Request, prompt: int) -> tuple[Conversation, Fit] | None:
         in_slot = self._in_slot.get(request.slot)
         best = None
         best_rank = None
         for other in self._recent:
-            if other.number is None and self._requests - other.seen_at > _MAX_SIDE_REQUESTS + 1:
+            is_recent = self._requests - other.seen_at <= _MAX_SIDE_REQUESTS + 1
+            if other.number is None and not is_recent:
                 continue
             is_next = other is in_slot
             fit = other.fit(prompt, is_next_in_slot=is_next)
             if fit is None or not other.ended_before(request):
                 continue
-            is_recent = self._requests - other.seen_at <= _MAX_SIDE_REQUESTS + 1
             if not (is_next or is_recent or fit is Fit.FOLLOWS):
                 continue
             rank = not (is_next and other.is_proven), fit is not Fit.FOLLOWS, other.distance(prompt)
@@ -230,8 +250,7 @@ class Conversations:
             self._begin(conversation, conversation.opening)
         corrections = []
         for doubt in conversation.doubts:
-            self.doubtful_requests -= 1
-            self.doubtful_s = max(0.0, self.doubtful_s - _uncounted_seconds(doubt))
+            self._forget_doubt(doubt)
             counted = doubt.request.reread
             self._count_turn(conversation, doubt)
             if actual := doubt.request.reread:
@@ -241,50 +260,12 @@ class Conversations:
 
     def _count_turn(self, conversation: Conversation, doubt: Doubt) -> None:
         request = doubt.request
-        by_client = doubt.cause in ("prompt_changed", "history_trimmed")
         shared = max(request.shared_tokens or 0, request.cached or 0)
-        self._take_turn(conversation, request, shared if by_client else None)
+        self._take_turn(conversation, request, shared if doubt.cause in CLIENT_CAUSES else None)
         if not conversation.is_proven:
             self.unproven_s += _uncounted_seconds(doubt)
         request.missed_tokens = max(request.missed_tokens, doubt.tokens)
         request.miss_cause = doubt.cause
-
-    def _inferred_cause(self, conversation: Conversation, prompt: int) -> Cause:
-        if self._caching_is_off():
-            return "cache_off"
-        if prompt >= conversation.prompt and (cause := self._displaced(conversation)):
-            return cause
-        if conversation.has_shrunk(prompt) or conversation.habit == "history_trimmed":
-            conversation.habit = "history_trimmed"
-        else:
-            conversation.habit = "prompt_changed"
-        return conversation.habit
-
-    def _displaced(self, conversation: Conversation) -> Cause | None:
-        """Why the server no longer held the conversation, unless it likely did."""
-        if self._requests == conversation.seen_at + 1:
-            return None
-        if self._cache_actions["evict"] > conversation.evictions:
-            return "evicted"
-        has_prompt_cache = bool(self._loaded.facts.cache_limit_bytes)
-        if has_prompt_cache or conversation.habit or self._in_slot.get(conversation.last.slot) is conversation:
-            return None
-        return "slot_taken"
-
-    def _measured_cause(self, request: Request) -> Cause:
-        """The slot held the start of the prompt, and the server read it anyway."""
-        if self._caching_is_off():
-            return "cache_off"
-        if request.reprocessed or request.cached:
-            return "no_checkpoint"
-        if self._cache_actions["checkpoint"]:
-            # A log that tells of checkpoints would have told of a missing one. Newer builds hide both.
-            return "cache_off"
-        holds_it_all = request.missed_tokens >= _WHOLE_SLOT * (request.previous_context or 0)
-        return "cache_off" if holds_it_all else "no_checkpoint"
-
-    def _caching_is_off(self) -> bool:
-        return self._loaded.settings.get("--cache-prompt") == "off"
 
 
 def _uncounted_seconds(doubt: Doubt) -> float:

@@ -13,6 +13,7 @@ CAUSE_WORDS: dict[Cause, str] = {
     "cache_off": "prompt caching is off",
     "no_checkpoint": "a hybrid or SWA model had no checkpoint to resume from",
 }
+CLIENT_CAUSES: tuple[Cause, ...] = ("prompt_changed", "history_trimmed")
 # With these, the server itself says how much of the prompt it held. The others are inferred from sizes.
 MEASURED_CAUSES: tuple[Cause, ...] = ("cache_off", "no_checkpoint")
 

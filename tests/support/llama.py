@@ -21,11 +21,13 @@ def program(build):
 
 
 def model(kind):
+    """Kind "smol" is a real chat model, whose weights are downloaded once. The others are made up on the spot."""
     path = PROGRAMS / "models" / f"{kind}.gguf"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}")
-        subprocess.run([sys.executable, REPOSITORY / "tests/lab/tiny_model.py", kind, draft], check=True)
+        script = ["smol_model.py"] if kind == "smol" else ["tiny_model.py", kind]
+        subprocess.run([sys.executable, *script, draft], check=True, cwd=REPOSITORY / "tests/lab")
         draft.replace(path)
     return path
 
@@ -70,6 +72,15 @@ class LlamaServer:
         if reply.status_code == 200:
             self.timings.append(reply.json()["timings"])
         return reply
+
+    def chat(self, messages, tokens=8):
+        """Returns the reply, as a message to append."""
+        body = {"messages": messages, "max_tokens": tokens, "temperature": 0}
+        url = self.url + "/v1/chat/completions"
+        reply = httpx.post(url, json=body, headers=self._headers, timeout=120, trust_env=False, verify=False)
+        answer = reply.raise_for_status().json()
+        self.timings.append(answer["timings"])
+        return answer["choices"][0]["message"]
 
     def in_background(self, *requests):
         """Each request is the arguments of `complete`. They end early if the server is killed."""
