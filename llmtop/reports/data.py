@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from llmtop import input_problems
-from llmtop.findings.finding import Finding
+from llmtop.findings.finding import SEVERITIES, Finding
 from llmtop.model.gpu import Gpu
 from llmtop.model.launch import Launch
 from llmtop.model.request import Request
@@ -214,6 +214,8 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
         _finding(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
         for finding in (with_measured_cap(found, session, warmup) for found in run.tracker.findings())
     ]
+    # The screen puts what is open first. Looking back on a run, a warning that has cleared outweighs a note.
+    findings.sort(key=lambda finding: -SEVERITIES.index(finding["severity"]))
     return {
         "schema": SCHEMA,
         "servers": [server_data(session, server, warmup) for server in reported_servers(session)],

@@ -33,11 +33,12 @@ def _cost(finding: Data) -> str:
     times = finding["times"]
     if not cost or cost < _LEAST_SHOWN_S:
         return f" It happened {times:,} times." if times > 1 else ""
-    if times == 1:
-        return f" Cost: {duration(cost, True)}."
+    total = duration(cost, True)
     worst = finding.get("worst_episode_cost_s")
-    of_worst = f"; the worst took {duration(worst, True)}" if worst else ""
-    return f" Cost: {duration(cost, True)} in {times:,} episodes{of_worst}."
+    of_worst = f", the worst {duration(worst, True)}" if worst else ""
+    if total in finding["message"]:
+        return "" if times == 1 else f" That was in {times:,} episodes{of_worst}."
+    return f" It cost {total}." if times == 1 else f" It cost {total} in {times:,} episodes{of_worst}."
 
 
 def finding_blocks(findings: Sequence[Data], names: dict[str, str]) -> Iterator[Block]:
