@@ -17,15 +17,15 @@ class Bar(NamedTuple):
 
 # Less than this is never worth a warning, however short the run.
 _LEAST_S = 1.0
-# The speed rules speak only of a large and lasting fall, so its cost need not pile up for long.
+# A slower launch or a costly drafter lasts, so its cost need not pile up for long.
 _USUAL = Bar(of_run=0.04, of_window=0.05, window_s=300.0)
+# A drop is told only once text and load are ruled out, and its cost leaves out all that they might explain.
+_DROP = Bar(of_run=0.02, of_window=0.02, window_s=300.0)
 _BARS: dict[Kind, Bar] = {
     # One long prompt that is read again fills much of a few minutes, and is forgotten in an hour.
     "prompt_reprocessing": Bar(of_run=0.05, of_window=0.25, window_s=600.0),
-    # What is left once ordinary text is ruled out is a fault, and is worth hearing of within seconds.
-    "acceptance_drop": Bar(of_run=0.02, of_window=0.02, window_s=300.0),
-    # A hot card sags for a minute now and then, which costs half an hour's work about 1%.
-    "step_rate_drop": Bar(of_run=0.04, of_window=0.1, window_s=300.0),
+    "acceptance_drop": _DROP,
+    "step_rate_drop": _DROP,
 }
 
 

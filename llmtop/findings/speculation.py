@@ -27,7 +27,7 @@ _DISAGREEMENT = 1.25
 
 def speculation_ineffective(server: Server, settings: Settings) -> Verdict | None:
     if server.facts.speculation_unsupported:
-        return _unsupported()
+        return _unsupported(server)
     speed = server.launch.speed
     if is_outdated(server, speed.latest_at):
         return None
@@ -36,7 +36,11 @@ def speculation_ineffective(server: Server, settings: Settings) -> Verdict | Non
     return found._replace(latest_at=speed.latest_at) if found and server.now is not None else found
 
 
-def _unsupported() -> Verdict:
+def _unsupported(server: Server) -> Verdict | None:
+    """Some builds say so of every hybrid model, whether or not speculation was asked for."""
+    facts = server.launch.facts
+    if not (facts.speculative or facts.drafter or facts.draft_length):
+        return None
     message = "Speculation is off: the server said at load that this model does not support it."
     step = "Drop the draft flags, and the memory that they take; or try a newer build."
     return Verdict("speculation_ineffective", "info", message, step, {"supported": "no"})

@@ -99,7 +99,7 @@ def test_each_slow_request_is_counted_once(written, kind, later, each_s):
 
 
 def test_a_short_slowdown_in_a_long_run_is_a_note():
-    log = log_of(*[plain(4.0)] * 200, *[plain(7.0)] * 3, *[plain(4.0)] * 5)
+    log = log_of(*[plain(4.0)] * 200, *[plain(5.8)] * 3, *[plain(4.0)] * 5)
     assert found(log, "step_rate_drop").worst.severity == "info"
 
 
@@ -142,6 +142,13 @@ def test_drafted_requests_that_are_slower_than_undrafted_ones():
     assert finding.worst.severity == "warning" and "costs more than it gains" in finding.worst.message
     assert finding.cost_s == pytest.approx(40, rel=0.05)
     assert warnings_of(summary_of(log_of(*[plain(10.0), drafted | {"seconds": 5.0}] * 4))) == set()
+
+
+def test_unsupported_speculation_is_told_only_where_it_was_asked_for():
+    log = "srv    load_model: speculative decoding not supported by this context\n" + unstamped(log_of(plain(4.0)))
+    assert found(log, "speculation_ineffective") is None
+    asked = "srv    load_model: loading draft model 'small.gguf'\n"
+    assert "not support" in found(asked + log, "speculation_ineffective").worst.message
 
 
 def test_a_short_reply_with_drafts_ends_a_silence():
