@@ -9,6 +9,7 @@ from llmtop.model.energy import Energy
 from llmtop.model.flow import Flow
 from llmtop.model.ledger import Ledger
 from llmtop.model.loaded_model import LoadedModel
+from llmtop.model.model_shape import ModelShape
 from llmtop.model.ownership import Ownership, Readers
 from llmtop.model.queue_meter import PolledQueue, QueueMeter
 from llmtop.model.readers.counter_reader import CounterReader
@@ -84,6 +85,11 @@ class Launch:
         return facts._replace(
             draft_length=facts.draft_length or from_command or None, drafter=self.drafting.names or facts.drafter
         )
+
+    @property
+    def shape(self) -> ModelShape | None:
+        weights_bytes = self.loaded.facts.weights_bytes
+        return ModelShape("log", weights_bytes, None) if weights_bytes else None
 
     @property
     def draft_length(self) -> int | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from llmtop_parsers.events import Buffer, Facts, LaunchSettings, Offload, Resident
+from llmtop_parsers.events import Buffer, Device, Facts, LaunchSettings, Offload, Resident
 
 _MAX_BUFFERS = 1024
 _MAX_SETTINGS = 256
@@ -19,6 +19,7 @@ class LoadedModel:
         self.offload: Offload | None = None
         self._buffers: dict[tuple[str, str, int], int] = {}
         self._contexts = 0
+        self._devices: dict[str, Device] = {}
         self._residents: set[str] = set()
         self._from_command: dict[str, str] = {}
         self._from_server: dict[str, str] = {}
@@ -26,6 +27,10 @@ class LoadedModel:
     @property
     def settings(self) -> dict[str, str]:
         return dict(sorted((self._from_server | self._from_command).items()))
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(self._devices.values())
 
     def set_command(self, settings: LaunchSettings) -> None:
         self._from_command = dict(settings)

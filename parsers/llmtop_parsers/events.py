@@ -56,6 +56,15 @@ class Buffer(NamedTuple):
     size_bytes: int
 
 
+class Device(NamedTuple):
+    """A GPU that the server lists as it starts, before the model is on it. `label` is as in "CUDA0"."""
+
+    label: str
+    name: str
+    free_mib: int | None = None
+    total_mib: int | None = None
+
+
 class Lifecycle(NamedTuple):
     phase: Phase
     model: str | None = None
