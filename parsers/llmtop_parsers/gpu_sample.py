@@ -35,3 +35,22 @@ class GpuSample(NamedTuple):
     pcie_width: int | None = None
     pcie_max_width: int | None = None
     fan: float | None = None
+    # What a program could still allocate: the driver's reserve is neither used nor free.
+    memory_free: int | None = None
+    # The codes of NVIDIA's Xid errors of the last minute, oldest first, each once. DCGM gives its last, of any age.
+    xid: tuple[int, ...] | None = None
+    max_memory_clock_mhz: int | None = None
+    memory_temperature_c: float | None = None
+    # A GeForce card lowers its clocks to hold this, which is below `slowdown_c`.
+    target_temperature_c: float | None = None
+    laptop: bool = False
+    on_battery: bool | None = None
+    max_limit_w: float | None = None
+    # Split into instances, which leaves the load unknown.
+    mig: bool = False
+    # Suspended, or left alone so that it can be: it was not read.
+    asleep: bool = False
+    # A process may be on this card and yet not in `processes`.
+    processes_hidden: bool = False
+    # About how long the source repeats a reading, where it is not fresh at each poll.
+    refresh_s: float | None = None
