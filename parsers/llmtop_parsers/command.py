@@ -12,10 +12,12 @@ from llmtop_parsers.flags import ON, FlagTable, Values, as_settings, whole_numbe
 
 DEFAULT_PORTS: dict[EngineName, tuple[int, ...]] = {name: engine.default_ports for name, engine in ENGINES.items()}
 
-_PROCESS_NAMES = re.compile("|".join(engine.process_name for engine in ENGINES.values() if engine.process_name))
+_PROCESS_NAMES = re.compile(
+    "|".join(name for engine in ENGINES.values() for name in (engine.process_name, engine.multi_tool_name) if name)
+)
 _ADDRESS = re.compile(r"(?:http://)?\[?(.*?)\]?:(\d{1,5})/?")
-# The sections of a config.ini that hold for every model.
-_COMMON_SECTIONS = ("", "*", "default")
+# The sections of a config.ini that hold for every model. The later wins, wherever it stands in the file.
+_COMMON_SECTIONS = (("*",), ("", "default"))
 
 
 class CommandLine(NamedTuple):
@@ -31,6 +33,8 @@ class CommandLine(NamedTuple):
     sleeps: bool
     draft_length: int | None
     settings: LaunchSettings = ()
+    # As it was given, so perhaps relative to the server's folder. Never shown or stored.
+    model_path: str | None = None
 
 
 def may_be_server(process_name: str) -> bool:
@@ -41,7 +45,10 @@ def may_be_server(process_name: str) -> bool:
 def engine_of_command(process_name: str, args: Sequence[str]) -> EngineName | None:
     start = " ".join(word.replace(" ", "_") for word in args[:6])
     for engine in ENGINES.values():
-        if engine.command:
+        if engine.multi_tool_name and re.fullmatch(engine.multi_tool_name, process_name):
+            if len(args) > 1 and args[1] in engine.server_subcommands:
+                return engine.name
+        elif engine.command:
             if re.match(engine.command, start):
                 return engine.name
         elif engine.process_name and re.fullmatch(engine.process_name, process_name):
@@ -62,7 +69,8 @@ def parse_command(
         values: Values = {}
         if known.reads_config:
             for text in config_texts:
-                values |= table.read_ini(text, _COMMON_SECTIONS)
+                for sections in _COMMON_SECTIONS:
+                    values |= table.read_ini(text, sections)
         return values | table.read_environment(environment) | table.read_arguments(args)
 
     options = read(known.options)
@@ -82,6 +90,7 @@ def parse_command(
         sleeps=sleeps(options),
         draft_length=whole_number(settings.get(DRAFT_LENGTH)),
         settings=as_settings(settings),
+        model_path=options.get("--model"),
     )
 
 
@@ -89,9 +98,9 @@ def _address(options: Values) -> tuple[str | None, int | None]:
     if address := _ADDRESS.fullmatch(options.get("--listen", "")):
         return address[1], int(address[2])
     # A server may listen on a list of hosts. One that has a port is preferred to a Unix socket.
-    hosts = [host.strip() for host in options.get("--host", "").split(",")]
-    host = next((host for host in hosts if not host.endswith(".sock")), hosts[0])
-    return host or None, whole_number(options.get("--port"))
+    hosts = [host.strip() for host in options.get("--host", "").split(",") if host.strip()]
+    host = min(hosts, key=lambda host: host.endswith(".sock"), default=None)
+    return host, whole_number(options.get("--port"))
 
 
 keep_old_names(__name__)

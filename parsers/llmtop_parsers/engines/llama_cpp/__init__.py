@@ -6,6 +6,8 @@ from llmtop_parsers.engines.llama_cpp import flags, http, log
 ENGINE = Engine(
     name="llama.cpp",
     process_name=r"(?:ik_)?llama[-_]server(?:[-_.][\w.-]+)?",
+    multi_tool_name=r"llama(?:\.exe)?",
+    server_subcommands=("serve", "server"),
     default_ports=(8080, 9931),
     routes=(http.PROPS, http.MODELS, http.CHILDREN, http.METRICS, http.SLOTS),
     owner="llamacpp",

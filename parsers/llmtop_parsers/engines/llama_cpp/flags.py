@@ -13,6 +13,7 @@ OPTIONS = FlagTable(
     Flag("--host LLAMA_ARG_HOST", any_text),
     _PORT,
     _SLEEP,
+    Flag("--model -m LLAMA_ARG_MODEL", any_text),
     Flag("--api-prefix LLAMA_ARG_API_PREFIX", any_text),
     Flag("--ssl-cert-file LLAMA_ARG_SSL_CERT_FILE", any_text),
     Flag("--api-key LLAMA_API_KEY LLAMA_ARG_API_KEY", any_text),
