@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from llmtop import input_problems
 from llmtop.findings.finding import SEVERITIES, Finding
-from llmtop.model.gpu import Gpu
 from llmtop.model.launch import Launch
 from llmtop.model.request import Request
 from llmtop.model.server import Server
@@ -18,6 +17,7 @@ from llmtop.reports.conversation_data import conversation_data, turn_data
 from llmtop.reports.figures import Data as Data
 from llmtop.reports.figures import Scope, figures, time_data
 from llmtop.reports.figures import value_of as value_of
+from llmtop.reports.gpus import gpu_data as gpu_data
 from llmtop.run import Run
 
 SCHEMA = 1
@@ -132,29 +132,6 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
         "launches_left_out": left_out,
         "setups": setups,
         "requests": _request_rows(server),
-    }
-
-
-def gpu_data(gpu: Gpu) -> Data:
-    sample = gpu.sample
-    return {
-        "index": sample.index,
-        "gpu_url": gpu.rig or None,
-        "name": sample.name,
-        "vendor": sample.vendor,
-        "driver": sample.driver,
-        "lost": sample.lost,
-        "power_w": sample.power_w,
-        "power_limit_w": sample.limit_w,
-        "power_default_limit_w": sample.default_limit_w,
-        "temperature_c": sample.temperature_c,
-        "memory_used_bytes": sample.memory_used,
-        "memory_total_bytes": sample.memory_total,
-        "unified_memory": sample.unified,
-        "peak_memory_used_bytes": gpu.peak_memory,
-        "peak_temperature_c": gpu.peak_temperature,
-        "busy_s": None if sample.lost and not gpu.busy_seconds else gpu.busy_seconds,
-        "throttled_s": dict(gpu.restrained_seconds),
     }
 
 

@@ -10,6 +10,7 @@ from llmtop.reports.conversation_tables import conversation_blocks
 from llmtop.reports.data import Data, gpus_used
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.findings import finding_blocks as finding_blocks
+from llmtop.reports.gpus import gpus_table
 from llmtop.units import UNKNOWN, duration, fixed, percent, rate
 
 Format = Callable[[Any], str]
@@ -307,22 +308,6 @@ def _detail_blocks(server: Data, gpus: Sequence[Data]) -> Iterator[Block]:
         yield _errors(server)
 
 
-def _gpu_row(gpu: Data) -> list[str]:
-    peak = gpu["peak_memory_used_bytes"]
-    total = gpu["memory_total_bytes"]
-    name = f"{gpu['index']} {gpu['name'] or ''}"
-    limit = f"{fixed(gpu['power_limit_w'])} of {fixed(gpu['power_default_limit_w'])} W"
-    throttled = ", ".join(f"{duration(seconds)} {why}" for why, seconds in gpu["throttled_s"].items())
-    return [
-        f"{name} (lost)" if gpu["lost"] else name,
-        limit if gpu["power_limit_w"] else UNKNOWN,
-        units.size(peak),
-        units.size(total - peak if total and peak is not None else None),
-        fixed(gpu["peak_temperature_c"], unit=" °C"),
-        throttled or ("lost" if gpu["lost"] else "never"),
-    ]
-
-
 def report_blocks(summary: Data, *, public: bool) -> Iterator[Block]:
     """A `public` report names no host and no file."""
     servers = summary["servers"]
@@ -341,5 +326,4 @@ def report_blocks(summary: Data, *, public: bool) -> Iterator[Block]:
     for server, title in zip(servers, titles, strict=True):
         yield Heading(f"Details of {title}" if len(servers) > 1 else "Details")
         yield from _detail_blocks(server, summary["gpus"])
-    header = ["GPU", "limit", "peak VRAM", "least free", "peak temp", "throttled"]
-    yield Table("GPUs", header, [_gpu_row(gpu) for gpu in summary["gpus"]])
+    yield gpus_table(summary["gpus"])
