@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, get_args
 Severity = Literal["info", "warning", "critical"]
 Kind = Literal[
     "gpu_lost",
+    "gpu_error",
     "server_error",
     "server_down",
     "hardware_slowdown",
@@ -22,6 +23,7 @@ Kind = Literal[
     "kv_pressure",
     "queueing",
     "pcie_degraded",
+    "below_ceiling",
 ]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)

@@ -21,7 +21,7 @@ class Settings:
     power_capped_share: float = 0.6
     # Healthy cards under load run at well over half of their highest clock.
     low_clock_share: float = 0.45
-    # llama.cpp fits a model to leave about 4% of a 24 GB card free.
+    # llama.cpp fits a model to leave about 4% of a 24 GB card free. Larger cards need no more room than that one.
     vram_full_share: float = 0.98
     # Less than this, over the last few requests, is not worth a look.
     reprocessing_seconds: float = 1.0

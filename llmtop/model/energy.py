@@ -8,7 +8,8 @@ _MAX_POWER_LIMITS = 1000
 
 
 def power_limit(gpus: Sequence[Gpu]) -> int | None:
-    limits = [gpu.sample.limit_w for gpu in gpus if gpu.sample.limit_w]
+    """The limit that someone set. A laptop's is not one: Dynamic Boost moves it with the load."""
+    limits = [gpu.sample.limit_w for gpu in gpus if gpu.sample.limit_w and not gpu.sample.laptop]
     return round(sum(limits)) if len(limits) == len(gpus) else None
 
 

@@ -1,50 +1,23 @@
 """One GPU's latest readings and their history."""
 
 from collections import deque
-from itertools import islice
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from llmtop.model.gpu_state import Restraint as Restraint
+from llmtop.model.gpu_state import could_boost, is_boosted, restraint_at_work
+from llmtop.model.gpu_state import free_memory as free_memory
+from llmtop.model.gpu_state import is_at_limit as is_at_limit
+from llmtop.model.gpu_state import is_busy as is_busy
+from llmtop.model.gpu_state import limit_is_lowered as limit_is_lowered
+from llmtop.model.gpu_state import restraint as restraint
 from llmtop.model.series import Series
+from llmtop_parsers.events import EngineName
 from llmtop_parsers.gpu_sample import GpuSample
 
-Restraint = Literal["capped", "thermal", "slowdown"]
-
-# A model split by layers keeps each of several cards busy for only part of the time.
-_BUSY_LOAD = 0.3
-# A card that is held at its limit hovers a few percent under it.
-_AT_LIMIT = 0.95
-_LOWERED = 0.99
-# For a card that tells neither its load nor its limit.
-_MODEST_LIMIT_W = 150.0
 # A longer wait between readings is a gap, not a level.
 MAX_GAP_S = 5.0
-
-
-def is_busy(gpu: GpuSample) -> bool:
-    if gpu.load is not None:
-        return gpu.load >= _BUSY_LOAD
-    return (gpu.power_w or 0.0) > (gpu.limit_w or gpu.default_limit_w or _MODEST_LIMIT_W) / 2
-
-
-def limit_is_lowered(gpu: GpuSample) -> bool:
-    return bool(gpu.limit_w and gpu.default_limit_w and gpu.limit_w < _LOWERED * gpu.default_limit_w)
-
-
-def is_at_limit(gpu: GpuSample) -> bool:
-    """Judged by the draw. The driver's cap bit is set on idle cards, and clear on pinned ones."""
-    return bool(gpu.limit_w and gpu.power_w and gpu.power_w >= _AT_LIMIT * gpu.limit_w)
-
-
-def restraint(gpu: GpuSample) -> Restraint | None:
-    """What holds the card back at this moment. Sitting at the default limit is how a card should run."""
-    if not is_busy(gpu):
-        return None
-    throttles = set(gpu.throttles or ())
-    if throttles & {"hardware", "hardware_thermal", "power_brake"}:
-        return "slowdown"
-    if "thermal" in throttles:
-        return "thermal"
-    return "capped" if limit_is_lowered(gpu) and is_at_limit(gpu) else None
+_RECENT_READINGS = 120
 
 
 class GpuHistory(NamedTuple):
@@ -60,26 +33,42 @@ class Gpu:
         self.first_time = time
         self.time = time
         self.sample = sample
-        self.recent: deque[tuple[float, GpuSample]] = deque(maxlen=120)
+        self.recent: deque[tuple[float, GpuSample]] = deque(maxlen=_RECENT_READINGS)
+        # Those of the recent readings at which it had work.
+        self.at_work: deque[tuple[float, GpuSample]] = deque(maxlen=_RECENT_READINGS)
+        # The engine of the server that last worked on it, and that server's other cards.
+        self.engine: EngineName | None = None
+        self.peers: Sequence[Gpu] = ()
         self.history = GpuHistory(Series(), Series(), Series(), Series())
         self.peak_memory: int | None = None
+        self.least_free_memory: int | None = None
         self.peak_temperature: float | None = None
         self.memory_when_first_busy: int | None = None
         self.busy_seconds = 0.0
         self.busy_at_default_s = 0.0
         self.restrained_seconds: dict[Restraint, float] = {}
+        self.gives_throttle_reasons = False
+        self.has_boosted = False
+        self.xid_changed_at: float | None = None
         # Since the limit was last changed.
         self.busy_under_limit_s = 0.0
         self.at_limit_s = 0.0
         # Over the last interval.
         self.mean_power_w: float | None = None
+        self._restraints: deque[Restraint | None] = deque(maxlen=2)
 
     @property
     def held_by(self) -> Restraint | None:
         """The latest restraint, held over one reading without it, since the draw dips between requests."""
-        return next(filter(None, (restraint(sample) for _, sample in islice(reversed(self.recent), 2))), None)
+        return next(filter(None, reversed(self._restraints)), None)
 
-    def read(self, time: float, sample: GpuSample) -> None:
+    @property
+    def is_stuck_at_base(self) -> bool:
+        """A laptop's card that could be given much more than its base limit, and never was."""
+        return could_boost(self.sample) and not self.has_boosted and not limit_is_lowered(self.sample)
+
+    def read(self, time: float, sample: GpuSample, *, is_serving: bool = False) -> None:
+        """`is_serving`: a server has worked on it since the last reading, however little load that shows as."""
         before = self.sample
         seconds = time - self.time
         if sample.lost:
@@ -87,34 +76,61 @@ class Gpu:
         self.time = time
         self.sample = sample
         self.recent.append((time, sample))
+        self._keep_extremes(sample)
+        self._see_changes(before, sample)
+        is_at_work = (is_serving or is_busy(sample)) and not (sample.lost or sample.asleep)
+        if is_at_work:
+            self.at_work.append((time, sample))
+        self._restraints.append(self._restraint(sample) if is_at_work else None)
+        self.mean_power_w = sample.power_w
+        if 0 < seconds <= MAX_GAP_S:
+            # A counter that is refreshed less often than we read it jumps by more than one interval's energy.
+            if not sample.refresh_s and before.energy_j is not None and (sample.energy_j or 0.0) > before.energy_j:
+                self.mean_power_w = ((sample.energy_j or 0.0) - before.energy_j) / seconds
+            self._add_levels(time - seconds, time, sample)
+            if is_at_work:
+                self._add_work(seconds, sample)
+
+    def _restraint(self, sample: GpuSample) -> Restraint | None:
+        held = restraint_at_work(sample)
+        return "capped" if held is None and self.is_stuck_at_base and is_at_limit(sample) else held
+
+    def _keep_extremes(self, sample: GpuSample) -> None:
         if sample.memory_used is not None:
             self.peak_memory = max(sample.memory_used, self.peak_memory or 0)
+        free = free_memory(sample)
+        if free is not None and (self.least_free_memory is None or free < self.least_free_memory):
+            self.least_free_memory = free
         if sample.temperature_c is not None:
             self.peak_temperature = max(sample.temperature_c, self.peak_temperature or sample.temperature_c)
-        if sample.limit_w != before.limit_w:
+        if sample.throttles is not None:
+            self.gives_throttle_reasons = True
+        if is_boosted(sample):
+            self.has_boosted = True
+
+    def _see_changes(self, before: GpuSample, sample: GpuSample) -> None:
+        # A laptop's limit moves by itself, all the time.
+        is_drift = sample.laptop and limit_is_lowered(sample) == limit_is_lowered(before)
+        if sample.limit_w != before.limit_w and not is_drift:
             self.busy_under_limit_s = 0.0
             self.at_limit_s = 0.0
         if sample.processes and [pid for pid, _ in sample.processes] != [pid for pid, _ in before.processes]:
             self.memory_when_first_busy = None
-        self.mean_power_w = sample.power_w
-        if 0 < seconds <= MAX_GAP_S:
-            if sample.energy_j is not None and before.energy_j is not None and sample.energy_j > before.energy_j:
-                self.mean_power_w = (sample.energy_j - before.energy_j) / seconds
-            self._add_interval(time - seconds, time, sample)
+        if before.xid is not None and sample.xid != before.xid:
+            self.xid_changed_at = self.time
 
-    def _add_interval(self, start: float, end: float, sample: GpuSample) -> None:
-        seconds = end - start
-        held = restraint(sample)
+    def _add_levels(self, start: float, end: float, sample: GpuSample) -> None:
         levels = sample.power_w, sample.limit_w, sample.temperature_c, float(self.held_by is not None)
         for series, level in zip(self.history, levels, strict=True):
             series.add_level(start, end, level)
-        if is_busy(sample):
-            self.busy_seconds += seconds
-            if not limit_is_lowered(sample):
-                self.busy_at_default_s += seconds
-            self.busy_under_limit_s += seconds
-            if is_at_limit(sample):
-                self.at_limit_s += seconds
-            self.memory_when_first_busy = self.memory_when_first_busy or sample.memory_used
-        if held:
+
+    def _add_work(self, seconds: float, sample: GpuSample) -> None:
+        self.busy_seconds += seconds
+        if not limit_is_lowered(sample):
+            self.busy_at_default_s += seconds
+        self.busy_under_limit_s += seconds
+        if is_at_limit(sample):
+            self.at_limit_s += seconds
+        self.memory_when_first_busy = self.memory_when_first_busy or sample.memory_used
+        if held := self._restraints[-1]:
             self.restrained_seconds[held] = self.restrained_seconds.get(held, 0.0) + seconds

@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 from llmtop import records as rec
 from llmtop.model.gpu import MAX_GAP_S, Gpu
+from llmtop.model.gpu_use import GpuUse
 from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
+from llmtop_parsers.gpu_sample import GpuSample
 
 MAX_SERVERS = 256
 MAX_GPUS = 64
@@ -31,6 +33,7 @@ class Session:
         # The groups whose router has listed its models. One that it lists later was loaded while we watched.
         self._listed: set[str] = set()
         self._servers: dict[tuple[str, str, str], Server] = {}
+        self._gpu_use: dict[Server, GpuUse] = {}
         self._first_service: dict[str, str] = {}
         self._ports: dict[tuple[str, str], str] = {}
 
@@ -84,19 +87,19 @@ class Session:
         return self._servers.get((group, "", child))
 
     def gpus_of(self, server: Server) -> list[Gpu]:
-        """Those that hold the server's processes. Where that cannot be seen, all on its machine."""
+        """Those that hold the server's processes. Where that cannot be seen, those on its machine that may."""
+        beside = self._gpus_beside(server)
+        return self._gpu_use[server].among(beside) if beside else []
+
+    def is_on_no_gpu(self, server: Server) -> bool:
+        """Its machine has GPUs, and it is known to use none of them."""
+        return bool(self._gpus_beside(server)) and not self.gpus_of(server)
+
+    def _gpus_beside(self, server: Server) -> list[Gpu]:
         placement = server.placement
         if not self.gpus or placement is None or not (placement.local or placement.rig) or not server.is_live:
             return []
-        local = [gpu for (rig, _), gpu in self.gpus.items() if rig == placement.rig]
-        pids = set(placement.pids)
-        used = [gpu for gpu in local if any(pid in pids for pid, _ in gpu.sample.processes)]
-        # A card that was lost before we looked cannot tell whose it was.
-        unknown = [gpu for gpu in local if gpu.sample.lost and gpu.peak_memory is None]
-        if used:
-            return [gpu for gpu in local if gpu in used or gpu in unknown]
-        # Beside a card, a processor's own graphics most likely only drive the desktop.
-        return [gpu for gpu in local if not gpu.sample.unified] or local
+        return [gpu for (rig, _), gpu in self.gpus.items() if rig == placement.rig]
 
     def _server(self, group: str, service: str, child: str) -> Server | None:
         # The first service in a log is the one that its URL, if any, belongs to.
@@ -112,6 +115,7 @@ class Session:
 
     def _new_server(self, group: str, service: str, child: str) -> Server:
         server = Server(child or service or group, group, self._retention)
+        self._gpu_use[server] = GpuUse(server)
         server.ledger.mark = self.marks[-1].label if self.marks else None
         server.clock.axis = self.axes.get(group)
         server.lifecycle.loads_on_demand = bool(child)
@@ -211,15 +215,33 @@ class Session:
             server.ledger.mark = mark.label
             server.note("mark", mark.label)
 
+    def _find_serving(self, samples: dict[Gpu, GpuSample]) -> set[Gpu]:
+        """The cards that a server has worked on since they were last read. Each learns whose work that was."""
+        serving: set[Gpu] = set()
+        for server in self.servers:
+            use = self._gpu_use[server]
+            gpus = [gpu for gpu in self.gpus_of(server) if gpu in samples]
+            if gpus and use.take_work():
+                reached = [gpu for gpu in gpus if use.reaches(samples[gpu])]
+                serving.update(reached)
+                for gpu in reached:
+                    gpu.engine = server.engine
+                    gpu.peers = [other for other in reached if other is not gpu]
+        return serving
+
     def _read_gpus(self, reading: rec.GpuReading) -> None:
-        seconds = 0.0
+        samples: dict[Gpu, GpuSample] = {}
         for sample in reading.gpus:
             key = reading.group, sample.key
             if key not in self.gpus and len(self.gpus) < MAX_GPUS:
                 self.gpus[key] = Gpu(reading.time, sample, reading.group)
             if gpu := self.gpus.get(key):
-                seconds = reading.time - gpu.time
-                gpu.read(reading.time, sample)
+                samples[gpu] = sample
+        serving = self._find_serving(samples)
+        seconds = 0.0
+        for gpu, sample in samples.items():
+            seconds = reading.time - gpu.time
+            gpu.read(reading.time, sample, is_serving=gpu in serving)
         users = {server: self.gpus_of(server) for server in self.servers}
         busy = [gpu for server, gpus in users.items() if server.running for gpu in gpus]
         for server, gpus in users.items():

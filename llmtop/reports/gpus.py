@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from llmtop import units
-from llmtop.model.gpu import Gpu
+from llmtop.model.gpu import Gpu, free_memory
 from llmtop.reports.document import Table
 from llmtop.reports.figures import Data
 from llmtop.units import UNKNOWN, duration, fixed
@@ -29,22 +29,37 @@ def gpu_data(gpu: Gpu) -> Data:
         "peak_temperature_c": gpu.peak_temperature,
         "busy_s": None if sample.lost and not gpu.busy_seconds else gpu.busy_seconds,
         "throttled_s": dict(gpu.restrained_seconds),
+        "throttling_known": gpu.gives_throttle_reasons,
+        "memory_free_bytes": free_memory(sample),
+        "least_memory_free_bytes": gpu.least_free_memory,
+        "asleep": sample.asleep,
     }
 
 
-def _gpu_row(gpu: Data) -> list[str]:
-    peak = gpu["peak_memory_used_bytes"]
-    total = gpu["memory_total_bytes"]
+def _name(gpu: Data) -> str:
     name = f"{gpu['index']} {gpu['name'] or ''}"
+    return next((f"{name} ({state})" for state in ("lost", "asleep") if gpu[state]), name)
+
+
+def _throttled(gpu: Data) -> str:
+    """A cap and a temperature can be seen without the driver's reasons. That there was nothing else cannot."""
+    seen = ", ".join(f"{duration(seconds)} {why}" for why, seconds in gpu["throttled_s"].items())
+    if seen:
+        return seen if gpu["throttling_known"] else f"≥ {seen}"
+    if gpu["lost"]:
+        return "lost"
+    return "never" if gpu["throttling_known"] else "unknown"
+
+
+def _gpu_row(gpu: Data) -> list[str]:
     limit = f"{fixed(gpu['power_limit_w'])} of {fixed(gpu['power_default_limit_w'])} W"
-    throttled = ", ".join(f"{duration(seconds)} {why}" for why, seconds in gpu["throttled_s"].items())
     return [
-        f"{name} (lost)" if gpu["lost"] else name,
+        _name(gpu),
         limit if gpu["power_limit_w"] else UNKNOWN,
-        units.size(peak),
-        units.size(total - peak if total and peak is not None else None),
+        units.size(gpu["peak_memory_used_bytes"]),
+        units.size(gpu["least_memory_free_bytes"]),
         fixed(gpu["peak_temperature_c"], unit=" °C"),
-        throttled or ("lost" if gpu["lost"] else "never"),
+        _throttled(gpu),
     ]
 
 

@@ -33,6 +33,8 @@ def _name(gpu: GpuSample) -> str:
 def _badge(gpu: GpuView) -> Span:
     if gpu.sample.lost:
         return "LOST", "bold bad"
+    if gpu.sample.asleep:
+        return "asleep", "dim"
     return (gpu.restraint or "").upper(), "bold bad" if gpu.restraint == "slowdown" else "bold warn"
 
 
@@ -51,6 +53,9 @@ def _power_meter(gpu: GpuView) -> Bar | Gap:
 def _memory_meter(gpu: GpuView) -> Bar | Gap:
     used = gpu.sample.memory_used
     total = gpu.sample.memory_total
+    if total and gpu.sample.memory_free is not None:
+        # The driver's reserve is drawn as taken, so that a full card looks full.
+        used = total - gpu.sample.memory_free
     if used is None or not total or gpu.server_bytes is None:
         return _meter(used, total, "heat")
     return Bar((Part(gpu.server_bytes / total, "heat"), Part((used - gpu.server_bytes) / total, "heat/50")))
@@ -67,6 +72,8 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
         vendor = vendor_named(sample.vendor)
         text = f"The driver has lost this GPU. Look for {vendor.fault}: {vendor.show_fault}"
         return explanation(text, Room(width, _CARD_ROWS))
+    if sample.asleep:
+        return explanation("This GPU is asleep. It is not read, since that would wake it.", Room(width, _CARD_ROWS))
     total = fixed(sample.memory_total and sample.memory_total / (1 << 30))
     heat = "warn" if gpu.restraint == "thermal" else "heat"
     rows: list[tuple[str, Bar | Gap, Line]] = [
@@ -89,8 +96,12 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
     for label, meter, figure in rows:
         padding = widest + 1 - width_of(figure)
         lines.append([(label.ljust(6), "dim"), meter, (" " * padding, "text"), *figure])
+    default = "base" if sample.laptop else "default"
     facts = [
-        f"default {sample.default_limit_w:.0f} W" if sample.default_limit_w not in (None, sample.limit_w) else "",
+        "on battery" if sample.on_battery else "",
+        f"{default} {sample.default_limit_w:.0f} W" if sample.default_limit_w not in (None, sample.limit_w) else "",
+        f"{units.size(sample.memory_free)} free" if sample.memory_free is not None else "",
+        "MIG" if sample.mig else "",
         "unified memory" if sample.unified else "",
         f"GTT {units.size(sample.borrowed_bytes)}" if sample.borrowed_bytes else "",
         f"server {units.size(gpu.server_bytes)}" if gpu.server_bytes is not None else "",
@@ -127,7 +138,7 @@ def _row(gpu: GpuView) -> list[Cell]:
 def gpu_table(gpus: Sequence[GpuView], room: Room) -> list[Line]:
     """Where not all fit, those in trouble come first."""
     if len(gpus) > room.height:
-        gpus = sorted(gpus, key=lambda gpu: not _badge(gpu)[0])
+        gpus = sorted(gpus, key=lambda gpu: not (gpu.sample.lost or gpu.restraint))
     lines = draw_table(_COLUMNS, [_row(gpu) for gpu in gpus], room.width)
     return lines if len(gpus) < room.height else lines[1:]
 

@@ -14,6 +14,11 @@ class Vendor(NamedTuple):
     # What its driver writes to the kernel's log when it loses a card, and the command that finds it.
     fault: str = "an error from its driver"
     show_fault: str = "sudo dmesg"
+    release_memory_clock: str | None = None
+    # Lets a laptop's card draw more than its base limit.
+    start_boost: str | None = None
+    # For a card that does not tell its own. Few of the vendor's cards keep their clocks at this.
+    usual_slowdown_c: float | None = None
 
 
 NVIDIA = Vendor(
@@ -24,6 +29,9 @@ NVIDIA = Vendor(
     release_clocks="sudo nvidia-smi -i {index} -rgc",
     fault="an Xid error",
     show_fault="sudo dmesg | grep -i xid",
+    release_memory_clock="sudo nvidia-smi -i {index} -rmc",
+    start_boost="sudo systemctl enable --now nvidia-powerd",
+    usual_slowdown_c=90.0,
 )
 AMD = Vendor("AMD", show_fault="sudo dmesg | grep -i amdgpu")
 INTEL = Vendor("Intel", show_fault="sudo dmesg | grep -wE 'xe|i915'")
