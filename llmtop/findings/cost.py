@@ -22,8 +22,9 @@ _USUAL = Bar(of_run=0.04, of_window=0.05, window_s=300.0)
 # A drop is told only once text and load are ruled out, and its cost leaves out all that they might explain.
 _DROP = Bar(of_run=0.02, of_window=0.02, window_s=300.0)
 _BARS: dict[Kind, Bar] = {
-    # One long prompt that is read again fills much of a few minutes, and is forgotten in an hour.
-    "prompt_reprocessing": Bar(of_run=0.05, of_window=0.25, window_s=600.0),
+    # One long prompt that is read again fills much of a few minutes, and is forgotten in an hour. Healthy agents
+    # lose up to 5% to new chats and summaries, and those with a fault 15% or more.
+    "prompt_reprocessing": Bar(of_run=0.08, of_window=0.25, window_s=600.0),
     "acceptance_drop": _DROP,
     "step_rate_drop": _DROP,
 }

@@ -65,6 +65,9 @@ class Conversation:
     turns: int = 1
     # The server has reused one of its turns for the next, or it has grown for longer than chance explains.
     is_proven: bool = False
+    # How many later prompts began with all of the last one, and how many with most of it.
+    appends: int = 0
+    branches: int = 0
     # Reasoning models' replies are mostly left out of the next prompt.
     keeps_replies: bool = True
     # A running mean of the tokens that a turn adds.
@@ -108,9 +111,18 @@ class Conversation:
         return shared if shared < self.prompt - _slack(self.prompt) else None
 
     def note_append(self, prompt: int, shared: int) -> None:
-        self.is_proven = True
+        self.appends += 1
+        self.is_proven = self.is_proven or self._mostly_appends()
         self.keeps_replies = shared >= self.context - _slack(self.context)
         self.usual_addition += (prompt - shared - self.usual_addition) / min(self.turns, 8)
+
+    def note_branch(self) -> None:
+        self.branches += 1
+        self.is_proven = self.is_proven and self._mostly_appends()
+
+    def _mostly_appends(self) -> bool:
+        """Jobs that share long instructions also extend one another now and then, by chance."""
+        return self.appends > self.branches
 
     def distance(self, prompt: int) -> int:
         return max(self.prompt - prompt, prompt - self.context, 0)

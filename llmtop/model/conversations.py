@@ -148,6 +148,8 @@ class Conversations:
                 # This says nothing of how the requests before its last are related.
                 conversation.doubts.clear()
                 self._begin(conversation, conversation.last)
+        else:
+            conversation.note_branch()
         if conversation.number is not None:
             self._take_turn(conversation, request, conversation.diverges_at(shared))
 

@@ -216,3 +216,10 @@ def test_an_agent_that_trimmed_ten_requests_ago_still_has_its_finding_open():
     finding = finding_of(field_summary("45b18307.log.gz"))
     assert finding["open"] and finding["evidence"]["share_of_busy"] > 0.25
     assert "trimmed" in finding["message"]
+
+
+def test_jobs_that_share_instructions_and_extend_one_another_by_chance_are_no_conversation():
+    alike = [ask(1100, 900), ask(1000, 850), ask(1120, 1090), ask(1010, 800), ask(980, 780)]
+    unrelated = [ask(1050), ask(1010), ask(1040)]
+    found = summary([ask(1150), *alike, *unrelated])
+    assert found["servers"][0]["cache"]["seconds_lost"] == 0
