@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from llmtop import input_problems, units
 from llmtop.findings.finding import Finding
 from llmtop.model import efficiency
+from llmtop.model.ceiling import Ceiling, Load, ceiling_of, loads_of
+from llmtop.model.fit import Fit, fit_of
 from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory, Restraint, is_busy
 from llmtop.model.latency import Latency, latencies
 from llmtop.model.launch import Launch
@@ -121,6 +123,10 @@ class ServerView:
     server_ttft_s: float | None = None
     # The requests whose prompts were read again.
     missed_requests: int = 0
+    # Under the load that `rates` describes.
+    ceiling: Ceiling | None = None
+    fit: Fit | None = None
+    on_no_gpu: bool = False
 
 
 def clock_of(session: Session, server: Server) -> Clock:
@@ -163,6 +169,15 @@ def _rates(server: Server, launch: Launch) -> tuple[Literal["now", "last request
         total = flow.tokens.columns(int(until) - _TOTAL_WINDOW_S, int(until), 1, until)[0]
         rates = rates._replace(total=total or rates.total)
     return "now", rates
+
+
+def _loads(server: Server, launch: Launch, basis: str) -> list[Load]:
+    """The depths and streams behind the rates that are shown."""
+    if basis == "now":
+        decoding = [request for request in server.ledger.running.values() if request.seen_tokens]
+        return [Load(request.fill, len(decoding)) for request in decoding if request.fill]
+    done = (request for request in reversed(server.requests) if request.launch == launch.number and request.pace)
+    return loads_of(done if basis == "whole log" else islice(done, 1))
 
 
 def _prefill(server: Server, launch: Launch) -> tuple[float | None, float | None]:
@@ -257,6 +272,9 @@ def view_of(run: Run, server: Server) -> ServerView:
     slots = _slots(server, launch, running)
     prefill_tps, ttft_s = _prefill(server, launch)
     felt_ttft_s, server_ttft_s = _queued_ttft(server, launch, ttft_s)
+    samples = [gpu.sample for gpu in gpus]
+    loads = _loads(server, launch, basis) if launch.shape else []
+    ceiling = ceiling_of(launch, samples, loads, rates.steps_per_s if rates else None)
     remote = placement is not None and not placement.local
     rig = placement.rig if placement else ""
     return ServerView(
@@ -299,9 +317,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         gpus=gpus,
         gpu_status=session.gpu_status.get(rig) if server.is_live and (rig or not remote) else None,
         joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
-        bandwidth_share=efficiency.bandwidth_share(
-            launch.facts, launch.loaded.offload, [gpu.sample for gpu in gpus], live.steps_per_s if live else None
-        ),
+        bandwidth_share=efficiency.share_of_peak(ceiling, launch.loaded, samples, live.steps_per_s) if live else None,
         findings=run.tracker.findings([server, *used]),
         launches=tuple(LaunchView(one.number, one.began, one.facts, dict(one.settings)) for one in server.launches),
         launch=launch.number,
@@ -309,6 +325,9 @@ def view_of(run: Run, server: Server) -> ServerView:
         felt_ttft_s=felt_ttft_s,
         server_ttft_s=server_ttft_s,
         missed_requests=launch.log_totals.missed_requests,
+        ceiling=ceiling,
+        fit=fit_of(server, launch, used),
+        on_no_gpu=session.is_on_no_gpu(server),
     )
 
 

@@ -1,13 +1,17 @@
 """Rules on running out of context."""
 
+from collections.abc import Iterable
+
 from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.incidents import current_episode, dated
 from llmtop.findings.settings import Settings
+from llmtop.model.fit import Fit, fit_of, q8_0_cache
+from llmtop.model.gpu import Gpu
 from llmtop.model.incidents import Episode, IncidentKind
 from llmtop.model.request import Request
 from llmtop.model.server import Server
-from llmtop.units import plural
+from llmtop.units import count, plural
 from llmtop_parsers.events import PromptCut
 
 _KV_FULL = 0.95
@@ -16,7 +20,7 @@ _OUT_OF_REACH = 8
 _SHORTER_PROMPTS = "Have the client send shorter prompts, or compact its history sooner."
 
 
-def context_overflow(server: Server, settings: Settings) -> Verdict | None:
+def context_overflow(server: Server, settings: Settings, gpus: Iterable[Gpu] = ()) -> Verdict | None:
     episode = current_episode(server, "context")
     if episode is None:
         return None
@@ -39,7 +43,7 @@ def context_overflow(server: Server, settings: Settings) -> Verdict | None:
         shifts = plural(episode.count("shift"), "shift")
         message = f"A reply outgrew its slot, and older context was dropped ({shifts})"
     verdict = Verdict("context_overflow", severity, message + ".", "", evidence, other_step=_SHORTER_PROMPTS)
-    return dated(_with_more_context(verdict, server, size), episode)
+    return dated(_with_more_context(verdict, server, size, fit_of(server, server.launch, gpus)), episode)
 
 
 def _oversize(episode: Episode, kind: IncidentKind) -> int:
@@ -68,7 +72,7 @@ def _losses(episode: Episode, context: int | None) -> list[str]:
     return parts
 
 
-def _with_more_context(verdict: Verdict, server: Server, size: int | None) -> Verdict:
+def _with_more_context(verdict: Verdict, server: Server, size: int | None, fit: Fit | None) -> Verdict:
     """One step. Fewer slots would do too, but would make a queue longer."""
     facts = server.facts
     advice = advice_for(server.engine)
@@ -85,7 +89,22 @@ def _with_more_context(verdict: Verdict, server: Server, size: int | None) -> Ve
         return verdict._replace(next_step=_SHORTER_PROMPTS)
     needed = size or context
     enough = f" to more than {needed * shares:,}" if needed else ""
-    return verdict._replace(next_step=f"Raise {advice.context}{enough}.", changes=("more context",))
+    step = f"Raise {advice.context}{enough}."
+    if not needed or not context or not fit or not fit.context or fit.more_context is None:
+        return verdict._replace(next_step=step, changes=("more context",))
+    # The cache holds every slot's context, whether the flag counts one slot's or all of them.
+    per_flag_token = fit.context / (context * shares)
+    largest = (fit.context + fit.more_context) / per_flag_token
+    largest_at_q8_0 = (fit.context + (fit.more_context_at_q8_0 or 0)) / per_flag_token
+    if largest > needed * shares:
+        step += f" That should fit: the free VRAM has room for {count(largest, estimated=True)}."
+    elif largest_at_q8_0 > needed * shares:
+        cache = q8_0_cache(server.engine)
+        step += f" That should fit only with {cache}, which makes room for {count(largest_at_q8_0, estimated=True)}."
+    else:
+        room = f"the free VRAM has room for {count(largest, estimated=True)}"
+        return verdict._replace(next_step=f"{_SHORTER_PROMPTS} A context of {needed * shares:,} would not fit: {room}.")
+    return verdict._replace(next_step=step, changes=("more context",))
 
 
 def kv_pressure(server: Server, settings: Settings) -> Verdict | None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from llmtop.findings.acceptance import acceptance_drop
 from llmtop.findings.capacity import context_overflow, kv_pressure
+from llmtop.findings.ceiling import CeilingWatch
 from llmtop.findings.episodes import HOLD_S as HOLD_S
 from llmtop.findings.episodes import Episodes
 from llmtop.findings.failures import server_down, server_error
@@ -27,7 +28,6 @@ from llmtop.model.session import Session
 _STALE_S = 30.0
 _SLOWING: tuple[Kind, ...] = ("hardware_slowdown", "thermal_throttle", "power_capped", "low_clocks", "vram_pressure")
 _ON_TRAFFIC = (acceptance_drop, speculation_ineffective, prompt_reprocessing)
-_ON_INCIDENTS = (server_error, context_overflow)
 _ALWAYS = (server_down, partial_offload, kv_pressure, queueing)
 
 Subject = Server | Gpu
@@ -41,6 +41,7 @@ class Tracker:
         self._episodes: dict[Subject, dict[Kind, Episodes]] = {}
         self._on_gpus: dict[Gpu, list[Verdict]] = {}
         self._earlier: dict[Server, EarlierLaunches] = defaultdict(EarlierLaunches)
+        self._ceilings: dict[Server, CeilingWatch] = defaultdict(CeilingWatch)
 
     def findings(self, subjects: Iterable[Subject] | None = None) -> list[Finding]:
         """The gravest first; of equals, those that are current, and then causes before their symptoms."""
@@ -73,16 +74,28 @@ class Tracker:
     def judge_server(self, server: Server, gpus: Collection[Gpu] = ()) -> None:
         settings = self._settings
         now = server.now or 0.0
-        rules = _ALWAYS + _ON_INCIDENTS if server.incidents else _ALWAYS
+        rules = (*_ALWAYS, server_error) if server.incidents else _ALWAYS
         # What the last requests showed says nothing of a server that has been idle since.
         active = now - (server.active_at or 0.0) <= LINGER_S
         verdicts = [found for rule in (_ON_TRAFFIC + rules if active else rules) if (found := rule(server, settings))]
+        if server.incidents and (found := context_overflow(server, settings, gpus)):
+            verdicts.append(found)
         if active and (found := step_rate_drop(server, settings, self._causes(gpus), gpus)):
             verdicts.append(found)
         if active and server.launch.number and (found := self._earlier[server].judge(server, settings)):
             verdicts.append(found)
+        if active and (gpus or server.launch.loaded.devices):
+            verdicts = self._against_ceiling(server, gpus, verdicts)
         if verdicts or server in self._episodes:
             self._update(server, now, verdicts)
+
+    def _against_ceiling(self, server: Server, gpus: Collection[Gpu], verdicts: list[Verdict]) -> list[Verdict]:
+        watch = self._ceilings[server]
+        watch.update(server, gpus)
+        for gpu in gpus:
+            self._on_gpus[gpu] = watch.with_evidence(self._on_gpus.get(gpu, []))
+        note = watch.note([*verdicts, *self._causes(gpus)])
+        return [*verdicts, note] if note else watch.with_evidence(verdicts)
 
     def _causes(self, gpus: Iterable[Gpu]) -> Iterator[Verdict]:
         for gpu in gpus:

@@ -6,6 +6,8 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from llmtop.model import efficiency
+from llmtop.model.ceiling import Ceiling, ceiling_of, loads_of
+from llmtop.model.fit import fit_of
 from llmtop.model.gpu import Gpu
 from llmtop.model.latency import latencies
 from llmtop.model.launch import Launch
@@ -13,6 +15,7 @@ from llmtop.model.server import Server
 from llmtop.model.time_account import time_account
 from llmtop.model.totals import Totals
 from llmtop.reports import clock, groups
+from llmtop.reports.ceiling import ceiling_data
 from llmtop.reports.groups import Pool
 from llmtop.reports.stats import Ratio, ratio, spread
 from llmtop_parsers.events import Histogram
@@ -151,7 +154,17 @@ def _rig(scope: Scope) -> Data:
     }
 
 
-def _overall(scope: Scope) -> Data:
+def _ceiling(scope: Scope) -> Ceiling | None:
+    """The last launch's, against the requests of those that are like it."""
+    last = scope.launches[-1]
+    pool = scope.pool
+    if len(scope.launches) > 1 or len(scope.pools) > len(scope.server.launches):
+        pool = groups.joined([scope.pools[launch.number] for launch in scope.launches if launch.is_like(last)])
+    loads = loads_of(pool.requests) if last.shape else []
+    return ceiling_of(last, [gpu.sample for gpu in scope.gpus], loads, value_of(pool.steps))
+
+
+def _overall(scope: Scope, ceiling: Ceiling | None) -> Data:
     pool = scope.pool
     launch = scope.launches[-1]
     has_exact_source = scope.totals.source == "metrics" or scope.server.lists_requests
@@ -163,7 +176,7 @@ def _overall(scope: Scope) -> Data:
         "busy_s": pool.busy_seconds,
         "aggregate_prefill_tps": value_of(pool.per_busy_second(lambda request: request.processed)),
         "requests_per_s": value_of(pool.per_busy_second(lambda _: 1)),
-        "bandwidth_share": efficiency.bandwidth_share(launch.facts, launch.loaded.offload, samples, steps_per_s),
+        "bandwidth_share": efficiency.share_of_peak(ceiling, launch.loaded, samples, steps_per_s),
         **_energy(scope, pool),
     }
 
@@ -220,6 +233,7 @@ def figures(scope: Scope) -> Data:
     last = scope.launches[-1]
     running = scope.server.ledger.running if last is scope.server.launch else ()
     cache = _cache(scope)
+    ceiling = _ceiling(scope)
     return {
         "engine": scope.server.engine,
         "model": last.facts.model,
@@ -231,10 +245,11 @@ def figures(scope: Scope) -> Data:
         "totals": {key: getattr(scope.totals, key) for key in _TOTALS_KEYS},
         "time": time_data(scope, cache),
         "statistics": _statistics(scope.pool),
-        "overall": _overall(scope),
+        "overall": _overall(scope, ceiling),
         "latency_s": _latencies(scope.launches),
         "acceptance_by_position": _acceptance_by_position(scope.launches),
         "cache": cache,
         **_breakdowns(scope),
         "memory": _memory(last),
+        **ceiling_data(last.shape, ceiling, fit_of(scope.server, last, scope.gpus)),
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 from llmtop import units
 from llmtop.reports import clock, launch_table, time_table
+from llmtop.reports.ceiling import ceiling_tables
 from llmtop.reports.conversation_tables import conversation_blocks
 from llmtop.reports.data import Data, gpus_used
 from llmtop.reports.document import Block, Heading, Sentence, Table
@@ -167,7 +168,7 @@ def _efficiency_rows(figures: Data) -> dict[str, str]:
         rows["Lost to misses"] = f"{lost}, on ~{cache['missed_tokens']:,} tokens"
     if overall["joules_per_token"]:
         rows["Energy"] = f"{_estimate(overall['joules_per_token'])} J/token"
-    if overall["bandwidth_share"]:
+    if overall["bandwidth_share"] and not figures["ceiling"]["share"]:
         rows["Memory bandwidth"] = f"~{overall['bandwidth_share']:.0%} of the card's peak"
     return rows
 
@@ -237,6 +238,7 @@ def _figure_blocks(figures: Data, gpus: Sequence[Data], warmup: int) -> Iterator
     yield Table("Rig", (), list(rig.items()))
     totals = _count_rows(figures) | _rate_rows(figures) | _efficiency_rows(figures)
     yield Table(_totals_title("Totals", figures["totals"]), (), list(totals.items()))
+    yield from ceiling_tables(figures)
     yield _statistics(figures, warmup)
     if figures["overall"]["median_ttft_s"] is not None:
         yield Sentence(_ttft_note(figures["time"]), "note")

@@ -8,13 +8,26 @@ from textual.geometry import Region, Size
 
 from llmtop.snapshot import ServerView, Snapshot
 from llmtop.ui import bars, gpu_panel, layout, pages, requests_panel, slot_panels, speed_panels, timeline
+from llmtop.ui.headroom_lines import fit_lines
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame
+
+
+def _gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
+    """Enlarged, the panel also says what fits, under the cards."""
+    frame = gpu_panel.gpu(view, room, state)
+    if state.page != "gpu" or not (view.gpus or view.fit):
+        return frame
+    fits = fit_lines(view, room.width)
+    if len(frame.lines) + len(fits) > room.height >= len(view.gpus) + len(fits):
+        frame = gpu_panel.gpu(view, room._replace(height=room.height - len(fits)), state)
+    return frame._replace(lines=[*frame.lines, *fits])
+
 
 _PANELS: dict[str, Callable[[ServerView, Room, ViewState], Frame]] = {
     "decode": speed_panels.decode,
     "draft": speed_panels.draft,
-    "gpu": gpu_panel.gpu,
+    "gpu": _gpu,
     "timeline": timeline.timeline,
     "slots": slot_panels.slots,
     "cache": slot_panels.cache,

@@ -144,6 +144,8 @@ def gpu_table(gpus: Sequence[GpuView], room: Room) -> list[Line]:
 
 
 def _why_none(view: ServerView) -> str:
+    if view.on_no_gpu:
+        return "None of the server's processes is on a GPU."
     if view.gpu_status and view.gpu_status.state == "absent":
         return units.sentence(view.gpu_status.detail)
     if view.gpu_status and view.gpu_status.state != "ok":

@@ -3,6 +3,7 @@
 from llmtop import units
 from llmtop.model.pace import Rates
 from llmtop.snapshot import ServerView
+from llmtop.ui.headroom_lines import ceiling_lines, ceiling_summary
 from llmtop.ui.launches import place_of
 from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, headline_figure, is_big, is_open, title, total
 from llmtop.ui.state import Room, ViewState
@@ -129,7 +130,12 @@ def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
     lines.append(_split(view, room.width))
     if view.per_request or view.latencies:
         lines.append(_prompt_line(view, room.width))
-    lines += _work_done(view, room.width)
+    if state.page == "decode":
+        lines += _work_done(view, room.width) + ceiling_lines(view, room.width)
+    else:
+        # The ceiling takes the row of the totals, which the enlarged panel keeps.
+        summary = ceiling_summary(view, room.width)
+        lines += [summary] if summary else _work_done(view, room.width)
     return Frame(lines, title("decode", "Decode"), _basis(view), _load(view, room.width - 2))
 
 
