@@ -186,6 +186,10 @@ def _add_gpu(out: _Families, view: GpuView, labels: Labels) -> None:
     for name, gauge in gpu_metrics.GAUGES.items():
         value = getattr(sample, name)
         out.gauge(f"gpu_{gauge.name}", gauge.help, labels, None if value is None else value * gauge.scale)
+    if sample.xid is not None:
+        out.gauge("gpu_xid_codes", "How many different Xid errors the last minute had.", labels, len(sample.xid))
+        for code in sample.xid:
+            out.gauge("gpu_xid_error", "1 for a minute after this Xid error.", labels | {"xid": str(code)}, 1)
     if sample.throttles is None:
         return
     for reason in get_args(Throttle):

@@ -15,6 +15,7 @@ from llmtop.reports.document import Block, Heading, Sentence, Table, write_text
 from llmtop.run import Run
 from llmtop.sources.attachment import Attachment
 from llmtop_parsers.engines import LLAMA_CPP
+from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.gpu_vendors import vendor_named
 
 Row = tuple[str, str, str]
@@ -129,16 +130,41 @@ def _gpu_rows(session: Session) -> Iterator[Row]:
                 units.sentence(status.detail),
             )
     for gpu in session.gpus.values():
-        sample = gpu.sample
-        name = f"GPU {gpu.sample.index}"
-        if sample.lost:
-            fault = vendor_named(sample.vendor).fault
-            yield _BROKEN, name, f"The driver has lost it. Fix: look for {fault} with sudo dmesg, and reboot."
-            continue
-        given = [words for field, words in _GPU_FIELDS.items() if getattr(sample, field) is not None]
-        yield _OK, name, f"{sample.name or sample.vendor} gives {', '.join(given) or 'nothing'}."
-        if missing := [words for words in _GPU_FIELDS.values() if words not in given]:
-            yield _PARTLY, name, f"Its driver does not give {', '.join(missing)}."
+        yield from ((mark, f"GPU {gpu.sample.index}", text) for mark, text in _card_rows(gpu.sample))
+    if any(gpu.sample.refresh_s for gpu in session.gpus.values()):
+        yield _PARTLY, "DCGM", "By default it collects only every 30 s. Fix: start dcgm-exporter with -c 1000."
+
+
+def _card_rows(sample: GpuSample) -> Iterator[tuple[str, str]]:
+    given = [words for field, words in _GPU_FIELDS.items() if getattr(sample, field) is not None]
+    if sample.lost:
+        fault = vendor_named(sample.vendor).fault
+        yield _BROKEN, f"The driver has lost it. Fix: look for {fault} with sudo dmesg, and reboot."
+    elif sample.asleep:
+        yield _OK, f"{sample.name or sample.vendor} is asleep, and left so. It is read once something wakes it."
+    elif not given:
+        yield _BROKEN, f"{sample.name or 'It'} is listed, but gives no reading. Fix: check the access to its device."
+    else:
+        mark = _OK if sample.name else _PARTLY
+        yield mark, f"{sample.name or 'A card with no name'} gives {', '.join(given)}."
+        yield from ((_PARTLY, text) for text in _gaps(sample))
+
+
+def _gaps(sample: GpuSample) -> Iterator[str]:
+    missing = {field: words for field, words in _GPU_FIELDS.items() if getattr(sample, field) is None}
+    if sample.key.startswith("remote-"):
+        # It is not read from another machine, whatever that one gives.
+        del missing["energy_j"]
+    if sample.mig and "load" in missing:
+        del missing["load"]
+        yield "It is split by MIG, so the driver gives no load."
+    if missing and sample.refresh_s:
+        yield (
+            f"dcgm-exporter does not give {', '.join(missing.values())}. "
+            "Fix, where the card has them: start it with -f and llmtop's monitoring/dcgm-counters.csv."
+        )
+    elif missing:
+        yield f"Its driver does not give {', '.join(missing.values())}."
 
 
 def _blocks(monitor: Monitor) -> Iterator[Block]:

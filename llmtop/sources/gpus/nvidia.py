@@ -1,147 +1,113 @@
-"""NVIDIA GPUs through NVML. Every call blocks, and each may fail on its own."""
+"""NVIDIA GPUs through NVML. An open NVML keeps a laptop's card awake, so it is open only while that card is in use."""
 
+import contextlib
 import time
-from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
-import psutil
 import pynvml
 
+from llmtop.sources.gpus import nvidia_host, sysfs
 from llmtop.sources.gpus.driver import LibraryDriver, Readout
-from llmtop_parsers.gpu_metrics import nvidia_throttles
+from llmtop.sources.gpus.nvidia_card import Card
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.gpu_vendors import NVIDIA
 from llmtop_parsers.text import printable
 
-_LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _INIT_FIXES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded; run sudo modprobe nvidia",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "NVIDIA's library and driver differ in version; reboot",
     pynvml.NVML_ERROR_NO_PERMISSION: "no access to /dev/nvidia*; join its group: sudo usermod -aG video $USER",
 }
-_SM_CLOCK = 1
-_MEMORY_CLOCK = 2
-_GPU_MAX_THRESHOLD = 3
-_SLOWDOWN_THRESHOLD = 1
-# Listing processes takes milliseconds under a driver lock that the server needs too.
-_PROCESS_ROUNDS = 5
 _RETRY_S = 25.0
+_IDLE_S = 10.0
+_SUSPEND_TIMEOUT_S = 30.0
+# A card that did not suspend when it was let go is held by something else, such as a display.
+_RELEASE_RETRY_S = 600.0
+_EMPTY_BYTES = 256 << 20
 
 
-class _Card:
-    def __init__(self, index: int) -> None:
-        self.index = index
-        self._lost = False
-        self._handle: Any = None
-        self._fixed = GpuSample(f"nvml-{index}", index)
-        self._processes: tuple[tuple[int, int | None], ...] = ()
-        self._rounds = 0
+def _is_unused(sample: GpuSample) -> bool:
+    may_hold_a_model = sample.processes_hidden and (sample.memory_used or 0) > _EMPTY_BYTES
+    return not (sample.load or sample.processes or may_hold_a_model)
 
-    def _ask(self, names: str, *args: object, **options: object) -> Any:
-        """The answer of the first of `names` that this binding and this driver both have."""
-        for name in names.split():
-            call: Callable[..., Any] | None = getattr(pynvml, f"nvmlDeviceGet{name}", None)
-            if call is None or self._lost:
-                continue
-            try:
-                return call(self.index if self._handle is None else self._handle, *args, **options)
-            except pynvml.NVMLError as error:
-                self._lost = error.value in _LOST
-            except UnicodeDecodeError:  # Some WSL drivers return noise for a name.
-                continue
-        return None
 
-    def _scaled(self, names: str, divisor: float) -> float | None:
-        value = self._ask(names)
-        return None if value is None else float(value / divisor)
-
-    def _read_fixed(self) -> GpuSample:
-        name = self._ask("Name")
-        bus_bits = self._ask("MemoryBusWidth")
-        memory_mhz = self._ask("MaxClockInfo", _MEMORY_CLOCK)
-        thresholds = (self._ask("TemperatureThreshold", kind) for kind in (_GPU_MAX_THRESHOLD, _SLOWDOWN_THRESHOLD))
-        return self._fixed._replace(
-            name=name and printable(name),
-            default_limit_w=self._scaled("PowerManagementDefaultLimit", 1000),
-            slowdown_c=min(filter(None, thresholds), default=None),
-            max_clock_mhz=self._ask("MaxClockInfo", _SM_CLOCK),
-            peak_bytes_per_s=memory_mhz * 2e6 * bus_bits / 8 if memory_mhz and bus_bits else None,
-            pcie_max_gen=self._ask("MaxPcieLinkGeneration"),
-            pcie_max_width=self._ask("MaxPcieLinkWidth"),
-        )
-
-    def read(self, driver: str | None) -> GpuSample:
-        self._lost = False
-        if self._handle is None:
-            self._handle = self._ask("HandleByIndex")
-        sample = self._read_now(driver) if self._handle is not None else self._fixed
-        return GpuSample(self._fixed.key, self.index, self._fixed.name, lost=True) if self._lost else sample
-
-    def _read_now(self, driver: str | None) -> GpuSample:
-        if not self._rounds % (12 * _PROCESS_ROUNDS) or self._fixed.default_limit_w is None:
-            self._fixed = self._read_fixed()
-        if not self._rounds % _PROCESS_ROUNDS:
-            found = self._ask("ComputeRunningProcesses_v3 ComputeRunningProcesses_v2") or ()
-            self._processes = tuple((process.pid, process.usedGpuMemory) for process in found)
-        self._rounds += 1
-        load = self._ask("UtilizationRates")
-        bits = self._ask("CurrentClocksEventReasons CurrentClocksThrottleReasons")
-        fan = self._ask("FanSpeed")
-        temperature = self._ask("TemperatureV Temperature", 0)
-        margin = self._ask("MarginTemperature") if self._fixed.slowdown_c is None else None
-        sample = self._fixed._replace(
-            driver=driver,
-            power_w=self._scaled("PowerUsage", 1000),
-            limit_w=self._scaled("EnforcedPowerLimit", 1000),
-            energy_j=self._scaled("TotalEnergyConsumption", 1000),
-            temperature_c=temperature,
-            # Ada and later give the distance to the threshold, and not the threshold.
-            slowdown_c=temperature + margin if None not in (temperature, margin) else self._fixed.slowdown_c,
-            processes=self._processes,
-            load=None if load is None else load.gpu / 100,
-            clock_mhz=self._ask("ClockInfo", _SM_CLOCK),
-            memory_clock_mhz=self._ask("ClockInfo", _MEMORY_CLOCK),
-            throttles=None if bits is None else nvidia_throttles(bits),
-            pcie_gen=self._ask("CurrPcieLinkGeneration"),
-            pcie_width=self._ask("CurrPcieLinkWidth"),
-            fan=None if fan is None else fan / 100,
-        )
-        return self._with_memory(sample)
-
-    def _with_memory(self, sample: GpuSample) -> GpuSample:
-        # The second version leaves the driver's reserve out of `used`, as nvidia-smi does.
-        memory = self._ask("MemoryInfo", version=pynvml.nvmlMemory_v2) or self._ask("MemoryInfo")
-        # A GB10 has no memory, power limit or memory clock of its own, and its PCIe figures mean nothing.
-        shares = "GB10" in (sample.name or "") or not (memory or sample.limit_w or sample.memory_clock_mhz)
-        if shares and sample.power_w is not None:
-            system = psutil.virtual_memory()
-            sample = sample._replace(pcie_gen=None, pcie_max_gen=None, pcie_width=None, pcie_max_width=None)
-            return sample._replace(unified=True, memory_used=system.total - system.available, memory_total=system.total)
-        return sample._replace(memory_used=memory.used, memory_total=memory.total) if memory else sample
+def _could_suspend(card: Card, sample: GpuSample) -> bool:
+    if sample.asleep:
+        return True
+    return bool(card.device and sample.laptop and _is_unused(sample) and nvidia_host.may_suspend(card.device))
 
 
 class Nvml:
     def __init__(self) -> None:
-        self._cards: list[_Card] | None = None
+        self._cards: list[Card] = []
+        self._devices: list[Path] = []
+        self._is_open = False
         self._driver: str | None = None
         self._failure = Readout()
         self._next_try = 0.0
+        self._release_at = 0.0
+        # Set from when the cards are let go until they suspend.
+        self._suspend_by: float | None = None
 
     def read(self) -> Readout:
-        if self._cards is None:
-            if time.monotonic() < self._next_try:
+        now = time.monotonic()
+        if not self._is_open:
+            if now < self._next_try:
                 return self._failure
+            if self._is_left_alone(now):
+                return Readout(tuple(card.asleep() for card in self._cards or self._list(len(self._devices))))
             try:
-                pynvml.nvmlInit()
-                self._cards = [_Card(index) for index in range(pynvml.nvmlDeviceGetCount())]
-                self._driver = printable(pynvml.nvmlSystemGetDriverVersion())
+                self._open(now)
             except pynvml.NVMLError as error:
-                if self._cards is None:
-                    self._next_try = time.monotonic() + _RETRY_S
-                    self._failure = Readout((), _INIT_FIXES.get(error.value, f"NVML failed ({error}); try nvidia-smi"))
-                    return self._failure
-        return Readout(tuple(card.read(self._driver) for card in self._cards))
+                self._next_try = now + _RETRY_S
+                self._failure = Readout((), _INIT_FIXES.get(error.value, f"NVML failed ({error}); try nvidia-smi"))
+                return self._failure
+        samples = tuple(map(self._read_card, self._cards))
+        self._release_if_unused(samples, now)
+        return Readout(samples)
+
+    def _read_card(self, card: Card) -> GpuSample:
+        return card.asleep() if card.device and sysfs.is_suspended(card.device) else card.read(self._driver)
+
+    def _is_left_alone(self, now: float) -> bool:
+        self._devices = nvidia_host.pci_devices()
+        if self._devices and all(map(sysfs.is_suspended, self._devices)):
+            self._suspend_by = None
+            return True
+        return self._suspend_by is not None and now < self._suspend_by
+
+    def _list(self, count: int) -> list[Card]:
+        """A container may be given only some of the machine's cards, and then we cannot tell which."""
+        matched = count == len(self._devices)
+        return [Card(index, self._devices[index] if matched else None) for index in range(count)]
+
+    def _open(self, now: float) -> None:
+        pynvml.nvmlInit()
+        try:
+            self._cards = self._list(pynvml.nvmlDeviceGetCount())
+        except pynvml.NVMLError:
+            self._close()
+            raise
+        with contextlib.suppress(pynvml.NVMLError):
+            self._driver = printable(pynvml.nvmlSystemGetDriverVersion())
+        self._is_open = True
+        self._release_at = now + (_IDLE_S if self._suspend_by is None else _RELEASE_RETRY_S)
+        self._suspend_by = None
+
+    def _release_if_unused(self, samples: tuple[GpuSample, ...], now: float) -> None:
+        if not samples or not all(map(_could_suspend, self._cards, samples)) or any(gpu.lost for gpu in samples):
+            self._release_at = now + _IDLE_S
+        elif now >= self._release_at:
+            self._close()
+            self._suspend_by = now + _SUSPEND_TIMEOUT_S
+
+    def _close(self) -> None:
+        for card in self._cards:
+            card.close()
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+        self._is_open = False
 
 
 DRIVER = LibraryDriver(NVIDIA, Nvml)
