@@ -5,16 +5,18 @@ import os
 import shutil
 import struct
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from llmtop.findings.gpu import judge_gpu
 from llmtop.findings.settings import Settings
 from llmtop.records import GpuReading, Tick
 from llmtop.reports.data import summarise
-from llmtop.sources.gpus import intel
+from llmtop.sources.gpus import card_names, intel
 from llmtop.sources.gpus.drm import Drm
-from llmtop.sources.gpus.sysfs import memory_by_card
+from llmtop.sources.gpus.sysfs import hides_its_cards, memory_by_card
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.logs import new_run
 from tests.support.screen import watching
@@ -39,12 +41,12 @@ AMD = {
 }  # fmt: skip
 XE = {
     "device/vendor": "0x8086", "device/device": "0xe20b", HWMON + "energy1_input": 0, HWMON + "power1_max": 150_000_000,
-    HWMON + "power1_rated_max": 190_000_000, HWMON + "temp2_input": 70_000, "device/tile0/gt0/freq0/cur_freq": 2400,
+    HWMON + "power1_rated_max": 190_000_000, HWMON + "temp2_input": 70_000, "device/tile0/gt0/freq0/act_freq": 2400,
     "device/tile0/gt0/freq0/throttle/reason_pl1": 1, "device/tile0/gt0/freq0/throttle/reason_thermal": 0,
 }  # fmt: skip
 I915 = {
     "device/vendor": "0x8086", HWMON + "energy1_input": 0, HWMON + "power1_max": 0, HWMON + "temp1_input": 70_000,
-    "gt_cur_freq_mhz": 2400, "gt/gt0/throttle_reason_thermal": 1,
+    "gt_act_freq_mhz": 2400, "gt/gt0/throttle_reason_thermal": 1,
 }  # fmt: skip
 
 
@@ -71,6 +73,7 @@ def test_an_amd_card():
     (gpu,) = Drm().read(2, [])
     expected = {"index": 2, "power_w": 290, "limit_w": 303, "temperature_c": 85, "slowdown_c": 110, "load": 0.99}
     expected |= {"memory_used": 20 * GIB, "clock_mhz": 2300, "max_clock_mhz": 2500, "fan": 0.2, "throttles": ()}
+    expected |= {"memory_free": 4 * GIB}
     assert picked(gpu._asdict(), expected) == expected
 
 
@@ -103,7 +106,8 @@ def test_amd_findings(changes, kinds):
 
 def test_a_suspended_card_is_not_read_and_a_removed_one_is_lost():
     folder, drm = card(AMD | {"device/power/runtime_status": "suspended"}), Drm()
-    assert drm.read(0, [])[0].power_w is None
+    (gpu,) = drm.read(0, [])
+    assert gpu.asleep and gpu.power_w is None
     shutil.rmtree(folder)
     assert drm.read(0, [])[0].lost
 
@@ -113,7 +117,7 @@ def test_an_arc_card(files, limit, kinds, monkeypatch):
     monkeypatch.setattr(intel, "monotonic", itertools.count().__next__)
     drm, samples = Drm(), []
     for second in range(10):
-        card(files | {HWMON + "energy1_input": second * 149_000_000})
+        card(files | {HWMON + "energy1_input": (second + 1) * 149_000_000})
         samples.append(drm.read(0, []))
     assert (samples[0][0].power_w, samples[0][0].clock_mhz) == (None, None)
     assert picked(samples[-1][0]._asdict(), ["power_w", "limit_w", "temperature_c", "clock_mhz"]) == {
@@ -147,3 +151,126 @@ def test_a_lost_amd_card_gets_its_own_drivers_advice():
     run.apply(GpuReading(1.0, "", (GpuSample("card0", 0, vendor="AMD", lost=True),)))
     (verdict,) = judge_gpu(*run.session.gpus.values(), 1.0, Settings())
     assert "grep -i amdgpu" in verdict.next_step and "Xid" not in verdict.next_step
+
+
+def strix_table(ceiling=2900, **rises):
+    at_start = {"prochot": 28, "spl": 1868, "fppt": 92382, "sppt": 257, "core": 1795, "gfx": 0, "soc": 0}
+    counts = [count + rises.get(name, 0) for name, count in at_start.items()]
+    return struct.pack("<HBB220xH2x7I8x", 264, 3, 0, ceiling, *counts)
+
+
+def instinct_table(revision, cycles, power=0, hbm=0):
+    bandwidth = b"" if revision == 6 else struct.pack("<Q", 5300)
+    counters = struct.pack("<16x6I", cycles, 0, power, 0, 0, hbm)
+    return struct.pack("<HBB12x", 1664, 1, revision) + bandwidth + counters
+
+
+def throttles_of(*tables):
+    drm = Drm()
+    found = []
+    for table in tables:
+        card(AMD | {"device/gpu_metrics": table, "device/pp_dpm_sclk": "0: 600Mhz\n1: 2900Mhz"})
+        found.append(drm.read(0, [])[0].throttles)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("table", "throttles"),
+    [
+        (strix_table(), ()),
+        (strix_table(fppt=300), ("power",)),
+        (strix_table(gfx=300, spl=5), ("power", "thermal")),
+        (strix_table(prochot=300), ("hardware_thermal",)),
+        (strix_table(core=300), ()),
+        (strix_table(ceiling=1400, core=300), ("thermal",)),
+        (strix_table(fppt=-92000), None),
+        (strix_table()[:200], None),
+    ],
+    ids=["still", "power", "heat", "prochot", "hot CPU", "hot CPU holds the GPU", "reset", "cut short"],
+)
+def test_a_strix_apus_counters_count_by_their_rise(table, throttles):
+    assert throttles_of(strix_table(), table) == [None, throttles]
+
+
+@pytest.mark.parametrize("revision", [6, 7, 8])
+def test_an_mi300s_counters_count_by_their_share_of_its_cycles(revision):
+    counts = [(1000, 900, 0), (2000, 1800, 3), (3000, 1800, 700), (3000, 1800, 700)]
+    assert throttles_of(*(instinct_table(revision, *one) for one in counts)) == [None, ("power",), ("thermal",), None]
+    assert Drm().read(0, [])[0].peak_bytes_per_s == (None if revision == 6 else 5.3e12)
+
+
+@pytest.mark.parametrize(("bits", "throttles"), [(1 << 5, ("power",)), (1 << 32, ("thermal",)), (1 << 33, ())])
+def test_an_older_apus_bits(bits, throttles):
+    assert throttles_of(struct.pack("<HBB116xQ", 128, 2, 2, bits)) == [throttles]
+
+
+def test_a_hot_strix_apu_is_a_finding():
+    drm = Drm()
+    samples = []
+    for second in range(10):
+        card(AMD | {"device/gpu_metrics": strix_table(gfx=800 * second)})
+        samples.append(drm.read(0, []))
+    assert warnings_after(samples) == {"thermal_throttle"}
+
+
+@pytest.mark.parametrize(("available", "free"), [(100, 4 + 30), (3, 4 + 3)])
+def test_an_apu_has_no_more_free_than_the_system(available, free, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=available * GIB))
+    card(AMD | {"device/gpu_metrics": strix_table(), "device/mem_info_gtt_used": 2 * GIB})
+    assert Drm().read(0, [])[0].memory_free == free * GIB
+
+
+def test_an_apus_server_holds_system_memory_too_and_rocm_hides_it(tmp_path):
+    for folder in ("fd", "fdinfo"):
+        (tmp_path / "7" / folder).mkdir(parents=True)
+    (tmp_path / "7/fd/3").symlink_to("/dev/dri/renderD128")
+    sizes = "drm-resident-gtt:\t20480 MiB\ndrm-memory-gtt:\t20971520 KiB\ndrm-memory-vram:\t1048576 KiB\n"
+    (tmp_path / "7/fdinfo/3").write_text(f"drm-client-id:\t1\ndrm-pdev:\tc1\n{sizes}")
+    assert memory_by_card([7], tmp_path, unified={"c1"}) == {"c1": ((7, 21 * GIB),)}
+    assert memory_by_card([7], tmp_path) == {"c1": ((7, GIB),)}
+    assert not hides_its_cards(7, tmp_path)
+    (tmp_path / "7/fd/4").symlink_to("/dev/kfd")
+    assert hides_its_cards(7, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "limit"),
+    [
+        ({"energy1_input": 1, "power1_cap": 190_000_000}, 190),
+        ({"energy1_input": 0, "energy2_input": 1, "power1_cap": 190_000_000}, None),
+    ],
+    ids=["burst limit", "dead channel"],
+)
+def test_a_b580_gives_its_draw_its_limit_and_its_real_clock(files, limit, monkeypatch):
+    monkeypatch.setattr(intel, "monotonic", itertools.count().__next__)
+    clocks = {"cur_freq": 2600, "max_freq": 2600, "act_freq": 1200, "rp0_freq": 2850}
+    card({"device/vendor": "0x8086"} | {f"device/tile0/gt0/freq0/{name}": mhz for name, mhz in clocks.items()})
+    drm = Drm()
+    for joules in (100, 250):
+        card({HWMON + name: value * joules * 10**6 if "energy" in name else value for name, value in files.items()})
+        (gpu,) = drm.read(0, [])
+    assert (gpu.power_w, gpu.limit_w, gpu.clock_mhz, gpu.max_clock_mhz) == (150, limit, 1200, 2850)
+
+
+@pytest.mark.parametrize(
+    ("chip", "revision", "name"),
+    [
+        ("0x7777", "0xc1", "AMD Radeon Next XT"),
+        ("0x744c", "0xcc", "AMD Radeon RX 7900 XT"),
+        ("0x1586", "0xc1", "AMD Radeon 8060S Graphics"),
+        ("0x744c", "0x01", "AMD Radeon RX 7900 XT/7900 XTX"),
+        ("0x15bf", "0xdd", "AMD Phoenix1"),
+        ("0x1234", "0x00", "AMD 0x1234"),
+        ("garbage", "(", "AMD GPU"),
+    ],
+)
+def test_a_cards_name(chip, revision, name, tmp_path, monkeypatch):
+    (tmp_path / "amdgpu.ids").write_text("7777,\tC1,\tAMD Radeon Next XT\n1586,\tC1,\tAMD Radeon Graphics\n")
+    (tmp_path / "pci.ids").write_text(
+        "1002  AMD\n\t15bf  Phoenix1\n# a comment\n\t\t1234 0001  A board\n"
+        "\t744c  Navi 31 [Radeon RX 7900 XT/7900 XTX]\n1003  Another\n\t1234  Not a GPU\n"
+    )
+    monkeypatch.setattr(card_names, "_AMDGPU_IDS", (tmp_path / "missing", tmp_path / "amdgpu.ids"))
+    monkeypatch.setattr(card_names, "_PCI_IDS", (tmp_path / "pci.ids",))
+    card(AMD | {"device/product_name": "", "device/device": chip, "device/revision": revision})
+    assert Drm().read(0, [])[0].name == name

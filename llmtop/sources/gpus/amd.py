@@ -1,71 +1,83 @@
 """An AMD card, through amdgpu's files."""
 
 import re
-import struct
+from functools import partial
 from pathlib import Path
 
+import psutil
+
+from llmtop.sources.gpus.amd_metrics import MetricsTable, ThrottleCounters
 from llmtop.sources.gpus.driver import SysfsDriver
-from llmtop.sources.gpus.sysfs import number, raw, text, whole
-from llmtop_parsers.gpu_sample import GpuSample, Throttle
+from llmtop.sources.gpus.sysfs import number, raw, temperature_channel, text, whole
+from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.gpu_vendors import AMD
 
-# In version 1.3 of gpu_metrics, the one layout whose throttle bits mean the same on every chip.
-_VERSION = (1, 3)
-_THROTTLE_AT = 112
-_POWER_BITS = 0xFF00FF
-_THERMAL_BITS = 0xFFFF << 32
-_HOTSPOT_BIT = 1 << 36
 _NEAR_CRITICAL_C = 5
-_FIRST_APU_FORMAT = 2
 
 
-def _temperature(hwmon: Path) -> tuple[float | None, float | None]:
+def _with_temperatures(sample: GpuSample, hwmon: Path) -> GpuSample:
     """The hotspot and its limit, since that is what throttles. Older chips have only the edge."""
-    labels = {text(hwmon / f"temp{channel}_label"): channel for channel in (3, 2, 1)}
-    channel = labels.get("junction", 1)
-    return number(hwmon / f"temp{channel}_input", divisor=1000), number(hwmon / f"temp{channel}_crit", divisor=1000)
+    core = temperature_channel(hwmon, "junction") or 1
+    memory = temperature_channel(hwmon, "mem")
+    return sample._replace(
+        temperature_c=number(hwmon / f"temp{core}_input", divisor=1000),
+        slowdown_c=number(hwmon / f"temp{core}_crit", divisor=1000) or None,
+        # A card with no sensor on its memory gives 0.
+        memory_temperature_c=(memory and number(hwmon / f"temp{memory}_input", divisor=1000)) or None,
+    )
 
 
-def _throttles(table: bytes, near_critical: bool) -> tuple[Throttle, ...] | None:
-    if tuple(table[2:4]) != _VERSION or len(table) < _THROTTLE_AT + 8:
-        return None
-    (bits,) = struct.unpack_from("<Q", table, _THROTTLE_AT)
-    if bits == (1 << 64) - 1:
-        return None
-    # RDNA 3 and 4 set the hotspot bit even at idle.
-    thermal = bits & _THERMAL_BITS & ~(0 if near_critical else _HOTSPOT_BIT)
-    reasons: dict[Throttle, int] = {"power": bits & _POWER_BITS, "thermal": thermal}
-    return tuple(reason for reason, is_set in reasons.items() if is_set)
+def _top_level(path: Path) -> int | None:
+    return max(map(int, re.findall(r"(\d{1,6})M[Hh]z", text(path) or "")), default=None)
 
 
 def _with_memory(sample: GpuSample, device: Path, is_apu: bool) -> GpuSample:
     used, total, gtt_used, gtt_total = (
         whole(device / f"mem_info_{name}") for name in ("vram_used", "vram_total", "gtt_used", "gtt_total")
     )
-    if is_apu and used is not None and total is not None:
-        return sample._replace(unified=True, memory_used=used + (gtt_used or 0), memory_total=total + (gtt_total or 0))
-    return sample._replace(unified=is_apu, memory_used=used, memory_total=total, borrowed_bytes=gtt_used)
+    if used is None or total is None:
+        return sample._replace(unified=is_apu, memory_used=used, memory_total=total, borrowed_bytes=gtt_used)
+    free = max(total - used, 0)
+    if not is_apu:
+        return sample._replace(memory_used=used, memory_total=total, memory_free=free, borrowed_bytes=gtt_used)
+    # GTT is only a limit on how much system memory it may take, and other programs take that too.
+    gtt_free = min(max((gtt_total or 0) - (gtt_used or 0), 0), psutil.virtual_memory().available)
+    return sample._replace(
+        unified=True,
+        memory_used=used + (gtt_used or 0),
+        memory_total=total + (gtt_total or 0),
+        memory_free=free + gtt_free,
+    )
 
 
-def read_amd(card: Path, hwmon: Path, blank: GpuSample) -> GpuSample:
+def _with_throttles(sample: GpuSample, table: MetricsTable, counters: ThrottleCounters | None) -> GpuSample:
+    heat = sample.temperature_c
+    near_critical = bool(heat and sample.slowdown_c and heat >= sample.slowdown_c - _NEAR_CRITICAL_C)
+    throttles = table.flagged_throttles(near_critical)
+    if throttles is None and counters:
+        throttles = counters.throttles(table, sample.max_clock_mhz)
+    return sample._replace(throttles=throttles)
+
+
+def read_amd(card: Path, hwmon: Path, blank: GpuSample, counters: ThrottleCounters | None = None) -> GpuSample:
     device = card / "device"
-    (temperature, critical) = _temperature(hwmon)
-    table = raw(device / "gpu_metrics")
-    levels = re.findall(r"(\d{1,6})M[Hh]z", text(device / "pp_dpm_sclk") or "")
+    table = MetricsTable(raw(device / "gpu_metrics"))
+    memory_clock = whole(hwmon / "freq2_input", divisor=1e6)
     sample = blank._replace(
         power_w=number(hwmon / "power1_average", hwmon / "power1_input", divisor=1e6),
         limit_w=number(hwmon / "power1_cap", divisor=1e6) or None,
         default_limit_w=number(hwmon / "power1_cap_default", divisor=1e6) or None,
-        temperature_c=temperature,
-        slowdown_c=critical or None,
+        max_limit_w=number(hwmon / "power1_cap_max", divisor=1e6) or None,
         load=number(device / "gpu_busy_percent", divisor=100),
         clock_mhz=whole(hwmon / "freq1_input", divisor=1e6),
-        max_clock_mhz=max(map(int, levels), default=None),
-        memory_clock_mhz=whole(hwmon / "freq2_input", divisor=1e6),
-        throttles=_throttles(table, bool(temperature and critical and temperature >= critical - _NEAR_CRITICAL_C)),
+        max_clock_mhz=_top_level(device / "pp_dpm_sclk"),
+        memory_clock_mhz=memory_clock,
+        max_memory_clock_mhz=None if memory_clock is None else _top_level(device / "pp_dpm_mclk"),
+        peak_bytes_per_s=table.peak_bytes_per_s,
         fan=number(hwmon / "pwm1", divisor=255),
     )
-    return _with_memory(sample, device, is_apu=len(table) > 2 and table[2] >= _FIRST_APU_FORMAT)
+    sample = _with_throttles(_with_temperatures(sample, hwmon), table, counters)
+    return _with_memory(sample, device, table.is_apu)
 
 
-DRIVER = SysfsDriver(AMD, "0x1002", lambda: read_amd)
+DRIVER = SysfsDriver(AMD, "0x1002", lambda: partial(read_amd, counters=ThrottleCounters()))
