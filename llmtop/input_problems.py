@@ -51,6 +51,8 @@ def skipped_lines(server: Server) -> list[str]:
         found.append("The log runs backwards in time, so its figures are unsound; save it oldest first (no -r).")
     if server.ledger.skipped_slots:
         found.append(f"Over {MAX_SLOTS:,} slots were busy at once, and requests in the others are not counted.")
+    if server.launch.process and (problem := server.launch.process.header_problem):
+        found.append(f"The model's file {problem}, so its sizes come from the log, if at all.")
     return found
 
 

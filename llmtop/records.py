@@ -69,6 +69,29 @@ class Status(NamedTuple):
     detail: str = ""
 
 
+class CacheWidth(NamedTuple):
+    """How many numbers one token adds to the KV cache of a group of layers."""
+
+    keys: int
+    values: int
+
+
+class ModelHeader(NamedTuple):
+    """The sizes in a model's file."""
+
+    weights_bytes: int
+    # What one step reads of them.
+    read_bytes: int
+    # The embedding tables, and whether the main one is also the output matrix.
+    table_bytes: int
+    is_tied: bool
+    # The layers that see the whole context. None for an architecture whose cache we cannot work out.
+    full: CacheWidth | None = None
+    windowed: CacheWidth | None = None
+    window: int = 0
+    mtp: CacheWidth | None = None
+
+
 class Placement(NamedTuple):
     """Where a server runs. `pids` is empty where its processes cannot be seen."""
 
@@ -84,6 +107,9 @@ class Placement(NamedTuple):
     settings: LaunchSettings = ()
     # When the process started, in Unix seconds.
     started_at: float | None = None
+    # Of the model's file. The problem completes "The model's file ...".
+    header: ModelHeader | None = None
+    header_problem: str = ""
 
 
 class GpuReading(NamedTuple):

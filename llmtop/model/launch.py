@@ -17,6 +17,7 @@ from llmtop.model.readers.interval_log import IntervalLog
 from llmtop.model.readers.request_log import RequestLog
 from llmtop.model.readers.slot_polls import SlotPolls
 from llmtop.model.readers.step_counters import StepCounters
+from llmtop.model.shaping import shape_of
 from llmtop.model.stretches import Stretches
 from llmtop.model.totals import LogTotals, Totals
 from llmtop.model.wall_clock import Moment, WallClock
@@ -88,8 +89,7 @@ class Launch:
 
     @property
     def shape(self) -> ModelShape | None:
-        weights_bytes = self.loaded.facts.weights_bytes
-        return ModelShape("log", weights_bytes, None) if weights_bytes else None
+        return shape_of(self.loaded, self.process.header if self.process else None)
 
     @property
     def draft_length(self) -> int | None:

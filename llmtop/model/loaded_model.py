@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from llmtop.model.logged_model import LoggedModel
 from llmtop_parsers.events import Buffer, Device, Facts, LaunchSettings, Offload, Resident
 
 _MAX_BUFFERS = 1024
+_MAX_DEVICES = 64
 _MAX_SETTINGS = 256
 _IDENTIFYING_FACTS = ("model", "build", "slots", "slot_context", "speculative", "drafter", "draft_length")
 
@@ -17,6 +19,7 @@ class LoadedModel:
     def __init__(self) -> None:
         self.facts = Facts()
         self.offload: Offload | None = None
+        self.logged = LoggedModel()
         self._buffers: dict[tuple[str, str, int], int] = {}
         self._contexts = 0
         self._devices: dict[str, Device] = {}
@@ -30,7 +33,18 @@ class LoadedModel:
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        return tuple(self._devices.values())
+        """The GPUs that the model went on or, where the log does not say which, all that it lists."""
+        listed = tuple(self._devices.values())
+        return tuple(device for device in listed if device.is_used) or listed
+
+    def _add_device(self, device: Device) -> None:
+        known = self._devices.get(device.label)
+        # A draft model's line tells what the target has left free.
+        if (known and known.is_used) or (not known and len(self._devices) >= _MAX_DEVICES):
+            return
+        self._devices[device.label] = device._replace(
+            total_mib=device.total_mib or (known.total_mib if known else None)
+        )
 
     def set_command(self, settings: LaunchSettings) -> None:
         self._from_command = dict(settings)
@@ -52,6 +66,12 @@ class LoadedModel:
 
     def learn(self, facts: Facts) -> None:
         """Of a target and its draft model, the target's sizes and settings are printed first."""
+        self.logged.learn(facts)
+        if facts.figure:
+            return
+        if facts.device:
+            self._add_device(facts.device)
+        facts = facts._replace(device=None, kv_cache=None)
         known = self.facts
         for name, value in facts.settings or ():
             if len(self._from_server) < _MAX_SETTINGS:
@@ -78,12 +98,14 @@ class LoadedModel:
         self.offload = None
         self._contexts = 0
         self._buffers.clear()
+        self.logged = LoggedModel()
 
     def add_offload(self, offload: Offload) -> None:
         if self.offload is None:
             self.offload = offload
 
     def add_buffer(self, buffer: Buffer) -> None:
+        self.logged.add_buffer(buffer, on_host=is_host_memory(buffer.device))
         if buffer.use == "output":
             self._contexts += 1
         elif len(self._buffers) < _MAX_BUFFERS:

@@ -52,10 +52,13 @@ class ModelShape:
     cpu_weights_bytes: int | None = None
     # None for an architecture whose cache we cannot work out.
     caches: tuple[Cache, ...] | None = None
+    # There is a draft model, and the size of its cache is unknown.
+    lacks_draft_cache: bool = False
 
     def kv_bytes_per_token(self, type_k: str | None = None, type_v: str | None = None) -> int | None:
         """The memory that one more token of `-c` takes, by default at the launch's own cache types."""
-        if self.caches is None or any(name and name not in CACHE_TYPE_BYTES for name in (type_k, type_v)):
+        has_unknown_type = any(name and name not in CACHE_TYPE_BYTES for name in (type_k, type_v))
+        if self.caches is None or self.lacks_draft_cache or has_unknown_type:
             return None
         return round(sum(cache.bytes_per_token(type_k, type_v) for cache in self.caches if cache.grows))
 

@@ -1,9 +1,10 @@
 """What the sleep guard needs to know of a server's log: whether it shows work, and whether the server has slept."""
 
+import json
 from dataclasses import dataclass, field
 from typing import get_args
 
-from llmtop.records import LogEntries, Placement, Record, Status
+from llmtop.records import LogEntries, Placement, Record, Reply, Status
 from llmtop_parsers import events as ev
 
 _REQUEST_EVENTS = frozenset(get_args(ev.RequestEvent))
@@ -26,6 +27,8 @@ class LogActivity:
     # The task that each busy slot is working on.
     tasks: dict[int, int] = field(default_factory=dict)
     _missing_since: dict[int, float] = field(default_factory=dict)
+    # As /props gives it, for a server whose command line names no file.
+    model_path: str | None = None
 
     def read_slots(self, time: float, slots: ev.Slots) -> None:
         busy = {slot.task for slot in slots.slots if slot.busy}
@@ -85,6 +88,8 @@ class Activity:
         if isinstance(record, LogEntries):
             if record.group in self._groups:
                 self._read_entries(record, is_current)
+        elif isinstance(record, Reply) and record.path == "/props":
+            self.of(record.group, record.child).model_path = json.loads(record.body).get("model_path")
         elif isinstance(record, Status) and record.source == "http" and record.state == "down":
             self._end_work(record.group, record.child)
 

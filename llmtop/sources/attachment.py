@@ -19,8 +19,10 @@ from llmtop.sources.logs.feed import LogFeed
 from llmtop.sources.logs.file import Progress
 from llmtop.sources.logs.reading import NO_SERVER_LINE as NO_SERVER_LINE
 from llmtop.sources.logs.reading import follow_log, read_log
+from llmtop.sources.model_files import ModelFiles
 from llmtop.sources.process import is_alive, start_time
 from llmtop.sources.spec import Endpoint, LogSpec, Target
+from llmtop_parsers.engines import LLAMA_CPP
 
 if TYPE_CHECKING:
     from llmtop.sources.http.connection import Connection
@@ -64,6 +66,7 @@ class Attachment:
         self._placement: Placement | None = None
         self._children: dict[tuple[str, int], psutil.Process | None] = {}
         self._logs_followed: set[LogSpec] = set()
+        self._model_files = ModelFiles(hub)
 
     def adopt(self, process: ServerProcess) -> None:
         """The process fills in what the user did not give."""
@@ -100,6 +103,8 @@ class Attachment:
             async with contextlib.aclosing(connection):
                 await self._ask(connection)
                 await connection.poller.finish()
+        async with asyncio.TaskGroup() as tasks:
+            self._model_files.read_new(tasks)
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""
@@ -127,6 +132,8 @@ class Attachment:
                     if connection:
                         stack.push_async_callback(connection.aclose)
                 await self._poll_and_wait(connection)
+                # After the first poll, so that the screen's first frame does not share the processor with it.
+                self._model_files.read_new(tasks)
 
     @property
     def _counts_requests(self) -> bool:
@@ -201,7 +208,8 @@ class Attachment:
             self._hub.local.set()
         if placement != self._placement:
             self._placement = placement
-            self._hub.emit(placement._replace(time=now))
+            with_gguf = process.process if process and process.engine == LLAMA_CPP else None
+            self._model_files.place(placement._replace(time=now), with_gguf)
 
     def _child_process(self, owner: ServerProcess, child: str, port: int) -> psutil.Process | None:
         """The process of a router's model. A new one may have the port of one that has ended."""
@@ -213,7 +221,7 @@ class Attachment:
         if found:
             settings = command_line_of(found, owner.engine).settings
             placement = Placement(self._hub.now(), self.target.name, child, True, (found.pid,))
-            self._hub.emit(placement._replace(settings=settings, started_at=start_time(found)))
+            self._model_files.place(placement._replace(settings=settings, started_at=start_time(found)), found)
         return found
 
     def _signs(self, child: str, port: int | None) -> Signs:

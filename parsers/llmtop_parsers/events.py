@@ -15,6 +15,34 @@ CacheAction = Literal["reprocess", "checkpoint", "restore", "erase", "evict", "s
 LaunchSettings = tuple[tuple[str, str], ...]
 
 
+class Device(NamedTuple):
+    """A GPU that the server lists as it starts, before the model is on it. `label` is as in "CUDA0"."""
+
+    label: str
+    name: str
+    free_mib: int | None = None
+    total_mib: int | None = None
+    # The model is to go on it. Other lines list every GPU that the server can see.
+    is_used: bool = False
+
+
+class Figure(NamedTuple):
+    """A number about the model that is being loaded, under llama.cpp's name for it."""
+
+    name: str
+    value: int
+
+
+class KvCache(NamedTuple):
+    """`cells` is the number of tokens that it holds, over all slots."""
+
+    cells: int
+    type_k: str
+    key_bytes: int
+    type_v: str
+    value_bytes: int
+
+
 class Facts(NamedTuple):
     """What a server says about itself."""
 
@@ -42,6 +70,10 @@ class Facts(NamedTuple):
     has_cpu_layers: bool | None = None
     has_cpu_tensors: bool | None = None
     fit_failed: bool | None = None
+    # A log has several of each of these. `LoadedModel` collects them.
+    device: Device | None = None
+    figure: Figure | None = None
+    kv_cache: KvCache | None = None
 
 
 class Offload(NamedTuple):
@@ -54,15 +86,6 @@ class Buffer(NamedTuple):
     device: str
     use: Literal["weights", "kv", "compute", "output"]
     size_bytes: int
-
-
-class Device(NamedTuple):
-    """A GPU that the server lists as it starts, before the model is on it. `label` is as in "CUDA0"."""
-
-    label: str
-    name: str
-    free_mib: int | None = None
-    total_mib: int | None = None
 
 
 class Lifecycle(NamedTuple):

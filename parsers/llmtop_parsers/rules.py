@@ -10,6 +10,7 @@ KEY_CHARS = 4
 _MAX_KEYS = 4096
 _FIELD = re.compile(r"(?:^|,)([^:,]{1,60}): +(\d{1,12}(?:\.\d{1,9})?)(?![\d.]*\d)")
 _SHORTHAND = (
+    ("  ", " "),  # padding that is among a rule's first letters
     (" ", " ++"),  # servers pad numbers, and pastes collapse the padding
     ("<n>", r" *+(\d{1,12})(?!\d)"),
     ("<f>", r" *+(\d{1,12}(?:[.,]\d{1,9})?)(?!\d)"),

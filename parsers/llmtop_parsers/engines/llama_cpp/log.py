@@ -9,6 +9,7 @@ pattern must not reach into text that could hold a prompt.
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from llmtop_parsers import events as ev
@@ -109,10 +110,37 @@ def _draft_limits(most: str, least: str | None, probability: str | None) -> ev.E
     return ev.Facts(draft_length=int(most), settings=settings)
 
 
+def _figure(name: str, value: str) -> ev.Event:
+    return ev.Facts(figure=ev.Figure(name, int(value)))
+
+
+def _params(count: str, unit: str) -> ev.Event:
+    return ev.Facts(figure=ev.Figure("params", round(number(count) * 1000 ** "_KMBT".index(unit))))
+
+
+def _kv_cache(size: str, cells: str, streams: str | None, type_k: str, keys: str, type_v: str) -> ev.Event:
+    value_bytes = max(0, _bytes(size) - _bytes(keys))
+    cache = ev.KvCache(int(cells) * int(streams or 1), type_k, _bytes(keys), type_v, value_bytes)
+    return ev.Facts(settings=_settings(cache_type_k=type_k, cache_type_v=type_v), kv_cache=cache)
+
+
+def _listed_device(backend: str, index: str, name: str | None, total: str | None, free: str | None) -> ev.Event:
+    device = ev.Device(backend + index, name, int(free), int(total)) if name and total and free else None
+    return ev.Facts(has_gpu=True, device=device)
+
+
+def _seen_device(index: str, name: str, is_amd: str | None, total: str | None) -> ev.Event:
+    label = ("ROCm" if is_amd else "CUDA") + index
+    return ev.Facts(device=ev.Device(label, name, total_mib=int(total) if total else None))
+
+
 # A router prints the command line of a child that it starts, one word to a line, under a heading.
 CHILD_ARGUMENT = re.compile(r"srv +\w+: (?:  (.*)|spawning server instance with args:)")
 
 _KV_TYPES = r"K \((\w{1,20})\): [\d.,]+ MiB, V \((\w{1,20})\)"
+_HEADER_KEYS = (
+    "expert_feed_forward_length|leading_dense_block_count|nextn_predict_layers|embedding_length_per_layer_input"
+)
 _VULKAN_ERROR = r"Error(DeviceLost|OutOfDeviceMemory|OutOfHostMemory)"
 _PER_TOKEN = r"(?: \([^,]*(?:,\d[^,]*)?,<f> tokens per second\))?"
 
@@ -243,6 +271,18 @@ SERVER_RULES = (
     Rule(r"loading draft model", lambda: ev.Facts(speculative=True), "loading draft model 'dense.gguf'"),
     Rule(r"n_max=<n>, n_min=(?:<n>(?:, p_min=(\d\.\d{1,9}))?)?", _draft_limits, "n_max=2, n_min=0, p_min=0.00, n_embd=256"),
     Rule(r"n_expert =<n>", lambda experts: ev.Facts(experts=int(experts)), "n_expert              = 0"),
+    Rule(r"loaded meta data with \d+ key-value pairs and<n> tensors", partial(_figure, "tensors"),
+         "loaded meta data with 26 key-value pairs and 70 tensors from mtp.gguf (version GGUF V3 (latest))"),
+    *(Rule(name + " =<n>$", partial(_figure, name), f"{name}       = 256")
+      for name in ("n_embd", "n_layer", "n_vocab", "n_swa", "n_ff", "n_ff_exp", "n_expert_used")),
+    Rule(r"kv  \d+: [\w-]{1,40}\.(" + _HEADER_KEYS + r") u32 =<n>$", _figure,
+         "kv  25:                qwen35.nextn_predict_layers u32              = 1"),
+    Rule(r"model params =<f> ([KMBT])", _params, "model params          = 6.11 M"),
+    Rule(r"using device (\w{1,40}) \((.{1,200}?)\)(?: \((?:[\da-fA-F:.]{1,20}|unknown id)\))? -<n> MiB free",
+         lambda label, name, free: ev.Facts(device=ev.Device(label, name, int(free), is_used=True)),
+         "using device CUDA0 (Tesla T4) (0000:00:04.0) - 14807 MiB free"),
+    Rule(r"Device<n>: ([^,]{1,200}), (?:compute capability|(gfx))(?:[\w\s.,:()+-]{1,100}VRAM:<n> MiB)?", _seen_device,
+         "Device 0: NVIDIA RTX A6000, compute capability 8.6, VMM: yes, VRAM: 48531 MiB"),
     Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit, starting=True),
          "build 1 (f5e6915) with GNU 12.2.0 for Linux x86_64"),
     Rule(r"verbosity = \d+ \(adjust with", says(ev.Facts(starting=True)), "verbosity = 3 (adjust with the `-lv N` CLI arg)"),
@@ -255,7 +295,7 @@ SERVER_RULES = (
     Rule(r"n_batch =<n>$", _sets("batch_size"), "n_batch       = 2048"),
     Rule(r"n_ubatch =<n>$", _sets("ubatch_size"), "n_ubatch      = 512"),
     Rule(r"flash_attn = (0|1|auto|enabled|disabled)$", _sets("flash_attn"), "flash_attn    = auto"),
-    Rule(r"size = [\d.,]+ MiB \([\w\s,/]{1,80}\), " + _KV_TYPES, _sets("cache_type_k", "cache_type_v"),
+    Rule(r"size =<f> MiB \(<n> cells,[\w\s,]{1,60}(?:/<n> seqs)?\), K \((\w{1,20})\):<f> MiB, V \((\w{1,20})\)", _kv_cache,
          "size =   16.00 MiB (  1024 cells,   4 layers,  4/4 seqs), K (f16):    8.00 MiB, V (f16):    8.00 MiB"),
     Rule(r"KV self size = [\d.,]+ MiB, " + _KV_TYPES, _sets("cache_type_k", "cache_type_v"),
          "KV self size  =   16.00 MiB, K (q8_0):    8.00 MiB, V (q8_0):    8.00 MiB"),
@@ -298,7 +338,8 @@ SERVER_RULES = (
          lambda backend, why: ev.Facts(gpu_failure=f"{backend} failed to start ({why.strip()})", starting=True),
          "failed to initialize CUDA: no CUDA-capable device is detected"),
     Rule(r"No devices found\.", _no_gpu("Vulkan found no device"), "No devices found."),
-    *(Rule(backend + r"\d*\s*: [^\n]{1,200} MiB free\)", says(ev.Facts(has_gpu=True)), f"{backend} : Example (24000 MiB, 23000 MiB free)")
+    *(Rule(backend + r"(\d{0,3})\s*: (?:(.{1,200}) \(<n> MiB,<n>|.{1,200}) MiB free\)", partial(_listed_device, backend),
+           f"{backend} : Example (24000 MiB, 23000 MiB free)")
       for backend in ("CUDA", "ROCm", "Vulkan", "SYCL", "MTL0")),
     Rule(r"layer \d+ is assigned to device CPU but [\w\s()-]{1,80} is assigned to device (?!CPU|BLAS)\w+", says(ev.Facts(has_cpu_layers=True)),
          "layer 0 is assigned to device CPU but the Flash Attention tensor is assigned to device CUDA0"),
