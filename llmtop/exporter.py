@@ -11,7 +11,7 @@ from prometheus_client.utils import floatToGoString
 
 from llmtop import input_problems
 from llmtop.findings.tracker import Subject
-from llmtop.model.gpu import Restraint
+from llmtop.model.gpu import Gpu, Restraint
 from llmtop.model.server import Server
 from llmtop.model.totals import Totals, sum_of
 from llmtop.run import Run
@@ -107,7 +107,7 @@ class Exporter:
                 labels = {"gpu": str(view.sample.index)}
                 _add_gpu(out, view, labels)
                 for cause in get_args(Restraint):
-                    seconds = gpu.restrained_seconds.get(cause, 0.0)
+                    seconds = _restrained_seconds(gpu, cause)
                     out.counter("gpu_throttled_seconds", "Busy time held back.", labels | {"cause": cause}, seconds)
                 self._add_findings(out, gpu, labels)
         yield from out.by_name.values()
@@ -177,6 +177,13 @@ class Exporter:
             out.histogram(
                 "time_per_output_token_seconds", "A request's mean time a token.", labels, latencies.per_token
             )
+
+
+def _restrained_seconds(gpu: Gpu, cause: Restraint) -> float | None:
+    """Zero only for a card that would have told us."""
+    tells_cap = bool(gpu.sample.limit_w and gpu.sample.default_limit_w)
+    would_tell = tells_cap if cause == "capped" else gpu.gives_throttle_reasons
+    return gpu.restrained_seconds.get(cause, 0.0 if would_tell else None)
 
 
 def _add_gpu(out: _Families, view: GpuView, labels: Labels) -> None:

@@ -160,7 +160,8 @@ class Card:
             energy_j=self._scaled("TotalEnergyConsumption", 1000),
             temperature_c=temperature,
             memory_temperature_c=self._memory_temperature(),
-            # Ada and later give the distance to the threshold, and not the threshold.
+            # Ada and later give the distance to the threshold, and not the threshold. It is that of the sensor
+            # nearest to its own, so the sum falls under load.
             slowdown_c=temperature + margin if None not in (temperature, margin) else self._fixed.slowdown_c,
             processes=self._processes,
             processes_hidden=self._processes_hidden,
