@@ -6,6 +6,8 @@ from llmtop_parsers.events import Buffer, Facts, KvCache
 _MAX_CACHES = 16
 # Gate, up and down.
 _MATRICES_PER_EXPERT = 3
+# A model's type, such as 35B.A3B, gives its active parameters in round numbers.
+_LEAST_OF_NAMED = 0.85
 
 
 class LoggedModel:
@@ -82,12 +84,19 @@ class LoggedModel:
         per_layer = self._figure("n_layer") * self._figure("embedding_length_per_layer_input")
         return self._figure("n_vocab") * (self._figure("n_embd") + per_layer)
 
+    def _widest_type_bytes(self, mean_bytes: float) -> float:
+        """Every model lists f32 tensors, but a quantised one keeps only its small ones so."""
+        if mean_bytes > CACHE_TYPE_BYTES["f16"] * 1.05:
+            return CACHE_TYPE_BYTES["f32"]
+        is_all_quantised = self._figure("f32") and not (self._figure("f16") or self._figure("bf16"))
+        return CACHE_TYPE_BYTES["q8_0" if is_all_quantised else "f16"]
+
     def table_bytes(self) -> int | None:
         """The most that the embedding tables can take. The log does not give their type."""
         params = self._figure("params")
         if not (self.weights_bytes and params and self._table_values()):
             return None
-        most = self._table_values() * (4 if self.weights_bytes > 2.1 * params else 2)
+        most = round(self._table_values() * self._widest_type_bytes(self.weights_bytes / params))
         # They stay in the host's memory, however much is offloaded.
         return min(most, self.host_bytes or most)
 
@@ -97,7 +106,8 @@ class LoggedModel:
         if table_bytes is None or self.weights_bytes is None or "n_expert" not in self._figures:
             return None
         if self._figure("n_expert") > 1:
-            read = self._active_bytes(self.weights_bytes)
+            # The mean size of a parameter errs low, since the experts are quantised hardest.
+            read = self._active_params() * self.weights_bytes / self._figure("params")
         else:
             # A table that is also the output matrix is copied to the GPU, and counts there.
             read = max(self.weights_bytes - table_bytes, 0 if self._gpu_is_mapped else self.gpu_bytes)
@@ -105,13 +115,13 @@ class LoggedModel:
         read *= 1 - 2 * self._figure("nextn_predict_layers") / max(1, self._figure("n_layer"))
         return int(read) if read > 0 else None
 
-    def _active_bytes(self, weights_bytes: int) -> float:
-        """At the mean bytes of a parameter. That errs low, since the idle experts are quantised hardest. 0: unknown."""
+    def _active_params(self) -> float:
+        """Not above 0 if unknown."""
         figure = self._figure
         width = figure("expert_feed_forward_length") or figure("n_ff_exp") or figure("n_ff")
         layers = figure("n_layer") - figure("leading_dense_block_count")
         one_expert = layers * _MATRICES_PER_EXPERT * figure("n_embd") * width
         shared = figure("params") - self._table_values() - one_expert * figure("n_expert")
         if not one_expert or shared <= 0:
-            return 0
-        return (shared + one_expert * figure("n_expert_used")) * weights_bytes / figure("params")
+            return figure("active_params") * _LEAST_OF_NAMED - self._table_values()
+        return shared + one_expert * figure("n_expert_used")

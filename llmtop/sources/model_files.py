@@ -7,18 +7,17 @@ from pathlib import Path
 import psutil
 
 from llmtop.records import ModelHeader, Placement
+from llmtop.sources.config_files import command_line_of
 from llmtop.sources.hub import Hub, off_loop
 from llmtop.sources.process import read_or
-from llmtop_parsers.flags import Flag, FlagTable, any_text
+from llmtop_parsers.engines import LLAMA_CPP
 
 _TIMEOUT_S = 3.0
-_MODEL = FlagTable(Flag("--model -m LLAMA_ARG_MODEL", any_text))
 
 
 def _model_path(process: psutil.Process, said: str | None) -> Path | None:
-    """The path as the process sees it, which may be in a container. `said` is from its log or its /props."""
-    given = _MODEL.read_environment(read_or({}, process.environ)) | _MODEL.read_arguments(process.cmdline())
-    name = given.get("--model") or said
+    """The path as the process sees it, which may be in a container. `said` is from its /props."""
+    name = command_line_of(process, LLAMA_CPP).model_path or said
     if name is None:
         return None
     path = Path(name)

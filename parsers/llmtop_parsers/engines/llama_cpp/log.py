@@ -114,8 +114,8 @@ def _figure(name: str, value: str) -> ev.Event:
     return ev.Facts(figure=ev.Figure(name, int(value)))
 
 
-def _params(count: str, unit: str) -> ev.Event:
-    return ev.Facts(figure=ev.Figure("params", round(number(count) * 1000 ** "_KMBT".index(unit))))
+def _params(name: str, count: str, unit: str) -> ev.Event:
+    return ev.Facts(figure=ev.Figure(name, round(number(count) * 1000 ** "_KMBT".index(unit))))
 
 
 def _kv_cache(size: str, cells: str, streams: str | None, type_k: str, keys: str, type_v: str) -> ev.Event:
@@ -277,7 +277,9 @@ SERVER_RULES = (
       for name in ("n_embd", "n_layer", "n_vocab", "n_swa", "n_ff", "n_ff_exp", "n_expert_used")),
     Rule(r"kv  \d+: [\w-]{1,40}\.(" + _HEADER_KEYS + r") u32 =<n>$", _figure,
          "kv  25:                qwen35.nextn_predict_layers u32              = 1"),
-    Rule(r"model params =<f> ([KMBT])", _params, "model params          = 6.11 M"),
+    Rule(r"model params =<f> ([KMBT])", partial(_params, "params"), "model params          = 6.11 M"),
+    Rule(r"model type = \d{1,4}B\.A<f>(B)", partial(_params, "active_params"), "model type            = 35B.A3B"),
+    Rule(r"type (f32|b?f16):<n> tensors", _figure, "type  f32:  361 tensors"),
     Rule(r"using device (\w{1,40}) \((.{1,200}?)\)(?: \((?:[\da-fA-F:.]{1,20}|unknown id)\))? -<n> MiB free",
          lambda label, name, free: ev.Facts(device=ev.Device(label, name, int(free), is_used=True)),
          "using device CUDA0 (Tesla T4) (0000:00:04.0) - 14807 MiB free"),
