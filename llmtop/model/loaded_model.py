@@ -68,7 +68,13 @@ class LoadedModel:
         """Of a target and its draft model, the target's sizes and settings are printed first."""
         self.logged.learn(facts)
         if facts.figure:
+            if facts.figure.name == "tensors" and not self.logged.is_placed:
+                # Any buffers so far were those of a dry run, and are gone.
+                self._buffers.clear()
             return
+        if facts.projector_device:
+            # Its compute buffer is in addition to the model's.
+            self._contexts += 1
         if facts.device:
             self._add_device(facts.device)
         facts = facts._replace(device=None, kv_cache=None)
@@ -136,4 +142,7 @@ class LoadedModel:
         for (device, use, _), size in self._buffers.items():
             uses = devices.setdefault(device, {})
             uses[use] = uses.get(use, 0) + size
+        if devices and self.facts.projector_device and self.facts.projector_bytes:
+            uses = devices.setdefault(self.facts.projector_device, {})
+            uses["weights"] = uses.get("weights", 0) + self.facts.projector_bytes
         return devices

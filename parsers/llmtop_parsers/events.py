@@ -74,6 +74,9 @@ class Facts(NamedTuple):
     device: Device | None = None
     figure: Figure | None = None
     kv_cache: KvCache | None = None
+    # Of the projector that lets the model see or hear.
+    projector_device: str | None = None
+    projector_bytes: int | None = None
 
 
 class Offload(NamedTuple):

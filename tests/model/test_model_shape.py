@@ -55,6 +55,19 @@ def test_a_dry_run_counts_for_nothing_and_a_draft_model_only_takes_memory():
     assert launch.loaded.devices == (Device("CUDA0", "Tesla T4", 9000, is_used=True),)
 
 
+def test_memory_counts_a_projector_and_no_dry_run():
+    compute = "sched_reserve:      CUDA0 compute buffer size =  {}.00 MiB\n"
+    projector = """clip_ctx: CLIP using CUDA0 backend
+load_hparams: model size:         800.00 MiB
+alloc_compute_meta:      CUDA0 compute buffer size =   200.00 MiB
+"""
+    launch = launch_of(
+        START + loading(gpu=0, host=0) + compute.format(900) + loading() + compute.format(500) + projector
+    )
+    assert launch.loaded.memory()["CUDA0"] == {"weights": 4700 * MIB, "compute": 700 * MIB}
+    assert launch.shape.weights_read_per_step == 3900 * MIB
+
+
 @pytest.mark.parametrize(("seqs", "per_token"), [("4/4", 16384), ("4/1", 65536), ("4", 65536)])
 def test_cells_are_counted_over_all_streams(seqs, per_token):
     assert launch_of(START + loading() + cache(32, seqs=seqs)).shape.kv_bytes_per_token() == per_token

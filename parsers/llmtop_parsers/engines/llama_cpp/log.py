@@ -285,6 +285,8 @@ SERVER_RULES = (
          "using device CUDA0 (Tesla T4) (0000:00:04.0) - 14807 MiB free"),
     Rule(r"Device<n>: ([^,]{1,200}), (?:compute capability|(gfx))(?:[\w\s.,:()+-]{1,100}VRAM:<n> MiB)?", _seen_device,
          "Device 0: NVIDIA RTX A6000, compute capability 8.6, VMM: yes, VRAM: 48531 MiB"),
+    Rule(r"CLIP using (\w{1,40}) backend", lambda device: ev.Facts(projector_device=device), "CLIP using CUDA0 backend"),
+    Rule(r"model size:<f> MiB", lambda size: ev.Facts(projector_bytes=_bytes(size)), "model size:         875.61 MiB"),
     Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit, starting=True),
          "build 1 (f5e6915) with GNU 12.2.0 for Linux x86_64"),
     Rule(r"verbosity = \d+ \(adjust with", says(ev.Facts(starting=True)), "verbosity = 3 (adjust with the `-lv N` CLI arg)"),
