@@ -1,12 +1,16 @@
 """Whole runs that users published, against their totals and their labels. They are read from ../shared/field."""
 
+import gzip
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import llmtop
 from benchmarks.harness import Result
+from llmtop.model.ceiling import ceiling_of, loads_of
+from llmtop.reports.data import Data
 from tests.support.field import FIELD, faults_of, is_named_rightly, totals_of, warnings_in
+from tests.support.logs import run_of
 
 _MAX_FALSE_ALARMS = 1
 _MIN_RIGHT = 0.95
@@ -14,6 +18,38 @@ _MIN_RIGHT = 0.95
 
 def _listed(names: list[str]) -> str:
     return f" ({', '.join(names)})" if names else ""
+
+
+def _request_shares(file: str) -> Iterator[float]:
+    """Each at its own depth. The first token comes from the prompt's pass, and so is no step of the decode."""
+    for server in run_of(gzip.decompress((FIELD / file).read_bytes())).session.servers:
+        launches = {launch.number: launch for launch in server.launches}
+        for request in server.requests:
+            if request.launch in launches and request.steps and request.decode_seconds:
+                reached = (request.steps - 1) / request.decode_seconds
+                ceiling = ceiling_of(launches[request.launch], [], loads_of([request]), reached)
+                if ceiling and ceiling.share:
+                    yield ceiling.share
+
+
+def _within_ceiling(name: str, shares: list[tuple[str, float]], noun: str) -> Result:
+    if not shares:
+        return Result(name, "none has a ceiling", "none", False)
+    above = [file for file, share in shares if share > 1]
+    values = [share for _, share in shares]
+    figure = f"{len(above)} of {len(shares):,} {noun}, which reach {min(values):.0%} to {max(values):.0%}"
+    return Result(name, figure + _listed(sorted(set(above))), "none", not above)
+
+
+def _ceilings(reports: dict[str, Data]) -> Iterator[Result]:
+    highest = {}
+    for file, report in reports.items():
+        shares = [launch["ceiling"]["share"] for server in report["servers"] for launch in server["launches"]]
+        if any(shares):
+            highest[file] = max(filter(None, shares))
+    yield _within_ceiling("Users' runs above their ceiling", list(highest.items()), "that have one")
+    by_request = [(file, share) for file in highest for share in _request_shares(file)]
+    yield _within_ceiling("Their requests above it", by_request, "requests")
 
 
 def field(folder: Path) -> Iterator[Result]:
@@ -40,3 +76,4 @@ def field(folder: Path) -> Iterator[Result]:
     yield Result(
         "Labelled faults named rightly", figure, f"at least {_MIN_RIGHT:.0%}", right >= _MIN_RIGHT * len(faults)
     )
+    yield from _ceilings({run["file"]: report for run, report in runs})

@@ -49,12 +49,13 @@ def _bound(ceiling: Ceiling) -> str:
     return f"{units.rate(ceiling.steps_per_s, estimated=True)} steps/s = {division}"
 
 
-def ceiling_rows(ceiling: Ceiling | None) -> dict[str, str]:
+def ceiling_rows(ceiling: Ceiling | None, *, rate_is_estimate: bool = False) -> dict[str, str]:
     if ceiling is None:
         return {"Ceiling": _NO_SIZES}
     rows = {"Ceiling": _bound(ceiling)}
     if share := ceiling.share:
-        rows["Reached"] = f"{units.rate(ceiling.reached_steps_per_s)} steps/s, ~{share:.0%} of the ceiling"
+        reached = units.rate(ceiling.reached_steps_per_s, rate_is_estimate)
+        rows["Reached"] = f"{reached} steps/s, ~{share:.0%} of the ceiling"
         if share > 1:
             rows["Reached"] += ", so a figure below does not hold for this run"
     if ceiling.weights_read_bytes:

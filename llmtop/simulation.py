@@ -20,6 +20,18 @@ _WEIGHTS = round(15.65 * _GIB)
 _DEFAULT_LIMIT_W = 350.0
 _BATCH = 512
 _CONTEXT = 65536
+# What the ceiling and the room for more context are worked out from.
+_MODEL_LINES = (
+    "print_info: file size   = 15.65 GiB (4.98 BPW)",
+    "print_info: n_embd      = 5120",
+    "print_info: n_expert    = 0",
+    "print_info: model params = 27.00 B",
+    "print_info: n_vocab     = 248320",
+    "load_tensors:   CPU_Mapped model buffer size =   682.03 MiB",
+    "load_tensors:        CUDA0 model buffer size = 15343.57 MiB",
+    "llama_kv_cache: size = 4096.00 MiB ( 65536 cells,   8 layers,  2/2 seqs), "
+    "K (f16): 2048.00 MiB, V (f16): 2048.00 MiB",
+)
 
 
 class Job(NamedTuple):
@@ -106,7 +118,8 @@ class Simulation:
         scenario = self._scenario
         time = self._epoch
         self._print(f"srv    load_model: loading model '{GROUP}.gguf'")
-        self._print("print_info: n_expert    = 0")
+        for line in _MODEL_LINES:
+            self._print(line)
         self._print(f"srv    load_model: initializing, n_slots = {scenario.slots}, n_ctx_slot = {_CONTEXT}")
         if scenario.draft_length:
             self._print("spec common_specu: adding speculative implementation 'draft-mtp'")

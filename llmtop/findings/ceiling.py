@@ -11,7 +11,7 @@ from llmtop.model.launch import Launch
 from llmtop.model.request import Request
 from llmtop.model.server import Server
 
-# Half of what the slowest healthy dense runs reach.
+# The slowest healthy dense runs that users published reach half as much again.
 _FAR_BELOW = 0.15
 # Experts are read in small pieces, and a step that drafts and verifies does several passes.
 _EXPERTS_ALLOWANCE = 1.5

@@ -73,6 +73,8 @@ def peak_by_name(name: str) -> float | None:
     # A workstation card's "Max-Q" is a power limit, with the same memory.
     text = re.sub(r"\((tm|r)\)|max-q workstation", " ", name.lower())
     words = re.findall(r"[a-z0-9]+", text)
+    if "mig" in words:
+        return None
     is_laptop = "max-q" in text or not _LAPTOP_WORDS.isdisjoint(words)
     table = _entries(_LAPTOP if is_laptop else _DESKTOP)
     spaced = f" {' '.join(words)} "
@@ -125,6 +127,9 @@ def _combined(cards: Sequence[_Card], loaded: LoadedModel) -> Bandwidth | None:
 
 def bandwidth_of(loaded: LoadedModel, gpus: Sequence[GpuSample]) -> Bandwidth | None:
     """The driver's figure goes before the table's. The log knows best which cards hold how much."""
+    if any(gpu.mig for gpu in gpus):
+        # An instance has only a part of its card's bandwidth.
+        return None
     logged = _combined(_logged_cards(loaded, gpus), loaded)
     if logged and logged.source == "driver":
         return logged

@@ -44,7 +44,8 @@ def _read_rooms(launch: Launch, gpus: Sequence[GpuSample]) -> list[_Room]:
     own = [sum(size or 0 for pid, size in gpu.processes if pid in pids) for gpu in gpus]
     sizes = own if all(own) else [gpu.memory_used or 1 for gpu in gpus]
     frees = [free for gpu in gpus if (free := free_memory(gpu)) is not None]
-    if len(frees) < len(gpus):
+    # A MIG instance cannot use what is free on the rest of its card.
+    if len(frees) < len(gpus) or any(gpu.mig for gpu in gpus):
         return []
     return [_Room(free, size / sum(sizes)) for free, size in zip(frees, sizes, strict=True)]
 

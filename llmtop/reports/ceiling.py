@@ -43,7 +43,8 @@ def ceiling_tables(figures: _Data) -> list[Table]:
     ceiling = _ceiling(figures["ceiling"])
     tables = []
     if ceiling.bandwidth or ceiling.cpu_weights_bytes or figures["fits"]:
-        tables.append(Table("Ceiling, from memory bandwidth", (), list(headroom.ceiling_rows(ceiling).items())))
+        rows = headroom.ceiling_rows(ceiling, rate_is_estimate=figures["overall"]["is_estimate"])
+        tables.append(Table("Ceiling, from memory bandwidth", (), list(rows.items())))
     if figures["fits"]:
         rows = headroom.fit_rows(Fit(**figures["fits"]), figures["engine"])
         tables.append(Table("What fits", (), list(rows.items())))

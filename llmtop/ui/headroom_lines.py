@@ -35,8 +35,9 @@ def _section(heading: str, rows: Mapping[str, str], remark: str, width: int) -> 
 
 def ceiling_lines(view: ServerView, width: int) -> list[Line]:
     has_ceiling = view.ceiling and view.ceiling.steps_per_s
-    remark = "A bound, not a promise. Experts, drafts and small models stay further below it." if has_ceiling else ""
-    return _section("Is this speed normal?", headroom.ceiling_rows(view.ceiling), remark, width)
+    remark = "A bound, not a promise. Experts, drafts and small models stay well below." if has_ceiling else ""
+    rows = headroom.ceiling_rows(view.ceiling, rate_is_estimate=bool(view.rates and view.rates.estimated))
+    return _section("Is this speed normal?", rows, remark, width)
 
 
 def fit_lines(view: ServerView, width: int) -> list[Line]:

@@ -1,0 +1,14 @@
+"""The ceiling is one row of the Decode panel, and its arithmetic and what fits are one key away."""
+
+from tests.support.screen import StillDemo, showing
+
+
+async def test_the_ceiling_and_what_fits():
+    async with showing(StillDemo()) as screen:
+        assert "steps/s ceiling" in screen.panel("decode") and "GB/s" not in screen.text
+        await screen.press("1")
+        await screen.shows("936 GB/s ÷ 16.", "decode")
+        assert "16.09 GB of weights" in screen.text and "in each of 2 streams" in screen.text
+        await screen.press("escape", "3")
+        await screen.shows("~118k tokens beyond today's 131,072", "gpu")
+        assert "more with -ctk q8_0 -ctv q8_0" in screen.text
