@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import field, findings, logs, screen, week
+from benchmarks import field, findings, gpu_findings, logs, screen, week
 
 BENCHMARKS = {
     "peer": screen.against_the_peer,
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "week": week.week,
     "field": field.field,
     "findings": findings.simulation,
+    "gpu-findings": gpu_findings.simulation,
 }
 
 

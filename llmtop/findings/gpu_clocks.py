@@ -4,6 +4,7 @@ A card with little to do lowers all three by itself, and that is no fault.
 """
 
 from collections.abc import Callable
+from statistics import fmean
 
 from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.gpu_power import laptop_step
@@ -18,8 +19,6 @@ from llmtop_parsers.gpu_vendors import vendor_named
 _HEAVY_LOAD = 0.8
 # No card rests at this load, which is that of either card of a pair.
 _WAKING_LOAD = 0.4
-# Cards with an even share of the layers differ in load by about this factor.
-_LIKE_LOAD = 1.25
 # CUDA runs memory a few percent under its highest clock. The next state down is at about half.
 _LOW_MEMORY_CLOCK = 0.6
 # Many cards and most second slots are wired for this many lanes, though they report a maximum of 16.
@@ -39,11 +38,11 @@ def _is_in_demand(gpu: Gpu, window: Window, is_low: Test) -> bool:
         return False
     if load >= _WAKING_LOAD:
         return True
-    no_busier = [other for other in others if mean_load(other) <= _LIKE_LOAD * load]
-    if no_busier and throttled_share(window, "clock_setting") >= MOSTLY:
+    if throttled_share(window, "clock_setting") >= MOSTLY and 2 * load >= fmean(map(mean_load, others)):
         return True
-    # Another card that keeps its speed on as little work shows that this one should too.
-    return any(share_of(other, is_low) < 1 - MOSTLY for other in no_busier)
+    # A stuck card takes longer over its layers than those that keep their speed. A resting one has less to do.
+    brisk = [mean_load(other) for other in others if share_of(other, is_low) < 1 - MOSTLY]
+    return bool(brisk) and round(load, 2) >= round(fmean(brisk), 2)
 
 
 def _is_unexplained(sample: GpuSample) -> bool:

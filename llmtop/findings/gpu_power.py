@@ -62,6 +62,9 @@ def _on_base_limit(gpu: Gpu, now: GpuSample) -> Verdict:
 
 def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
     now = window[-1]
+    # llama.cpp holds a little memory on cards that it gives nothing to do. That shows nothing of their limits.
+    if all(sample.load == 0 for sample in window):
+        return None
     if limit_is_lowered(now):
         return _on_lowered_limit(gpu, window, settings)
     if gpu.is_stuck_at_base and now.limit_w and share_of(window, is_at_limit) >= settings.power_capped_share:
