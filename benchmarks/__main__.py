@@ -33,6 +33,7 @@ def main(names: list[str]) -> int:
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["XDG_CONFIG_HOME"] = folder
+            os.environ["XDG_STATE_HOME"] = folder
             for measure, figure, target, met in BENCHMARKS[name](Path(folder)):
                 print(f"| {measure} | {figure} | {target} | {'met' if met else '**missed**'} |", flush=True)
                 all_met &= met

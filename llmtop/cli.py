@@ -18,14 +18,17 @@ from llmtop_parsers.text import printable
 
 _SOURCES = """\
 SOURCE is a URL, HOST:PORT, a port, unix:PATH, a log file, - for standard input, docker:NAME,
-journal:UNIT, or a recording. One URL and one log are the same server; with several servers,
-group them as NAME=SOURCE. With no SOURCE, llmtop finds the servers on this machine."""
+journal:UNIT, a recording, @last or @ID from the history, or the output of llama-bench. One URL and
+one log are the same server; with several servers, group them as NAME=SOURCE.
+With no SOURCE, llmtop finds the servers on this machine."""
 _COMMANDS = {
     "demo": "show a simulated run; needs no server or GPU",
     "doctor": "say what can be seen, what cannot, and how to fix it",
     "report": "print a run's figures and findings",
     "record": "save a run, to replay, report or compare it later",
-    "compare": "show runs side by side, with gains against the first",
+    "compare": "set runs, or the launches of one run, side by side",
+    "history": "list the launches that llmtop has seen",
+    "mark": "drop a named mark, from a script that runs under llmtop record",
     "export": "serve metrics for Prometheus, with no screen",
 }
 _FORMATS = ("text", "markdown", "json", "csv")
@@ -57,6 +60,7 @@ _seconds = _at_least(defaults.MIN_SECONDS)
 
 
 def _add_sources(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _SOURCES
     add = parser.add_argument
     add("sources", nargs="*", metavar="SOURCE", help="what to watch; see below")
     add("--interval", type=_seconds, default=defaults.INTERVAL_S, metavar="S", help="seconds between polls (default 1)")
@@ -96,51 +100,111 @@ def _add_report(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None
     )
 
 
+def _add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="overwrite the recording's FILE")
+
+
+def _add_history_switch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-history", dest="history", action="store_false", help="keep nothing of this run")
+
+
+def _add_duration(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--duration", type=_seconds, metavar="S", help="watch the sources and the GPUs for this long")
+
+
+def _add_since(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--since", metavar="WHEN", help="leave out what is older: 2h, 3d, 14:30 or 2026-12-01")
+
+
+def _add_plot(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plot", metavar="FILE", help="also draw a .png or .svg; needs the plots extra")
+
+
+def _screen_options(parser: argparse.ArgumentParser) -> None:
+    _add_sources(parser)
+    _add_screen(parser)
+    parser.add_argument("--record", dest="output", metavar="FILE", help="also save the run")
+    _add_force(parser)
+    _add_history_switch(parser)
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+
+
+def _report_options(parser: argparse.ArgumentParser) -> None:
+    _add_sources(parser)
+    _add_duration(parser)
+    _add_report(parser, _FORMATS)
+    _add_since(parser)
+    _add_plot(parser)
+    parser.add_argument("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
+
+
+def _record_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [SOURCE ...] -o FILE [options] [-- COMMAND ...]"
+    parser.description = f"{parser.description}; with -- COMMAND, only while that runs"
+    _add_sources(parser)
+    _add_duration(parser)
+    _add_report(parser, _FORMATS)
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the recording to write")
+    _add_force(parser)
+    _add_history_switch(parser)
+
+
+def _compare_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a recording, a log, @last, @ID or llama-bench's output")
+    parser.add_argument(
+        "--fail-below",
+        type=_at_least(0),
+        metavar="PERCENT",
+        help="exit with status 1 if a run decodes at less than PERCENT of the first's rate, as in 95",
+    )
+    _add_report(parser, _FORMATS[:-1])
+    _add_plot(parser)
+
+
+def _history_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="TEXT", help="only models with TEXT in their name")
+    _add_since(parser)
+    parser.add_argument("--format", choices=_FORMATS, default="text", help="default text")
+    _add_plot(parser)
+
+
+def _mark_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="what the report and the comparison call the part that follows")
+
+
+def _export_options(parser: argparse.ArgumentParser) -> None:
+    _add_sources(parser)
+    parser.add_argument(
+        "--listen", default="127.0.0.1:9877", metavar="HOST:PORT", help="default %(default)s; a bare port is loopback"
+    )
+    _add_history_switch(parser)
+
+
+_OPTIONS = {
+    "screen": _screen_options,
+    "demo": _add_screen,
+    "doctor": _add_sources,
+    "report": _report_options,
+    "record": _record_options,
+    "compare": _compare_options,
+    "history": _history_options,
+    "mark": _mark_options,
+    "export": _export_options,
+}
+
+
 def _parser(command: str) -> argparse.ArgumentParser:
     listed = "commands:\n" + "\n".join(f"  llmtop {name:<8} {text}" for name, text in _COMMANDS.items())
     parser = _Parser(
         prog="llmtop" if command == "screen" else f"llmtop {command}",
         description=_COMMANDS.get(command, f"Watch LLM servers live, and learn why a run is slow.\n\n{listed}"),
-        epilog=None if command in ("demo", "compare") else _SOURCES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    if command not in ("demo", "compare"):
-        _add_sources(parser)
-    if command in ("screen", "demo"):
-        _add_screen(parser)
-    if command in ("report", "record"):
-        add("--duration", type=_seconds, metavar="S", help="watch the sources and the GPUs for this long")
-        _add_report(parser, _FORMATS)
-    if command == "screen":
-        add("--record", dest="output", metavar="FILE", help="also save the run")
-        add("--version", action=_Version, nargs=0, help="print the version")
-    elif command == "report":
-        add("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
-    elif command == "record":
-        add("-o", "--output", required=True, metavar="FILE", help="the recording to write")
-        parser.usage = "%(prog)s [SOURCE ...] -o FILE [options] [-- COMMAND ...]"
-        parser.description = f"{parser.description}; with -- COMMAND, only while that runs"
-    elif command == "export":
-        add(
-            "--listen",
-            default="127.0.0.1:9877",
-            metavar="HOST:PORT",
-            help="default %(default)s; a bare port is loopback",
-        )
-    elif command == "compare":
-        add("runs", nargs="+", metavar="RUN", help="a recording or a log")
-        add(
-            "--fail-below",
-            type=_at_least(0),
-            metavar="PERCENT",
-            help="exit with status 1 if a run decodes at less than PERCENT of the first's rate, as in 95",
-        )
-        _add_report(parser, _FORMATS[:-1])
-    if command in ("screen", "record"):
-        add("--force", action="store_true", help="overwrite the recording's FILE")
-    add("--config", metavar="FILE", help="thresholds and muted findings (default ~/.config/llmtop/config.toml)")
+    _OPTIONS[command](parser)
+    parser.add_argument(
+        "--config", metavar="FILE", help="thresholds and muted findings (default ~/.config/llmtop/config.toml)"
+    )
     return parser
 
 

@@ -37,6 +37,8 @@ def _isolated(monkeypatch, tmp_path_factory, nvml_folder):
         isolation.ROOT_PID: os.getpid(),
         "PYTHONPATH": REPOSITORY,
         "XDG_CONFIG_HOME": folder,
+        "XDG_STATE_HOME": folder / "state",
+        "MPLCONFIGDIR": tmp_path_factory.getbasetemp() / "matplotlib",
         "LLMTOP_SYSFS": folder,
         "FAKE_NVML": folder / "nvml",
         "LD_LIBRARY_PATH": nvml_folder or "",
