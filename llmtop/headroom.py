@@ -74,7 +74,7 @@ def fit_rows(fit: Fit | None, engine: str | None) -> dict[str, str]:
     if fit.kv_bytes_per_token is None or fit.more_context is None:
         return {"More context": "unknown: this model's KV cache cannot be worked out", "Free VRAM": free}
     beyond = f" beyond today's {fit.context:,}" if fit.context else ""
-    rows = {"More context": f"{units.count(fit.more_context, estimated=True)} tokens{beyond}"}
+    rows = {"More context": f"{units.count(fit.more_context, estimated=True)} tokens{beyond}, if the model allows"}
     if fit.more_context_at_q8_0 is not None:
         rows["Quantised"] = f"{units.count(fit.more_context_at_q8_0, estimated=True)} more with {q8_0_cache(engine)}"
     return rows | {"Free VRAM": free, "KV cache": f"{fit.kv_bytes_per_token / 1024:,.1f} KiB a token"}

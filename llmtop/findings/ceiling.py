@@ -65,6 +65,9 @@ def _is_far_below(ceiling: Ceiling, launch: Launch) -> bool:
     shape = launch.shape
     reads_a_part = shape and (ceiling.weights_read_bytes or 0) < (shape.weights_bytes or 0) / 2
     if launch.loaded.facts.experts or reads_a_part:
+        if shape and shape.source == "log":
+            # A log gives only a loose lower bound on the active experts' bytes, so the share reads too low.
+            return False
         slowest_s *= _EXPERTS_ALLOWANCE
     if launch.log_totals.drafted:
         slowest_s *= _DRAFTS_ALLOWANCE

@@ -165,6 +165,13 @@ def test_steps_that_verify_drafts_may_take_longer():
     assert summary_of(load_lines() + drafting)["findings"] == []
 
 
+def test_experts_sized_from_a_log_get_a_ceiling_but_no_note():
+    experts = f"n_expert    = 8\n{stamp(0.1)} I print_info: n_expert_used = 2\n{stamp(0.1)} I print_info: n_ff = 2048"
+    summary = summary_of(load_lines().replace("n_expert    = 0", experts) + requests(2))
+    assert summary["servers"][0]["ceiling"]["share"] < 0.03
+    assert summary["findings"] == []
+
+
 def test_beside_a_warning_it_is_evidence():
     fast = {"prompt": 900, "tokens": 200, "drafted": 0, "seconds": 10}
     findings = summary_of(load_lines() + log_of(*[fast] * 6, *[fast | {"seconds": 60}] * 8))["findings"]
