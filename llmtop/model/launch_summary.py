@@ -1,34 +1,42 @@
 """The little that must be kept of a launch to compare a later one with it."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from llmtop.model.baselines.load_rates import Band, BandRates
 from llmtop.model.differences import TELLING_FACTS
+from llmtop.model.gpu import Gpu
 from llmtop.model.launch import Launch
 from llmtop_parsers.events import Facts
+
+_KEPT_FACTS = (*TELLING_FACTS, "engine", "weights_bytes")
 
 
 class LaunchSummary(NamedTuple):
     facts: Facts
     settings: dict[str, str]
     bands: dict[Band, BandRates]
+    # The names of the GPUs that it ran on.
+    gpus: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, launch: Launch) -> "LaunchSummary":
+    def of(cls, launch: Launch, gpus: Iterable[Gpu] = ()) -> "LaunchSummary":
         facts = launch.facts
-        telling = Facts(**{name: getattr(facts, name) for name in TELLING_FACTS})
+        telling = Facts(**{name: getattr(facts, name) for name in _KEPT_FACTS})
         bands = {band: replace(rates) for band, rates in launch.speed.by_load.bands.items()}
-        return cls(telling, launch.settings, bands)
+        names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
+        return cls(telling, launch.settings, bands, tuple(sorted(names)))
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "facts": {name: getattr(self.facts, name) for name in TELLING_FACTS},
+            "facts": {name: getattr(self.facts, name) for name in _KEPT_FACTS},
             "settings": self.settings,
             "bands": [{"band": band._asdict(), "rates": asdict(rates)} for band, rates in self.bands.items()],
+            "gpus": list(self.gpus),
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "LaunchSummary":
         bands = {Band(**entry["band"]): BandRates(**entry["rates"]) for entry in data["bands"]}
-        return cls(Facts(**data["facts"]), data["settings"], bands)
+        return cls(Facts(**data["facts"]), data["settings"], bands, tuple(data.get("gpus", ())))
