@@ -1,13 +1,17 @@
 """The same model, under a like load, is slower than in an earlier launch."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed_factors import factor_evidence, factor_text, is_outdated, launch_origin
+from llmtop.findings.usual_day import PastLaunch, usual_day
 from llmtop.model.baselines.load_rates import GROWTH, Comparison, compare
 from llmtop.model.baselines.per_token import per_token_acceptance
 from llmtop.model.differences import differences
+from llmtop.model.gpu import Gpu
 from llmtop.model.launch import Launch
 from llmtop.model.launch_summary import LaunchSummary
 from llmtop.model.server import Server
@@ -64,28 +68,63 @@ def slower_than_before(
         if not found or (fall := _sure_fall(found)) <= 0.9 * largest:
             continue
         changes = differences(before.facts, before.settings, now.facts, now.settings)
-        if fall >= settings.slower_than_before * (_NOTE_SHARE if changes else 1):
+        if severity := _severity(fall, changes, settings):
             largest = max(largest, fall)
-            verdict = _verdict(
-                server, name, found, changes, "warning" if fall >= settings.slower_than_before else "info"
-            )
+            wording = _Wording(name, f"in {name} under a like load", "Changed")
+            verdict = _verdict(server, wording, found, changes, severity)
     return verdict
 
 
-def _verdict(server: Server, name: str, found: Comparison, changes: list[str], severity: Severity) -> Verdict:
-    rate = found.tokens / found.seconds
-    earlier_rate = found.tokens / found.reference_seconds
+def slower_than_earlier_days(
+    server: Server, settings: Settings, gpus: Iterable[Gpu], past: Sequence[PastLaunch]
+) -> Verdict | None:
+    now = LaunchSummary.of(server.launch, gpus, server.placement)
+    usual = usual_day(now, past, server.launch.speed.step_rates.least_fixed_cost_depth)
+    if usual is None:
+        return None
+    fall = _sure_fall(usual.comparison)
+    if -math.log1p(-fall) < _MIN_SIGMAS * math.hypot(usual.drift, usual.comparison.error):
+        return None
+    before = usual.launch
+    changes = differences(before.summary.facts, before.summary.settings, now.facts, now.settings)
+    if not (severity := _severity(fall, changes, settings)):
+        return None
+    wording = _Wording(f"{before.name} (see llmtop history)", f"{before.when} at this depth", "Since then")
+    verdict = _verdict(server, wording, usual.comparison, changes, severity)
+    return verdict._replace(evidence=verdict.evidence | {"earlier": before.name, "earlier_days": usual.days})
+
+
+def _severity(fall: float, changes: list[str], settings: Settings) -> Severity | None:
+    if fall >= settings.slower_than_before:
+        return "warning"
+    return "info" if changes and fall >= _NOTE_SHARE * settings.slower_than_before else None
+
+
+def _listed(changes: list[str]) -> str:
     named = ", ".join(changes[:_NAMED_CHANGES])
     if len(changes) > _NAMED_CHANGES:
         named += f", and {len(changes) - _NAMED_CHANGES} more"
-    message = (
-        f"Decode is {found.fall:.0%} slower than in {name} under a like load: ~{earlier_rate:.1f} → {rate:.1f} tok/s"
-    )
+    return named
+
+
+class _Wording(NamedTuple):
+    """`than` completes "slower than", and `changed` comes before the list of changes."""
+
+    name: str
+    than: str
+    changed: str
+
+
+def _verdict(server: Server, wording: _Wording, found: Comparison, changes: list[str], severity: Severity) -> Verdict:
+    name = wording.name
+    rate = found.tokens / found.seconds
+    earlier_rate = found.tokens / found.reference_seconds
+    message = f"Decode is {found.fall:.0%} slower than {wording.than}: ~{earlier_rate:.1f} → {rate:.1f} tok/s"
     per_step = found.tokens / found.reference_steps, found.tokens / found.steps
     step_rate = found.reference_steps / found.reference_seconds, found.steps / found.seconds
     if max(per_step) > 1.01:
         message += f" ({factor_text('steps/s', step_rate, '')}, {factor_text('tokens/step', per_step, '')})"
-    message += f". Changed: {named}." if changes else ". No change of build or settings is known."
+    message += f". {wording.changed}: {_listed(changes)}." if changes else ". No change of build or settings is known."
     step = "Compare the two command lines, and look for other work on the machine."
     if changes:
         step = f"Go back to the settings of {name}, one at a time, to find what costs the speed."
@@ -104,8 +143,15 @@ class EarlierLaunches:
         self._summaries: dict[int, LaunchSummary] = {}
         self._samples = 0
         self._verdict: Verdict | None = None
+        self._past: Sequence[PastLaunch] = ()
+        self._past_is_for: Launch | None = None
 
-    def judge(self, server: Server, settings: Settings) -> Verdict | None:
+    def remember(self, launch: Launch, past: Sequence[PastLaunch]) -> None:
+        self._past = past
+        self._past_is_for = launch
+        self._samples = 0
+
+    def judge(self, server: Server, settings: Settings, gpus: Iterable[Gpu] = ()) -> Verdict | None:
         by_load = server.launch.speed.by_load
         if server.launch is not self._launch:
             self._launch = server.launch
@@ -113,8 +159,16 @@ class EarlierLaunches:
             self._verdict = None
         if not self._samples <= by_load.samples <= GROWTH * self._samples:
             self._samples = by_load.samples
-            self._verdict = slower_than_before(server, settings, self._earlier(server))
+            self._verdict = self._gravest(server, settings, gpus)
         return None if self._verdict is None or is_outdated(server, by_load.latest_at) else self._verdict
+
+    def _gravest(self, server: Server, settings: Settings, gpus: Iterable[Gpu]) -> Verdict | None:
+        """Of two that are as grave, the launch of this run is the better evidence."""
+        verdict = slower_than_before(server, settings, self._earlier(server))
+        if server.launch is not self._past_is_for or (verdict and verdict.severity == "warning"):
+            return verdict
+        older = slower_than_earlier_days(server, settings, gpus, self._past)
+        return older if older and (verdict is None or older.severity == "warning") else verdict
 
     def _earlier(self, server: Server) -> list[tuple[str, LaunchSummary]]:
         launches = server.launches

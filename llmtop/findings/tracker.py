@@ -1,7 +1,7 @@
 """Runs the rules, and keeps what they find."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from llmtop.findings.acceptance import acceptance_drop
 from llmtop.findings.capacity import context_overflow, kv_pressure
@@ -20,7 +20,9 @@ from llmtop.findings.settings import Settings
 from llmtop.findings.slower import EarlierLaunches
 from llmtop.findings.speculation import speculation_ineffective
 from llmtop.findings.speed import step_rate_drop
+from llmtop.findings.usual_day import PastLaunch
 from llmtop.model.gpu import Gpu
+from llmtop.model.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 
@@ -57,6 +59,11 @@ class Tracker:
         ]
         return list(reconciled(sorted(found, key=lambda finding: finding.rank)))
 
+    def remember(self, server: Server, launch: Launch, past: Sequence[PastLaunch]) -> None:
+        """Hands over the stored launches that came before `launch`, newest first."""
+        if past:
+            self._earlier[server].remember(launch, past)
+
     def judge_all(self, session: Session) -> None:
         servers = session.servers
         now = session.now or 0.0
@@ -82,7 +89,8 @@ class Tracker:
             verdicts.append(found)
         if active and (found := step_rate_drop(server, settings, self._causes(gpus), gpus)):
             verdicts.append(found)
-        if active and server.launch.number and (found := self._earlier[server].judge(server, settings)):
+        has_earlier = server.launch.number or server in self._earlier
+        if active and has_earlier and (found := self._earlier[server].judge(server, settings, gpus)):
             verdicts.append(found)
         if active and (gpus or server.launch.loaded.devices):
             verdicts = self._against_ceiling(server, gpus, verdicts)

@@ -8,6 +8,7 @@ from llmtop.model.baselines.load_rates import Band, BandRates
 from llmtop.model.differences import TELLING_FACTS
 from llmtop.model.gpu import Gpu
 from llmtop.model.launch import Launch
+from llmtop.records import Placement
 from llmtop_parsers.events import Facts
 
 _KEPT_FACTS = (*TELLING_FACTS, "engine", "weights_bytes")
@@ -19,14 +20,17 @@ class LaunchSummary(NamedTuple):
     bands: dict[Band, BandRates]
     # The names of the GPUs that it ran on.
     gpus: tuple[str, ...] = ()
+    # The name that a server on another machine was watched under. It is empty for this machine.
+    machine: str = ""
 
     @classmethod
-    def of(cls, launch: Launch, gpus: Iterable[Gpu] = ()) -> "LaunchSummary":
+    def of(cls, launch: Launch, gpus: Iterable[Gpu] = (), placement: Placement | None = None) -> "LaunchSummary":
         facts = launch.facts
         telling = Facts(**{name: getattr(facts, name) for name in _KEPT_FACTS})
         bands = {band: replace(rates) for band, rates in launch.speed.by_load.bands.items()}
         names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
-        return cls(telling, launch.settings, bands, tuple(sorted(names)))
+        machine = placement.group if placement and not placement.local else ""
+        return cls(telling, launch.settings, bands, tuple(sorted(names)), machine)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -34,9 +38,11 @@ class LaunchSummary(NamedTuple):
             "settings": self.settings,
             "bands": [{"band": band._asdict(), "rates": asdict(rates)} for band, rates in self.bands.items()],
             "gpus": list(self.gpus),
+            "machine": self.machine,
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "LaunchSummary":
         bands = {Band(**entry["band"]): BandRates(**entry["rates"]) for entry in data["bands"]}
-        return cls(Facts(**data["facts"]), data["settings"], bands, tuple(data.get("gpus", ())))
+        gpus = tuple(data.get("gpus", ()))
+        return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""))

@@ -132,7 +132,7 @@ class Comparison(NamedTuple):
 Bands = Iterable[tuple[Band, BandRates]]
 
 
-def compare(work: Bands, reference: Bands, fixed_cost_depth: float) -> Comparison | None:
+def compare(work: Bands, reference: Bands, fixed_cost_depth: float, *, same_drafts: bool = False) -> Comparison | None:
     """None if they share no load. A step with no context costs at least as much as `fixed_cost_depth` adds."""
     candidates = list(reference)
     pairs = []
@@ -142,6 +142,8 @@ def compare(work: Bands, reference: Bands, fixed_cost_depth: float) -> Compariso
             for index, (other, theirs) in enumerate(candidates)
             if other.streams == band.streams and abs(other.depth - band.depth) <= 1
         ]
+        if same_drafts:
+            alike = [(differs, gap, index) for differs, gap, index in alike if not differs]
         if alike:
             pairs.append((ours, candidates[min(alike)[2]][1]))
     if not pairs:
