@@ -11,9 +11,8 @@ from llmtop.model.launch_summary import LaunchSummary
 
 _DAYS = 10
 _LAUNCHES_A_DAY = 8
-# A launch that answered a request or two says little, as its first is often slow.
+# A launch with one request says little, as the first is often slow.
 _MIN_SAMPLES = 2
-_LONG_S = 15.0
 # How much the rate is taken to vary from day to day: until days have been seen, and at the least.
 _ASSUMED_DRIFT = 0.05
 _LEAST_DRIFT = 0.035
@@ -68,7 +67,7 @@ def _compared(now: LaunchSummary, past: Iterable[PastLaunch], fixed_cost_depth: 
     for launch in past:
         if _is_like(now, launch.summary):
             found = compare(now.bands.items(), launch.summary.bands.items(), fixed_cost_depth, same_drafts=True)
-            if found and (found.reference_samples >= _MIN_SAMPLES or found.reference_seconds >= _LONG_S):
+            if found and found.reference_samples >= _MIN_SAMPLES:
                 yield _Compared(launch, found)
 
 
