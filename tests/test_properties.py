@@ -61,7 +61,7 @@ def test_totals_equal_the_sum_of_the_requests(seed):
             for status in ("completed", "failed", "cancelled"):
                 assert totals[status] == sum(request["status"] == status for request in requests)
             for key in ("generated_tokens", "prompt_tokens_processed", "draft_accepted", "draft_generated"):
-                assert totals[key] == sum(request[key] or 0 for request in completed)
+                assert (totals[key] or 0) == sum(request[key] or 0 for request in completed)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,6 +1,8 @@
 """Tells which of a launch's requests continue which, and why a turn's prompt was read again."""
 
+import copy
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 from llmtop.model.conversation import Conversation, Doubt, Fit
@@ -47,11 +49,16 @@ class Conversations:
         self._recent: deque[Conversation] = deque(maxlen=_MAX_CONVERSATIONS)
         self._in_slot: dict[int | None, Conversation | None] = {}
         self._ladder = Ladder()
+        self._revised: list[tuple[Request, Request]] = []
 
-    def add(self, request: Request) -> None:
-        """Gives a settled request its turn and its cause. Call it before the request is counted."""
+    def add(self, request: Request) -> Sequence[tuple[Request, Request]]:
+        """Gives a settled request its turn and its cause. Call it before the request is counted.
+
+        Returns the earlier requests that it sheds light on, each with a corrected copy: snapshots share the originals.
+        """
         if request.status != "completed":
-            return
+            return ()
+        self._revised = []
         self._requests += 1
         if request.missed_tokens:
             request.miss_cause = self._causes.measured(request)
@@ -62,6 +69,11 @@ class Conversations:
         if request.slot in self._in_slot or len(self._in_slot) < MAX_SLOTS:
             self._in_slot[request.slot] = conversation
         self._note_miss(request)
+        return self._revised
+
+    def _revise(self, request: Request) -> Request:
+        self._revised.append((request, copy.copy(request)))
+        return self._revised[-1][1]
 
     def _note_miss(self, request: Request) -> None:
         if request.missed_tokens:
@@ -158,7 +170,7 @@ class Conversations:
         conversation.number = self.count
         conversation.opening = None
         if opening:
-            opening.turn = Turn(self.count, 1)
+            self._revise(opening).turn = Turn(self.count, 1)
 
     def _take_turn(self, conversation: Conversation, request: Request, diverged_at: int | None) -> None:
         conversation.turns += 1
@@ -254,8 +266,9 @@ class Conversations:
         for doubt in conversation.doubts:
             self._forget_doubt(doubt)
             counted = doubt.request.reread
-            self._count_turn(conversation, doubt)
-            if actual := doubt.request.reread:
+            revised = self._revise(doubt.request)
+            self._count_turn(conversation, doubt._replace(request=revised))
+            if actual := revised.reread:
                 corrections.append(Correction(counted, actual))
         conversation.doubts.clear()
         request.corrections = tuple(corrections)

@@ -1,6 +1,7 @@
 """Things that went wrong at one moment, tallied by kind so that a flood of one kind hides no other."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -65,8 +66,9 @@ class Episode:
 class Incidents(deque[Incident]):
     """The latest incidents, oldest first. Their tallies cover those that no longer fit, too."""
 
-    def __init__(self) -> None:
-        super().__init__(maxlen=_MAX_LISTED)
+    def __init__(self, incidents: Iterable[Incident] = (), maxlen: int = _MAX_LISTED) -> None:
+        # A copy of a deque is made through these two arguments.
+        super().__init__(incidents, maxlen)
         self.episodes: dict[Topic, Episode] = {}
         # An error that the server may yet survive.
         self.pending: ev.Fault | None = None

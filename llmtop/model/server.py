@@ -372,7 +372,8 @@ class Server:
             self._count(request, launch)
 
     def _count(self, request: Request, launch: Launch) -> None:
-        launch.conversations.add(request)
+        for original, revised in launch.conversations.add(request):
+            self._replace_request(original, revised)
         self.log_totals.add(request)
         launch.log_totals.add(request)
         if self.ownership.counters_answer and self.is_live:
@@ -388,6 +389,12 @@ class Server:
             self.incidents.process_works(When(self.now or 0.0, self.busy_seconds))
         if note := notes.note_on(request):
             self.notes.append(note)
+
+    def _replace_request(self, original: Request, revised: Request) -> None:
+        for age, request in enumerate(reversed(self.requests), 1):
+            if request is original:
+                self.requests[-age] = revised
+                return
 
     def _taken_back(self, request: Request) -> None:
         with contextlib.suppress(ValueError):  # It may be too old to have been kept.

@@ -5,7 +5,7 @@ import re
 
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP
-from llmtop_parsers.engines.llama_cpp.log import BUFFER_RULE, SLOT_RULES, TIMING_RULES
+from llmtop_parsers.engines.llama_cpp.log import BUFFER_RULE, IGNORED_KEYS, SLOT_RULES, TIMING_RULES
 from llmtop_parsers.flags import Values, as_settings
 from llmtop_parsers.remarks import SETTINGS, STARTED_WITH, settings_line
 from llmtop_parsers.rules import KEY_CHARS, Rule, RuleIndex
@@ -109,6 +109,8 @@ def parse_bare_timing(text: str, slot: int, task: int) -> Message | None:
 def looks_like_timing(text: str, *, under_header: bool = False) -> bool:
     """Whether a line that no rule matched probably held a request's figures."""
     if "total time" in text or "draft size" in text:
+        return False
+    if (head := _SLOT_HEAD.match(text)) and text[head.end() : head.end() + KEY_CHARS] in IGNORED_KEYS:
         return False
     if (
         text.startswith(("Decode batch", "Prefill batch", "SpecDecoding", "rank "))
