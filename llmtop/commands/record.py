@@ -12,6 +12,7 @@ from pathlib import Path
 
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers, check_logs
+from llmtop.commands.mark_inbox import taking_marks
 from llmtop.commands.report import print_report
 from llmtop.errors import UserError
 from llmtop.monitor import Monitor
@@ -33,14 +34,7 @@ def open_recorder(arguments: Namespace, targets: Sequence[Target]) -> Recorder:
     return Recorder(path, overwrite=arguments.force)
 
 
-async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(monitor.caught_up.wait(), _FIRST_ANSWER_S)
-    try:
-        child = await asyncio.create_subprocess_exec(*arguments.command)
-    except OSError as error:
-        raise UserError(f"cannot run {arguments.command[0]}: {error.strerror}") from None
-
+def _pass_signals_to(child: asyncio.subprocess.Process) -> None:
     def pass_on(number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
             child.send_signal(number)
@@ -51,7 +45,18 @@ async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
             loop.add_signal_handler(number, pass_on, number)
         # A terminal sends Ctrl-C to the command itself.
         loop.add_signal_handler(signal.SIGINT, lambda: None if sys.stderr.isatty() else pass_on(signal.SIGINT))
-    status = await child.wait()
+
+
+async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(monitor.caught_up.wait(), _FIRST_ANSWER_S)
+    async with taking_marks(monitor) as environment:
+        try:
+            child = await asyncio.create_subprocess_exec(*arguments.command, env=environment)
+        except OSError as error:
+            raise UserError(f"cannot run {arguments.command[0]}: {error.strerror}") from None
+        _pass_signals_to(child)
+        status = await child.wait()
     await asyncio.sleep(arguments.interval + _LAST_LINES_S)
     return status if status >= 0 else 128 - status
 
