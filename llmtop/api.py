@@ -4,6 +4,7 @@ import math
 import os
 from argparse import Namespace
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 from llmtop.commands.compare import comparison_from
@@ -25,6 +26,7 @@ def report(
     log_only: bool = False,
     may_sleep: bool = False,
     config: Source | None = None,
+    since: str | date | None = None,
 ) -> dict[str, Any]:
     """The JSON report of logs, servers or a recording, as dicts and lists.
 
@@ -42,6 +44,7 @@ def report(
         gpu_url=_named_values(gpu_url),
         log_only=log_only,
         may_sleep=may_sleep,
+        since=_since_text(since),
         **_shared_options(warmup, max_requests, config),
     )
     return report_from(arguments, embedded=True)
@@ -63,6 +66,14 @@ def _shared_options(warmup: int, max_requests: int, config: Source | None) -> di
         if not isinstance(value, int) or value < 0:
             raise UserError(f"{name} must be a whole number, 0 or more")
     return {"format": "json", "warmup": warmup, "max_requests": max_requests, "config": config and _as_text(config)}
+
+
+def _since_text(since: str | date | None) -> str | None:
+    if isinstance(since, date):
+        return since.isoformat()
+    if since is not None and not isinstance(since, str):
+        raise UserError("since must be a datetime, a date, or a string such as 2h or 2026-12-01")
+    return since
 
 
 def _check_seconds(name: str, value: float) -> None:

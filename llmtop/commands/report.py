@@ -1,8 +1,10 @@
 """llmtop report"""
 
 import sys
+import time
 from argparse import Namespace
 
+from llmtop import plots
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.errors import UserError
@@ -10,6 +12,11 @@ from llmtop.findings.finding import SEVERITIES
 from llmtop.monitor import Monitor
 from llmtop.reports.data import Data, summarise
 from llmtop.reports.output import write_report
+from llmtop.reports.period import KeepingRun, replay_since
+from llmtop.reports.period_data import with_period
+from llmtop.run import Run
+from llmtop.sources.spec import Target
+from llmtop.when import parse_when
 
 
 def print_report(summary: Data, format_name: str) -> None:
@@ -21,11 +28,9 @@ def print_report(summary: Data, format_name: str) -> None:
             print("llmtop: CSV has a row for each request, and only llama-server's log lists them", file=sys.stderr)
 
 
-def report_from(arguments: Namespace, *, embedded: bool = False) -> Data:
-    """Reads or watches the sources. The Python API calls this too, with `embedded` set."""
-    targets = setup.targets_from(arguments)
+def _read(this_run: Run, targets: list[Target], arguments: Namespace, *, embedded: bool) -> list[str]:
+    """Reads or watches the sources. Returns a recording's notices."""
     options = setup.options_from(arguments)
-    this_run = setup.report_run(arguments)
     notices = []
     if arguments.duration is None:
         notices = setup.read_to_end(this_run, targets, options, embedded=embedded)
@@ -39,11 +44,34 @@ def report_from(arguments: Namespace, *, embedded: bool = False) -> Data:
         this_run.finish()
     if not setup.recording_in(targets):
         check_answers(this_run.session, targets, watched=arguments.duration is not None)
-    return summarise(this_run, arguments.warmup, notices)
+    return notices
+
+
+def _report(targets: list[Target], arguments: Namespace, *, embedded: bool) -> tuple[Run, Data]:
+    this_run = setup.report_run(arguments)
+    # Callers from before --since do not set it.
+    when = getattr(arguments, "since", None)
+    if when is None:
+        notices = _read(this_run, targets, arguments, embedded=embedded)
+        return this_run, summarise(this_run, arguments.warmup, notices)
+    since = parse_when(when, time.time())
+    first = KeepingRun()
+    notices = _read(first, targets, arguments, embedded=embedded)
+    period = replay_since(first, since, this_run)
+    return this_run, with_period(summarise(this_run, arguments.warmup, notices), period)
+
+
+def report_from(arguments: Namespace, *, embedded: bool = False) -> Data:
+    """The Python API calls this, with `embedded` set."""
+    return _report(setup.targets_from(arguments), arguments, embedded=embedded)[1]
 
 
 def run(arguments: Namespace) -> int:
-    summary = report_from(arguments)
+    targets = setup.targets_from(arguments)
+    plot = getattr(arguments, "plot", None)
+    plots.check(plot, setup.files_of(targets))
+    this_run, summary = _report(targets, arguments, embedded=False)
     print_report(summary, arguments.format)
+    plots.draw_report(plot, this_run, summary)
     failing = SEVERITIES[SEVERITIES.index(arguments.fail_on) :] if arguments.fail_on else ()
     return 1 if any(finding["severity"] in failing for finding in summary["findings"]) else 0

@@ -195,6 +195,7 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
     findings.sort(key=lambda finding: -SEVERITIES.index(finding["severity"]))
     return {
         "schema": SCHEMA,
+        "since": None,
         "servers": [server_data(session, server, warmup) for server in reported_servers(session)],
         "gpus": [gpu_data(gpu) for gpu in session.gpus.values()],
         "findings": findings,

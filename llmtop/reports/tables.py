@@ -10,6 +10,7 @@ from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.findings import finding_blocks as finding_blocks
 from llmtop.reports.gpus import gpus_table
+from llmtop.reports.period_data import period_words
 from llmtop.reports.rig_table import launch_labels
 from llmtop.reports.rig_table import rig_rows as rig_rows
 from llmtop.reports.statistics_tables import Format as Format
@@ -108,6 +109,8 @@ def report_blocks(summary: Data, *, public: bool) -> Iterator[Block]:
     """A `public` report names no host and no file."""
     servers = summary["servers"]
     names = {server["name"]: f"server {n}" if public else server["name"] for n, server in enumerate(servers, 1)}
+    if period := period_words(summary):
+        yield Sentence(period)
     yield from (Sentence(notice, "warning") for notice in summary["notices"])
     named = len(servers) > 1 or not public
     titles = [_server_title(server, names[server["name"]] if named else None) for server in servers]

@@ -1,0 +1,53 @@
+"""Rates side by side, as bars with their intervals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import StrMethodFormatter
+
+from llmtop.plots import canvas
+
+ROW_IN = 0.42
+_LABEL_CHARS = 42
+
+
+class Bar(NamedTuple):
+    label: str
+    value: float | None
+    low: float | None
+    high: float | None
+    # Stands at the bar's end.
+    text: str
+    colour: str
+
+
+def draw(axes: Axes, bars: Sequence[Bar], unit: str) -> None:
+    """The first bar is at the top, and the axis starts at zero."""
+    for row, bar in enumerate(bars):
+        end = bar.value or 0.0
+        axes.barh(row, end, height=0.62, color=bar.colour)
+        if bar.value is not None and bar.low is not None and bar.high is not None:
+            errors = [[max(0.0, end - bar.low)], [max(0.0, bar.high - end)]]
+            axes.errorbar(end, row, xerr=errors, color=canvas.INK, capsize=3, linewidth=1.1)
+            end = max(end, bar.high)
+        axes.annotate(bar.text, (end, row), (7, 0), textcoords="offset points", va="center", size=9)
+    axes.set_yticks(range(len(bars)), [canvas.wrapped(bar.label, _LABEL_CHARS) for bar in bars])
+    axes.set_ylim(len(bars) - 0.45, -0.55)
+    axes.set_xlim(0, 1.45 * (max(max(bar.value or 0.0, bar.high or 0.0) for bar in bars) or 1.0))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axes.set_xlabel(unit)
+    axes.grid(False, axis="y")
+    axes.tick_params(axis="y", length=0)
+
+
+def change(gain: float) -> str:
+    return f"{gain - 1:+.1%}".replace("-", "−")
+
+
+def gain_words(gain: dict[str, float | None] | None) -> str:
+    if not gain or gain["gain"] is None:
+        return ""
+    if gain["low"] is None or gain["high"] is None:
+        return f"{change(gain['gain'])}, no interval"
+    return change(gain["gain"]) + (", within noise" if gain["within_noise"] else "")

@@ -1,0 +1,56 @@
+"""Where a date and time falls among a log's own times."""
+
+import math
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from llmtop.model.server import Server
+
+_HINT = "--since needs dated lines, as from docker logs -t or journalctl -o short-iso"
+_DOUBTS = {"wall": "its stamps give no full date", "uptime": "its stamps give only the time since the server started"}
+
+
+class Cutoff(NamedTuple):
+    """A log's entries from `time` on are in the period."""
+
+    time: float
+    # Why the entries before `time` cannot be dated, if they cannot.
+    doubt: str = ""
+    # The log names no time zone, and is taken to keep this machine's.
+    is_local: bool = False
+
+
+def _by_stamps(server: Server, since: float) -> Cutoff | None:
+    axis = server.clock.axis
+    if axis is None or axis.axis != "wall":
+        return None
+    moment = server.clock.moment(server.first_time or 0.0)
+    if moment is None or not moment.dated:
+        return None
+    if axis.zoned:
+        return Cutoff(since + axis.shift)
+    as_printed = datetime.fromtimestamp(since).replace(tzinfo=UTC).timestamp()
+    return Cutoff(as_printed + axis.shift, is_local=True)
+
+
+def _by_process(server: Server, since: float) -> Cutoff | None:
+    """A running process dates the log of its own launch, and no earlier one."""
+    launch = server.launch
+    started = launch.process.started_at if launch.process else None
+    if not started or not launch.log_saw_start or launch.began is None:
+        return None
+    if since >= started:
+        return Cutoff(launch.began + since - started)
+    return Cutoff(launch.began, "its earlier launches have no dates")
+
+
+def cutoff_of(server: Server, since: float) -> Cutoff:
+    """`server` has been read to its end, so all that can date its log is known."""
+    watched_from = server.clock.live_since
+    if watched_from is not None and since >= watched_from:
+        return Cutoff(since)
+    if found := _by_stamps(server, since) or _by_process(server, since):
+        return found
+    axis = server.clock.axis.axis if server.clock.axis else None
+    doubt = _DOUBTS.get(axis or "", "it has no times")
+    return Cutoff(math.inf if watched_from is None else watched_from, f"{doubt}; {_HINT}")
