@@ -22,9 +22,11 @@ from llmtop_parsers.text import printable
 
 FORMAT = "llmtop-recording"
 VERSION = 1
+END_LINE = b'{"type":"end"}\n'
 
 _FLUSH_S = 0.9
 _MAX_LINE_BYTES = 8 << 20
+_MAX_HEADER_BYTES = 1 << 18
 _MAX_NUMBER = 1e18
 _TYPES: dict[str, Any] = {
     "log": rec.LogEntries,
@@ -34,22 +36,46 @@ _TYPES: dict[str, Any] = {
     "placement": rec.Placement,
     "gpu": rec.GpuReading,
     "mark": rec.Mark,
+    "bench": rec.BenchResult,
     "begin": rec.Begin,
     "tick": rec.Tick,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 _DAMAGE = (OSError, EOFError, zlib.error)
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_NO_DEFAULT = object()
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Entry):
+@functools.cache
+def _fields_of(kind: Any) -> list[tuple[str, Any]]:
+    return [(name, kind._field_defaults.get(name, _NO_DEFAULT)) for name in kind._fields]
+
+
+def _plain(value: tuple[Any, ...]) -> Any:
+    kind = type(value)
+    if kind is Entry:
         return value[:4]
-    if hasattr(value, "_fields"):
-        defaults = value._field_defaults
-        return {
-            key: _plain(item) for key, item in value._asdict().items() if key not in defaults or item != defaults[key]
-        }
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+    if kind is tuple:
+        return [_plain(item) if isinstance(item, tuple) else item for item in value]
+    return {
+        name: _plain(item) if isinstance(item, tuple) else item
+        for (name, default), item in zip(_fields_of(kind), value, strict=True)
+        if item != default
+    }
+
+
+def line_of(record: rec.Record) -> bytes:
+    return _encode({"type": _NAMES[type(record)], **_plain(record)}).encode() + b"\n"
+
+
+def header_line(**more: Any) -> bytes:
+    return _encode({"format": FORMAT, "version": VERSION, **more}).encode() + b"\n"
+
+
+def write_all(file: typing.BinaryIO, data: bytes) -> None:
+    """An unbuffered file may take less than it is given."""
+    while data:
+        data = data[file.write(data) :]
 
 
 class Recorder:
@@ -66,26 +92,25 @@ class Recorder:
         except OSError as error:
             raise UserError(f"cannot write {path}: {error.strerror}") from None
         self._packer = zlib.compressobj(wbits=31)
-        self._write({"format": FORMAT, "version": VERSION}, zlib.Z_SYNC_FLUSH)
+        self._write(header_line(), zlib.Z_SYNC_FLUSH)
 
     def keep(self, record: rec.Record) -> None:
         # A tick comes every second, so nothing waits longer than that to reach the disk.
         due = isinstance(record, rec.Tick) or record.time - self._flushed_at > 2 * _FLUSH_S
         self._flushed_at = record.time if due else self._flushed_at
-        self._write({"type": _NAMES[type(record)], **_plain(record)}, zlib.Z_SYNC_FLUSH if due else None)
+        self._write(line_of(record), zlib.Z_SYNC_FLUSH if due else None)
 
     def close(self) -> None:
-        self._write({"type": "end"}, zlib.Z_FINISH)
+        self._write(END_LINE, zlib.Z_FINISH)
         self._raw.close()
 
-    def _write(self, line: dict[str, Any], flush: int | None) -> None:
+    def _write(self, line: bytes, flush: int | None) -> None:
         if self.failure:
             return
-        data = self._packer.compress(json.dumps(line, separators=(",", ":")).encode() + b"\n")
+        data = self._packer.compress(line)
         data += b"" if flush is None else self._packer.flush(flush)
         try:
-            while data:
-                data = data[self._raw.write(data) :]
+            write_all(self._raw, data)
         except OSError as error:
             self.failure = f"the recording {self.path} stopped early: {error.strerror}"
 
@@ -144,21 +169,21 @@ def _unpacked(raw: typing.BinaryIO) -> typing.BinaryIO:
     return typing.cast(typing.BinaryIO, gzip.GzipFile(fileobj=raw)) if packed else raw
 
 
-def _header(path: Path) -> dict[str, Any] | None:
+def header_of(path: Path) -> dict[str, Any] | None:
     with contextlib.suppress(*_DAMAGE, ValueError, RecursionError), path.open("rb") as raw:
-        header = json.loads(_unpacked(raw).readline(4096))
+        header = json.loads(_unpacked(raw).readline(_MAX_HEADER_BYTES))
         if isinstance(header, dict) and header.get("format") == FORMAT:
             return header
     return None
 
 
 def is_recording(path: Path) -> bool:
-    return _header(path) is not None
+    return header_of(path) is not None
 
 
 class Recording:
     def __init__(self, path: Path) -> None:
-        version = (_header(path) or {}).get("version")
+        version = (header_of(path) or {}).get("version")
         if type(version) is not int or not 1 <= version <= VERSION:
             raise UserError(
                 f"{path} is a recording of format version {printable(str(version)[:20])}, "
@@ -210,12 +235,16 @@ class Recording:
         self.unread_entries = unread
 
     def _lines(self, progress: Callable[[int], None]) -> Iterator[bytes]:
-        """All but the header, as far as the file can be unpacked."""
-        done = 0
-        with contextlib.suppress(*_DAMAGE), self.path.open("rb") as raw:
-            file = _unpacked(raw)
-            file.readline()
-            while line := file.readline(_MAX_LINE_BYTES):
-                progress(raw.tell() - done)
-                done = raw.tell()
-                yield line
+        return lines_in(self.path, progress)
+
+
+def lines_in(path: Path, progress: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
+    """All but the header, as far as the file can be unpacked."""
+    done = 0
+    with contextlib.suppress(*_DAMAGE), path.open("rb") as raw:
+        file = _unpacked(raw)
+        file.readline()
+        while line := file.readline(_MAX_LINE_BYTES):
+            progress(raw.tell() - done)
+            done = raw.tell()
+            yield line

@@ -5,6 +5,7 @@ Times are seconds on one axis for the whole session. `group` joins the sources o
 
 from typing import Literal, NamedTuple
 
+from llmtop_parsers.bench_row import BenchRow
 from llmtop_parsers.engines import EngineName
 from llmtop_parsers.events import LaunchSettings
 from llmtop_parsers.gpu_sample import GpuSample
@@ -125,6 +126,14 @@ class Mark(NamedTuple):
     label: str
 
 
+class BenchResult(NamedTuple):
+    """A row of llama-bench, when it was printed; or the build, which Markdown names after its rows."""
+
+    time: float
+    row: BenchRow | None = None
+    build: str = ""
+
+
 class Begin(NamedTuple):
     """Count only what happens from here on."""
 
@@ -137,4 +146,4 @@ class Tick(NamedTuple):
     time: float
 
 
-Record = LogEntries | LogAxis | Reply | Status | Placement | GpuReading | Mark | Begin | Tick
+Record = LogEntries | LogAxis | Reply | Status | Placement | GpuReading | Mark | BenchResult | Begin | Tick

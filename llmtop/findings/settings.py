@@ -1,4 +1,4 @@
-"""The thresholds that users may change, each with the reason for its default."""
+"""The thresholds and other settings that users may change, each with the reason for its default."""
 
 import difflib
 import tomllib
@@ -29,9 +29,14 @@ class Settings:
     queueing_seconds: float = 10.0
     # Launches with the same settings differ by up to a tenth.
     slower_than_before: float = 0.2
+    history: bool = True
+    # Over a hundred hours of one busy slot and one GPU.
+    history_megabytes: float = 250
 
 
-_THRESHOLDS = [field.name for field in fields(Settings) if field.name != "mute"]
+_TOP_KEYS = ["mute", "history", "history_megabytes"]
+_THRESHOLDS = [field.name for field in fields(Settings) if field.name not in _TOP_KEYS]
+_MAX_MEGABYTES = 1_000_000
 
 
 def _unknown(what: str, name: object, known: list[str]) -> ValueError:
@@ -43,10 +48,10 @@ def _unknown(what: str, name: object, known: list[str]) -> ValueError:
 def parse_settings(text: str) -> Settings:
     """Raises ValueError with a message that names the wrong key or value."""
     document = tomllib.loads(text)
-    for key in document.keys() - {"mute", "thresholds"}:
+    for key in document.keys() - {*_TOP_KEYS, "thresholds"}:
         if key in _THRESHOLDS:
             raise ValueError(f"{key!r} belongs under [thresholds]")
-        raise _unknown("key", key, ["mute", "thresholds"])
+        raise _unknown("key", key, [*_TOP_KEYS, "thresholds"])
     mute = document.get("mute", [])
     thresholds = document.get("thresholds", {})
     if not isinstance(mute, list) or not isinstance(thresholds, dict):
@@ -56,12 +61,22 @@ def parse_settings(text: str) -> Settings:
             raise _unknown("kind of finding", kind, list(KINDS))
     for key, value in thresholds.items():
         _check_threshold(key, value)
-    return Settings(frozenset(mute), **thresholds)
+    return Settings(frozenset(mute), **thresholds, **_history_settings(document))
+
+
+def _history_settings(document: dict[str, Any]) -> dict[str, Any]:
+    given: dict[str, Any] = {key: document[key] for key in ("history", "history_megabytes") if key in document}
+    if not isinstance(given.get("history", True), bool):
+        raise ValueError("'history' must be true or false")
+    size = given.get("history_megabytes", 1)
+    if type(size) not in (int, float) or not 1 <= size <= _MAX_MEGABYTES:
+        raise ValueError(f"'history_megabytes' must be a number from 1 to {_MAX_MEGABYTES:,}, not {size!r}")
+    return given
 
 
 def _check_threshold(key: str, value: Any) -> None:
-    if key == "mute":
-        raise ValueError("'mute' belongs above [thresholds]")
+    if key in _TOP_KEYS:
+        raise ValueError(f"{key!r} belongs above [thresholds]")
     if key not in _THRESHOLDS:
         raise _unknown("threshold", key, _THRESHOLDS)
     most, wanted = (86400, "a number of seconds") if key.endswith("_seconds") else (1, "a share from 0 to 1")

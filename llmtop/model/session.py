@@ -1,7 +1,7 @@
 """Hands each record to the server or GPU that it is about."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from llmtop import records as rec
 from llmtop.model.gpu import MAX_GAP_S, Gpu
@@ -82,6 +82,11 @@ class Session:
         """No more records will come."""
         for server in self._servers.values():
             server.flush()
+
+    @property
+    def by_key(self) -> Mapping[tuple[str, str, str], Server]:
+        """By group, service and child."""
+        return self._servers
 
     def find(self, group: str, child: str) -> Server | None:
         return self._servers.get((group, "", child))

@@ -1,0 +1,47 @@
+"""What the index keeps of one launch."""
+
+from typing import Any, NamedTuple
+
+# A server's group, service and child, as the session knows it.
+ServerKey = tuple[str, str, str]
+
+
+class Entry(NamedTuple):
+    """`started_at`, `settings`, `totals` and `overall` are as in a launch of the JSON report."""
+
+    id: int
+    # In Unix seconds: when it started or, where that is unknown, when it was first seen.
+    time: float
+    engine: str | None
+    model: str | None
+    build: str | None
+    started_at: str | None
+    settings: dict[str, str]
+    gpus: list[str]
+    totals: dict[str, Any]
+    overall: dict[str, Any]
+    # For `LaunchSummary.from_json`.
+    summary: dict[str, Any]
+    # The name of the file that holds its end, and which launch of that run it is.
+    recording: str
+    server: ServerKey
+    number: int
+    # In Unix seconds: when it last worked.
+    ended_at: float | None = None
+
+
+class Clue(NamedTuple):
+    """Two sightings are of one launch if they share a clue's text over times that overlap."""
+
+    kind: str
+    text: str
+    since: float = 0.0
+    until: float = 0.0
+
+
+class Sighting(NamedTuple):
+    """One llmtop's view of a launch. Of two, the one with the greater `fullness` is kept."""
+
+    entry: Entry
+    clues: list[Clue]
+    fullness: tuple[float, ...]

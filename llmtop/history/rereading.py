@@ -1,0 +1,35 @@
+"""Finds the launches in a stored run that the index lacks."""
+
+from collections.abc import Sequence
+from itertools import dropwhile, islice
+from pathlib import Path
+
+from llmtop.findings.settings import Settings
+from llmtop.history.entry import Sighting
+from llmtop.history.parts import JoinedParts
+from llmtop.history.sightings import Sighter, is_watched
+from llmtop.model.server import Retention
+from llmtop.recording import is_recording
+from llmtop.run import Run
+
+
+def sightings_in(parts: Sequence[Path]) -> list[Sighting]:
+    # A full disk may leave a part with no header.
+    readable = list(dropwhile(lambda path: not is_recording(path), parts))
+    if not readable:
+        return []
+    recording = JoinedParts(readable)
+    run = Run(Settings(), Retention(for_screen=False))
+    records = recording.records()
+    for record in islice(records, recording.header.preamble):
+        run.apply(record)
+    offsets = recording.number_offsets(run.session)
+    for record in records:
+        run.apply(record)
+    run.finish()
+    sighter = Sighter(run.session)
+    sightings = sighter.sight(sighter.changed(lambda server, _: is_watched(server)), readable[-1].name)
+    return [
+        one._replace(entry=one.entry._replace(number=one.entry.number + offsets.get(one.entry.server, 0)))
+        for one in sightings
+    ]

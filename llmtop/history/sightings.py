@@ -1,0 +1,139 @@
+"""A launch as the model holds it, turned into what the index keeps."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from llmtop.history.entry import Clue, Entry, ServerKey, Sighting
+from llmtop.model.launch import Launch
+from llmtop.model.launch_summary import LaunchSummary
+from llmtop.model.request import Request
+from llmtop.model.server import Server
+from llmtop.model.session import Session
+from llmtop.reports import groups
+from llmtop.reports.figures import Scope, figures
+
+# The process table gives a start to about a second.
+_START_SLACK_S = 1.0
+
+
+def is_watched(server: Server) -> bool:
+    """A server at work, as opposed to a saved log, a router, or an address that has never answered."""
+    return server.engine is not None and not server.is_router and server.is_live
+
+
+def _fullness(launch: Launch) -> tuple[float, ...]:
+    """The tokens that we saw made come first, since only they have rates."""
+    totals = launch.totals(watched=True)
+    counted = launch.routes.history.watched
+    seen: list[float | None] = [launch.log_totals.generated, totals.generated_tokens_estimate]
+    if counted:
+        seen += [counted.generated, counted.streamed]
+    return (
+        max(tokens or 0 for tokens in seen),
+        launch.log_totals.requests,
+        totals.generated_tokens or 0,
+        len(launch.settings),
+    )
+
+
+def _request_clue(kind: str, request: Request) -> Clue:
+    """Its timings have two decimals of a millisecond, so no other request shares them."""
+    marks = request.slot, request.task, request.processed, request.prompt_seconds, request.generated
+    return Clue(kind, json.dumps(["request", *marks, request.decode_seconds]))
+
+
+def _clues(key: ServerKey, server: Server, launch: Launch, requests: Sequence[Request]) -> Iterator[Clue]:
+    """The surest first."""
+
+    def clue(kind: str, mark: object, since: float = 0.0, until: float = 0.0) -> Clue:
+        return Clue(kind, json.dumps([kind, mark, *key[1:]]), since, until)
+
+    process = launch.process
+    if process and process.pids and process.started_at:
+        yield clue("process", process.pids[0], process.started_at - _START_SLACK_S, process.started_at + _START_SLACK_S)
+    logged = [request for request in requests if request.in_log and request.decode_seconds]
+    if logged:
+        yield _request_clue("first", logged[0])
+        yield _request_clue("recent", logged[-1])
+    address = key[0], launch.facts.model
+    counters = launch.routes.history.latest
+    if boot := launch.boot or (counters and counters.process_started_at):
+        yield clue("boot", [*address, boot])
+    axis = server.clock.axis
+    if not logged and axis and axis.axis != "requests" and launch.log_saw_it_serve and launch.ran_at is not None:
+        stamp = launch.ran_at - axis.shift
+        slack = _START_SLACK_S if axis.axis == "wall" else 0.001
+        yield clue("stamp", launch.facts.model, stamp - slack, stamp + slack)
+    if launch.ran_at is not None and server.clock.live_since is not None and launch.routes.read_at:
+        since = max(launch.ran_at, server.clock.live_since)
+        if since < launch.routes.read_at:
+            yield clue("answered", address, since, launch.routes.read_at)
+
+
+def _time_of(server: Server, launch: Launch) -> float:
+    start = launch.started_at
+    if start and start.zoned and start.dated:
+        return start.seconds
+    # A log with no times of its own counts its requests instead.
+    has_times = server.clock.axis is None or server.clock.axis.axis != "requests"
+    seen = launch.began or launch.ran_at or server.first_time
+    return seen if seen and has_times else server.clock.live_since or time.time()
+
+
+def _last_worked(server: Server, launch: Launch, requests: Sequence[Request]) -> float | None:
+    if requests:
+        return requests[-1].ended
+    return server.active_at if launch is server.launch else launch.ended
+
+
+class Sighter:
+    """Remembers what it has given, and gives a launch again only once it has changed."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._given: dict[tuple[ServerKey, int], object] = {}
+
+    def changed(self, wanted: Callable[[Server, Launch], bool]) -> list[tuple[ServerKey, Launch]]:
+        return [
+            (key, launch)
+            for key, server in self._session.by_key.items()
+            for launch in server.launches
+            if wanted(server, launch) and launch.has_work and self._given.get((key, launch.number)) != _state(launch)
+        ]
+
+    def sight(self, launches: Sequence[tuple[ServerKey, Launch]], recording: str) -> list[Sighting]:
+        servers = self._session.by_key
+        pools = {key: groups.by_launch(servers[key], 0) for key in {key for key, _ in launches}}
+        for key, launch in launches:
+            self._given[key, launch.number] = _state(launch)
+        return [self._sighting(key, launch, pools[key], recording) for key, launch in launches]
+
+    def _sighting(self, key: ServerKey, launch: Launch, pools: dict[int, groups.Pool], recording: str) -> Sighting:
+        server = self._session.by_key[key]
+        gpus = self._session.gpus_of(server)
+        pool = pools[launch.number]
+        data = figures(Scope(server, gpus, [launch], launch.totals(watched=True), pool, pools))
+        summary = LaunchSummary.of(launch, gpus, server.placement)
+        entry = Entry(
+            id=0,
+            time=_time_of(server, launch),
+            engine=server.engine,
+            model=data["model"],
+            build=launch.facts.build,
+            started_at=data["started_at"],
+            settings=dict(data["settings"]),
+            gpus=list(summary.gpus),
+            totals=data["totals"],
+            overall=data["overall"],
+            summary=summary.to_json(),
+            recording=recording,
+            server=key,
+            number=launch.number,
+            ended_at=_last_worked(server, launch, pool.requests),
+        )
+        return Sighting(entry, list(_clues(key, server, launch, pool.requests)), _fullness(launch))
+
+
+def _state(launch: Launch) -> object:
+    return _fullness(launch), launch.ended, launch.loaded.facts

@@ -1,0 +1,136 @@
+"""The history as its users see it: launches to list, to add and to open."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from llmtop.errors import UserError
+from llmtop.history.entry import Entry, Sighting
+from llmtop.history.folder import Folder, default_path, run_of
+from llmtop.history.index import Filter, Index, NewerIndexError, is_damage
+
+_Result = TypeVar("_Result")
+_MAX_ID_DIGITS = 18
+
+
+class HistoryError(UserError):
+    """The history cannot be read or written. A monitor goes on without it."""
+
+
+def reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
+class Store:
+    """Every call blocks, may come from any thread, and may raise `HistoryError`. Reading creates no folder."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        try:
+            self.folder = Folder(path or default_path())
+        except OSError as error:
+            raise HistoryError(f"cannot use the history: {error}") from None
+        # What was mended on the way.
+        self.notices: list[str] = []
+
+    def launches(
+        self,
+        *,
+        model: str | None = None,
+        model_contains: str | None = None,
+        since: float | None = None,
+        limit: int | None = None,
+    ) -> list[Entry]:
+        """The newest `limit` that match, oldest first."""
+        return self._use(lambda index: index.launches(Filter(model, model_contains, since), limit)) or []
+
+    def count(self, *, model: str | None = None, model_contains: str | None = None, since: float | None = None) -> int:
+        return self._use(lambda index: index.count(Filter(model, model_contains, since))) or 0
+
+    def find(self, name: str) -> Entry:
+        """`name` is @last or @ID."""
+        if name == "@last":
+            entry = next(iter(self.launches(limit=1)), None)
+            if entry is None:
+                raise UserError("@last: the history is empty; the screen, record and export add to it")
+            return entry
+        digits = name.removeprefix("@")
+        is_id = digits.isdecimal() and len(digits) <= _MAX_ID_DIGITS
+        entry = self._use(lambda index: index.get(int(digits))) if is_id else None
+        if entry is None:
+            raise UserError(f"{name}: no such launch in the history; llmtop history lists them")
+        return entry
+
+    def has_recording(self, entry: Entry) -> bool:
+        return (self.folder.recordings / entry.recording).exists()
+
+    def add(self, sightings: Sequence[Sighting]) -> list[int]:
+        return self._use(lambda index: index.add(sightings, self.folder.recordings)) or []
+
+    def last_part(self, run: str) -> str | None:
+        return self._use(lambda index: index.last_part(run))
+
+    def recover(self) -> None:
+        """Indexes the recordings whose writer was killed or could not reach the index. Call it before a listing."""
+        # The first query shows whether the index is lost or damaged, and then every run is due.
+        self.launches(limit=1)
+        for run in self.folder.unindexed_runs():
+            try:
+                lock = self.folder.lock(run)
+            except sqlite3.Error:
+                # It is still being written, or the folder is read-only.
+                continue
+            is_indexed = False
+            try:
+                is_indexed = self._index_run(run)
+            except HistoryError as error:
+                self.notices.append(f"Some launches may be missing: {error}.")
+                return
+            finally:
+                lock.release(is_indexed=is_indexed)
+
+    def _index_run(self, run: str) -> bool:
+        from llmtop.history.rereading import sightings_in
+
+        indexed = self.last_part(run) or ""
+        parts = [path for path in self.folder.parts(run) if path.name >= indexed]
+        try:
+            sightings = sightings_in(parts)
+        except UserError as error:
+            self.notices.append(f"Some launches may be missing: {error}.")
+            return False
+        self.add(sightings)
+        return True
+
+    def _use(self, work: Callable[[Index], _Result]) -> _Result | None:
+        """None if there is no history yet."""
+        try:
+            if not self.folder.index.exists() and not self.folder.recordings.exists():
+                return None
+            try:
+                return self._on_index(work)
+            except sqlite3.DatabaseError as error:
+                if not is_damage(error):
+                    raise
+            self._rebuild()
+            return self._on_index(work)
+        except (OSError, sqlite3.Error, NewerIndexError) as error:
+            raise HistoryError(f"cannot use the history in {self.folder.path}: {reason(error)}") from None
+
+    def _on_index(self, work: Callable[[Index], _Result]) -> _Result:
+        """No connection is kept, so another llmtop may set the file aside, and the user may delete it."""
+        with contextlib.closing(Index(self.folder.index)) as index:
+            if index.is_empty_file():
+                for run in set(map(run_of, self.folder.part_names())):
+                    self.folder.mark_unindexed(run)
+                index.create()
+            return work(index)
+
+    def _rebuild(self) -> None:
+        aside = self.folder.path / f"index.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.sqlite3"
+        self.folder.index.rename(aside)
+        self._on_index(lambda index: index.salvage(aside))
+        self.notices.append(f"The history's index was damaged, and is rebuilt from what can be read; see {aside}.")
