@@ -61,7 +61,7 @@ class Tracker:
 
     def remember(self, server: Server, launch: Launch, past: Sequence[PastLaunch]) -> None:
         """Hands over the stored launches that came before `launch`, newest first."""
-        if past:
+        if past or server in self._earlier:
             self._earlier[server].remember(launch, past)
 
     def judge_all(self, session: Session) -> None:

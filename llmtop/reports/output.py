@@ -23,7 +23,7 @@ def write_blocks(blocks: Iterable[Block], format_name: str, out: TextIO) -> None
     (write_markdown if format_name == "markdown" else write_text)(blocks, out)
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula, so such text gets a leading quote."""
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return "'" + value
@@ -37,7 +37,7 @@ def _write_csv(summary: Data, out: TextIO) -> None:
     cells_of = itemgetter(*columns)
     for server in summary["servers"]:
         for request in server["requests"]:
-            writer.writerow(map(_cell, [server["name"], *cells_of(request)]))
+            writer.writerow(map(csv_cell, [server["name"], *cells_of(request)]))
 
 
 def write_report(summary: Data, format_name: str, out: TextIO) -> None:

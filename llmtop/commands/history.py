@@ -1,0 +1,62 @@
+"""llmtop history"""
+
+import sys
+import time
+from argparse import Namespace
+
+from llmtop import plots
+from llmtop.commands import setup
+from llmtop.history.entry import Entry
+from llmtop.history.store import Store
+from llmtop.model.wall_clock import Moment
+from llmtop.reports import clock
+from llmtop.reports.data import SCHEMA, Data
+from llmtop.reports.history import write_history
+from llmtop.when import parse_when
+from llmtop_parsers.text import printable
+
+_LISTED = 30
+
+
+def _launch_data(store: Store, entry: Entry) -> Data:
+    return {
+        "id": entry.id,
+        "model": entry.model,
+        "started_at": entry.started_at,
+        "settings": entry.settings,
+        "totals": entry.totals,
+        "overall": entry.overall,
+        "engine": entry.engine,
+        "build": entry.build,
+        "gpus": entry.gpus,
+        "listed_at": clock.start_keys(Moment(entry.time))["started_at"],
+        "has_recording": store.has_recording(entry),
+    }
+
+
+def _why_empty(store: Store, arguments: Namespace) -> str:
+    if store.launches(limit=1):
+        return "No launch in the history matches. Without --model and --since, llmtop history lists the newest."
+    if not setup.settings_from(arguments).history:
+        return "The history is empty, and the config file turns it off."
+    return "The history is empty. It fills as llmtop, llmtop record and llmtop export watch a server."
+
+
+def run(arguments: Namespace) -> int:
+    since = None if arguments.since is None else parse_when(arguments.since, time.time())
+    plots.check(arguments.plot, [])
+    is_text = arguments.format == "text"
+    store = Store()
+    store.recover()
+    # One more than is listed shows whether there are more, without counting them all.
+    limit = _LISTED + 1 if is_text and not arguments.plot else None
+    entries = store.launches(model_contains=arguments.model, since=since, limit=limit)
+    launches = [_launch_data(store, entry) for entry in entries]
+    listed = launches[-_LISTED:] if is_text else launches
+    write_history({"schema": SCHEMA, "launches": listed}, len(listed) < len(launches), arguments.format, sys.stdout)
+    if not launches:
+        print(_why_empty(store, arguments), file=sys.stdout if is_text else sys.stderr)
+    for notice in store.notices:
+        print(f"llmtop: {printable(notice)}", file=sys.stderr)
+    plots.draw_history(arguments.plot, {"schema": SCHEMA, "launches": launches})
+    return 0

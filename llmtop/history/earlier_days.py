@@ -1,0 +1,78 @@
+"""Hands a live run the stored launches that came before each of its own."""
+
+import contextlib
+from collections.abc import Collection
+from datetime import date
+from functools import partial
+
+from llmtop.findings.usual_day import PastLaunch
+from llmtop.history.entry import Entry
+from llmtop.history.store import HistoryError, Store
+from llmtop.model.differences import differences
+from llmtop.model.launch import Launch
+from llmtop.model.launch_summary import LaunchSummary
+from llmtop.model.server import Server
+from llmtop.monitor import Monitor
+from llmtop.sources.hub import next_tick, off_loop
+
+_LOOK_S = 1.0
+_MAX_LAUNCHES = 300
+# The process table, the log and the routes put one launch's start this far apart at most.
+_START_SLACK_S = 3.0
+
+
+def _when(day: date, today: date) -> str:
+    if day == today:
+        return "earlier today"
+    return f"on {day.day} {day:%B}" if day.year == today.year else f"on {day.day} {day:%B %Y}"
+
+
+def _is_earlier(entry: Entry, stored: LaunchSummary, now: LaunchSummary, started_at: float | None) -> bool:
+    """An earlier watch may have stored this very launch. With no start to go by, only a change rules that out."""
+    if started_at is None:
+        return bool(differences(stored.facts, stored.settings, now.facts, now.settings))
+    return entry.time < started_at - _START_SLACK_S
+
+
+def past_launches(
+    store: Store, now: LaunchSummary, started_at: float | None, own_ids: Collection[int]
+) -> list[PastLaunch]:
+    """Newest first. It blocks."""
+    found = []
+    today = date.today()
+    for entry in reversed(store.launches(model=now.facts.model, limit=_MAX_LAUNCHES)):
+        # A later llmtop may have stored a summary that this one cannot read.
+        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+            stored = LaunchSummary.from_json(entry.summary)
+            if entry.id not in own_ids and _is_earlier(entry, stored, now, started_at):
+                day = date.fromtimestamp(entry.time)
+                found.append(PastLaunch(f"@{entry.id}", _when(day, today), day.toordinal(), stored))
+    return found
+
+
+def _started_at(launch: Launch) -> float | None:
+    start = launch.started_at
+    return start.seconds if start and start.zoned and start.dated else None
+
+
+async def recall_earlier_days(monitor: Monitor, own_ids: Collection[int]) -> None:
+    """Runs until it is cancelled. `own_ids` grows as the run's own launches are stored."""
+    await monitor.caught_up.wait()
+    # The writer goes first: it mends a damaged index and says so, and finds an earlier watch's entry of this launch.
+    while not own_ids:
+        await next_tick(_LOOK_S)
+    store = Store()
+    run = monitor.run
+    asked: dict[Server, tuple[object, ...]] = {}
+    while True:
+        for server in run.session.servers:
+            launch = server.launch
+            question = (launch, launch.facts.model, launch.facts.build, _started_at(launch), len(own_ids))
+            if launch.facts.model is None or asked.get(server) == question:
+                continue
+            asked[server] = question
+            read = partial(past_launches, store, LaunchSummary.of(launch), _started_at(launch), set(own_ids))
+            # The writer of the history tells of its faults.
+            with contextlib.suppress(HistoryError):
+                run.tracker.remember(server, launch, await off_loop(read))
+        await next_tick(_LOOK_S)
