@@ -1,6 +1,7 @@
 """The list of stored launches, in each format. Its data is the JSON of `llmtop history`, oldest first."""
 
 import csv
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from llmtop.units import UNKNOWN, percent, rate
 _HEADER = ("id", "started", "model", "build", "requests", "tok/s", "prefill", "accept")
 _TEXT_COLUMNS = 4
 _MODEL_COLUMN = _HEADER.index("model")
+_BUILD_COLUMN = _HEADER.index("build")
+_COMMIT = re.compile(r"-[0-9a-f]{7,}$")
 _GAP = "  "
 _MIN_MODEL_WIDTH = 10
 # With less room than this beside the figures, the settings go on a line of their own.
@@ -106,21 +109,36 @@ def _write_markdown(launches: Sequence[Data], out: TextIO) -> None:
     write_markdown([Table("", header, rows, _TEXT_COLUMNS + 1), *notes], out)
 
 
-def _aligned(rows: Sequence[Sequence[str]], width: int) -> list[str]:
-    """Columns in which nothing is known are left out, and a model's name gives way where there is no room."""
+def _widths(rows: Sequence[Sequence[str]]) -> dict[int, int]:
+    """By column. One in which nothing is known is left out."""
     from rich.cells import cell_len
 
     kept = [x for x in range(len(_HEADER)) if x <= _MODEL_COLUMN or any(row[x] != UNKNOWN for row in rows[1:])]
-    widths = {x: max(cell_len(row[x]) for row in rows) for x in kept}
-    others = sum(widths[x] + len(_GAP) for x in kept if x != _MODEL_COLUMN)
-    widths[_MODEL_COLUMN] = min(widths[_MODEL_COLUMN], max(_MIN_MODEL_WIDTH, width - others))
+    return {x: max(cell_len(row[x]) for row in rows) for x in kept}
+
+
+def _excess(widths: dict[int, int], width: int) -> int:
+    return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - width
+
+
+def _aligned(rows: list[list[str]], width: int) -> list[str]:
+    """Where there is no room, the build's commit gives way, then the acceptance, and then the model's name."""
+    from rich.cells import cell_len
+
+    if _excess(_widths(rows), width) > 0:
+        rows = [[*row[:_BUILD_COLUMN], _COMMIT.sub("", row[_BUILD_COLUMN]), *row[_BUILD_COLUMN + 1 :]] for row in rows]
+    widths = _widths(rows)
+    if _excess(widths, width) > 0:
+        widths.pop(_HEADER.index("accept"), None)
+    if (excess := _excess(widths, width)) > 0:
+        widths[_MODEL_COLUMN] = max(_MIN_MODEL_WIDTH, widths[_MODEL_COLUMN] - excess)
 
     def padded(text: str, x: int) -> str:
         text = _shortened(text, widths[x])
         padding = " " * (widths[x] - cell_len(text))
         return text + padding if x < _TEXT_COLUMNS else padding + text
 
-    return [_GAP.join(padded(row[x], x) for x in kept) for row in rows]
+    return [_GAP.join(padded(row[x], x) for x in widths) for row in rows]
 
 
 def _shortened(name: str, width: int) -> str:
@@ -142,7 +160,7 @@ def _write_text(launches: Sequence[Data], has_more: bool, out: TextIO) -> None:
     console = Console(file=out, width=width)
     shared = _shared_settings(launches)
     settings = [_own_settings(launch, shared) for launch in launches]
-    header, *rows = _aligned([_HEADER, *map(_cells, launches)], width)
+    header, *rows = _aligned([list(_HEADER), *map(_cells, launches)], width)
     beside = width - len(header) - len(_GAP) >= min(_MIN_SETTINGS_WIDTH, max(map(len, [*settings, "settings"])))
     indent = " " * (len(header) + len(_GAP) if beside else header.index("started"))
 

@@ -109,6 +109,13 @@ def test_it_fits_the_terminal(history, monkeypatch, width):
     assert "Q4_K_XL" in text and all(flag in text for flag in flags)
 
 
+def test_a_usual_name_is_whole_in_80_columns(history, monkeypatch):
+    seed({"model": "Qwen3.5-27B-UD-Q4_K_XL", "build": "b11669-9a532ae4b"})
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    assert "Qwen3.5-27B-UD-Q4_K_XL  b11669  " in history()
+
+
 def test_outside_text_stays_text(history):
     name = "=SUM(1)|[/bold]<b>"
     seed({"model": name, "settings": {"--alias": "a,b"}})
