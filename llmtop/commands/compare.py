@@ -6,31 +6,37 @@ from argparse import Namespace
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers
 from llmtop.errors import UserError
-from llmtop.reports.compare import Side, below, compare, side_of
+from llmtop.reports.compare import below, compare
+from llmtop.reports.compare_sides import MAX_SIDES, Side, side_of
 from llmtop.reports.compare_tables import comparison_blocks
 from llmtop.reports.data import Data
 from llmtop.reports.output import write_blocks, write_json
+from llmtop.reports.sweep import sides_of
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import parse_targets
 
-_MAX_RUNS = 26
 
-
-def _read(index: int, source: str, arguments: Namespace, *, embedded: bool) -> Side:
+def _read(index: int, source: str, arguments: Namespace, *, embedded: bool) -> list[Side]:
+    """A RUN is one side, unless it is the only one."""
     targets = parse_targets([source])
     this_run = setup.report_run(arguments)
     if targets[0].endpoint:
         raise UserError(f"{targets[0].name} is a server, and a RUN is a recording or a log; see llmtop record")
     notices = setup.read_to_end(this_run, targets, Options(), embedded=embedded)
     check_answers(this_run.session, targets, watched=True)
-    return side_of(index, targets[0].name, this_run, arguments.warmup, notices)
+    if len(arguments.runs) == 1:
+        return sides_of(targets[0].name, this_run, arguments.warmup, notices)
+    return [side_of(index, targets[0].name, this_run, arguments.warmup, notices)]
 
 
 def comparison_from(arguments: Namespace, *, embedded: bool = False) -> Data:
     """Reads the runs. The Python API calls this too, with `embedded` set."""
-    if not 2 <= len(arguments.runs) <= _MAX_RUNS:
-        raise UserError(f"compare takes from 2 to {_MAX_RUNS} runs")
-    return compare([_read(index, source, arguments, embedded=embedded) for index, source in enumerate(arguments.runs)])
+    if not 1 <= len(arguments.runs) <= MAX_SIDES:
+        raise UserError(f"compare takes from 1 to {MAX_SIDES} runs")
+    sides = []
+    for index, source in enumerate(arguments.runs):
+        sides += _read(index, source, arguments, embedded=embedded)
+    return compare(sides)
 
 
 def run(arguments: Namespace) -> int:
@@ -40,7 +46,8 @@ def run(arguments: Namespace) -> int:
     if arguments.format == "json":
         write_json(comparison, sys.stdout)
     else:
-        write_blocks(comparison_blocks(comparison), arguments.format, sys.stdout)
+        blocks = comparison_blocks(comparison, public=arguments.format == "markdown")
+        write_blocks(blocks, arguments.format, sys.stdout)
     failures = below(comparison, arguments.fail_below or 0)
     if failures:
         print(f"llmtop: {'; '.join(failures)}", file=sys.stderr)

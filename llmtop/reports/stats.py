@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from operator import itemgetter
 from typing import NamedTuple
 
+_TINY = 1e-18
+
 
 class Spread(NamedTuple):
     n: int
@@ -50,9 +52,23 @@ class Ratio(NamedTuple):
         """The variance of the ratio's logarithm, by the delta method."""
         if self.n < 2 or not (whole := sum(self.tops)):
             return None
-        mean = whole / sum(self.bottoms)
-        scatter = sum((top - mean * bottom) ** 2 for top, bottom in zip(self.tops, self.bottoms, strict=True))
-        return self.n / (self.n - 1) * scatter / whole**2
+        weight = sum(self.bottoms)
+        mean = whole / weight
+        # A heavy term pulls the mean towards itself, and so hides its own scatter. For equal terms this is n/(n−1).
+        scatter = sum(
+            (top - mean * bottom) ** 2 / max(1 - bottom / weight, _TINY)
+            for top, bottom in zip(self.tops, self.bottoms, strict=True)
+        )
+        return scatter / whole**2
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% interval of the value."""
+        variance = self.variance
+        if variance is None:
+            return None
+        reach = _reach(self.n - 1, variance)
+        return self.value / reach, self.value * reach
 
 
 def ratio(pairs: Iterable[tuple[float | None, float | None]]) -> Ratio | None:
@@ -67,6 +83,11 @@ def student_t(freedom: float) -> float:
     if freedom < 3:
         return 12.71 if freedom < 2 else 4.303
     return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 3.2 / freedom**3
+
+
+def _reach(freedom: float, variance: float) -> float:
+    # The cap keeps a wild sample from overflowing.
+    return math.exp(min(100.0, student_t(freedom) * math.sqrt(variance)))
 
 
 class Gain(NamedTuple):
@@ -91,8 +112,8 @@ def gain(first: Ratio | None, second: Ratio | None) -> Gain | None:
     if one is None or two is None:
         return Gain(value, None, None)
     variance = one + two
-    if variance < 1e-18:
+    if variance < _TINY:
         return Gain(value, value, value)
     freedom = variance**2 / (one**2 / (first.n - 1) + two**2 / (second.n - 1))
-    reach = math.exp(student_t(freedom) * math.sqrt(variance))
+    reach = _reach(freedom, variance)
     return Gain(value, value / reach, value * reach)
