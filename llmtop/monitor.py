@@ -29,7 +29,12 @@ class Monitor:
     """With no targets, it finds the local servers, and goes on looking."""
 
     def __init__(
-        self, run: Run, targets: Sequence[Target], options: Options, keep: Callable[[Record], None] | None = None
+        self,
+        run: Run,
+        targets: Sequence[Target],
+        options: Options,
+        keep: Callable[[Record], None] | None = None,
+        history: Callable[[Record], None] | None = None,
     ) -> None:
         self.run = run
         self.searching = not targets
@@ -40,6 +45,7 @@ class Monitor:
         self.attachments = [Attachment(self.hub, target, options) for target in targets]
         self._options = options
         self._keep = keep
+        self._history = history
 
     @property
     def present(self) -> Run:
@@ -50,6 +56,8 @@ class Monitor:
         self.run.apply(record)
         if self._keep:
             self._keep(record)
+        if self._history:
+            self._history(record)
 
     def mark(self, label: str) -> None:
         self.hub.emit(Mark(self.hub.now(), label))

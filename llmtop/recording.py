@@ -210,6 +210,9 @@ class Recording:
             )
         return notices
 
+    def prepare(self) -> None:
+        """Does any slow work that must come before the first record. A plain recording has none."""
+
     def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[rec.Record]:
         ended = False
         damaged = 0

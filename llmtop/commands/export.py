@@ -71,6 +71,7 @@ def run(arguments: Namespace) -> int:
         if not isinstance(record, Reply):
             exporter.count_new_requests()
 
-    monitor = Monitor(this_run, targets, setup.options_from(arguments), keep)
-    setup.run_async(setup.watch_while(monitor, _serve(monitor, exporter, *address)))
+    with setup.keeping_history(arguments, this_run) as history:
+        monitor = Monitor(this_run, targets, setup.options_from(arguments), keep, history.keep if history else None)
+        setup.run_async(setup.watch_while(monitor, _serve(monitor, exporter, *address)))
     return 0

@@ -71,8 +71,12 @@ def run(arguments: Namespace) -> int:
         raise UserError(f"cannot run {command[0]}: no such command")
     if not setup.recording_in(targets):
         setup.run_async(check_logs(targets))
-    with contextlib.closing(open_recorder(arguments, targets)) as recorder:
-        monitor = Monitor(this_run, targets, setup.options_from(arguments, past_requests=not command), recorder.keep)
+    with (
+        contextlib.closing(open_recorder(arguments, targets)) as recorder,
+        setup.keeping_history(arguments, this_run) as history,
+    ):
+        options = setup.options_from(arguments, past_requests=not command)
+        monitor = Monitor(this_run, targets, options, recorder.keep, history.keep if history else None)
         if not command and not arguments.duration:
             print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
         work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)

@@ -53,7 +53,9 @@ def run(arguments: Namespace) -> int:
     targets = setup.targets_from(arguments)
     new_run = run_maker(arguments)
     recording = setup.recording_in(targets)
-    if not recording:
+    if recording:
+        recording.prepare()
+    else:
         setup.run_async(check_logs(targets))
     options = setup.options_from(arguments, on_screen=True, stdin=take_terminal())
     with contextlib.ExitStack() as stack:
@@ -64,8 +66,12 @@ def run(arguments: Namespace) -> int:
             recorder = stack.enter_context(contextlib.closing(open_recorder(arguments, targets)))
         if recording:
             return show(ReplayPlayback(recording, new_run), arguments)
-        monitor = Monitor(new_run(), targets, options, recorder.keep if recorder else None)
-        status = show(LivePlayback(monitor, recorder), arguments, min(1.0, arguments.interval))
+        this_run = new_run()
+        history = stack.enter_context(setup.keeping_history(arguments, this_run, on_screen=True))
+        monitor = Monitor(
+            this_run, targets, options, recorder.keep if recorder else None, history.keep if history else None
+        )
+        status = show(LivePlayback(monitor, recorder, history), arguments, min(1.0, arguments.interval))
     piped = [one.target.name for one in monitor.attachments if one.log and one.log.names == ("-",)]
     if piped and monitor.hub.state(piped[0], "log") in ("ok", "waiting"):
         print("llmtop: the command before the pipe is still running; Ctrl-C ends it", file=sys.stderr)

@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Awaitable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import webencodings
 
@@ -24,6 +24,9 @@ from llmtop.sources.attachment import Options
 from llmtop.sources.logs.file import Progress
 from llmtop.sources.spec import Target, give_gpu_urls, give_keys, parse_targets
 
+if TYPE_CHECKING:
+    from llmtop.history.keeper import Keeper
+
 _Result = TypeVar("_Result")
 _LONG_FILE_BYTES = 8 << 20
 # How much longer a recording takes to read than a log of the same size.
@@ -31,7 +34,8 @@ _RECORDING_WEIGHT = 50
 
 
 def settings_from(arguments: Namespace) -> Settings:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    # Unlike Path.home, this does not raise for a user who has no home.
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
     path = Path(arguments.config or folder / "llmtop" / "config.toml")
     try:
         return parse_settings(webencodings.decode(path.read_bytes(), "utf-8")[0])
@@ -71,10 +75,41 @@ def files_of(targets: Sequence[Target]) -> list[Path]:
 
 def recording_in(targets: Sequence[Target]) -> Recording | None:
     files = files_of(targets)
-    found = next(filter(is_recording, files), None)
+    launch = next((target.log.names[0] for target in targets if target.log and target.log.kind == "history"), None)
+    found = launch or next(filter(is_recording, files), None)
     if found and (len(targets) > 1 or len(files) > 1 or targets[0].endpoint):
         raise UserError(f"{found} is a recording, and opens alone; to set runs side by side, use llmtop compare")
+    if isinstance(found, str):
+        from llmtop.history.launch_recording import resolve
+
+        return resolve(found)
     return Recording(found) if found else None
+
+
+def history_is_on(arguments: Namespace) -> bool:
+    return getattr(arguments, "history", True) and settings_from(arguments).history
+
+
+@contextlib.contextmanager
+def keeping_history(arguments: Namespace, run: Run, *, on_screen: bool = False) -> "Iterator[Keeper | None]":
+    """Its problems are printed as they arise. The screen shows them itself, so there they are printed at the end."""
+    if not history_is_on(arguments):
+        yield None
+        return
+    from llmtop.history.keeper import Keeper
+
+    def tell(notice: str) -> None:
+        with contextlib.suppress(OSError):  # The terminal may be gone.
+            print(f"llmtop: {notice}", file=sys.stderr)
+
+    limit_bytes = round(settings_from(arguments).history_megabytes * 1e6)
+    keeper = Keeper(run, limit_bytes, None if on_screen else tell)
+    try:
+        yield keeper
+    finally:
+        keeper.close()
+        for notice in keeper.notices if on_screen else ():
+            tell(notice)
 
 
 def _run_on_own_thread(work: Coroutine[Any, Any, _Result]) -> _Result:

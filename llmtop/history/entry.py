@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from llmtop.model.server import Server
+
 # A server's group, service and child, as the session knows it.
 ServerKey = tuple[str, str, str]
 
@@ -45,3 +47,8 @@ class Sighting(NamedTuple):
     entry: Entry
     clues: list[Clue]
     fullness: tuple[float, ...]
+
+
+def is_watched(server: Server) -> bool:
+    """A server at work, as opposed to a saved log, a router, or an address that has never answered."""
+    return server.engine is not None and not server.is_router and server.is_live

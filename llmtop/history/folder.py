@@ -9,6 +9,8 @@ import os
 import re
 import sqlite3
 import time
+from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 import platformdirs
@@ -122,3 +124,9 @@ class Folder:
             if excess > 0 and name not in spared:
                 (self.recordings / name).unlink(missing_ok=True)
                 excess -= size
+
+
+def unbroken_rows(parts: Sequence[Path]) -> list[list[Path]]:
+    """A run's parts, split where one is missing."""
+    rows = groupby(enumerate(parts), lambda pair: int(pair[1].name.split(".")[1]) - pair[0])
+    return [[path for _, path in row] for _, row in rows]

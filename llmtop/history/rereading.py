@@ -5,9 +5,9 @@ from itertools import dropwhile, islice
 from pathlib import Path
 
 from llmtop.findings.settings import Settings
-from llmtop.history.entry import Sighting
+from llmtop.history.entry import Sighting, is_watched
 from llmtop.history.parts import JoinedParts
-from llmtop.history.sightings import Sighter, is_watched
+from llmtop.history.sightings import Sighter
 from llmtop.model.server import Retention
 from llmtop.recording import is_recording
 from llmtop.run import Run

@@ -17,11 +17,6 @@ from llmtop.reports.figures import Scope, figures
 _START_SLACK_S = 1.0
 
 
-def is_watched(server: Server) -> bool:
-    """A server at work, as opposed to a saved log, a router, or an address that has never answered."""
-    return server.engine is not None and not server.is_router and server.is_live
-
-
 def _fullness(launch: Launch) -> tuple[float, ...]:
     """The tokens that we saw made come first, since only they have rates."""
     totals = launch.totals(watched=True)
@@ -101,6 +96,10 @@ class Sighter:
             for launch in server.launches
             if wanted(server, launch) and launch.has_work and self._given.get((key, launch.number)) != _state(launch)
         ]
+
+    def forget_current(self) -> None:
+        for key, server in self._session.by_key.items():
+            self._given.pop((key, server.launch.number), None)
 
     def sight(self, launches: Sequence[tuple[ServerKey, Launch]], recording: str) -> list[Sighting]:
         servers = self._session.by_key

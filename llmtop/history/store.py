@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from llmtop.errors import UserError
 from llmtop.history.entry import Entry, Sighting
-from llmtop.history.folder import Folder, default_path, run_of
+from llmtop.history.folder import Folder, default_path, run_of, unbroken_rows
 from llmtop.history.index import Filter, Index, NewerIndexError, is_damage
 
 _Result = TypeVar("_Result")
@@ -98,7 +98,7 @@ class Store:
         indexed = self.last_part(run) or ""
         parts = [path for path in self.folder.parts(run) if path.name >= indexed]
         try:
-            sightings = sightings_in(parts)
+            sightings = [one for row in unbroken_rows(parts) for one in sightings_in(row)]
         except UserError as error:
             self.notices.append(f"Some launches may be missing: {error}.")
             return False

@@ -91,6 +91,9 @@ class Session:
     def find(self, group: str, child: str) -> Server | None:
         return self._servers.get((group, "", child))
 
+    def server_in_log(self, group: str, service: str, child: str) -> Server | None:
+        return self._server(group, service, self._ports.get((group, child), child))
+
     def gpus_of(self, server: Server) -> list[Gpu]:
         """Those that hold the server's processes. Where that cannot be seen, those on its machine that may."""
         beside = self._gpus_beside(server)
@@ -148,7 +151,7 @@ class Session:
                     self._first_service.setdefault(record.group, "")
                 last_service = service
                 last_child = child
-                server = self._server(record.group, service, self._ports.get((record.group, child), child))
+                server = self.server_in_log(record.group, service, child)
                 heard.add(server)
             if server is not None:
                 if child and isinstance(event, ev.ChildStarted):

@@ -1,13 +1,15 @@
 """Live sources, for the screen."""
 
+from llmtop.history.keeper import Keeper
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
 from llmtop.run import Run
 
 
 class LivePlayback:
-    def __init__(self, monitor: Monitor, recorder: Recorder | None = None) -> None:
+    def __init__(self, monitor: Monitor, recorder: Recorder | None = None, history: Keeper | None = None) -> None:
         self.monitor = monitor
+        self.history = history
         self._recorder = recorder
 
     @property
@@ -21,7 +23,7 @@ class LivePlayback:
     @property
     def notices(self) -> list[str]:
         failures = [self._recorder.failure] if self._recorder and self._recorder.failure else []
-        return failures + self.monitor.backlog.notices
+        return failures + (self.history.notices if self.history else []) + self.monitor.backlog.notices
 
     async def play(self) -> None:
         await self.monitor.watch()

@@ -12,6 +12,7 @@ from llmtop.errors import UserError
 from llmtop_parsers.text import printable
 
 _HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}(?:/.*)?")
+_LAUNCH = re.compile(r"@(?:last|[0-9]+)")
 _NAME = re.compile(r"([\w.@+ -]{1,60})=(.+)")
 # What people paste on the end of a server's address.
 _ROUTE = re.compile(r"(?:/v1(?:/[\w/]*)?|/metrics|/slots|/props|/health|/models|/completions?|/api/\w+)?/*$")
@@ -38,7 +39,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class LogSpec:
-    kind: Literal["file", "pipe", "docker", "journal"]
+    kind: Literal["file", "pipe", "docker", "journal", "history"]
     # Files are oldest first, and the last is the one to follow.
     names: tuple[str, ...]
 
@@ -91,6 +92,10 @@ def _parse_source(text: str) -> Endpoint | LogSpec:
 
 
 def _parse_other(text: str, why_no_file: str) -> Endpoint | LogSpec:
+    if text.startswith("@"):
+        if not _LAUNCH.fullmatch(text):
+            raise UserError(f"{text}: {why_no_file.lower()}; a launch of the history is @last or @ID, as in @12")
+        return LogSpec("history", (text,))
     kind, _, name = text.partition(":")
     if kind in ("docker", "journal"):
         if not name or name.startswith("-"):

@@ -1,0 +1,145 @@
+"""Cuts one launch out of a run's records. Only the model knows where a launch ends, so they pass through one first."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from llmtop import records as rec
+from llmtop.history.entry import ServerKey
+from llmtop.history.preamble import subject_of
+from llmtop.model.launch import Launch
+from llmtop.model.server import Retention, Server
+from llmtop.model.session import Session
+from llmtop_parsers import events as ev
+from llmtop_parsers.engines import ROUTES
+
+_Owner = Launch | None
+
+
+def _process_of(placement: rec.Placement | None) -> tuple[int, float | None] | None:
+    return (placement.pids[0], placement.started_at) if placement and placement.pids else None
+
+
+def _listing_only(reply: rec.Reply, child: str) -> rec.Reply:
+    """A router's reply, with no other model in its list."""
+
+    def names_another(key: str, item: object) -> bool:
+        events = ROUTES[reply.engine][reply.path].parse(json.dumps({key: [item]}))
+        return any(one.name != child for event in events if isinstance(event, ev.Children) for one in event.models)
+
+    try:
+        body = json.loads(reply.body)
+        for key, value in body.items():
+            if isinstance(value, list):
+                body[key] = [item for item in value if not names_another(key, item)]
+    except (ValueError, KeyError, AttributeError):
+        return reply
+    return reply._replace(body=json.dumps(body))
+
+
+class Survey:
+    """Learns which of one server's launches each record, and each entry of its log, belongs to."""
+
+    def __init__(self, key: ServerKey) -> None:
+        self.key = key
+        self.session = Session(Retention(0, for_screen=False), lambda _: None)
+        self.owners: list[_Owner | list[_Owner]] = []
+        self.launches: dict[int, Launch] = {}
+        # A load on demand that turned out to carry on an earlier launch.
+        self._resumed: dict[Launch, Launch] = {}
+        self._current: Launch | None = None
+
+    def take(self, record: rec.Record) -> None:
+        if isinstance(record, rec.LogEntries) and record.group == self.key[0]:
+            self.owners.append([self._take_entry(record._replace(entries=(entry,))) for entry in record.entries])
+            return
+        if not isinstance(record, rec.LogEntries | rec.BenchResult):
+            self.session.apply(record)
+        server = self._server()
+        self.owners.append(server.launch if server else None)
+
+    def _take_entry(self, record: rec.LogEntries) -> _Owner:
+        self.session.apply(record)
+        server = self._server()
+        entry = record.entries[0]
+        is_ours = server is self.session.server_in_log(record.group, entry.service, entry.child)
+        return server.launches.of_log if server and is_ours else None
+
+    def _server(self) -> Server | None:
+        server = self.session.by_key.get(self.key)
+        if server and server.launch is not self._current:
+            if self._current and server.launch.number < self._current.number:
+                self._resumed[self._current] = server.launch
+                del self.launches[self._current.number]
+            self._current = server.launch
+            self.launches[server.launch.number] = server.launch
+        return server
+
+    def loads_of(self, launch: Launch) -> set[Launch]:
+        return {launch, *(load for load, resumed in self._resumed.items() if resumed is launch)}
+
+
+class Cut:
+    def __init__(self, survey: Survey, launch: Launch) -> None:
+        self._survey = survey
+        self._launch = launch
+        self._loads = survey.loads_of(launch)
+        self._group, self._service, self._child = survey.key
+        others = (one for one in survey.launches.values() if one is not launch)
+        self._other_processes = {_process_of(one.process) for one in others} - {None, _process_of(launch.process)}
+
+    def records(self, whole: Iterable[rec.Record]) -> Iterator[rec.Record]:
+        before: dict[tuple[str, ...], rec.Record] = {}
+        last: rec.Record | None = None
+        log_is_loading = False
+        # A recording that is still written may have grown since the survey.
+        for found, owner in zip(whole, self._survey.owners, strict=False):
+            record = self._our_part(found, owner)
+            if record is None:
+                continue
+            is_within = isinstance(owner, list) or owner in self._loads
+            if isinstance(record, rec.Status) and record.source == "log" and (is_within or last is None):
+                log_is_loading = record.state == "loading"
+            if is_within and not (log_is_loading and isinstance(record, rec.Tick | rec.GpuReading)):
+                if last is None:
+                    yield from self._opening(list(before.values()), record.time)
+                last = record
+                yield record
+            elif last is None and (subject := subject_of(record)) and not self._is_own_reply(record):
+                before[subject] = record
+        if last and log_is_loading:
+            yield rec.Status(last.time, self._group, "", "log", "saved")
+
+    def _is_own_reply(self, record: rec.Record) -> bool:
+        return isinstance(record, rec.Reply) and record.child == self._child
+
+    def _opening(self, before: list[rec.Record], time: float) -> Iterator[rec.Record]:
+        """The state that the launch began in."""
+        routes = self._launch.routes
+        was_asked = any(isinstance(one, rec.Status) and one.source == "http" for one in before)
+        if was_asked and routes.history.from_zero:
+            # This is how the model knows that the launch's counters start from zero.
+            yield rec.Status(routes.zero_at or time, self._group, self._child, "http", "down")
+            yield rec.Status(time, self._group, self._child, "http", "ok")
+        for record in before:
+            yield record._replace(time=time)
+
+    def _our_part(self, record: rec.Record, owner: _Owner | list[_Owner]) -> rec.Record | None:
+        """Leaves out what is about another server, or another launch's process or lines."""
+        if isinstance(record, rec.LogEntries):
+            owned = zip(record.entries, owner if isinstance(owner, list) else (), strict=False)
+            entries = tuple(entry._replace(child=self._child) for entry, one in owned if one in self._loads)
+            return record._replace(entries=entries) if entries else None
+        if isinstance(record, rec.LogAxis):
+            return record if record.group == self._group else None
+        if not isinstance(record, rec.Reply | rec.Status | rec.Placement):
+            return record
+        if isinstance(record, rec.Status) and record.source in ("gpu", "log"):
+            is_ours = record.group == self._group and record.child in ("", self._child)
+            return record if is_ours or record.source == "gpu" else None
+        if record.group != self._group or record.child not in ("", self._child) or self._service:
+            return None
+        if isinstance(record, rec.Placement) and _process_of(record) in self._other_processes:
+            return None
+        if isinstance(record, rec.Reply) and record.child != self._child:
+            return _listing_only(record, self._child)
+        return record

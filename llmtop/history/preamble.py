@@ -1,0 +1,55 @@
+"""What a recording that starts in mid-run must say first, so that it opens alone."""
+
+from collections import defaultdict, deque
+
+from llmtop import records as rec
+from llmtop_parsers import events as ev
+from llmtop_parsers.stream import Entry
+
+_ABOUT_THE_SERVER = frozenset((ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped))
+# Several loads' worth, at the most verbose level.
+_MAX_ENTRIES = 500
+
+
+def subject_of(record: rec.Record) -> tuple[str, ...] | None:
+    """A record of state replaces the last one with the same subject. Others have none."""
+    if isinstance(record, rec.Reply):
+        return "reply", record.group, record.child, record.path
+    if isinstance(record, rec.Status):
+        return "status", record.group, record.child, record.source
+    if isinstance(record, rec.Placement):
+        return "placement", record.group, record.child
+    if isinstance(record, rec.LogAxis):
+        return "axis", record.group
+    return ("mark",) if isinstance(record, rec.Mark) else None
+
+
+class Preamble:
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, ...], rec.Record] = {}
+        self._entries: dict[tuple[str, str, str], deque[Entry]] = defaultdict(lambda: deque(maxlen=_MAX_ENTRIES))
+
+    def take(self, record: rec.Record) -> None:
+        if isinstance(record, rec.LogEntries):
+            for entry in record.entries:
+                if type(entry.event) in _ABOUT_THE_SERVER:
+                    self._entries[record.group, entry.service, entry.child].append(entry)
+        elif subject := subject_of(record):
+            # Their order matters: a server may have gone down since its last reply.
+            self._latest.pop(subject, None)
+            self._latest[subject] = record
+
+    def is_repeat(self, record: rec.Record) -> bool:
+        """Whether it says only that an idle server is still idle."""
+        if isinstance(record, rec.Reply):
+            last = self._latest.get(subject_of(record) or ())
+            return isinstance(last, rec.Reply) and (last.body, last.boot) == (record.body, record.boot)
+        if isinstance(record, rec.LogEntries):
+            return all(isinstance(entry.event, ev.Idle | ev.IntervalStats) for entry in record.entries)
+        return isinstance(record, rec.Tick | rec.GpuReading)
+
+    def records(self, time: float) -> list[rec.Record]:
+        state = [record._replace(time=time) for record in self._latest.values()]
+        axes = [record for record in state if isinstance(record, rec.LogAxis)]
+        logs = [rec.LogEntries(time, key[0], tuple(entries)) for key, entries in self._entries.items()]
+        return [*axes, *logs, *(record for record in state if record not in axes), rec.Begin(time)]
