@@ -16,6 +16,7 @@ from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.live import LivePlayback
 from llmtop.playback.protocol import Playback
 from llmtop.playback.replay import ReplayPlayback
+from llmtop.playback.saving import save_run
 from llmtop.snapshot import snapshot_of
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.file import POLL_S
@@ -158,6 +159,7 @@ class MonitorApp(App[None]):
             "p": self._pause,
             "t": self._next_theme,
             "m": self._ask_mark,
+            "w": self._save,
             "d": self._start_demo,
         }
 
@@ -191,6 +193,14 @@ class MonitorApp(App[None]):
     def _ask_mark(self) -> None:
         self.state.prompt = "mark"
         self.state.typed = ""
+
+    def _save(self) -> None:
+        async def save() -> None:
+            self._flash(await save_run(self.feed))
+            self._draw()
+
+        self._flash("Saving…")
+        self.run_worker(save())
 
     def _start_demo(self) -> None:
         if isinstance(self.feed, LivePlayback) and not self._controls.snapshot.servers:

@@ -26,6 +26,7 @@ _HELP = (
     ("/  c", "search the events; change their filter"),
     ("space", "pause the screen; collection goes on"),
     ("m", "drop a named mark, which splits the report"),
+    ("w", "save the run so far, with its report, in the current folder"),
     ("n  N  o", "next server, previous server, overview of all"),
     (",  .  <  >  j", "in a replay: back, forward, slower, faster, next finding"),
     ("t", "next theme"),
