@@ -1,7 +1,7 @@
 """Runs the sources of a live session, and feeds their records to a run and to any recording."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -43,6 +43,8 @@ class Monitor:
         # A recording must reach the disk as it happens, so with one there is no preview.
         self.hub = Hub(self._commit, self.backlog if options.on_screen and not keep else None)
         self.attachments = [Attachment(self.hub, target, options) for target in targets]
+        # Further work that runs for as long as the sources are watched.
+        self.companions: list[Callable[[], Coroutine[None, None, None]]] = []
         self._options = options
         self._keep = keep
         self._history = history
@@ -82,6 +84,8 @@ class Monitor:
                 tasks.create_task(attachment.watch())
             tasks.create_task(self._tick())
             tasks.create_task(self._watch_gpus())
+            for companion in self.companions:
+                tasks.create_task(companion())
             for attachment in self.attachments:
                 await attachment.caught_up.wait()
             if not self._options.past_requests:

@@ -72,6 +72,6 @@ def run(arguments: Namespace) -> int:
             exporter.count_new_requests()
 
     with setup.keeping_history(arguments, this_run) as history:
-        monitor = Monitor(this_run, targets, setup.options_from(arguments), keep, history.keep if history else None)
+        monitor = setup.live_monitor(this_run, targets, setup.options_from(arguments), keep, history)
         setup.run_async(setup.watch_while(monitor, _serve(monitor, exporter, *address)))
     return 0

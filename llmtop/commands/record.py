@@ -76,7 +76,7 @@ def run(arguments: Namespace) -> int:
         setup.keeping_history(arguments, this_run) as history,
     ):
         options = setup.options_from(arguments, past_requests=not command)
-        monitor = Monitor(this_run, targets, options, recorder.keep, history.keep if history else None)
+        monitor = setup.live_monitor(this_run, targets, options, recorder.keep, history)
         if not command and not arguments.duration:
             print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
         work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)

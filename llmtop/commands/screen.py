@@ -11,7 +11,6 @@ from llmtop.commands import setup
 from llmtop.commands.checks import check_logs
 from llmtop.errors import UserError
 from llmtop.model.server import Retention
-from llmtop.monitor import Monitor
 from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.live import LivePlayback
 from llmtop.playback.protocol import Playback
@@ -68,9 +67,7 @@ def run(arguments: Namespace) -> int:
             return show(ReplayPlayback(recording, new_run), arguments)
         this_run = new_run()
         history = stack.enter_context(setup.keeping_history(arguments, this_run, on_screen=True))
-        monitor = Monitor(
-            this_run, targets, options, recorder.keep if recorder else None, history.keep if history else None
-        )
+        monitor = setup.live_monitor(this_run, targets, options, recorder.keep if recorder else None, history)
         status = show(LivePlayback(monitor, recorder, history), arguments, min(1.0, arguments.interval))
     piped = [one.target.name for one in monitor.attachments if one.log and one.log.names == ("-",)]
     if piped and monitor.hub.state(piped[0], "log") in ("ok", "waiting"):

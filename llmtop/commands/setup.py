@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Awaitable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,6 +19,7 @@ from llmtop.findings.settings import Settings, parse_settings
 from llmtop.model.server import Retention
 from llmtop.monitor import Monitor
 from llmtop.recording import Recording, is_recording
+from llmtop.records import Record
 from llmtop.run import Run
 from llmtop.sources.attachment import Options
 from llmtop.sources.logs.file import Progress
@@ -110,6 +111,23 @@ def keeping_history(arguments: Namespace, run: Run, *, on_screen: bool = False) 
         keeper.close()
         for notice in keeper.notices if on_screen else ():
             tell(notice)
+
+
+def live_monitor(
+    run: Run,
+    targets: Sequence[Target],
+    options: Options,
+    keep: Callable[[Record], None] | None,
+    history: "Keeper | None",
+) -> Monitor:
+    """With a history, the run is kept in it, and is held against the launches that it has."""
+    if history is None:
+        return Monitor(run, targets, options, keep)
+    from llmtop.history.earlier_days import recall_earlier_days
+
+    monitor = Monitor(run, targets, options, keep, history.keep)
+    monitor.companions.append(lambda: recall_earlier_days(monitor, history.ids))
+    return monitor
 
 
 def _run_on_own_thread(work: Coroutine[Any, Any, _Result]) -> _Result:

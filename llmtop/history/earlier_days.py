@@ -4,16 +4,19 @@ import contextlib
 from collections.abc import Collection
 from datetime import date
 from functools import partial
+from typing import TYPE_CHECKING
 
 from llmtop.findings.usual_day import PastLaunch
 from llmtop.history.entry import Entry
-from llmtop.history.store import HistoryError, Store
 from llmtop.model.differences import differences
 from llmtop.model.launch import Launch
 from llmtop.model.launch_summary import LaunchSummary
 from llmtop.model.server import Server
 from llmtop.monitor import Monitor
 from llmtop.sources.hub import next_tick, off_loop
+
+if TYPE_CHECKING:
+    from llmtop.history.store import Store
 
 _LOOK_S = 1.0
 _MAX_LAUNCHES = 300
@@ -35,7 +38,7 @@ def _is_earlier(entry: Entry, stored: LaunchSummary, now: LaunchSummary, started
 
 
 def past_launches(
-    store: Store, now: LaunchSummary, started_at: float | None, own_ids: Collection[int]
+    store: "Store", now: LaunchSummary, started_at: float | None, own_ids: Collection[int]
 ) -> list[PastLaunch]:
     """Newest first. It blocks."""
     found = []
@@ -61,6 +64,9 @@ async def recall_earlier_days(monitor: Monitor, own_ids: Collection[int]) -> Non
     # The writer goes first: it mends a damaged index and says so, and finds an earlier watch's entry of this launch.
     while not own_ids:
         await next_tick(_LOOK_S)
+    # Loaded here, so that the screen does not wait for SQLite as it starts.
+    from llmtop.history.store import HistoryError, Store
+
     store = Store()
     run = monitor.run
     asked: dict[Server, tuple[object, ...]] = {}
