@@ -4,17 +4,22 @@ from llmtop.findings.settings import Settings
 from llmtop.findings.tracker import Tracker
 from llmtop.model.server import Retention, Server
 from llmtop.model.session import Session
-from llmtop.records import Record, Tick
+from llmtop.records import BenchResult, Record, Tick
 
 
 class Run:
     def __init__(self, settings: Settings, retention: Retention) -> None:
         self.session = Session(retention, self._judge)
         self.tracker = Tracker(settings)
+        # What llama-bench printed. It is no server's, so the session does not see it.
+        self.bench: list[BenchResult] = []
         # Goes up with each record, so that a reader can tell when there is nothing new.
         self.version = 0
 
     def apply(self, record: Record) -> None:
+        if isinstance(record, BenchResult):
+            self.bench.append(record)
+            return
         self.session.apply(record)
         self.version += 1
         if isinstance(record, Tick):

@@ -9,6 +9,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from llmtop.commands import setup
+from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.checks import check_logs
 from llmtop.errors import UserError
 from llmtop.exporter import Exporter
@@ -63,6 +64,7 @@ def run(arguments: Namespace) -> int:
     address = _address(arguments.listen)
     if setup.recording_in(targets):
         raise UserError("export is for live sources; for a recording, use llmtop report")
+    refuse_table(targets)
     setup.run_async(check_logs(targets))
     this_run = Run(setup.settings_from(arguments), Retention())
     exporter = Exporter(this_run)

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llmtop.commands import setup
+from llmtop.commands.bench_input import refuse_table
+from llmtop.commands.bench_output import is_bench, keeping_results
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.commands.mark_inbox import taking_marks
 from llmtop.commands.report import print_report
@@ -50,9 +52,9 @@ def _pass_signals_to(child: asyncio.subprocess.Process) -> None:
 async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(monitor.caught_up.wait(), _FIRST_ANSWER_S)
-    async with taking_marks(monitor) as environment:
+    async with taking_marks(monitor) as environment, keeping_results(arguments.command, monitor.hub) as output:
         try:
-            child = await asyncio.create_subprocess_exec(*arguments.command, env=environment)
+            child = await asyncio.create_subprocess_exec(*arguments.command, env=environment, stdout=output)
         except OSError as error:
             raise UserError(f"cannot run {arguments.command[0]}: {error.strerror}") from None
         _pass_signals_to(child)
@@ -70,6 +72,7 @@ def run(arguments: Namespace) -> int:
     if command and not shutil.which(command[0]):
         raise UserError(f"cannot run {command[0]}: no such command")
     if not setup.recording_in(targets):
+        refuse_table(targets)
         setup.run_async(check_logs(targets))
     with (
         contextlib.closing(open_recorder(arguments, targets)) as recorder,
@@ -84,6 +87,8 @@ def run(arguments: Namespace) -> int:
     this_run.finish()
     if not command:
         check_answers(this_run.session, targets, watched=True)
+    elif is_bench(command) and not any(result.row for result in this_run.bench):
+        print(f"llmtop: {command[0]} printed no result on its standard output", file=sys.stderr)
     print_report(summarise(this_run, arguments.warmup), arguments.format)
     if recorder.failure:
         print(f"llmtop: {recorder.failure}", file=sys.stderr)

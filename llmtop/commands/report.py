@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from llmtop import plots
 from llmtop.commands import setup
+from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.errors import UserError
 from llmtop.findings.finding import SEVERITIES
@@ -24,7 +25,7 @@ def print_report(summary: Data, format_name: str) -> None:
     if format_name == "csv":  # A CSV has no place for notices.
         for notice in summary["notices"] + [text for server in summary["servers"] for text in server["notices"]]:
             print(f"llmtop: {notice}", file=sys.stderr)
-        if not any(server["requests"] for server in summary["servers"]):
+        if "bench" not in summary and not any(server["requests"] for server in summary["servers"]):
             print("llmtop: CSV has a row for each request, and only llama-server's log lists them", file=sys.stderr)
 
 
@@ -37,12 +38,13 @@ def _read(this_run: Run, targets: list[Target], arguments: Namespace, *, embedde
     elif setup.recording_in(targets):
         raise UserError("--duration is for live sources, and a recording has its own length")
     else:
+        refuse_table(targets)
         setup.run_async(check_logs(targets), embedded=embedded)
         monitor = Monitor(this_run, targets, options)
         wait = setup.until_stopped(monitor, arguments.duration, embedded=embedded)
         setup.run_async(setup.watch_while(monitor, wait), embedded=embedded)
         this_run.finish()
-    if not setup.recording_in(targets):
+    if not setup.recording_in(targets) and not this_run.bench:
         check_answers(this_run.session, targets, watched=arguments.duration is not None)
     return notices
 
@@ -57,6 +59,8 @@ def _report(targets: list[Target], arguments: Namespace, *, embedded: bool) -> t
     since = parse_when(when, time.time())
     first = KeepingRun()
     notices = _read(first, targets, arguments, embedded=embedded)
+    if first.bench:
+        raise UserError("--since is for a server's run, and this is llama-bench's")
     period = replay_since(first, since, this_run)
     return this_run, with_period(summarise(this_run, arguments.warmup, notices), period)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from llmtop.commands import setup
+from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.checks import check_logs
 from llmtop.errors import UserError
 from llmtop.model.server import Retention
@@ -55,6 +56,7 @@ def run(arguments: Namespace) -> int:
     if recording:
         recording.prepare()
     else:
+        refuse_table(targets)
         setup.run_async(check_logs(targets))
     options = setup.options_from(arguments, on_screen=True, stdin=take_terminal())
     with contextlib.ExitStack() as stack:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import webencodings
 
+from llmtop.commands import bench_input
 from llmtop.errors import UserError
 from llmtop.findings.settings import Settings, parse_settings
 from llmtop.model.server import Retention
@@ -187,6 +188,11 @@ def _progress_bar(paths: Sequence[Path], weight: int, *, hidden: bool) -> Iterat
 
 def read_to_end(run: Run, targets: Sequence[Target], options: Options, *, embedded: bool = False) -> list[str]:
     """Reads files and pipes whole, and each URL once. Returns a recording's notices, such as that it is cut off."""
+    table, targets = bench_input.table_in(targets)
+    if table:
+        for result in table.results:
+            run.apply(result)
+        return table.notices
     recording = recording_in(targets)
     with _progress_bar(files_of(targets), _RECORDING_WEIGHT if recording else 1, hidden=embedded) as progress:
         if recording:

@@ -12,6 +12,7 @@ from llmtop.model.totals import sum_of
 from llmtop.model.wall_clock import Moment
 from llmtop.records import Status
 from llmtop.reports import clock, groups
+from llmtop.reports.bench import with_bench
 from llmtop.reports.cap_cost import with_measured_cap
 from llmtop.reports.conversation_data import conversation_data, turn_data
 from llmtop.reports.figures import Data as Data
@@ -193,7 +194,7 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
     ]
     # The screen puts what is open first. Looking back on a run, a warning that has cleared outweighs a note.
     findings.sort(key=lambda finding: -SEVERITIES.index(finding["severity"]))
-    return {
+    summary = {
         "schema": SCHEMA,
         "since": None,
         "servers": [server_data(session, server, warmup) for server in reported_servers(session)],
@@ -201,3 +202,4 @@ def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> D
         "findings": findings,
         "notices": [*extra_notices, *failing, *input_problems.skipped_servers(session)],
     }
+    return with_bench(summary, run) if run.bench else summary

@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import TextIO
 
 from llmtop.model.request import Request
+from llmtop.reports import bench_tables
 from llmtop.reports.data import Data, request_row
 from llmtop.reports.document import Block, write_markdown, write_text
 from llmtop.reports.tables import report_blocks
@@ -43,6 +44,10 @@ def _write_csv(summary: Data, out: TextIO) -> None:
 def write_report(summary: Data, format_name: str, out: TextIO) -> None:
     if format_name == "json":
         write_json(summary, out)
+    elif "bench" in summary and format_name == "csv":
+        csv.writer(out, lineterminator="\n").writerows(map(csv_cell, row) for row in bench_tables.csv_rows(summary))
+    elif "bench" in summary:
+        write_blocks(bench_tables.report_blocks(summary), format_name, out)
     elif format_name == "csv":
         _write_csv(summary, out)
     else:

@@ -7,7 +7,7 @@ Tool = Literal["llama-bench", "llama-batched-bench"]
 
 class BenchRow(NamedTuple):
     tool: Tool
-    # As llama-bench names it: `tg128 @ d4096`. A batched test adds its sequences: `tg128 @ d512 × 4`.
+    # As llama-bench names it: `tg128 @ d4096`. A batched test adds its sequences: `tg128 × 4 (pp512)`.
     test: str
     tokens_per_s: float
     stdev: float | None = None

@@ -1,0 +1,151 @@
+"""Tells the output of llama-bench from a server's log, in a file or a pipe, and reads it."""
+
+import contextlib
+import os
+import shutil
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import webencodings
+
+from llmtop.errors import UserError
+from llmtop.recording import is_recording
+from llmtop.records import BenchResult
+from llmtop.sources.spec import LogSpec, Target
+from llmtop.units import plural
+from llmtop_parsers import events as ev
+from llmtop_parsers.bench import BenchParser, Found, may_hold_results
+from llmtop_parsers.log import LogParser
+
+MAX_ROWS = 10_000
+_HEAD_BYTES = 1 << 20
+_BATCH_LINES = 200
+_GZIP_MAGIC = b"\x1f\x8b"
+_MAX_BYTES = 16 << 20
+# llama-bench loads models as a server does, but it never prints these.
+_SERVER_EVENTS = ev.RequestEvent | ev.Idle | ev.SlotChosen | ev.Answered | ev.IntervalStats | ev.PrefillBatch
+
+
+class Table(NamedTuple):
+    results: list[BenchResult]
+    notices: list[str]
+
+
+def as_result(time: float, found: Found) -> BenchResult:
+    return BenchResult(time, build=found) if isinstance(found, str) else BenchResult(time, found)
+
+
+def _text(data: bytes) -> str:
+    text: str = webencodings.decode(data, "utf-8")[0]
+    return text
+
+
+def _is_server_log(lines: list[str]) -> bool:
+    """A verbose server logs its prompts, and one may quote a table."""
+    parser = LogParser()
+    batches = (parser.feed(lines[start : start + _BATCH_LINES]) for start in range(0, len(lines), _BATCH_LINES))
+    return any(isinstance(entry.event, _SERVER_EVENTS) for entries in batches for entry in entries)
+
+
+def _is_table(head: bytes) -> bool:
+    if head.startswith(_GZIP_MAGIC):
+        return False
+    text = _text(head)
+    if not may_hold_results(text):
+        return False
+    lines = text.splitlines()
+    if _is_server_log(lines):
+        return False
+    parser = BenchParser()
+    has_row = any(not isinstance(found, str) for line in lines for found in parser.feed(line))
+    return has_row or parser.saw_header or bool(parser.problems)
+
+
+def _parse(data: bytes, label: str) -> Table:
+    if len(data) > _MAX_BYTES:
+        raise UserError(f"{label} is over {_MAX_BYTES >> 20} MiB, the limit for llama-bench's output")
+    parser = BenchParser()
+    results: list[BenchResult] = []
+    rows = 0
+    for line in _text(data).splitlines():
+        found = [as_result(0.0, one) for one in parser.feed(line)]
+        results += found
+        rows += len([result for result in found if result.row])
+        if rows + len(parser.problems) > MAX_ROWS:
+            raise UserError(f"{label} has over {MAX_ROWS:,} rows, the limit for llama-bench's output")
+    parser.finish()
+    problem = "line {}: {}".format(*parser.problems[0]) if parser.problems else ""
+    if not rows:
+        raise UserError(f"{label}, {problem}" if problem else f"{label} has llama-bench's header, but no result")
+    skipped = f"Skipped {plural(len(parser.problems), 'row')} that cannot be read; {problem}."
+    return Table(results, [skipped] if problem else [])
+
+
+def _head(path: str) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(_HEAD_BYTES)
+    except OSError:
+        return b""  # The log's reader says what is wrong.
+
+
+def _refill(head: bytes, rest: BinaryIO) -> int:
+    """A new pipe that gives what we took from the old one, and then the rest of that."""
+    read_end, write_end = os.pipe()
+
+    def copy() -> None:
+        with contextlib.suppress(OSError), rest, os.fdopen(write_end, "wb") as pipe:
+            pipe.write(head)
+            shutil.copyfileobj(rest, pipe)
+
+    threading.Thread(target=copy, daemon=True).start()
+    return read_end
+
+
+def _table_in_pipe(target: Target, log: LogSpec) -> tuple[Table | None, Target]:
+    name = log.names[0]
+    try:
+        pipe = os.fdopen(os.dup(0) if name == "-" else os.open(name, os.O_RDONLY), "rb")
+        head = pipe.read(_HEAD_BYTES)
+    except OSError:
+        return None, target
+    if _is_table(head):
+        with pipe:
+            return _parse(head + pipe.read(_MAX_BYTES), log.label), target
+    refilled = _refill(head, pipe)
+    if name != "-":
+        return None, replace(target, log=LogSpec("pipe", (f"/dev/fd/{refilled}",)))
+    os.dup2(refilled, 0)
+    os.close(refilled)
+    return None, target
+
+
+def _table_file(targets: Sequence[Target]) -> str | None:
+    names = [name for one in targets if one.log and one.log.kind == "file" for name in one.log.names]
+    return next((name for name in names if _is_table(_head(name)) and not is_recording(Path(name))), None)
+
+
+def table_in(targets: Sequence[Target]) -> tuple[Table | None, Sequence[Target]]:
+    """Looking into a pipe takes from it. So if there is no table, read on from the targets that this returns."""
+    log = targets[0].log if len(targets) == 1 and not targets[0].endpoint else None
+    if log and log.kind == "pipe":
+        table, target = _table_in_pipe(targets[0], log)
+        return table, [target]
+    name = _table_file(targets)
+    if name is None:
+        return None, targets
+    if log is None or len(log.names) > 1:
+        raise UserError(
+            f"{name} is llama-bench's output, and opens alone; to set runs side by side, use llmtop compare"
+        )
+    with Path(name).open("rb") as file:
+        return _parse(file.read(_MAX_BYTES + 1), name), targets
+
+
+def refuse_table(targets: Sequence[Target]) -> None:
+    """For the commands that watch a server."""
+    if name := _table_file(targets):
+        raise UserError(f"{name} is llama-bench's output, with nothing to watch; give it to llmtop report or compare")

@@ -1,0 +1,188 @@
+"""Rows out of the named fields that llama-bench and llama-batched-bench print."""
+
+import re
+from collections.abc import Mapping
+
+from llmtop_parsers.bench_row import BenchRow
+from llmtop_parsers.text import model_name, printable
+
+Fields = Mapping[str, str]
+
+# What llama-bench uses where its Markdown has no column, as of build 9222.
+DEFAULTS = {
+    "n_cpu_moe": "0",
+    "cpu_mask": "0x0",
+    "cpu_strict": "0",
+    "poll": "50",
+    "n_batch": "2048",
+    "n_ubatch": "512",
+    "type_k": "f16",
+    "type_v": "f16",
+    "main_gpu": "0",
+    "sm": "layer",
+    "nkvo": "0",
+    "fa": "0",
+    "dev": "auto",
+    "ts": "0.00",
+    "ot": "none",
+    "mmap": "1",
+    "dio": "0",
+    "embd": "0",
+    "nopo": "0",
+    "noh": "0",
+    "fitt": "0",
+    "fitc": "0",
+}
+# The other formats' names for Markdown's columns.
+_COLUMNS = {
+    "model_type": "model",
+    "model_filename": "file",
+    "backends": "backend",
+    "n_threads": "threads",
+    "n_gpu_layers": "ngl",
+    "split_mode": "sm",
+    "no_kv_offload": "nkvo",
+    "flash_attn": "fa",
+    "devices": "dev",
+    "tensor_split": "ts",
+    "tensor_buft_overrides": "ot",
+    "use_mmap": "mmap",
+    "use_direct_io": "dio",
+    "embeddings": "embd",
+    "no_op_offload": "nopo",
+    "no_host": "noh",
+    "fit_target": "fitt",
+    "fit_min_ctx": "fitc",
+}
+_NOT_SETTINGS = frozenset(
+    {"", "build_commit", "build_number", "cpu_info", "gpu_info", "model_size", "model_n_params", "params"}
+    | {"n_prompt", "n_gen", "n_depth", "test", "test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "t/s"}
+    | {"samples_ns", "samples_ts", "pp", "tg", "pl", "n_kv", "t_pp", "speed_pp", "t_tg", "speed_tg", "t", "speed"}
+)
+_MIB = 1 << 20
+_GIB = 1 << 30
+_MAX_SETTINGS = 100
+_MAX_TEXT_CHARS = 200
+_MAX_NUMBER = 1e15
+
+_TEST = re.compile(r"(?:pp ?\d{1,9}(?:\+tg ?\d{1,9})?|tg ?\d{1,9})(?: ?@ ?(?:d|pp)\d{1,9})?")
+# A wrong code page turns ± into one to three other characters.
+_RATE = re.compile(r"([\d.,]+)(?: ?[^\d., ]{1,8} ?([\d.,]+))?")
+_GROUPED = re.compile(r"\d{1,3}(?:,\d{3})+\.\d+|\d{1,3}(?:\.\d{3})+,\d+|\d{1,3}(?:[,.]\d{3}){2,}")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_GROUPED_WHOLE = re.compile(r"[1-9]\d{0,2}(?:[,. ]\d{3})+")
+_ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0+")
+_ADDRESS = re.compile(r"(?<![\w.-])[\w.-]+:\d{2,5}\b")
+
+
+def number(text: str) -> float:
+    """Also as a spreadsheet writes it. Raises ValueError."""
+    if _AMBIGUOUS.fullmatch(text):
+        raise ValueError(f"the comma in {text} may mark thousands or decimals")
+    plain = text.replace(" ", "")
+    if _GROUPED.fullmatch(plain):
+        plain = plain.replace(plain.lstrip("0123456789")[0], "")
+    try:
+        value = float(plain.replace(",", "."))
+    except ValueError:
+        raise ValueError(f"'{shown(text)}' is not a number") from None
+    if not 0 <= value < _MAX_NUMBER:
+        raise ValueError(f"{shown(text)} is out of range")
+    return value
+
+
+def _whole(text: str) -> str:
+    """A whole number without the marks that a spreadsheet adds. Other text is left alone."""
+    if _GROUPED_WHOLE.fullmatch(text):
+        return re.sub(r"\D", "", text)
+    found = _ZERO_DECIMALS.fullmatch(text)
+    return found[1] if found else text
+
+
+def shown(text: str) -> str:
+    """An RPC device's name holds its host."""
+    return printable(_ADDRESS.sub("remote", text[:_MAX_TEXT_CHARS]))
+
+
+def is_test(text: str) -> bool:
+    return _TEST.fullmatch(text) is not None
+
+
+def build_name(commit: str, build_number: str) -> str:
+    return shown(f"{commit} ({_whole(build_number)})") if commit and build_number else shown(commit or build_number)
+
+
+def _setting(name: str, value: str) -> str:
+    if name == "file":
+        return model_name(value).rpartition("/")[2]
+    if name == "ts":
+        return DEFAULTS["ts"] if _whole(value) == "0" else shown(value)
+    value = _whole(value)
+    return {"true": "1", "false": "0"}.get(value.lower()) or shown(value if name == "ot" else model_name(value))
+
+
+def _settings(fields: Fields) -> tuple[tuple[str, str], ...]:
+    named = {_COLUMNS.get(key, key): value for key, value in fields.items() if key not in _NOT_SETTINGS and value}
+    if fields.get("model_size"):
+        size = _count(fields, "model_size")
+        named["size"] = f"{size / _MIB:.2f} MiB" if size < _GIB else f"{size / _GIB:.2f} GiB"
+    return tuple((shown(name), _setting(name, value)) for name, value in named.items())[:_MAX_SETTINGS]
+
+
+def _rate(text: str) -> float:
+    if not (value := number(text)):
+        raise ValueError("its rate is 0")
+    return value
+
+
+def _count(fields: Fields, key: str) -> int:
+    return int(number(_whole(fields.get(key) or "0")))
+
+
+def markdown_row(fields: Fields) -> BenchRow:
+    found = _RATE.fullmatch(fields["t/s"])
+    if not found:
+        raise ValueError(f"'{shown(fields['t/s'])}' is not a rate")
+    test = fields["test"].replace(" ", "").replace("@", " @ ")
+    stdev = number(found[2]) if found[2] else None
+    return BenchRow("llama-bench", test, _rate(found[1]), stdev, settings=_settings(fields))
+
+
+def full_row(fields: Fields, repeats: int | None = None) -> BenchRow:
+    """From CSV, JSON or SQL."""
+    counts = {"pp": _count(fields, "n_prompt"), "tg": _count(fields, "n_gen")}
+    test = "+".join(f"{kind}{count}" for kind, count in counts.items() if count)
+    if not test:
+        raise ValueError("it has no n_prompt and no n_gen")
+    if depth := _count(fields, "n_depth"):
+        test += f" @ d{depth}"
+    return BenchRow(
+        "llama-bench",
+        test,
+        _rate(fields.get("avg_ts", "")),
+        number(fields["stddev_ts"]) if fields.get("stddev_ts") else None,
+        repeats,
+        _settings(fields),
+        build_name(fields.get("build_commit", ""), fields.get("build_number", "")),
+        shown(fields.get("cpu_info", "")),
+        shown(fields.get("gpu_info", "")),
+    )
+
+
+def batched_rows(fields: Fields) -> list[BenchRow]:
+    """One line times the prompts, the generation and both together, each over all its sequences."""
+    prompt = _count(fields, "pp")
+    generated = _count(fields, "tg")
+    sequences = _count(fields, "pl")
+    tests = {}
+    if prompt:
+        tests["speed_pp"] = f"pp{prompt} × {sequences} (tg{generated})"
+    if generated:
+        tests["speed_tg"] = f"tg{generated} × {sequences} (pp{prompt})"
+    if prompt and generated:
+        tests["speed"] = f"pp{prompt}+tg{generated} × {sequences}"
+    settings = _settings(fields)
+    return [
+        BenchRow("llama-batched-bench", test, _rate(fields.get(key, "")), repeats=1, settings=settings)
+        for key, test in tests.items()
+    ]
