@@ -18,8 +18,8 @@ from llmtop.reports.stats import Ratio
 _Sample = TypeVar("_Sample", Request, Pace)
 Measure = Callable[[Pool], Ratio | None]
 
-# Few and long, so that slow drift shows as scatter between them. Six cost an interval 14% of width, against hundreds.
-MAX_BATCHES = 6
+# Few and long, so that slow drift shows as scatter between them. More raise false alarms, and fewer miss real changes.
+MAX_BATCHES = 5
 # Under a load that never pauses, a cluster ends once each stream has had this many turns. Few of them then cross a cut.
 _TURNS = 3
 # With fewer, the scatter between launches says too little to stand alone.

@@ -22,8 +22,8 @@ FIGURES = {
 }
 # Two rates are level if the whole interval of their gain lies within this factor.
 LEVEL = 1.05
-# A difference of this many standard errors is found four times in five, with six batches a side.
-_SETTLING_ERRORS = 3.1
+# A difference of this many standard errors is found four times in five, with five batches a side.
+_SETTLING_ERRORS = 3.2
 # Prefill goes faster on more tokens, so its rates compare only where a request reads about as many.
 _UNLIKE_PREFILL = 2.0
 
