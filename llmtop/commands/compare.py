@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
+from llmtop import plots
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers
 from llmtop.errors import UserError
@@ -48,6 +49,8 @@ def comparison_from(arguments: Namespace, *, embedded: bool = False) -> Data:
 def run(arguments: Namespace) -> int:
     if 0 < (arguments.fail_below or 0) <= 1:
         raise UserError("--fail-below takes a percentage, as in 95, and not a share")
+    plot = getattr(arguments, "plot", None)
+    plots.check(plot, [file for source in arguments.runs for file in setup.files_of(parse_targets([source]))])
     comparison = comparison_from(arguments)
     if arguments.format == "json":
         write_json(comparison, sys.stdout)
@@ -56,6 +59,7 @@ def run(arguments: Namespace) -> int:
         blocks = blocks_of(comparison, public=arguments.format == "markdown")
         write_blocks(blocks, arguments.format, sys.stdout)
     find_failures = bench_compare.below if "bench" in comparison else below
+    plots.draw_comparison(plot, comparison)
     failures = find_failures(comparison, arguments.fail_below or 0)
     if failures:
         print(f"llmtop: {'; '.join(failures)}", file=sys.stderr)
