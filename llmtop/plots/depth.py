@@ -72,7 +72,7 @@ def draw(axes: Axes, shown: Sequence[Curve]) -> None:
     for curve in shown:
         colour = canvas.colour(curve.setup)
         axes.scatter(*zip(*curve.requests, strict=True), s=size, color=colour, linewidths=0, alpha=0.35)  # type: ignore[misc]
-        axes.plot(*zip(*curve.bands, strict=True), color=colour, marker="o", markeredgecolor="white", linewidth=1.6)
+        axes.plot(*zip(*curve.bands, strict=True), color=colour, marker="D", markersize=7, markeredgecolor="white")
         axes.plot(*zip(*curve.ceiling, strict=True), color=colour, linestyle="--", linewidth=1.1)
     levels = {curve.streams for curve in shown}
     at = plural(min(levels), "stream") if len(levels) == 1 else "one concurrency for each setup"
@@ -84,7 +84,7 @@ def draw(axes: Axes, shown: Sequence[Curve]) -> None:
     axes.set_xlabel("prompt tokens")
     canvas.from_zero(axes, "tok/s per stream")
     ink = canvas.colour(shown[0].setup) if len(shown) == 1 else canvas.MUTED
-    keys = [Line2D([], [], color=ink, marker="o", markeredgecolor="white", label="pooled rate")]
+    keys = [Line2D([], [], color=ink, marker="D", markeredgecolor="white", label="pooled rate")]
     if any(curve.ceiling for curve in shown):
         keys.append(Line2D([], [], color=ink, linestyle="--", label="~ceiling, from memory bandwidth"))
     axes.legend(handles=keys, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)

@@ -41,7 +41,7 @@ def _draw_builds(axes: Axes, launches: Sequence[Data], span: float) -> None:
     labelled_at = float("-inf")
     for launch in [*known[:1], *changes]:
         day = _day(launch)
-        axes.axvline(day, color=canvas.FAINT, linestyle=":", linewidth=0.9)
+        axes.axvline(day, color=canvas.FAINT, linestyle=":", linewidth=0.9, zorder=1)
         if day - labelled_at >= _LABEL_GAP * span:
             labelled_at = day
             label = f"build {canvas.plain(str(launch['build']), 16)}"

@@ -11,7 +11,7 @@ from llmtop.findings.finding import Finding
 from llmtop.model.server import Server
 from llmtop.plots import canvas, depth, timeline
 from llmtop.plots.samples import Samples, samples_of
-from llmtop.plots.timeline import Panel, Timeline
+from llmtop.plots.timeline import Event, Panel, Timeline
 from llmtop.reports import clock, launch_table
 from llmtop.reports.data import Data, reported_servers
 from llmtop.reports.period_data import period_words
@@ -41,12 +41,25 @@ class _Section(NamedTuple):
         return [top, _DEPTH_IN] if self.curves else [top]
 
 
-def _launch_starts(server: Server, data: Data, samples: Samples) -> list[tuple[float, int]]:
+def _launch_event(time: float, number: int) -> Event:
+    return Event(time, f"launch {number}", str(number), "dashed")
+
+
+def _clock_at(start: float, server: Server, samples: Samples) -> str:
+    """The first request may have begun before the clock could be read."""
+    first = samples.all[0]
+    moment = server.launches[first.launch].moment(first.end)
+    return clock.shown(clock.start_keys(moment and moment._replace(seconds=moment.seconds - (first.end - start))))
+
+
+def _launch_starts(server: Server, data: Data, samples: Samples) -> list[Event]:
+    """Of all but the first."""
     first = data["launches_left_out"] + 1
     if samples.has_times:
         later = list(enumerate(server.launches, first))[1:]
-        return [(launch.began, number) for number, launch in later if launch.began is not None]
-    return [(two.start - 0.5, first + two.launch) for one, two in pairwise(samples.all) if one.launch != two.launch]
+        return [_launch_event(launch.began, number) for number, launch in later if launch.began is not None]
+    firsts = [two for one, two in pairwise(samples.all) if one.launch != two.launch]
+    return [_launch_event(sample.start - 0.5, first + sample.launch) for sample in firsts]
 
 
 def _timeline(run: Run, server: Server, data: Data, findings: Sequence[Finding]) -> Timeline | None:
@@ -57,19 +70,20 @@ def _timeline(run: Run, server: Server, data: Data, findings: Sequence[Finding])
     end = max(sample.end for sample in samples.all)
     launches = _launch_starts(server, data, samples)
     if not samples.has_times:
-        return Timeline(samples, start, end, "", launches, (), (), ())
+        return Timeline(samples, start, end, "", launches, (), ())
     # A crash or a restart may come after the last request.
-    end = max([end, *(finding.spans[-1][0] for finding in findings), *(time for time, _ in launches)])
+    end = max([end, *(finding.spans[-1][0] for finding in findings), *(launch.time for launch in launches)])
     if len(server.requests) != server.requests.maxlen:
-        start = min([start, *(finding.spans[0][1] or start for finding in findings)])
-    moment = server.launches[samples.all[0].launch].moment(start)
+        # So that the mark which names the first requests is in sight.
+        earlier = [mark.time for mark in run.session.marks if (server.first_time or 0.0) <= mark.time < start]
+        start = min([start, *earlier[-1:], *(finding.spans[0][1] or start for finding in findings)])
+    marks = [Event(mark.time, mark.label, mark.label, "dotted") for mark in run.session.marks]
     return Timeline(
         samples,
         start,
         end,
-        clock.shown(clock.start_keys(moment)),
-        [(time, number) for time, number in launches if time > start],
-        [mark for mark in run.session.marks if start <= mark.time <= end],
+        _clock_at(start, server, samples),
+        sorted(event for event in (*launches, *marks) if start <= event.time <= end),
         findings,
         [gpu for gpu in run.session.gpus_of(server) if gpu.history.power],
     )
@@ -105,6 +119,8 @@ def _note(server: Server, data: Data, found: Timeline | None, findings: Sequence
     parts = ["Each dot is a request." if found.samples.are_requests else "Each dot is an interval."]
     if server.log_totals.requests > len(server.requests):
         parts.append(f"Only the last {len(server.requests):,} are shown.")
+    if len(server.launches) > 1 and found.samples.has_times and not found.started:
+        parts.append("The log does not tell the time between launches.")
     if len(data["setups"]) > len(canvas.COLOURS):
         parts.append("Colours repeat; the key has the last setups.")
     if findings and not found.findings:

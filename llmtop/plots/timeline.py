@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
@@ -15,13 +15,23 @@ from llmtop.model.pace import Pace, covered_seconds
 from llmtop.model.series import Series
 from llmtop.plots import canvas
 from llmtop.plots.samples import Samples, aggregate_rate, columns
-from llmtop.records import Mark
 
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
-_SEVERITY_COLOURS = {"info": canvas.FAINT, "warning": canvas.ORANGE, "critical": canvas.RED}
-_MAX_LABELS = 48
+_SEVERITY_COLOURS = {"info": canvas.FAINT, "warning": canvas.ORANGE, "critical": "#c1121f"}
+# How many characters fit across the plot.
+_LABEL_CHARS = 110
+_SHORTEST_LABEL = 4
 # Streams count as concurrent once their decoding overlaps by this much.
 _OVERLAP = 1.1
+
+
+class Event(NamedTuple):
+    """The start of a launch, or a mark."""
+
+    time: float
+    label: str
+    short_label: str
+    style: Literal["dashed", "dotted"]
 
 
 class Timeline(NamedTuple):
@@ -30,9 +40,8 @@ class Timeline(NamedTuple):
     end: float
     # The clock's reading at `start`, or empty where that is unknown.
     started: str
-    # Where each launch but the first begins, and its number.
-    launches: Sequence[tuple[float, int]]
-    marks: Sequence[Mark]
+    # In order.
+    events: Sequence[Event]
     findings: Sequence[Finding]
     gpus: Sequence[Gpu]
 
@@ -133,6 +142,27 @@ def _draw_findings(timeline: Timeline, axes: Axes) -> None:
     axes.grid(False, axis="x")
 
 
+def _draw_labels(timeline: Timeline, axes: Axes) -> None:
+    """Each launch and mark is named in the room before the next, if there is any."""
+    axes.set_axis_off()
+    events = timeline.events
+    chars_per_time = _LABEL_CHARS / max(timeline.end - timeline.start, 1e-3)
+    for event, until in zip(events, [*(event.time for event in events[1:]), timeline.end], strict=True):
+        room = int((until - event.time) * chars_per_time) - 1
+        label = event.label if room >= len(event.label) else event.short_label
+        if room >= min(len(label), _SHORTEST_LABEL):
+            place = timeline.x(event.time), 0.5
+            text = canvas.plain(label, room)
+            axes.annotate(text, place, (3, 0), textcoords="offset points", va="center", size=8.5, color=canvas.MUTED)
+    axes.set_ylim(0, 1)
+
+
+def _draw_rules(timeline: Timeline, axes: Axes) -> None:
+    for style in sorted({event.style for event in timeline.events}):
+        places = [timeline.x(event.time) for event in timeline.events if event.style == style]
+        axes.vlines(places, 0, 1, canvas.MUTED, style, linewidth=0.7, transform=axes.get_xaxis_transform())
+
+
 def _is_concurrent(samples: Samples) -> bool:
     paces = [sample.pace for sample in samples.all]
     if not samples.are_requests:
@@ -145,6 +175,7 @@ def panels(timeline: Timeline) -> list[Panel]:
     paces = [sample.pace for sample in timeline.samples.all]
     kinds = {finding.worst.kind for finding in timeline.findings}
     wanted = (
+        (bool(timeline.events), 0.16, _draw_labels),
         (bool(kinds), 0.1 + 0.2 * len(kinds), _draw_findings),
         (any(pace.stream_seconds for pace in paces), 2.1, _draw_rate),
         (_is_concurrent(timeline.samples), 1.3, _draw_aggregate),
@@ -154,38 +185,13 @@ def panels(timeline: Timeline) -> list[Panel]:
     return [Panel(height, partial(draw, timeline)) for is_wanted, height, draw in wanted if is_wanted]
 
 
-def _draw_events(rows: Sequence[Axes], timeline: Timeline) -> None:
-    events = [(place, f"launch {number}", "--") for place, number in timeline.launches]
-    events += [(mark.time, canvas.plain(mark.label, 24), ":") for mark in timeline.marks]
-    for axes in rows:
-        places = [timeline.x(time) for time, _, _ in events]
-        styles = [style for _, _, style in events] or "-"
-        axes.vlines(places, 0, 1, canvas.MUTED, styles, linewidth=0.7, transform=axes.get_xaxis_transform())  # type: ignore[arg-type]
-    labelled = rows[1] if timeline.findings and len(rows) > 1 else rows[0]
-    last_at = -math.inf
-    for time, label, _ in sorted(events):
-        # Labels that would overlap are left out.
-        if time - last_at >= (timeline.end - timeline.start) / _MAX_LABELS:
-            last_at = time
-            labelled.annotate(
-                label,
-                (timeline.x(time), 0),
-                (2, 4),
-                xycoords=labelled.get_xaxis_transform(),
-                textcoords="offset points",
-                rotation=90,
-                size=8,
-                color=canvas.MUTED,
-            )
-
-
 def draw(figure: SubFigure, timeline: Timeline, shown: Sequence[Panel]) -> Axes:
     """Returns the top panel."""
     heights = [panel.height_in for panel in shown]
     rows: list[Axes] = list(figure.subplots(len(shown), sharex=True, squeeze=False, height_ratios=heights)[:, 0])
     for axes, panel in zip(rows, shown, strict=True):
         panel.draw(axes)
-    _draw_events(rows, timeline)
+        _draw_rules(timeline, axes)
     left = timeline.x(timeline.start)
     right = timeline.x(timeline.end)
     margin = 0.01 * (right - left) if timeline.samples.has_times else 0.5 + 0.01 * (right - left)
@@ -195,5 +201,5 @@ def draw(figure: SubFigure, timeline: Timeline, shown: Sequence[Panel]) -> Axes:
     else:
         rows[-1].set_xlabel("completed request (the log has no times)")
         rows[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.align_ylabels(rows[1:] if timeline.findings else rows)
+    figure.align_ylabels([axes for axes in rows if axes.get_ylabel()])
     return rows[0]
