@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from llmtop.model.server import Server
+from llmtop.model.session import Session
+from llmtop.model.wall_clock import WallClock
+from llmtop.records import LogAxis
 
 _HINT = "--since needs dated lines, as from docker logs -t or journalctl -o short-iso"
 _DOUBTS = {"wall": "its stamps give no full date", "uptime": "its stamps give only the time since the server started"}
@@ -20,11 +23,12 @@ class Cutoff(NamedTuple):
     is_local: bool = False
 
 
-def _by_stamps(server: Server, since: float) -> Cutoff | None:
-    axis = server.clock.axis
-    if axis is None or axis.axis != "wall":
+def _by_stamps(axis: LogAxis | None, stamp: float | None, since: float) -> Cutoff | None:
+    if axis is None or stamp is None:
         return None
-    moment = server.clock.moment(server.first_time or 0.0)
+    clock = WallClock()
+    clock.axis = axis
+    moment = clock.moment(stamp)
     if moment is None or not moment.dated:
         return None
     if axis.zoned:
@@ -44,13 +48,17 @@ def _by_process(server: Server, since: float) -> Cutoff | None:
     return Cutoff(launch.began, "its earlier launches have no dates")
 
 
-def cutoff_of(server: Server, since: float) -> Cutoff:
-    """`server` has been read to its end, so all that can date its log is known."""
+def cutoff_of(session: Session, group: str, stamp: float | None, since: float) -> Cutoff:
+    """`session` has been read to its end, so all that can date the log is known. `stamp` is one of the log's times."""
+    # A router comes before its models, and has been watched for longest.
+    server = session.find(group, "")
+    if server is None:
+        return Cutoff(since)
+    axis = session.axes.get(group)
     watched_from = server.clock.live_since
     if watched_from is not None and since >= watched_from:
         return Cutoff(since)
-    if found := _by_stamps(server, since) or _by_process(server, since):
+    if found := _by_stamps(axis, stamp, since) or _by_process(server, since):
         return found
-    axis = server.clock.axis.axis if server.clock.axis else None
-    doubt = _DOUBTS.get(axis or "", "it has no times")
+    doubt = _DOUBTS.get(axis.axis if axis else "", "it has no times")
     return Cutoff(math.inf if watched_from is None else watched_from, f"{doubt}; {_HINT}")

@@ -13,7 +13,6 @@ from llmtop.errors import UserError
 from llmtop.findings.settings import Settings
 from llmtop.findings.tracker import Tracker
 from llmtop.model.server import Retention, Server
-from llmtop.model.session import Session
 from llmtop.reports.cutoff import Cutoff, cutoff_of
 from llmtop.run import Run
 from llmtop_parsers import events as ev
@@ -23,6 +22,8 @@ from llmtop_parsers.stream import Entry
 _SETUP_EVENTS = (ev.Facts, ev.Offload, ev.Buffer, ev.Properties, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
 _REQUEST_EVENTS = get_args(ev.RequestEvent)
 _WORK_EVENTS = (ev.Started, ev.DecodeTiming, ev.IntervalStats, ev.PrefillBatch)
+# A report differs by whether these are in its period.
+_COUNTED_EVENTS = (*_WORK_EVENTS, ev.Answered, ev.Failed, ev.Cancelled, ev.Fault, ev.PromptCut, ev.Preempted)
 
 
 class Period(NamedTuple):
@@ -41,6 +42,10 @@ class KeepingRun(Run):
     def apply(self, record: rec.Record) -> None:
         super().apply(record)
         self.records.append(record)
+
+    def last_stamp(self, group: str) -> float | None:
+        logs = (one for one in reversed(self.records) if isinstance(one, rec.LogEntries) and one.group == group)
+        return next((entry.time for log in logs for entry in reversed(log.entries) if entry.time is not None), None)
 
 
 class _EarlierLog:
@@ -91,12 +96,11 @@ def _tells_of_work(reply: rec.Reply) -> bool:
 class _Split:
     """Sorts records into those that set the scene and those of the period."""
 
-    def __init__(self, session: Session, since: float) -> None:
+    def __init__(self, first: KeepingRun, since: float) -> None:
         self.earlier: list[rec.Record] = []
         self.later: list[rec.Record] = []
-        self.cutoffs: dict[str, Cutoff] = {}
-        for server in session.servers:
-            self.cutoffs.setdefault(server.group, cutoff_of(server, since))
+        groups = {server.group for server in first.session.servers}
+        self.cutoffs = {group: cutoff_of(first.session, group, first.last_stamp(group), since) for group in groups}
         # The groups of which something is left out.
         self.cut: set[str] = set()
         self._since = since
@@ -130,7 +134,7 @@ class _Split:
             self.later.append(record._replace(entries=(*held, *record.entries[first:])))
 
     def _add_earlier(self, record: rec.LogEntries, cutoff: Cutoff) -> None:
-        if cutoff.doubt and not all(isinstance(e.event, (*_SETUP_EVENTS, ev.Unreadable)) for e in record.entries):
+        if cutoff.doubt and any(isinstance(entry.event, _COUNTED_EVENTS) for entry in record.entries):
             raise UserError(f"cannot tell when the lines of {record.group} were written: {cutoff.doubt}")
         self.cut.add(record.group)
         self._move_scene(record.group)
@@ -176,7 +180,7 @@ def _check_counters(server: Server, since: float) -> None:
 
 def replay_since(first: KeepingRun, since: float, run: Run) -> Period:
     """Fills `run`, which is new. `since` is in Unix seconds."""
-    split = _Split(first.session, since)
+    split = _Split(first, since)
     for record in first.records:
         split.add(record)
     _set_scene(run, split.earlier)

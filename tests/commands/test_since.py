@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 from datetime import UTC, datetime
 
@@ -97,6 +98,19 @@ def test_a_log_that_cannot_be_dated_is_refused(tmp_path, stamp, cause):
         llmtop.report(docker_log(tmp_path / "a.log", request(1, 10), stamp=stamp), since="2h")
 
 
+def test_a_poll_does_not_date_a_log_that_has_no_year(tmp_path):
+    log = docker_log(tmp_path / "a.log", request(1, 10), stamp="%b %d %H:%M:%S host llama-server[1]:")
+    with contextlib.closing(StandIn(llama_routes())) as server, pytest.raises(llmtop.UserError, match="no full date"):
+        llmtop.report(server.url, log, since="2h")
+
+
+def test_a_recording_needs_no_dates_for_what_its_server_said_while_loading():
+    path = tools.REPOSITORY / "tests/data/recordings/version-1.jsonl.gz"
+    assert (
+        llmtop.report(path, since="2001-01-01")["servers"][0]["totals"] == llmtop.report(path)["servers"][0]["totals"]
+    )
+
+
 def test_a_saved_log_of_uptimes_is_refused(tmp_path):
     (tmp_path / "a.log.gz").write_bytes(gzip.compress("\n".join(request_lines(1, 5)).encode()))
     done = tools.llmtop("report", tmp_path / "a.log.gz", "--since", "2h")
@@ -105,12 +119,8 @@ def test_a_saved_log_of_uptimes_is_refused(tmp_path):
 
 
 def test_counters_that_were_read_once_are_refused():
-    server = StandIn(llama_routes())
-    try:
-        with pytest.raises(llmtop.UserError, match="cover its whole life"):
-            llmtop.report(server.url, since="1h")
-    finally:
-        server.close()
+    with contextlib.closing(StandIn(llama_routes())) as server, pytest.raises(llmtop.UserError, match="whole life"):
+        llmtop.report(server.url, since="1h")
 
 
 @pytest.mark.parametrize("since", ["soon", 3600])
