@@ -8,7 +8,7 @@ from llmtop.playback.demo import DEMO
 from tests.support.recordings import simulated_records, write_recording
 from tests.support.tools import REPOSITORY, llmtop
 
-_SECONDS = 230
+_SECONDS = 192
 
 
 def main() -> None:

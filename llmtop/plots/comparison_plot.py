@@ -12,15 +12,15 @@ _UNITS = {"decode_tps": "decode, tok/s per stream", "aggregate_tps": "tok/s, all
 
 def _bar(comparison: Data, index: int) -> Bar:
     run = comparison["runs"][index]
-    found = run["rate"] or {}
+    found = run["rate"]
     is_top = index == comparison["best"] or index in comparison["tied"]
     gain = intervals.gain_words(comparison["overall"][comparison["ranked_by"]]["gains"][index])
     return Bar(
         ": ".join(filter(None, [run["label"], run["setup"]])),
-        found.get("value"),
-        found.get("low"),
-        found.get("high"),
-        f"{rate(found.get('value'), run['is_estimate'])}   {gain}",
+        found["value"],
+        found["low"],
+        found["high"],
+        f"{rate(found['value'], found['is_estimate'])}   {gain}",
         canvas.BLUE if is_top else canvas.FAINT,
     )
 

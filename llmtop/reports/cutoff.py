@@ -1,13 +1,14 @@
 """Where a date and time falls among a log's own times."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 from llmtop.model.wall_clock import WallClock
-from llmtop.records import LogAxis
+from llmtop.records import LogAxis, LogEntries, Record, Status
 
 _HINT = "--since needs dated lines, as from docker logs -t or journalctl -o short-iso"
 _DOUBTS = {"wall": "its stamps give no full date", "uptime": "its stamps give only the time since the server started"}
@@ -48,17 +49,28 @@ def _by_process(server: Server, since: float) -> Cutoff | None:
     return Cutoff(launch.began, "its earlier launches have no dates")
 
 
-def cutoff_of(session: Session, group: str, stamp: float | None, since: float) -> Cutoff:
-    """`session` has been read to its end, so all that can date the log is known. `stamp` is one of the log's times."""
+def _last_stamp(records: Sequence[Record], group: str) -> float | None:
+    logs = (one for one in reversed(records) if isinstance(one, LogEntries) and one.group == group)
+    return next((entry.time for log in logs for entry in reversed(log.entries) if entry.time is not None), None)
+
+
+def _followed_from(records: Sequence[Record], group: str) -> float | None:
+    """From then on, its lines were stamped by our own clock."""
+    statuses = (one for one in records if isinstance(one, Status) and one.group == group and one.source == "log")
+    return next((status.time for status in statuses if status.state in ("ok", "waiting")), None)
+
+
+def cutoff_of(session: Session, records: Sequence[Record], group: str, since: float) -> Cutoff:
+    """`session` has been given all of `records`, so all that can date the log is known."""
     # A router comes before its models, and has been watched for longest.
     server = session.find(group, "")
     if server is None:
         return Cutoff(since)
     axis = session.axes.get(group)
-    watched_from = server.clock.live_since
+    watched_from = _followed_from(records, group) or server.clock.live_since
     if watched_from is not None and since >= watched_from:
         return Cutoff(since)
-    if found := _by_stamps(axis, stamp, since) or _by_process(server, since):
+    if found := _by_stamps(axis, _last_stamp(records, group), since) or _by_process(server, since):
         return found
     doubt = _DOUBTS.get(axis.axis if axis else "", "it has no times")
     return Cutoff(math.inf if watched_from is None else watched_from, f"{doubt}; {_HINT}")

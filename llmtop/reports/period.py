@@ -43,10 +43,6 @@ class KeepingRun(Run):
         super().apply(record)
         self.records.append(record)
 
-    def last_stamp(self, group: str) -> float | None:
-        logs = (one for one in reversed(self.records) if isinstance(one, rec.LogEntries) and one.group == group)
-        return next((entry.time for log in logs for entry in reversed(log.entries) if entry.time is not None), None)
-
 
 class _EarlierLog:
     """One service's entries before the period. A request that runs into the period counts in it, whole."""
@@ -100,7 +96,7 @@ class _Split:
         self.earlier: list[rec.Record] = []
         self.later: list[rec.Record] = []
         groups = {server.group for server in first.session.servers}
-        self.cutoffs = {group: cutoff_of(first.session, group, first.last_stamp(group), since) for group in groups}
+        self.cutoffs = {group: cutoff_of(first.session, first.records, group, since) for group in groups}
         # The groups of which something is left out.
         self.cut: set[str] = set()
         self._since = since

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -8,7 +9,7 @@ from PIL import Image
 from llmtop import plots
 from llmtop import records as rec
 from llmtop.model.pace import Pace
-from llmtop.plots import bench_plot, canvas, history_plot, report_plot
+from llmtop.plots import bench_plot, canvas, comparison_plot, history_plot, report_plot
 from llmtop.plots.samples import aggregate_rate, columns
 from llmtop.reports.data import summarise
 from tests.support.logs import log_of, run_of
@@ -112,6 +113,19 @@ def test_matplotlib_is_loaded_only_for_a_plot_and_pyplot_never(log, tmp_path):
     code = "main(); print('matplotlib' in sys.modules, 'matplotlib.pyplot' in sys.modules)"
     assert in_python(code, "report", log).stdout.endswith("False False\n")
     assert in_python(code, "report", log, "--plot", tmp_path / "run.png").stdout.endswith("True False\n")
+
+
+def test_a_comparison_shows_its_winner_and_its_intervals_and_no_file(tmp_path):
+    paths = [tmp_path / "private-a.log", tmp_path / "private-b.log"]
+    for path, tokens in zip(paths, (200, 300), strict=True):
+        path.write_text(log_of(*({"tokens": tokens + index % 3} for index in range(12))))
+    done = llmtop("compare", *paths, "--format", "json", "--plot", tmp_path / "c.svg")
+    assert any(text.endswith("B is fastest") for text in texts_of(tmp_path / "c.svg"))
+    assert "private" not in (tmp_path / "c.svg").read_text()
+    comparison = json.loads(done.stdout)
+    (axes,) = comparison_plot.draw(comparison).axes
+    whiskers = [x for lines in axes.collections for x, _ in lines.get_segments()[0]]
+    assert whiskers == pytest.approx([run["rate"][end] for run in comparison["runs"] for end in ("low", "high")])
 
 
 def history_launch(day, rate, model="tiny", build="9222", **settings):

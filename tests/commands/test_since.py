@@ -7,12 +7,15 @@ import pytest
 import llmtop
 from llmtop import records as rec
 from llmtop.simulation import Conditions
+from llmtop_parsers.events import Idle
+from llmtop_parsers.stream import Entry
 from tests.support import tools
 from tests.support.logs import request_lines
 from tests.support.recordings import scenario, simulated_records, write_recording
 from tests.support.stand_in import StandIn, llama_routes
 
 EPOCH = 1.8e9
+IDLE = "srv  update_slots: all slots are idle"
 
 
 def at(seconds):
@@ -104,11 +107,12 @@ def test_a_poll_does_not_date_a_log_that_has_no_year(tmp_path):
         llmtop.report(server.url, log, since="2h")
 
 
-def test_a_recording_needs_no_dates_for_what_its_server_said_while_loading():
-    path = tools.REPOSITORY / "tests/data/recordings/version-1.jsonl.gz"
-    assert (
-        llmtop.report(path, since="2001-01-01")["servers"][0]["totals"] == llmtop.report(path)["servers"][0]["totals"]
-    )
+def test_a_recording_needs_no_dates_for_earlier_lines_that_tell_of_no_work(tmp_path):
+    records = list(simulated_records(scenario(), 30))
+    first = next(one for one in records if isinstance(one, rec.LogEntries))
+    records.insert(records.index(first), first._replace(entries=(Entry(EPOCH - 5, "", "", IDLE, Idle()),)))
+    path = write_recording(tmp_path / "run.jsonl.gz", records)
+    assert llmtop.report(path, since=at(-60))["servers"][0]["totals"] == llmtop.report(path)["servers"][0]["totals"]
 
 
 def test_a_saved_log_of_uptimes_is_refused(tmp_path):
