@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from llmtop.plots import canvas, intervals
 from llmtop.plots.intervals import Bar
+from llmtop.reports.bench import SPOILING_SHARE
 from llmtop.reports.data import Data
 from llmtop.units import rate
 
@@ -27,7 +28,7 @@ def _name(row: Data) -> str:
 
 
 def _report_bars(row: Data) -> list[Bar]:
-    text = rate(row["tokens_per_s"]) + ("   throttled" if row["throttled"] else "")
+    text = rate(row["tokens_per_s"]) + ("   throttled" if (row["throttled"] or 0) >= SPOILING_SHARE else "")
     return [Bar(_name(row), row["tokens_per_s"], row["low"], row["high"], text, canvas.BLUE)]
 
 
