@@ -7,8 +7,13 @@ from typing import NamedTuple
 from textual.geometry import Region, Size
 
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui import bars, gpu_panel, layout, pages, requests_panel, slot_panels, speed_panels, timeline
-from llmtop.ui.headroom_lines import fit_lines
+from llmtop.ui import bars, layout, pages
+from llmtop.ui.panels import gpu as gpu_panel
+from llmtop.ui.panels import requests as requests_panel
+from llmtop.ui.panels import slots as slot_panels
+from llmtop.ui.panels import speed as speed_panels
+from llmtop.ui.panels import timeline
+from llmtop.ui.panels.headroom import fit_lines
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui import pages, requests_panel, timeline
+from llmtop.ui import pages
 from llmtop.ui.compose import Frames, room_in
+from llmtop.ui.panels import requests as requests_panel
+from llmtop.ui.panels import timeline
 from llmtop.ui.parts import PANEL_KEYS, urgent
 from llmtop.ui.state import EVENT_FILTERS, ZOOMS, ViewState
 from llmtop_widgets.chart import LABEL_WIDTH

@@ -6,8 +6,8 @@ from llmtop import units
 from llmtop.findings.finding import Finding
 from llmtop.model.notes import Note
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui.gpu_panel import gpu_table
 from llmtop.ui.launches import notes_with_launches
+from llmtop.ui.panels.gpu import gpu_table
 from llmtop.ui.parts import SIGNS, explanation, scroll_top, scrolling_page, title
 from llmtop.ui.state import EVENT_FILTERS, Room, ViewState
 from llmtop_widgets.lines import Gap, Line, Span, wrapped

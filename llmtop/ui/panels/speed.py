@@ -3,8 +3,8 @@
 from llmtop import units
 from llmtop.model.pace import Rates
 from llmtop.snapshot import ServerView
-from llmtop.ui.headroom_lines import ceiling_lines, ceiling_summary
 from llmtop.ui.launches import place_of
+from llmtop.ui.panels.headroom import ceiling_lines, ceiling_summary
 from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, headline_figure, is_big, is_open, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits

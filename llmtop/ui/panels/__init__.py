@@ -1,0 +1,1 @@
+"""What each panel shows: plain functions from a snapshot to lines."""
