@@ -12,8 +12,8 @@ from llmtop_parsers.bench_row import BenchRow
 # A row or, as text, the build that a Markdown table names after its rows.
 Found = BenchRow | str
 
-_SIGNS = ("avg_ts", "AVG_TS", "Avg_ts", "Avg_Ts", "speed_tg", "S_TG t/s")
-_MARKDOWN_SIGN = re.compile(r"t/s(?<=[\s|*]t/s)[^\S\n]*(?:\*\*)?[^\S\n]*(?:\||\r|\t|$)|±", re.MULTILINE)
+_SIGNS = ("avg_ts", "AVG_TS", "Avg_ts", "Avg_Ts", "speed_tg", "S_TG t/s", "±")
+_MARKDOWN_SIGN = re.compile(r"t/s(?<=[\s|*]t/s)[^\S\n]*(?:\*\*)?[^\S\n]*(?:\||\r|\t|$)", re.MULTILINE)
 _MAX_LINE_CHARS = 1 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\u200b\ufeff]")
 _SPACES = re.compile(r"[^\S\t]+")
