@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import field, findings, gpu_findings, logs, screen, week
+from benchmarks import field, findings, gpu_findings, history, logs, screen, week
 
 BENCHMARKS = {
     "peer": screen.against_the_peer,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "latency": logs.latency,
     "long-log": logs.long_log,
     "flood": logs.flood,
+    "history": history.long_history,
     "week": week.week,
     "field": field.field,
     "findings": findings.simulation,

@@ -11,6 +11,7 @@ from llmtop.model.server import Retention, Server
 from llmtop.model.session import Session
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
+from llmtop_parsers.stream import Entry
 
 _Owner = Launch | None
 
@@ -122,6 +123,11 @@ class Cut:
             yield rec.Status(time, self._group, self._child, "http", "ok")
         for record in before:
             yield record._replace(time=time)
+        server = self._survey.session.by_key[self._survey.key]
+        if server.engine and (server.log_totals.requests or "log" in server.sources):
+            # A log names its engine only once, which may have been in an earlier launch.
+            entry = Entry(None, self._service, self._child, "", ev.Facts(server.engine))
+            yield rec.LogEntries(time, self._group, (entry,))
 
     def _our_part(self, record: rec.Record, owner: _Owner | list[_Owner]) -> rec.Record | None:
         """Leaves out what is about another server, or another launch's process or lines."""

@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -131,21 +132,19 @@ class Index:
         name: str | None = self._db.execute(query, [run, f"{run}~"]).fetchone()[0]
         return name
 
-    def known_as(self, sighting: Sighting) -> int | None:
-        origin = _origin(sighting.entry)
-        for launch_id in self._sharing(origin):
-            return launch_id
+    def _known_as(self, sighting: Sighting) -> set[int]:
+        """Several, if it shows only now that two entries are one launch."""
+        ids = set(self._sharing(_origin(sighting.entry)))
         for clue in sighting.clues:
-            for launch_id in self._sharing(clue):
-                if not self._is_another(launch_id, sighting, clue):
-                    return launch_id
-        return None
+            others = [one for one in self._sharing(clue) if one not in ids]
+            ids.update(islice((one for one in others if not self._is_another(one, sighting)), 1))
+        return ids
 
     def _sharing(self, clue: Clue) -> list[int]:
         query = "SELECT launch FROM clues WHERE text = ? AND since <= ? AND until >= ? ORDER BY launch"
         return [row[0] for row in self._db.execute(query, [clue.text, clue.until, clue.since])]
 
-    def _is_another(self, launch_id: int, sighting: Sighting, shared: Clue) -> bool:
+    def _is_another(self, launch_id: int, sighting: Sighting) -> bool:
         """Whether something tells the two apart, though they share a clue."""
         entry = self.get(launch_id)
         if entry is None or len({entry.build, sighting.entry.build} - {None}) > 1:
@@ -153,9 +152,22 @@ class Index:
         rows = self._db.execute("SELECT kind, text FROM clues WHERE launch = ?", [launch_id]).fetchall()
         if ("origin", _origin(sighting.entry).text) in rows:
             return True
-        both_have_process = "process" in {kind for kind, _ in rows} & {clue.kind for clue in sighting.clues}
-        # The process is the first clue to be tried, so any other means that the processes differ.
-        return both_have_process and shared.kind != "process"
+        kinds = {kind for kind, _ in rows}
+        # The surest clue that both have decides.
+        sure = (clue for clue in sighting.clues if clue.kind in kinds and clue.kind.startswith(("process", "boot")))
+        decisive = next(sure, None)
+        return decisive is not None and launch_id not in self._sharing(decisive)
+
+    def _merge(self, ids: set[int]) -> int | None:
+        """The first id stays, with the fullest row."""
+        if len(ids) > 1:
+            rows = [self._db.execute("SELECT * FROM launches WHERE id = ?", [one]).fetchone() for one in sorted(ids)]
+            fullest = max(rows, key=lambda row: _decoded(row[-1], list))
+            self._db.execute(_PUT_LAUNCH, [min(ids), *fullest[1:]])
+            for other in ids - {min(ids)}:
+                self._db.execute("DELETE FROM launches WHERE id = ?", [other])
+                self._db.execute("UPDATE OR REPLACE clues SET launch = ? WHERE launch = ?", [min(ids), other])
+        return min(ids, default=None)
 
     def add(self, sightings: Sequence[Sighting], recordings: Path) -> list[int]:
         """Returns the id of each."""
@@ -163,7 +175,7 @@ class Index:
             return [self._add(sighting, recordings) for sighting in sightings]
 
     def _add(self, sighting: Sighting, recordings: Path) -> int:
-        launch_id = self.known_as(sighting)
+        launch_id = self._merge(self._known_as(sighting))
         if launch_id is None or self._is_fuller(sighting, launch_id, recordings):
             fields = sighting.entry._asdict() | {"id": launch_id}
             values = [json.dumps(value) if name in _AS_JSON else value for name, value in fields.items()]

@@ -108,6 +108,8 @@ class Keeper:
         if not self._has_given_up and self._check_live():
             self._session.finish()
             self._hand_over()
+            # Even with no new work, the index should learn how long each was watched.
+            self._sighter.forget_current()
             self._summarise(None)
             self._jobs.put(self._writer.close)
             self._jobs.put(None)

@@ -1,5 +1,6 @@
 """@last and @ID: one launch of the history, as a recording."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -64,6 +65,12 @@ def _parts_of(entry: Entry, row: Sequence[Path]) -> Sequence[Path]:
     return [path for path, number in zip(row[first:], numbers[first:], strict=True) if number <= entry.number]
 
 
+def _size(parts: Sequence[Path]) -> int:
+    with contextlib.suppress(OSError):  # Another llmtop may have just pruned one.
+        return sum(path.stat().st_size for path in parts)
+    return 0
+
+
 def resolve(name: str, store: Store | None = None) -> LaunchRecording:
     """`name` is @last or @ID."""
     store = store or Store()
@@ -71,9 +78,17 @@ def resolve(name: str, store: Store | None = None) -> LaunchRecording:
     entry = store.find(name)
     run = run_of(entry.recording)
     rows = unbroken_rows(store.folder.parts(run))
-    parts = _parts_of(entry, next((row for row in rows if any(path.name == entry.recording for path in row)), []))
-    if not parts:
+    last = next((index for index, row in enumerate(rows) if any(path.name == entry.recording for path in row)), -1)
+    # A full disk may have split the launch. Its largest piece is opened.
+    pieces = sorted(filter(None, (_parts_of(entry, row) for row in rows[: last + 1])), key=_size, reverse=True)
+    if not pieces:
         raise _gone(entry, "has been pruned")
-    if not is_recording(parts[0]):
+    is_being_written = run in store.folder.unindexed_runs()
+    for parts in pieces[:-1]:
+        with contextlib.suppress(UserError):
+            recording = LaunchRecording(entry, parts, is_being_written=is_being_written and parts[-1] == rows[-1][-1])
+            recording.prepare()
+            return recording
+    if not is_recording(pieces[-1][0]):
         raise _gone(entry, "cannot be read")
-    return LaunchRecording(entry, parts, is_being_written=run in store.folder.unindexed_runs())
+    return LaunchRecording(entry, pieces[-1], is_being_written=is_being_written)

@@ -54,16 +54,26 @@ def _clues(key: ServerKey, server: Server, launch: Launch, requests: Sequence[Re
     address = key[0], launch.facts.model
     counters = launch.routes.history.latest
     if boot := launch.boot or (counters and counters.process_started_at):
-        yield clue("boot", [*address, boot])
+        # Its kind holds the address, since only the start times of one address can contradict each other.
+        yield clue(f"boot {key[0]}", boot)
     axis = server.clock.axis
     if not logged and axis and axis.axis != "requests" and launch.log_saw_it_serve and launch.ran_at is not None:
         stamp = launch.ran_at - axis.shift
         slack = _START_SLACK_S if axis.axis == "wall" else 0.001
         yield clue("stamp", launch.facts.model, stamp - slack, stamp + slack)
-    if launch.ran_at is not None and server.clock.live_since is not None and launch.routes.read_at:
+    until = _last_answered(server, launch)
+    if launch.ran_at is not None and server.clock.live_since is not None and until is not None:
         since = max(launch.ran_at, server.clock.live_since)
-        if since < launch.routes.read_at:
-            yield clue("answered", address, since, launch.routes.read_at)
+        if since < until:
+            yield clue("answered", address, since, until)
+
+
+def _last_answered(server: Server, launch: Launch) -> float | None:
+    """An idle server's counters are seldom read, though it is still seen to be up."""
+    http = server.sources.get("http")
+    if launch is server.launch and http and http.state == "ok" and server.now is not None:
+        return server.now - _START_SLACK_S
+    return launch.routes.read_at
 
 
 def _time_of(server: Server, launch: Launch) -> float:
