@@ -1,6 +1,5 @@
 """@last and @ID: one launch of the history, as a recording."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -13,7 +12,7 @@ from llmtop.history.folder import run_of, unbroken_rows
 from llmtop.history.parts import JoinedParts, PartHeader
 from llmtop.history.store import Store
 from llmtop.recording import is_recording
-from llmtop.records import Record
+from llmtop.records import LogEntries, Record
 
 
 def _gone(entry: Entry, why: str) -> UserError:
@@ -65,10 +64,11 @@ def _parts_of(entry: Entry, row: Sequence[Path]) -> Sequence[Path]:
     return [path for path, number in zip(row[first:], numbers[first:], strict=True) if number <= entry.number]
 
 
-def _size(parts: Sequence[Path]) -> int:
-    with contextlib.suppress(OSError):  # Another llmtop may have just pruned one.
-        return sum(path.stat().st_size for path in parts)
-    return 0
+def _length(recording: LaunchRecording) -> int:
+    try:
+        return sum(len(one.entries) if isinstance(one, LogEntries) else 1 for one in recording.records())
+    except UserError:  # The launch is not in it.
+        return 0
 
 
 def resolve(name: str, store: Store | None = None) -> LaunchRecording:
@@ -79,16 +79,16 @@ def resolve(name: str, store: Store | None = None) -> LaunchRecording:
     run = run_of(entry.recording)
     rows = unbroken_rows(store.folder.parts(run))
     last = next((index for index, row in enumerate(rows) if any(path.name == entry.recording for path in row)), -1)
-    # A full disk may have split the launch. Its largest piece is opened.
-    pieces = sorted(filter(None, (_parts_of(entry, row) for row in rows[: last + 1])), key=_size, reverse=True)
+    pieces = list(filter(None, (_parts_of(entry, row) for row in rows[: last + 1])))
     if not pieces:
         raise _gone(entry, "has been pruned")
-    is_being_written = run in store.folder.unindexed_runs()
-    for parts in pieces[:-1]:
-        with contextlib.suppress(UserError):
-            recording = LaunchRecording(entry, parts, is_being_written=is_being_written and parts[-1] == rows[-1][-1])
-            recording.prepare()
-            return recording
-    if not is_recording(pieces[-1][0]):
+    is_open = run in store.folder.unindexed_runs()
+    readable = [
+        LaunchRecording(entry, parts, is_being_written=is_open and parts[-1] == rows[-1][-1])
+        for parts in pieces
+        if is_recording(parts[0])
+    ]
+    if not readable:
         raise _gone(entry, "cannot be read")
-    return LaunchRecording(entry, pieces[-1], is_being_written=is_being_written)
+    # There are several only if a full disk has left a gap in the run.
+    return readable[0] if len(readable) == 1 else max(readable, key=_length)
