@@ -20,10 +20,16 @@ def page(name):
     return PAGES[REPOSITORY / "docs" / f"{name}.md"]
 
 
-@pytest.mark.parametrize("command", ["", "demo", "doctor", "report", "record", "compare", "export"])
+@pytest.mark.parametrize("command", ["", "demo", "doctor", "report", "record", "compare", "history", "mark", "export"])
 def test_every_option_is_described(command):
     options = set(re.findall(r"^  (--[\w-]+)", llmtop(*command.split(), "--help").stdout, re.MULTILINE))
     assert options and options - {"--version"} <= set(re.findall(r"--[\w-]+", "".join(PAGES.values())))
+
+
+def test_every_command_is_described():
+    commands = re.findall(r"^  (llmtop \w+) ", llmtop("--help").stdout, re.MULTILINE)
+    manual = "".join(PAGES.values())
+    assert "llmtop history" in commands and [command for command in commands if command not in manual] == []
 
 
 def test_every_link_leads_somewhere():
