@@ -12,15 +12,16 @@ from llmtop.reports.data import Data
 from llmtop.units import rate
 
 _MAX_BARS = 60
-_ROW_IN = 0.34
+_ROW_IN = 0.32
 _PANEL_IN = 0.8
 
 
 def _kind(test: str) -> str:
     """Prompts are read many times faster than replies are written, so each kind gets its own axis."""
-    if "pp" in test and "tg" not in test:
-        return "Prompt processing"
-    return "Generation" if "tg" in test and "pp" not in test else "Prompt and generation"
+    measured = test.partition(" ")[0]
+    if "+" in measured:
+        return "Prompt and generation"
+    return "Prompt processing" if measured.startswith("pp") else "Generation"
 
 
 def _name(row: Data) -> str:
@@ -41,7 +42,7 @@ def _comparison_bars(row: Data, runs: Sequence[Data]) -> list[Bar]:
         high = before * gain["high"] if has_interval else None
         text = f"{run['label']}  {rate(value)}   {intervals.gain_words(gain)}"
         colour = canvas.colour(index - 1) if index else canvas.FAINT
-        bars.append(Bar("" if index else _name(row), value, low, high, text, colour))
+        bars.append(Bar("" if index else _name(row), value, low, high, text, colour, is_grouped=index > 0))
     return bars
 
 

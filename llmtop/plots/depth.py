@@ -16,6 +16,7 @@ from llmtop.reports.data import Data
 from llmtop.units import plural
 
 _CEILING_POINTS = 40
+_LEAST_RANGE = 1.5
 _Points = list[tuple[float, float]]
 
 
@@ -45,7 +46,7 @@ def _ceiling(server: Server, setup: Data, gpus: Sequence[Gpu], pool: groups.Pool
 
 
 def curves(server: Server, data: Data, gpus: Sequence[Gpu]) -> list[Curve]:
-    """The requests are those of the report's table by depth."""
+    """The requests are those of the report's table by depth. Prompts of one size, with no ceiling, show nothing."""
     pools = groups.by_launch(server, data["warmup"])
     found = []
     for index, setup in enumerate(data["setups"]):
@@ -60,7 +61,9 @@ def curves(server: Server, data: Data, gpus: Sequence[Gpu]) -> list[Curve]:
             rows = [(row["median_prompt_tokens"], row["decode_tps"]) for row in setup["by_depth"]]
             ceiling = _ceiling(server, setup, gpus, pool, [size for size, _ in requests])
             found.append(Curve(index, streams, requests, [row for row in rows if all(row)], ceiling))
-    return found
+    sizes = [size for curve in found for size, _ in curve.requests]
+    has_range = bool(sizes) and max(sizes) >= _LEAST_RANGE * min(sizes)
+    return found if has_range or any(curve.ceiling for curve in found) else []
 
 
 def _tokens(value: float, _: int | None) -> str:

@@ -1,6 +1,7 @@
 """Rates side by side, as bars with their intervals."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -10,6 +11,7 @@ from llmtop.plots import canvas
 
 ROW_IN = 0.42
 _LABEL_CHARS = 42
+_GROUPED_STEP = 0.66
 
 
 class Bar(NamedTuple):
@@ -20,11 +22,14 @@ class Bar(NamedTuple):
     # Stands at the bar's end.
     text: str
     colour: str
+    # It stands close under the bar before it.
+    is_grouped: bool = False
 
 
 def draw(axes: Axes, bars: Sequence[Bar], unit: str) -> None:
     """The first bar is at the top, and the axis starts at zero."""
-    for row, bar in enumerate(bars):
+    rows = list(accumulate(_GROUPED_STEP if bar.is_grouped else 1.0 for bar in bars))
+    for row, bar in zip(rows, bars, strict=True):
         end = bar.value or 0.0
         axes.barh(row, end, height=0.62, color=bar.colour)
         if bar.value is not None and bar.low is not None and bar.high is not None:
@@ -32,8 +37,8 @@ def draw(axes: Axes, bars: Sequence[Bar], unit: str) -> None:
             axes.errorbar(end, row, xerr=errors, color=canvas.INK, capsize=3, linewidth=1.1)
             end = max(end, bar.high)
         axes.annotate(bar.text, (end, row), (7, 0), textcoords="offset points", va="center", size=9)
-    axes.set_yticks(range(len(bars)), [canvas.wrapped(bar.label, _LABEL_CHARS) for bar in bars])
-    axes.set_ylim(len(bars) - 0.45, -0.55)
+    axes.set_yticks(rows, [canvas.wrapped(bar.label, _LABEL_CHARS) for bar in bars])
+    axes.set_ylim(rows[-1] + 0.55, rows[0] - 0.55)
     axes.set_xlim(0, 1.45 * (max(max(bar.value or 0.0, bar.high or 0.0) for bar in bars) or 1.0))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     axes.set_xlabel(unit)

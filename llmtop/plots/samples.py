@@ -1,7 +1,6 @@
 """A server's measurements, each with its place on a timeline."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmtop.model.pace import Pace
@@ -10,7 +9,7 @@ from llmtop.model.server import Server
 from llmtop.reports import groups
 from llmtop.reports.data import Data
 
-_COLUMNS = 240
+_COLUMNS = 160
 
 
 class Sample(NamedTuple):
@@ -52,26 +51,30 @@ def samples_of(server: Server, data: Data) -> Samples:
     return Samples(found, has_times, bool(requests), min(running) if running and requests else math.inf)
 
 
-def columns(series: Series, start: float, end: float) -> tuple[list[float], list[float | None]]:
-    """The middle of each column, and its value. A series holds whole seconds, so no column is narrower."""
+def columns(series: Series, start: float, end: float) -> list[float | None]:
+    """Even steps from `start` to `end`. A series holds whole seconds, so no step is shorter."""
     count = max(1, min(_COLUMNS, int(end - start)))
-    width = (end - start) / count
     # The run is over, so its last bucket is as full as it will get.
-    values = series.columns(start, end, count, until=2 * end - start + 1)
-    return [start + (index + 0.5) * width for index in range(count)], values
+    return series.columns(start, end, count, until=2 * end - start + 1)
 
 
-def aggregate_rate(paces: Sequence[Pace], until: float) -> Series:
-    """Tokens over the time in which any stream decoded. Idle time is unknown, and not zero."""
+def aggregate_rate(samples: Samples, start: float, end: float, count: int = _COLUMNS) -> list[float | None]:
+    """In `count` even steps: the tokens over the time in which any stream decoded. An idle step is unknown."""
+    # The series is given steps for seconds, so that a short run keeps its short gaps.
     series = Series()
-    reached = float("-inf")
-    for pace in sorted(paces, key=lambda pace: pace.start):
-        end = min(pace.end, until)
-        if end <= pace.start:
+    width = (end - start) / count
+
+    def add(first: float, last: float, tokens: float, seconds: float) -> None:
+        series.add((first - start) / width, (last - start) / width, tokens, seconds)
+
+    reached = start
+    for sample in sorted(samples.all, key=lambda sample: sample.start):
+        last = min(sample.end, samples.whole_until)
+        if last <= sample.start:
             continue
-        series.add(pace.start, end, pace.tokens * (end - pace.start) / (pace.end - pace.start), 0.0)
-        if end > reached:
-            start = max(pace.start, reached)
-            series.add(start, end, 0.0, end - start)
-            reached = end
-    return series
+        add(sample.start, last, sample.pace.tokens * (last - sample.start) / (sample.end - sample.start), 0.0)
+        if last > reached:
+            first = max(sample.start, reached)
+            add(first, last, 0.0, last - first)
+            reached = last
+    return series.columns(0, count, count, until=count)

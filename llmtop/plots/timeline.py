@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from llmtop.findings.finding import Finding
 from llmtop.model.gpu import Gpu
 from llmtop.model.pace import Pace, covered_seconds
-from llmtop.model.series import Series
 from llmtop.plots import canvas
 from llmtop.plots.samples import Samples, aggregate_rate, columns
 
@@ -70,11 +69,12 @@ def _dots(axes: Axes, timeline: Timeline, value: Callable[[Pace], float | None])
     axes.scatter(middles, values, s=canvas.dot_size(len(known)), c=colours, linewidths=0, alpha=0.85, zorder=3)
 
 
-def _line(axes: Axes, timeline: Timeline, series: Series, colour: str, label: str, style: str = "-") -> None:
-    times, values = columns(series, timeline.start, timeline.end)
-    # Each column is drawn across its width, so that one between two gaps still shows.
-    half = (timeline.end - timeline.start) / len(times) / 2
-    edges = [timeline.x(time + side) for time in times for side in (-half, half)]
+def _line(
+    axes: Axes, timeline: Timeline, values: Sequence[float | None], colour: str, label: str, style: str = "-"
+) -> None:
+    """Each value is drawn across its step, so that one between two gaps still shows."""
+    width = (timeline.end - timeline.start) / len(values)
+    edges = [timeline.x(timeline.start + (step + side) * width) for step in range(len(values)) for side in (0, 1)]
     levels = [math.nan if value is None else value for value in values for _ in range(2)]
     axes.plot(edges, levels, color=colour, linewidth=1.1, linestyle=style, label=label)
 
@@ -99,7 +99,7 @@ def _draw_rate(timeline: Timeline, axes: Axes) -> None:
 
 def _draw_aggregate(timeline: Timeline, axes: Axes) -> None:
     paces = [sample.pace for sample in timeline.samples.all]
-    _line(axes, timeline, aggregate_rate(paces, timeline.samples.whole_until), canvas.MUTED, "")
+    _line(axes, timeline, aggregate_rate(timeline.samples, timeline.start, timeline.end), canvas.MUTED, "")
     # A request's tokens are spread evenly over its decoding.
     mark = "~" if timeline.samples.are_requests else _mark_of_estimate(paces)
     canvas.from_zero(axes, f"{mark}tok/s in all")
@@ -115,12 +115,13 @@ def _draw_acceptance(timeline: Timeline, axes: Axes) -> None:
 
 
 def _draw_power(timeline: Timeline, axes: Axes) -> None:
+    steps = partial(columns, start=timeline.start, end=timeline.end)
     for index, gpu in enumerate(timeline.gpus):
         name = f"GPU {gpu.sample.index}" if len(timeline.gpus) > 1 else "draw"
-        _line(axes, timeline, gpu.history.power, canvas.colour(index + 2), name)
+        _line(axes, timeline, steps(gpu.history.power), canvas.colour(index + 2), name)
     limited = [gpu for gpu in timeline.gpus if gpu.history.limit]
     for gpu in limited:
-        _line(axes, timeline, gpu.history.limit, canvas.MUTED, "limit" if gpu is limited[-1] else "", "--")
+        _line(axes, timeline, steps(gpu.history.limit), canvas.MUTED, "limit" if gpu is limited[-1] else "", "--")
     canvas.from_zero(axes, "GPU power, W")
     axes.legend(loc="lower right", ncols=9, borderaxespad=0.1, columnspacing=1, handlelength=1.5)
 

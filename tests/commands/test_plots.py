@@ -10,7 +10,7 @@ from llmtop import plots
 from llmtop import records as rec
 from llmtop.model.pace import Pace
 from llmtop.plots import bench_plot, canvas, comparison_plot, history_plot, report_plot
-from llmtop.plots.samples import aggregate_rate, columns
+from llmtop.plots.samples import Sample, Samples, aggregate_rate
 from llmtop.reports.data import summarise
 from tests.support.logs import log_of, run_of
 from tests.support.recordings import scenario, simulated_records, write_recording
@@ -80,7 +80,8 @@ def test_a_log_with_no_times_is_drawn_by_request():
 
 def test_the_aggregate_rate_adds_streams_and_leaves_gaps():
     paces = [Pace(0, 2, 20, 2), Pace(1, 2, 30, 1), Pace(4, 6, 10, 2)]
-    assert columns(aggregate_rate(paces, until=5), 0, 6)[1] == [10, 40, None, None, 5, None]
+    samples = Samples([Sample(pace.start, pace.end, 0, 0, pace) for pace in paces], True, True, whole_until=5)
+    assert aggregate_rate(samples, 0, 6, count=6) == [10, 40, None, None, 5, None]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +157,7 @@ def test_an_empty_history_says_so(tmp_path):
 def test_bench_rows_stand_before_and_after_on_an_axis_for_each_kind():
     gain = {"gain": 1.2, "low": 1.1, "high": 1.3, "within_noise": False}
     rows = [
-        {"test": "pp512", "label": "", "values": [1000, 1200], "gains": [None, gain]},
+        {"test": "pp512 × 4 (tg128)", "label": "", "values": [1000, 1200], "gains": [None, gain]},
         {"test": "tg128", "label": "", "values": [50, None], "gains": [None, None]},
     ]
     prompt, reply = bench_plot.draw({"runs": [{"label": "A"}, {"label": "B"}], "bench": {"rows": rows}}).axes
