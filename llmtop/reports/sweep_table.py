@@ -10,8 +10,8 @@ def _with_margin(found: Data) -> str:
     text = rate(found["value"], found["is_estimate"])
     if found["low"] is None:
         return text
-    # The interval is a little wider above than below.
-    return f"{text} ± {rate(found['high'] - found['value'])}"
+    # Half the interval, which reaches a little further above the rate than below it.
+    return f"{text} ± {rate((found['high'] - found['low']) / 2)}"
 
 
 def _gain(found: Data | None) -> str:
