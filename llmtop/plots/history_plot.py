@@ -17,6 +17,8 @@ _MAX_MODELS = 6
 _PANEL_IN = 2.2
 # Two labels of builds need this share of the axis between them.
 _LABEL_GAP = 0.1
+# So that the axis is never marked in seconds.
+_LEAST_MARGIN_DAYS = 10 / (24 * 60)
 
 
 def _day(launch: Data) -> float:
@@ -87,11 +89,12 @@ def draw(history: Data) -> Figure:
         canvas.say_empty(figure.subplots(), "No launch has a decode rate.")
         return figure
     days = [_day(launch) for model in models for launch in by_model[model]]
-    span = max(max(days) - min(days), 1 / 24)
+    margin = max(0.04 * (max(days) - min(days)), _LEAST_MARGIN_DAYS)
+    span = max(days) - min(days) + 2 * margin
     rows = figure.subplots(len(models), sharex=True, squeeze=False)[:, 0]
     for axes, model in zip(rows, models, strict=True):
         _draw_model(axes, model, by_model[model], span)
-    rows[-1].set_xlim(min(days) - 0.04 * span, max(days) + 0.04 * span)
+    rows[-1].set_xlim(min(days) - margin, max(days) + margin)
     locator = dates.AutoDateLocator()  # type: ignore[no-untyped-call]
     rows[-1].xaxis.set_major_locator(locator)
     rows[-1].xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
