@@ -7,8 +7,9 @@ from llmtop.findings.finding import Finding
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 from llmtop.reports import groups
+from llmtop.reports.batches import Batches
 from llmtop.reports.groups import Pool
-from llmtop.reports.stats import Gain, gain
+from llmtop.reports.stats import Gain, Ratio, gain
 
 
 class _Cap(NamedTuple):
@@ -27,14 +28,18 @@ def _commonest_load(by_limit: dict[int, Pool], limit: int, default: int) -> tupl
     return None if streams is None else (free[streams], capped[streams])
 
 
+def _step_rate(pool: Pool) -> Ratio | None:
+    """A cap moves steps/s, and the text moves tokens/step."""
+    return Batches(pool).ratio(lambda part: part.steps or part.decode)
+
+
 def _caps(server: Server, default: int, warmup: int) -> Iterator[_Cap]:
     pools = groups.by_launch(server, warmup)
     for setup in groups.setups(list(server.launches)):
         by_limit = groups.by_power_limit(groups.joined([pools[launch.number] for launch in setup]))
         for limit in by_limit if default in by_limit else ():
             pair = _commonest_load(by_limit, limit, default) if limit < default else None
-            # A cap moves steps/s, and the text moves tokens/step.
-            if pair and (kept := gain(pair[0].steps or pair[0].decode, pair[1].steps or pair[1].decode)):
+            if pair and (kept := gain(*map(_step_rate, pair))):
                 seconds = sum(pace.stream_seconds for pace in by_limit[limit].paces)
                 yield _Cap(limit, default, kept, seconds * max(0.0, 1 - kept.value))
 
