@@ -127,6 +127,10 @@ class ServerView:
     ceiling: Ceiling | None = None
     fit: Fit | None = None
     on_no_gpu: bool = False
+    # The decode rate over all streams, while any decodes. Whatever shows the rate "now" shows this one.
+    rate_now: float | None = None
+    # The requests that are decoding.
+    streams: int = 0
 
 
 def clock_of(session: Session, server: Server) -> Clock:
@@ -149,6 +153,27 @@ def _last_finished(server: Server, launch: Launch) -> Rates | None:
     return server.flow.last_finished() if has_finished_one or launch.number == 0 else None
 
 
+def _is_unloaded(server: Server) -> bool:
+    http = server.sources.get("http")
+    return server.is_live and (server.residents == () or (http is not None and http.state == "absent"))
+
+
+def _streams(server: Server) -> int:
+    running = server.ledger.running.values()
+    if not running or not server.lists_requests:
+        return server.running or 0
+    if not all(request.in_slots or request.seen_tokens or request.prefill_progress for request in running):
+        # A log alone says nothing for the first seconds of a request, which may well be decoding.
+        return len(running)
+    return sum(1 for request in running if request.seen_tokens)
+
+
+def _rate_now(rates: Rates | None, streams: int) -> float | None:
+    if rates is None:
+        return None
+    return rates.total if streams > 1 or rates.per_stream is None else rates.per_stream
+
+
 def _rates(server: Server, launch: Launch) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
     flow = server.flow
     totals = launch.log_totals
@@ -159,12 +184,14 @@ def _rates(server: Server, launch: Launch) -> tuple[Literal["now", "last request
         return "whole log", rates_of([whole])._replace(total=None)
     if not server.is_live and launch.stretches.paces:
         return "whole log", rates_of([pace for pace in launch.stretches.paces if pace.tokens])
+    if _is_unloaded(server):
+        return "last request", None
     latest = flow.recent.latest
     rates = flow.recent.rates()
     fresh = latest and (server.now or 0.0) - latest.end <= max(_FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
     if not (server.running and fresh and rates):
         return "last request", _last_finished(server, launch)
-    if server.running > 1 and (until := flow.known_until) is not None:
+    if _streams(server) > 1 and (until := flow.known_until) is not None:
         # Paces miss the streams that began or ended between two polls, and the timeline has them all.
         total = flow.tokens.columns(int(until) - _TOTAL_WINDOW_S, int(until), 1, until)[0]
         rates = rates._replace(total=total or rates.total)
@@ -269,6 +296,12 @@ def view_of(run: Run, server: Server) -> ServerView:
     gpus = [_gpu(gpu, session.now or 0.0, placement.pids if placement else ()) for gpu in used]
     basis, rates = _rates(server, launch)
     live = rates if basis == "now" else None
+    streams = _streams(server)
+    rate_now = _rate_now(live, streams)
+    if streams == 1 and rate_now is not None:
+        for request in running.values():
+            if request.seen_tokens:
+                request.live_tps = rate_now
     slots = _slots(server, launch, running)
     prefill_tps, ttft_s = _prefill(server, launch)
     felt_ttft_s, server_ttft_s = _queued_ttft(server, launch, ttft_s)
@@ -293,7 +326,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         now=server.now,
         basis=basis,
         rates=rates,
-        last_finished=_last_finished(server, launch),
+        last_finished=None if _is_unloaded(server) else _last_finished(server, launch),
         usual_acceptance=usual.acceptance if usual else None,
         by_position=launch.drafting.overall()[1] if basis == "whole log" else launch.drafting.recent(),
         prefill_tps=prefill_tps,
@@ -328,6 +361,8 @@ def view_of(run: Run, server: Server) -> ServerView:
         ceiling=ceiling,
         fit=fit_of(server, launch, used),
         on_no_gpu=session.is_on_no_gpu(server),
+        rate_now=rate_now,
+        streams=streams,
     )
 
 

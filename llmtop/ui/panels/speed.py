@@ -113,7 +113,7 @@ def _work_done(view: ServerView, width: int) -> list[Line]:
 def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
     rates = view.rates or _NO_RATES
     live = view.basis == "now"
-    several = live and (view.running or 0) > 1
+    several = live and view.streams > 1
     figure = units.rate(rates.total if several or rates.per_stream is None else rates.per_stream)
     role = _rate_role(view)
     each: Line = [(units.rate(rates.per_stream), "text"), (" each", "dim")] if several else []
