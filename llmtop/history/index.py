@@ -16,6 +16,8 @@ VERSION = 1
 _LOCK_TIMEOUT_S = 2.0
 # Of a launch's clues that change as it runs, so many are kept.
 _RECENT_CLUES = 16
+# A log may hold thousands of launches, and other llmtops must not wait for them all.
+_ROWS_A_TRANSACTION = 50
 _SCHEMA = (
     """CREATE TABLE launches (
         id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, engine TEXT, model TEXT, build TEXT, started_at TEXT,
@@ -28,7 +30,7 @@ _SCHEMA = (
     """CREATE TABLE clues (
         launch INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, since REAL NOT NULL, until REAL NOT NULL,
         UNIQUE (launch, text, since))""",
-    "CREATE INDEX by_text ON clues (text)",
+    "CREATE INDEX by_text ON clues (text, until)",
     f"PRAGMA user_version = {VERSION}",
 )
 _COLUMNS = ", ".join(Entry._fields)
@@ -171,8 +173,11 @@ class Index:
 
     def add(self, sightings: Sequence[Sighting], recordings: Path) -> list[int]:
         """Returns the id of each."""
-        with self._writing():
-            return [self._add(sighting, recordings) for sighting in sightings]
+        ids = []
+        for start in range(0, len(sightings), _ROWS_A_TRANSACTION):
+            with self._writing():
+                ids += [self._add(one, recordings) for one in sightings[start : start + _ROWS_A_TRANSACTION]]
+        return ids
 
     def _add(self, sighting: Sighting, recordings: Path) -> int:
         launch_id = self._merge(self._known_as(sighting))

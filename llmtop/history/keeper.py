@@ -194,10 +194,10 @@ class Keeper:
 
     def _summarise(self, most: int | None) -> bool:
         """Returns whether that was all."""
-        servers = self._session.by_key
+        watched = {key for key, server in self._session.by_key.items() if is_watched(server)}
         due = self._sighter.changed(lambda server, _: is_watched(server))
-        ready = [one for one in self._past if one.entry.server in servers and is_watched(servers[one.entry.server])]
-        self._past = [one for one in self._past if one not in ready]
+        ready = [one for one in self._past if one.entry.server in watched]
+        self._past = [one for one in self._past if one.entry.server not in watched]
         if sightings := ready + self._sighter.sight(due[:most], self._part_name):
             self._jobs.put(partial(self._writer.index, sightings))
         return most is None or len(due) <= most
