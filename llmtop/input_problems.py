@@ -34,7 +34,7 @@ def main_sources(sources: Mapping[str, Status]) -> list[Status]:
 
 def describe(status: Status) -> str:
     subject = _SUBJECTS.get(status.source, f"/{status.source}")
-    detail = f": {status.detail}" if status.detail else ""
+    detail = f": {status.detail.rstrip('.')}" if status.detail else ""
     return f"{subject} {_PREDICATES.get(status.state, status.state)}{detail}."
 
 

@@ -27,6 +27,10 @@ State = Literal[
     "resting",
     "absent",
 ]
+# A reply that takes longer than this is late.
+SLOW_S = 3.0
+# The detail of a server that is "ok", though a reply is late: it answers whatever needs no turn between batches.
+BUSY_WITH_BATCH = "it is on one long batch, most likely a prefill"
 
 
 class LogEntries(NamedTuple):

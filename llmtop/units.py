@@ -84,7 +84,7 @@ def time_of_day(time: float, *, local: bool) -> str:
 
 
 def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
 
 
 def plural(number: int, noun: str) -> str:

@@ -56,7 +56,7 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
         )
         yield _PARTLY, "log", f"None, so no request has its own timings or acceptance. Fix: {fix}."
     elif status.state == "down":
-        yield _BROKEN, "log", f"{status.detail}.{_group_fix(status.detail)}"
+        yield _BROKEN, "log", f"{status.detail.rstrip('.')}.{_group_fix(status.detail)}"
     else:
         name = f"{attachment.log.label}: " if attachment and attachment.log else ""
         count = units.plural(server.log_totals.requests, "request")
@@ -102,7 +102,7 @@ def _http_rows(server: Server) -> Iterator[Row]:
             elif status.state == "resting":
                 yield _OK, f"/{route}", units.sentence(status.detail)
             else:
-                yield _PARTLY, f"/{route}", f"Without it, llmtop lacks {gives}. Fix: {status.detail}."
+                yield _PARTLY, f"/{route}", f"Without it, llmtop lacks {gives}. Fix: {status.detail.rstrip('.')}."
 
 
 def _process_rows(server: Server, attachment: Attachment | None) -> Iterator[Row]:

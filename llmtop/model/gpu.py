@@ -40,6 +40,7 @@ class Gpu:
         self.engine: EngineName | None = None
         self.peers: Sequence[Gpu] = ()
         self.history = GpuHistory(Series(), Series(), Series(), Series())
+        self.clock_history = Series()
         self.peak_memory: int | None = None
         self.least_free_memory: int | None = None
         self.peak_temperature: float | None = None
@@ -123,6 +124,7 @@ class Gpu:
         levels = sample.power_w, sample.limit_w, sample.temperature_c, float(self.held_by is not None)
         for series, level in zip(self.history, levels, strict=True):
             series.add_level(start, end, level)
+        self.clock_history.add_level(start, end, sample.clock_mhz)
 
     def _add_work(self, seconds: float, sample: GpuSample) -> None:
         self.busy_seconds += seconds

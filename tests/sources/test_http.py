@@ -70,7 +70,8 @@ async def test_a_hung_server_is_slow_not_down_and_is_asked_one_thing_at_a_time(s
     server = stand_in(llama_routes())
     async with watching(server.url) as screen:
         await screen.shows("slots ●")
-        server.routes["/slots"] = lambda handler: server.closing.wait(30) and None
+        for route in ("/slots", "/props"):
+            server.routes[route] = lambda handler: server.closing.wait(30) and None
         await screen.shows("The server is slow", "headline")
         asked = len(server.seen)
         await asyncio.sleep(1)

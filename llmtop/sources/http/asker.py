@@ -1,9 +1,10 @@
 """Asks one model's routes, and passes on each reply or the reason why there is none."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from llmtop.records import Reply, State
+from llmtop.records import BUSY_WITH_BATCH, SLOW_S, Reply, State
 from llmtop.sources.http.client import Answer, Client
 from llmtop.sources.hub import Hub
 from llmtop_parsers import events as ev
@@ -44,17 +45,50 @@ class Asker:
     def set(self, source: str, state: State, detail: str = "") -> None:
         self.hub.status(self.group, source, state, detail, self.child)
 
-    async def get(self, path: str, *, may_be_refused: bool = False) -> Answer:
-        answer = await self.client.get(
-            path, self.query, lambda: self.set("http", "slow", "it is busy, most likely in prefill; wait")
-        )
+    def _set_slow(self) -> None:
+        # What was said of a reply that never came stands until one does.
+        if self.state("http") != "slow":
+            self.set("http", "slow", f"no reply for over {SLOW_S:.0f} s")
+
+    async def _check_alive(self, path: str) -> None:
+        """While a reply is late, this tells a server in a long prefill from one that has stopped."""
+        while self.state("http") != "slow":
+            answer = await self.client.get(path, self.query, self._set_slow)
+            if answer.state != "ok":
+                self._set_slow()
+            elif self.state("http") != "slow":
+                self.set("http", "ok", BUSY_WITH_BATCH)
+                await asyncio.sleep(SLOW_S)
+
+    async def _get_between_batches(self, path: str, alive: Route) -> Answer:
+        checks: list[asyncio.Task[None]] = []
+        try:
+            return await self.client.get(
+                path, self.query, lambda: checks.append(asyncio.create_task(self._check_alive(alive.path)))
+            )
+        finally:
+            for check in checks:
+                check.cancel()
+
+    async def get(self, path: str, *, may_be_refused: bool = False, alive: Route | None = None) -> Answer:
+        """`alive` is a route that answers at once, for a `path` that is served only between two batches."""
+        if alive:
+            answer = await self._get_between_batches(path, alive)
+        else:
+            answer = await self.client.get(path, self.query, self._set_slow)
         if answer.state in _WHOLE_SERVER and not (may_be_refused and answer.state == "unauthorized"):
             self.set("http", answer.state, answer.detail)
             raise Unreachable
         return answer
 
     async def ask(
-        self, engine: ev.EngineName, route: Route, *, tell: bool = True, guard: Callable[[str], bool] | None = None
+        self,
+        engine: ev.EngineName,
+        route: Route,
+        *,
+        tell: bool = True,
+        guard: Callable[[str], bool] | None = None,
+        alive: Route | None = None,
     ) -> list[ev.Event]:
         """Without `tell`, no record is made of the reply. A route that wakes is asked only if `guard` allows it."""
         source = route.path[1:]
@@ -65,7 +99,7 @@ class Asker:
             return []
         if (route.static or self.state(source) == "disabled") and not self.is_full_round:
             return []
-        answer = await self.get(route.path, may_be_refused=route.optional)
+        answer = await self.get(route.path, may_be_refused=route.optional, alive=alive)
         if answer.state != "ok":
             self.set(source, answer.state, (answer.state == "disabled" and route.fix) or answer.detail)
             return []

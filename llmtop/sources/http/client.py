@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import httpx
 
+from llmtop.records import SLOW_S as SLOW_S
 from llmtop.records import State
 from llmtop.sources.hub import off_loop
 from llmtop.sources.spec import Endpoint
 from llmtop_parsers.routes import MAX_REPLY_BYTES
 from llmtop_parsers.text import printable
 
-SLOW_S = 3.0
 _CONNECT_S = 5.0
 _HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity", "User-Agent": "llmtop"}
 

@@ -76,7 +76,9 @@ class LlamaPoller:
         return answered
 
     async def _ask_if_harmless(self, route: Route, signs: Signs) -> bool:
-        events = await self._asker.ask(LLAMA_CPP, route, guard=lambda path: self._guard.allows(path, signs))
+        events = await self._asker.ask(
+            LLAMA_CPP, route, guard=lambda path: self._guard.allows(path, signs), alive=llama_http.PROPS
+        )
         for event in events:
             if isinstance(event, ev.Counters):
                 self._counters = event

@@ -1,0 +1,156 @@
+"""Gathers a snapshot from the model."""
+
+from dataclasses import replace
+from itertools import islice
+
+from llmtop import input_problems
+from llmtop.model import efficiency
+from llmtop.model.ceiling import ceiling_of
+from llmtop.model.fit import fit_of
+from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory
+from llmtop.model.latency import latencies
+from llmtop.model.launch import Launch
+from llmtop.model.pace import Pace
+from llmtop.model.server import Server
+from llmtop.model.session import Session
+from llmtop.model.time_account import account_of
+from llmtop.run import Run
+from llmtop.snapshot.prefill import first_prefill, shown_sources
+from llmtop.snapshot.slots import as_of, kv_usage, slot_views
+from llmtop.snapshot.speeds import (
+    decoding_streams,
+    last_finished,
+    prefill_speed,
+    queued_ttft,
+    rate_over_streams,
+    shown_loads,
+    shown_rates,
+)
+from llmtop.snapshot.views import Clock, GpuView, LaunchView, ServerView, Snapshot
+from llmtop_parsers.gpu_sample import GpuSample
+
+_RECENT_STRETCHES = 500
+
+
+def _stretches(launch: Launch) -> tuple[Pace, ...]:
+    return (
+        () if launch.log_totals.decode_seconds else tuple(islice(reversed(launch.stretches.paces), _RECENT_STRETCHES))
+    )
+
+
+def clock_of(session: Session, server: Server) -> Clock:
+    axis = session.axes.get(server.group)
+    if axis is None or (server.is_live and session.live):
+        return Clock("live")
+    return Clock(axis.axis, axis.shift)
+
+
+def _shown_launch(server: Server) -> Launch:
+    """The current one, unless a saved log ends with a launch that did nothing."""
+    if server.is_live:
+        return server.launch
+    return next((launch for launch in reversed(server.launches) if launch.has_work), server.launch)
+
+
+def _gpu(gpu: Gpu, now: float, pids: tuple[int, ...]) -> GpuView:
+    sample = gpu.sample
+    history = GpuHistory(*(series.copy() for series in gpu.history))
+    if now - gpu.time > MAX_GAP_S:
+        return GpuView(GpuSample(sample.key, sample.index, sample.name, sample.vendor), None, None, history)
+    own = [size for pid, size in sample.processes if pid in pids and size is not None]
+    return GpuView(sample, gpu.held_by, sum(own) if own else None, history, gpu.clock_history.copy())
+
+
+def gpu_views(session: Session) -> list[GpuView]:
+    return [_gpu(gpu, session.now or 0.0, ()) for gpu in session.gpus.values()]
+
+
+def view_of(run: Run, server: Server) -> ServerView:
+    session = run.session
+    placement = server.placement
+    launch = _shown_launch(server)
+    totals = launch.totals()
+    usual = launch.speed.usual
+    running = {slot: as_of(server.now, request) for slot, request in server.ledger.running.items()}
+    used = session.gpus_of(server)
+    gpus = [_gpu(gpu, session.now or 0.0, placement.pids if placement else ()) for gpu in used]
+    basis, rates = shown_rates(server, launch)
+    live = rates if basis == "now" else None
+    streams = decoding_streams(server)
+    rate_now = rate_over_streams(live, streams)
+    if streams == 1 and rate_now is not None:
+        for request in running.values():
+            if request.seen_tokens:
+                request.live_tps = rate_now
+    prefill_tps, ttft_s = prefill_speed(server, launch)
+    slots = slot_views(server, launch, running, prefill_tps)
+    felt_ttft_s, server_ttft_s = queued_ttft(server, launch, ttft_s)
+    samples = [gpu.sample for gpu in gpus]
+    loads = shown_loads(server, launch, basis) if launch.shape else []
+    ceiling = ceiling_of(launch, samples, loads, rates.steps_per_s if rates else None)
+    remote = placement is not None and not placement.local
+    rig = placement.rig if placement else ""
+    return ServerView(
+        name=server.name,
+        engine=server.engine,
+        facts=launch.facts._replace(draft_length=launch.draft_length),
+        phase=server.phase,
+        is_router=server.is_router,
+        has_no_model=server.is_router or server.residents == (),
+        per_request=server.lists_requests,
+        remote=remote,
+        sources=shown_sources(server),
+        notices=[*input_problems.skipped_lines(server), *input_problems.lower_bound(totals)],
+        clock=clock_of(session, server),
+        first_time=server.first_time,
+        now=server.now,
+        basis=basis,
+        rates=rates,
+        last_finished=last_finished(server, launch),
+        usual_acceptance=usual.acceptance if usual else None,
+        by_position=launch.drafting.overall()[1] if basis == "whole log" else launch.drafting.recent(),
+        prefill_tps=prefill_tps,
+        ttft_s=ttft_s,
+        running=server.running,
+        queued=server.queued,
+        totals=totals,
+        latencies=latencies(launch.counters()),
+        cache_hit_rate=launch.cache_hit_rate,
+        kv_usage=kv_usage(server, launch, slots),
+        cache_state=launch.cache_state,
+        cache_actions=dict(launch.cache_actions),
+        missed_seconds=launch.log_totals.missed_seconds,
+        slots=slots,
+        requests=[*server.requests, *running.values()],
+        notes=tuple(server.notes),
+        tokens=server.flow.tokens.copy(),
+        acceptance=server.flow.acceptance.copy(),
+        estimated_acceptance=server.flow.estimated_acceptance.copy(),
+        known_until=server.flow.known_until,
+        gpus=gpus,
+        gpu_status=session.gpu_status.get(rig) if server.is_live and (rig or not remote) else None,
+        joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
+        bandwidth_share=efficiency.share_of_peak(ceiling, launch.loaded, samples, live.steps_per_s) if live else None,
+        findings=run.tracker.findings([server, *used]),
+        launches=tuple(LaunchView(one.number, one.began, one.facts, dict(one.settings)) for one in server.launches),
+        launch=launch.number,
+        time=account_of(launch, per_request=server.lists_requests),
+        felt_ttft_s=felt_ttft_s,
+        server_ttft_s=server_ttft_s,
+        missed_requests=launch.log_totals.missed_requests,
+        ceiling=ceiling,
+        fit=fit_of(server, launch, used),
+        on_no_gpu=session.is_on_no_gpu(server),
+        rate_now=rate_now,
+        streams=streams,
+        prefill=first_prefill(server, slots),
+        stretches=_stretches(launch),
+        miss_causes={cause: replace(sums) for cause, sums in launch.log_totals.causes.items()},
+        memory=launch.loaded.memory(),
+    )
+
+
+def snapshot_of(run: Run) -> Snapshot:
+    return Snapshot(
+        [view_of(run, server) for server in run.session.servers], gpu_views(run.session), run.tracker.findings()
+    )

@@ -1,0 +1,81 @@
+"""A prefill in progress: how far it has got, and how to tell it from a server that hangs."""
+
+from collections.abc import Sequence
+
+from llmtop.model.request import Request
+from llmtop.model.server import Server
+from llmtop.records import BUSY_WITH_BATCH, SLOW_S, Status
+from llmtop.snapshot.views import Prefill, SlotView
+
+_STALLED = "its routes wait, and its log shows no prompt being read"
+
+
+def _is_stalled(server: Server) -> bool:
+    """The log would have told of a new request, and those that run are past their prefill."""
+    running = server.ledger.running.values()
+    return server.has_log and bool(running) and all(request.in_log and request.seen_tokens for request in running)
+
+
+def _long_batch(server: Server) -> Status | None:
+    http = server.sources.get("http")
+    return http if http and http.detail == BUSY_WITH_BATCH else None
+
+
+def batch_seconds(server: Server) -> float | None:
+    """How long the routes have waited behind what must be a prefill, if they do."""
+    status = _long_batch(server)
+    if status is None or _is_stalled(server):
+        return None
+    return max(0.0, (server.now or 0.0) - status.time) + SLOW_S
+
+
+def shown_sources(server: Server) -> dict[str, Status]:
+    """Routes that wait behind a prefill are no news."""
+    sources = dict(server.sources)
+    if status := _long_batch(server):
+        sources["http"] = (
+            status._replace(state="slow", detail=_STALLED) if _is_stalled(server) else status._replace(detail="")
+        )
+    return sources
+
+
+def _prompt_size(request: Request) -> float | None:
+    """Newer logs give only a share. Without the cached part, this is the least that the prompt can be."""
+    if request.prompt_size:
+        return request.prompt_size
+    if request.prefill_progress and request.processed:
+        return ((request.cached or 0) + request.processed) / request.prefill_progress
+    return None
+
+
+def _told_share(request: Request) -> float | None:
+    if request.prompt_size and request.processed:
+        return min(1.0, ((request.cached or 0) + request.processed) / request.prompt_size)
+    # Older logs count a batch as it begins, so their share runs ahead of the work.
+    return request.prefill_progress if request.prefill_rate else None
+
+
+def prefill_of(request: Request, now: float | None, usual_rate: float | None) -> Prefill:
+    elapsed_s = None if now is None or request.started is None else max(0.0, now - request.started)
+    prefill = Prefill(elapsed_s, request.processed or None, request.prefill_rate, _told_share(request))
+    size = _prompt_size(request)
+    rate = request.prefill_rate or usual_rate
+    if not size or not rate or elapsed_s is None:
+        return prefill
+    left_s = (size - (request.cached or 0)) / rate - elapsed_s
+    is_cached_known = request.cached is not None
+    # An estimate that has run out is withdrawn, and one that ignores a cached part of known size would be too long.
+    if left_s <= 0 or (request.prompt_size and not is_cached_known):
+        return prefill
+    prefill = prefill._replace(left_s=left_s, left_is_least=not is_cached_known)
+    if prefill.share is None:
+        return prefill._replace(share=1 - left_s * rate / size, share_is_estimate=True)
+    return prefill
+
+
+def first_prefill(server: Server, slots: Sequence[SlotView]) -> Prefill | None:
+    prefills = [slot.prefill for slot in slots if slot.prefill]
+    if prefills:
+        return max(prefills, key=lambda prefill: prefill.elapsed_s or 0.0)
+    batch_s = batch_seconds(server)
+    return None if batch_s is None else Prefill(batch_s, is_inferred=True)

@@ -1,0 +1,104 @@
+"""Which rates the screen shows, and what they describe."""
+
+from itertools import islice
+from typing import Literal
+
+from llmtop.model.ceiling import Load, loads_of
+from llmtop.model.launch import Launch
+from llmtop.model.pace import Pace, Rates, rates_of
+from llmtop.model.server import Server
+
+# The log reports progress every 3 s. A rate older than this is no longer the present.
+FRESH_S = 4.5
+_TOTAL_WINDOW_S = 3
+_RECENT_PROMPTS = 8
+
+
+def is_unloaded(server: Server) -> bool:
+    http = server.sources.get("http")
+    return server.is_live and (server.residents == () or (http is not None and http.state == "absent"))
+
+
+def last_finished(server: Server, launch: Launch) -> Rates | None:
+    """The server's last request may be an earlier launch's."""
+    if is_unloaded(server):
+        return None
+    has_finished_one = launch.log_totals.decode_seconds or launch.stretches.paces
+    return server.flow.last_finished() if has_finished_one or launch.number == 0 else None
+
+
+def decoding_streams(server: Server) -> int:
+    running = server.ledger.running.values()
+    if not running or not server.lists_requests:
+        return server.running or 0
+    if not all(request.in_slots or request.seen_tokens or request.prefill_progress for request in running):
+        # A log alone says nothing for the first seconds of a request, which may well be decoding.
+        return len(running)
+    return sum(1 for request in running if request.seen_tokens)
+
+
+def rate_over_streams(rates: Rates | None, streams: int) -> float | None:
+    if rates is None:
+        return None
+    return rates.total if streams > 1 or rates.per_stream is None else rates.per_stream
+
+
+def shown_rates(server: Server, launch: Launch) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
+    flow = server.flow
+    totals = launch.log_totals
+    if not server.is_live and totals.decode_seconds and totals.generated:
+        steps = totals.generated - totals.accepted
+        drafted = totals.drafted
+        whole = Pace(0, totals.decode_seconds, totals.generated, totals.decode_seconds, steps, drafted, totals.accepted)
+        return "whole log", rates_of([whole])._replace(total=None)
+    if not server.is_live and launch.stretches.paces:
+        return "whole log", rates_of([pace for pace in launch.stretches.paces if pace.tokens])
+    if is_unloaded(server):
+        return "last request", None
+    latest = flow.recent.latest
+    rates = flow.recent.rates()
+    fresh = latest and (server.now or 0.0) - latest.end <= max(FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
+    if not (decoding_streams(server) and fresh and rates):
+        return "last request", last_finished(server, launch)
+    if decoding_streams(server) > 1 and (until := flow.known_until) is not None:
+        # Paces miss the streams that began or ended between two polls, and the timeline has them all.
+        total = flow.tokens.columns(int(until) - _TOTAL_WINDOW_S, int(until), 1, until)[0]
+        rates = rates._replace(total=total or rates.total)
+    return "now", rates
+
+
+def shown_loads(server: Server, launch: Launch, basis: str) -> list[Load]:
+    """The depths and streams behind the rates that are shown."""
+    if basis == "now":
+        decoding = [request for request in server.ledger.running.values() if request.seen_tokens]
+        return [Load(request.fill, len(decoding)) for request in decoding if request.fill]
+    done = (request for request in reversed(server.requests) if request.launch == launch.number and request.pace)
+    return loads_of(done if basis == "whole log" else islice(done, 1))
+
+
+def prefill_speed(server: Server, launch: Launch) -> tuple[float | None, float | None]:
+    """The rate and the time to the first token."""
+    own = (request for request in reversed(server.requests) if request.launch == launch.number)
+    timed = [request for request in islice(own, _RECENT_PROMPTS) if request.processed and request.prompt_seconds]
+    live = next((request.prefill_rate for request in server.ledger.running.values() if not request.seen_tokens), None)
+    if timed:
+        mean = sum(request.processed or 0 for request in timed) / sum(request.prompt_seconds or 0 for request in timed)
+        return live or mean, timed[0].prompt_seconds
+    totals = launch.totals()
+    processed = totals.prompt_tokens_processed
+    seconds = totals.prompt_seconds
+    counters = launch.counters()
+    has_timed_one = counters and counters.first_token and counters.first_token.counts[-1] > 0
+    ttft_s = server.latest_first_token_s if has_timed_one else None
+    return live or (processed / seconds if processed and seconds else None), ttft_s
+
+
+def queued_ttft(server: Server, launch: Launch, ttft_s: float | None) -> tuple[float | None, float | None]:
+    """With the wait, and without it. A log leaves the wait out, and an engine's histogram has it in."""
+    spell = server.queue.current_spell(launch, server.now)
+    if spell is None or ttft_s is None:
+        return None, None
+    if not server.lists_requests:
+        wait_s = server.latest_queue_wait_s
+        return (ttft_s, ttft_s - wait_s) if wait_s and wait_s < ttft_s else (None, None)
+    return (ttft_s + spell.mean_wait_s, ttft_s) if spell.mean_wait_s else (None, None)
