@@ -15,8 +15,8 @@ from llmtop.records import Placement, Reply
 from llmtop_parsers import events as ev
 
 MAX_LAUNCHES = 1000
-# The process table gives a start to about a second.
-_START_SLACK_S = 2.0
+# A process's start and a log's times are each good to about this.
+_START_SLACK_S = 0.25
 
 
 class Launches(Sequence[Launch]):

@@ -1,5 +1,7 @@
 """A server's running process. Every call here blocks."""
 
+import functools
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -29,8 +31,16 @@ def is_alive(process: psutil.Process) -> bool:
     return read_or(False, lambda: process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
 
 
+@functools.cache
+def _boot_fraction() -> float:
+    """Linux dates a process from a boot time that is cut to the second. This is what was cut."""
+    if sys.platform != "linux":
+        return 0.0
+    return min(1.0, max(0.0, time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()))
+
+
 def start_time(process: psutil.Process) -> float | None:
-    return read_or(None, process.create_time)
+    return read_or(None, lambda: round(process.create_time() + _boot_fraction(), 2))
 
 
 @dataclass

@@ -179,3 +179,11 @@ def test_a_stop_and_a_start_are_a_note_and_a_crash_is_not(log, last_words, expec
     live.answer("b")
     live.wait(20)
     assert live.outages() == expected
+
+
+def test_a_launch_too_short_to_be_found_does_not_take_the_next_ones_process():
+    live = Live(log=True)
+    live.log(boot("a") + log_of({}))
+    live.apply(Placement(live.time, "s", "", True, (2,), settings=(("--threads", "2"),), started_at=live.time - 0.2))
+    live.log(boot("b") + log_of({}))
+    assert [launch.settings.get("--threads") for launch in live.server.launches] == [None, "2"]
