@@ -20,6 +20,10 @@ _WEIGHTS = round(15.65 * _GIB)
 _DEFAULT_LIMIT_W = 350.0
 _BATCH = 512
 _CONTEXT = 65536
+# The server tells of a prefill's progress once it has taken this long.
+_PROGRESS_AFTER_S = 3.0
+# With less of a prompt in any slot, the server takes the one that was used longest ago.
+_LEAST_SIMILARITY = 0.1
 # What the ceiling and the room for more context are worked out from.
 _MODEL_LINES = (
     "print_info: file size   = 15.65 GiB (4.98 BPW)",
@@ -41,6 +45,16 @@ class Job(NamedTuple):
     agreement: float
     cached: int = 0
     pause: float = 0.05
+
+
+class LastTurn(NamedTuple):
+    job: Job
+    started: float
+
+    @property
+    def context(self) -> int:
+        """The tokens that it left in its slot. The reply's last was never fed back."""
+        return self.job.prompt + self.job.reply - 1
 
 
 class Conditions(NamedTuple):
@@ -67,6 +81,9 @@ class Scenario:
     jitter: float = 0.015
     polled: bool = True
     logged: bool = True
+    # Makes each slot's requests a conversation: turns the job that was drawn into the next turn, given the time,
+    # the slot and its last turn. The log then also tells how slots were chosen, and of long prefills.
+    next_turn: Callable[[Job, float, int, LastTurn | None], Job] | None = None
 
 
 @dataclass
@@ -80,6 +97,8 @@ class _Task:
     drafted: int = 0
     accepted: int = 0
     by_position: Counter[int] = field(default_factory=Counter)
+    # The tokens processed at its last line of progress.
+    reported: int = 0
 
 
 class Simulation:
@@ -91,6 +110,7 @@ class Simulation:
         self._lines: list[str] = []
         self._time = self._busy_s = 0.0
         self._tasks: dict[int, _Task] = {}
+        self._last_turns: dict[int, LastTurn] = {}
         self._free_at = [0.0] * scenario.slots
         self._count = self._passes = self._drafts = self._drafted = self._generated = self._processed = self._cached = 0
         self._decode_s = self._temperature = self._energy_j = 0.0
@@ -157,6 +177,8 @@ class Simulation:
         self._busy_s += seconds
         self._passes += 1
         for slot, task in list(self._tasks.items()):
+            if scenario.next_turn and not task.generated:
+                self._print_progress(slot, task)
             if task.generated:
                 self._step(task, conditions.agreement)
             elif task.processed + task.job.cached == task.job.prompt:
@@ -171,9 +193,8 @@ class Simulation:
         for slot in range(min(clients, self._scenario.slots)):
             if slot not in self._tasks and self._time >= self._free_at[slot]:
                 self._count += 1
-                task = self._tasks[slot] = _Task(
-                    self._passes + self._count, self._scenario.job(self._random, self._time), self._time
-                )
+                task = _Task(self._passes + self._count, self._next_job(slot), self._time)
+                self._tasks[slot] = task
                 head = f"id {slot:2} | task {task.number} |"
                 size = min(8192.0, 151.5 * self._count)
                 stored = f"{int(size / 151.5)} prompts, {size:.3f} MiB (limits: 8192.000 MiB)"
@@ -181,6 +202,35 @@ class Simulation:
                 self._print(f"srv        update:  - cache state: {stored}")
                 self._print(f"slot launch_slot_: {head} processing task, is_child = 0")
                 self._print(f"slot   operator(): {head} new prompt, {prompt}")
+
+    def _next_job(self, slot: int) -> Job:
+        job = self._scenario.job(self._random, self._time)
+        if self._scenario.next_turn is None:
+            return job
+        last = self._last_turns.get(slot)
+        job = self._scenario.next_turn(job, self._time, slot, last)
+        self._last_turns[slot] = LastTurn(job, self._time)
+        similarity = job.cached / job.prompt
+        if last is None:
+            how = "LRU, t_last = -1"
+        elif similarity > _LEAST_SIMILARITY:
+            kept = job.cached / last.context
+            how = f"LCP similarity, sim_best = {similarity:.3f} (> {_LEAST_SIMILARITY:.3f} thold), f_keep = {kept:.3f}"
+        else:
+            how = f"LRU, t_last = {round(last.started * 1e6)}"
+        self._print(f"slot get_availabl: id {slot:2} | task -1 | selected slot by {how}")
+        return job
+
+    def _print_progress(self, slot: int, task: _Task) -> None:
+        seconds = self._time - task.started
+        if seconds < _PROGRESS_AFTER_S or task.processed == task.reported:
+            return
+        task.reported = task.processed
+        progress = (task.job.cached + task.processed) / task.job.prompt
+        self._print(
+            f"slot print_timing: id {slot:2} | task {task.number} | prompt processing, n_tokens = {task.processed:6}, "
+            f"progress = {progress:.2f}, t = {seconds:6.2f} s / {task.processed / seconds:.2f} tokens per second"
+        )
 
     def _step(self, task: _Task, agreement: float) -> None:
         length = min(self._scenario.draft_length, task.job.reply - task.generated - 1)

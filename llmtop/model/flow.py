@@ -42,6 +42,8 @@ class Flow:
         """The request had `tokens` by `time`. `began` is when it started to decode, if known."""
         known = [moment for moment in (request.seen_at, began, request.started) if moment is not None]
         if known:
+            if tokens and not request.seen_tokens:
+                request.first_token_at = max(known)
             self.deposit(max(known), time, tokens - request.seen_tokens)
         else:
             request.unplaced_tokens += tokens

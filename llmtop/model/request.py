@@ -84,6 +84,8 @@ class Request:
     miss_cause: Cause | None = None
     # What it has shown about the turns before it.
     corrections: tuple[Correction, ...] = ()
+    # About when its prefill ended, as seen while it ran.
+    first_token_at: float | None = None
 
     @property
     def steps(self) -> int | None:

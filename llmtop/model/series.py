@@ -99,6 +99,27 @@ class _Buckets:
                 found.append(sum(amounts[span]) / weight if (weight := sum(weights[span])) > _NOTHING else None)
         return found
 
+    def densities(self, edges: Sequence[float]) -> list[float]:
+        """The amount a second between two edges. An edge inside a bucket shares it out, so nothing is dropped."""
+        width = self.width
+        first = max(self.first, math.floor(edges[0] / width))
+        amounts, _ = self._read(first, math.floor(edges[-1] / width) + 1)
+        if len(edges) == 1 or not any(amounts):
+            return [0.0] * (len(edges) - 1)
+        before = list(itertools.accumulate(amounts, initial=0.0))
+        sums = []
+        for edge in edges:
+            place = edge / width - first
+            if place >= len(amounts):
+                sums.append(before[-1])
+            elif place > 0:
+                index = int(place)
+                sums.append(before[index] + amounts[index] * (place - index))
+            else:
+                sums.append(0.0)
+        step = edges[1] - edges[0]
+        return [(high - low) / step if high - low > _NOTHING else 0.0 for low, high in itertools.pairwise(sums)]
+
 
 class Series:
     """A ratio of two sums: tokens over seconds, accepted over drafted, or watt-seconds over seconds."""
@@ -144,3 +165,15 @@ class Series:
         edges = [start + step * index for index in range(count + 1)]
         old = min(count, bisect_left(edges, fine.first))
         return coarse.ratios(edges[: old + 1], until) + fine.ratios(edges[old:], until)
+
+    def per_second(self, start: float, end: float, count: int) -> list[float]:
+        """The amounts alone, in `count` even steps. Where nothing was added, that is zero."""
+        if self._tiers is None:
+            return [0.0] * count
+        fine, coarse = self._tiers
+        step = (end - start) / count
+        edges = [start + step * index for index in range(count + 1)]
+        # Until the fine tier has dropped something, it is the better one all the way back.
+        has_dropped = fine.first > (coarse.first + 1) * coarse.width
+        old = min(count, bisect_left(edges, fine.first)) if has_dropped else 0
+        return coarse.densities(edges[: old + 1]) + fine.densities(edges[old:])

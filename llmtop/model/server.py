@@ -21,6 +21,7 @@ from llmtop.model.queue_watch import QueueWatch
 from llmtop.model.request import Request
 from llmtop.model.totals import LogTotals, Totals
 from llmtop.model.wall_clock import Moment, WallClock
+from llmtop.model.workload import Workload
 from llmtop.records import Placement, Reply, Status
 from llmtop.units import plural
 from llmtop_compat import keep_old_names
@@ -61,6 +62,8 @@ class Server:
         self.ownership = Ownership(self.sources)
         self.ledger = Ledger(self._settled, keep_lines=retention.for_screen, on_taken_back=self._taken_back)
         self.flow = Flow(draw=retention.for_screen)
+        # It stays empty unless the flow draws.
+        self.workload = Workload()
         self.launches = Launches(self._new_launch)
         self.lifecycle = Lifecycle(self.launches, self.ledger, self.flow, self.sources, self._note_phase)
 
@@ -200,6 +203,8 @@ class Server:
         self.ledger.expire(time)
         if self.ledger.running:
             self.active_at = time
+        if self.flow.draws:
+            self.workload.follow(time, self.ledger.running.values())
         readers = self.launches.of_log.readers
         readers.interval_log.flush()
         self._check_log(time)
@@ -243,6 +248,7 @@ class Server:
         self.lifecycle.routes_lost(status, was_busy=bool(self.running))
         self.launch.routes.lose_sight()
         self.launch.polled_queue.lose_sight()
+        self.workload.lose_sight()
         self.ownership.counters_answer = False
         self.queued_since = None
         if not self.has_log:
@@ -315,6 +321,8 @@ class Server:
         gauges = self.gauges or ev.Counters()
         if gauges.running or (self.flow.recent.latest and self.flow.recent.latest.end == self.time):
             self.active_at = self.now or 0.0
+        if self.flow.draws and self.time is not None:
+            self.workload.read_queue(self.time, gauges.queued)
         if not gauges.queued:
             self.queued_since = None
         elif self.queued_since is None:
@@ -370,10 +378,14 @@ class Server:
         self.changed = True
         if request.in_log:
             self._count(request, launch)
+        if self.flow.draws:
+            self.workload.finish(request)
 
     def _count(self, request: Request, launch: Launch) -> None:
         for original, revised in launch.conversations.add(request):
             self._replace_request(original, revised)
+            if self.flow.draws:
+                self.workload.revise(original, revised)
         self.log_totals.add(request)
         launch.log_totals.add(request)
         if self.ownership.counters_answer and self.is_live:
@@ -399,6 +411,8 @@ class Server:
     def _taken_back(self, request: Request) -> None:
         with contextlib.suppress(ValueError):  # It may be too old to have been kept.
             self.requests.remove(request)
+        if self.flow.draws:
+            self.workload.take_back(request)
         if request.in_log:
             self.log_totals.unmeasured -= 1
             if launch := self.launches.numbered(request.launch):
