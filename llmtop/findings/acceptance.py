@@ -21,6 +21,7 @@ from llmtop.findings.speed_factors import (
 from llmtop.model.baselines.per_token import per_token_acceptance
 from llmtop.model.baselines.speed import DraftLevel, DraftSample, Track, pool
 from llmtop.model.server import Server
+from llmtop.units import count
 
 # A few seconds of one reply vary more than whole replies do, and so does a young baseline.
 _STRICTER = 1.25
@@ -54,6 +55,8 @@ class _Drop(NamedTuple):
     step: str = _BY_TEXT
     evidence: Evidence | None = None
     is_live: bool = False
+    # `where`, for a headline.
+    briefly: str = ""
 
 
 def _ratio(level: DraftLevel, usual: DraftLevel) -> float:
@@ -94,10 +97,14 @@ def _by_load(lows: list[DraftSample], wells: list[DraftSample]) -> _Drop | None:
     by_depth = f" from a context depth of {depth:,.0f} tokens"
     by_streams = f" with {streams} or more concurrent requests"
     if is_deeper and is_busier:
-        return _Drop(lows, f"{by_depth}, or{by_streams}", _BY_EITHER, {"from_depth": round(depth), "streams": streams})
+        evidence: Evidence = {"from_depth": round(depth), "streams": streams}
+        briefly = f" from depth {count(depth)} or {streams} streams"
+        return _Drop(lows, f"{by_depth}, or{by_streams}", _BY_EITHER, evidence, briefly=briefly)
     if is_deeper:
-        return _Drop(lows, by_depth, _BY_DEPTH, {"from_depth": round(depth)})
-    return _Drop(lows, by_streams, _BY_STREAMS, {"streams": streams}) if is_busier else None
+        return _Drop(lows, by_depth, _BY_DEPTH, {"from_depth": round(depth)}, briefly=f" from depth {count(depth)}")
+    if is_busier:
+        return _Drop(lows, by_streams, _BY_STREAMS, {"streams": streams}, briefly=f" from {streams} streams")
+    return None
 
 
 def _confined(track: Track, usual: DraftLevel, drop: float) -> _Drop | None:
@@ -208,7 +215,10 @@ def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: str | 
     lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Drafts pay less"
     factors = f"{factor_text('tokens/step', per_step, mark)}, {factor_text('steps/s', step_rate, mark)}"
     message = f"{lead}{drop.where}: {factors}."
+    figure = factor_text("tokens/step", per_step, mark)
     if now.acceptance is not None and usual.acceptance is not None:
+        what = "acceptance" if drop.briefly else "draft acceptance"
+        figure = f"{what} {usual.acceptance:.0%} → {mark}{now.acceptance:.0%}"
         message += f" Draft acceptance is {mark}{now.acceptance:.0%}, usually {usual.acceptance:.0%}."
     per_token = _per_token(now, server)
     evidence = (drop.evidence or {}) | factor_evidence(per_step, step_rate)
@@ -221,4 +231,5 @@ def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: str | 
         message += f" Per token it is ~{per_token:.0%}. {explanation}"
         step = "Nothing, if the kind of text or the temperature changed."
     losses = losses_of(server, ((s, 1 - (1 + s.accepted / s.steps) / (1 + usual.gain)) for s in low))
-    return Verdict("acceptance_drop", severity, message, step, evidence, low[0].time, losses=losses)
+    headline = f"{lead}{drop.briefly or drop.where}: {figure}."
+    return Verdict("acceptance_drop", severity, message, step, evidence, low[0].time, losses=losses, headline=headline)

@@ -26,8 +26,9 @@ def context_overflow(server: Server, settings: Settings, gpus: Iterable[Gpu] = (
         return None
     facts = server.facts
     size = max(_oversize(episode, "refused"), _oversize(episode, "prompt_cut")) or None
+    requests = episode.count("refused") + episode.count("prompt_cut") + episode.count("reply_cut")
     evidence: Evidence = {
-        "requests": episode.count("refused") + episode.count("prompt_cut") + episode.count("reply_cut"),
+        "requests": requests,
         "prompt_tokens": size,
         "slot_context": facts.slot_context,
         "slots": facts.slots,
@@ -37,12 +38,16 @@ def context_overflow(server: Server, settings: Settings, gpus: Iterable[Gpu] = (
         "shifts": episode.count("shift"),
     }
     severity: Severity = "warning"
-    message = "; ".join(_losses(episode, facts.slot_context))
+    losses = _losses(episode, facts.slot_context)
+    message = "; ".join(losses)
     if not message:
         severity = "info"
         shifts = plural(episode.count("shift"), "shift")
         message = f"A reply outgrew its slot, and older context was dropped ({shifts})"
     verdict = Verdict("context_overflow", severity, message + ".", "", evidence, other_step=_SHORTER_PROMPTS)
+    if len(losses) > 1:
+        limit = f", at {facts.slot_context:,} tokens a slot" if facts.slot_context else ""
+        verdict = verdict._replace(headline=f"{plural(requests, 'request')} ran out of context{limit}.")
     return dated(_with_more_context(verdict, server, size, fit_of(server, server.launch, gpus)), episode)
 
 
@@ -134,10 +139,11 @@ def _on_full_cache(episode: Episode) -> Verdict:
         return Verdict("kv_pressure", "warning", message, "", evidence)
     made_room = f"{plural(retries, 'batch')} retried, {plural(purges, 'idle slot')} purged"
     if failed:
-        message = f"The KV cache ran full: {plural(failed, 'request')} failed, {made_room}."
-        return Verdict("kv_pressure", "warning", message, "", evidence)
-    message = f"The KV cache ran full, and no request failed: {made_room}."
-    return Verdict("kv_pressure", "info", message, "None needed, unless prompts are read again.", evidence)
+        point = f"The KV cache ran full: {plural(failed, 'request')} failed"
+        return Verdict("kv_pressure", "warning", f"{point}, {made_room}.", "", evidence, headline=f"{point}.")
+    point = "The KV cache ran full, and no request failed"
+    step = "None needed, unless prompts are read again."
+    return Verdict("kv_pressure", "info", f"{point}: {made_room}.", step, evidence, headline=f"{point}.")
 
 
 def _on_waiting(server: Server) -> Verdict | None:

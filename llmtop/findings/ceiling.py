@@ -79,12 +79,10 @@ def _evidence(ceiling: Ceiling) -> Evidence:
 
 
 def _note(ceiling: Ceiling) -> Verdict:
-    message = (
-        f"Decode reaches only ~{ceiling.share:.0%} of what the memory's bandwidth allows: "
-        f"{units.rate(ceiling.reached_steps_per_s)} of {units.rate(ceiling.steps_per_s, estimated=True)} steps/s."
-    )
+    point = f"Decode reaches only ~{ceiling.share:.0%} of what the memory's bandwidth allows"
+    rates = f"{units.rate(ceiling.reached_steps_per_s)} of {units.rate(ceiling.steps_per_s, estimated=True)} steps/s"
     evidence = _evidence(ceiling) | {"steps_per_s": ceiling.reached_steps_per_s}
-    return Verdict("below_ceiling", "info", message, _CHECKS, evidence)
+    return Verdict("below_ceiling", "info", f"{point}: {rates}.", _CHECKS, evidence, headline=f"{point}.")
 
 
 class CeilingWatch:

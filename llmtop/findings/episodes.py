@@ -2,6 +2,7 @@
 
 from llmtop.findings.cost import Cost
 from llmtop.findings.finding import SEVERITIES, Finding, Verdict
+from llmtop.findings.wording import in_the_past
 
 # A finding outlasts its evidence by this much, so that a pause between requests does not close it.
 HOLD_S = 10.0
@@ -107,4 +108,6 @@ class Episodes:
         if worst.losses and not self._cost.has_mattered(busy_s):
             worst = worst._replace(severity="info")
             verdict = verdict._replace(severity="info") if verdict.losses else verdict
+        if not self.is_open:
+            worst = in_the_past(worst)
         return Finding(subject, about_gpu, verdict, worst, tuple(self._spans), self._times, cost_s)

@@ -4,6 +4,7 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.incidents import current_episode, dated
 from llmtop.findings.settings import Settings
+from llmtop.findings.wording import clipped
 from llmtop.model.incidents import Episode
 from llmtop.model.request import Request
 from llmtop.model.server import Server
@@ -36,12 +37,13 @@ def _named(fault: Fault) -> str:
 def _on_fault(server: Server, episode: Episode, fault: Fault) -> Verdict:
     advice = advice_for(server.engine)
     message = f"The server reported: {_named(fault)}."
+    headline = clipped(message)
     failed = episode.count("failed")
     if failed:
         message += f" {plural(failed, 'request')} failed."
     step = advice.gpu_lost if fault.cause == "GPU lost" else _READ_THE_LOG
     evidence: Evidence = {"cause": fault.cause, "requests": failed}
-    verdict = dated(Verdict("server_error", "critical", message, step, evidence), episode)
+    verdict = dated(Verdict("server_error", "critical", message, step, evidence, headline=headline), episode)
     if fault.cause != "out of memory":
         return verdict
     return verdict._replace(
@@ -53,9 +55,14 @@ def _on_survived(server: Server, episode: Episode, fault: Fault) -> Verdict:
     verdict = _on_fault(server, episode, fault)._replace(revises=episode.latest_kind == "survived")
     if episode.count("failed"):
         return verdict._replace(severity="warning", message=f"{verdict.message} It has kept running.")
-    message = f"The server survived an error: {_named(fault)}. No request failed."
+    point = f"The server survived an error: {_named(fault)}."
     return verdict._replace(
-        severity="info", message=message, next_step="None needed, unless requests fail.", changes=(), other_step=None
+        severity="info",
+        message=f"{point} No request failed.",
+        headline=clipped(point),
+        next_step="None needed, unless requests fail.",
+        changes=(),
+        other_step=None,
     )
 
 
@@ -65,7 +72,8 @@ def _on_failed_requests(episode: Episode) -> Verdict | None:
         return None
     message = f"{plural(failed.count, 'request')} failed: {failed.latest.error}"
     evidence: Evidence = {"requests": failed.count, "cause": failed.latest.error}
-    return dated(Verdict("server_error", "warning", message, "Read the error in the server's log.", evidence), episode)
+    step = "Read the error in the server's log."
+    return dated(Verdict("server_error", "warning", message, step, evidence, headline=clipped(message)), episode)
 
 
 def server_down(server: Server, settings: Settings) -> Verdict | None:

@@ -76,6 +76,16 @@ class Verdict(NamedTuple):
     # What `next_step` asks for, and a step that asks for none of it, in case another finding wants the opposite.
     changes: tuple[Change, ...] = ()
     other_step: str | None = None
+    # The point of `message`, where its first sentence is too long for 80 columns or does not make it.
+    headline: str = ""
+    # The shell command that `next_step` names.
+    command: str | None = None
+
+    @property
+    def short(self) -> str:
+        """One sentence that fits 80 columns."""
+        first, stop, _ = self.message.partition(". ")
+        return self.headline or first + stop.rstrip()
 
 
 class Finding(NamedTuple):
@@ -105,3 +115,8 @@ class Finding(NamedTuple):
     def rank(self) -> tuple[bool, int, bool, int]:
         """Sorts the headline first."""
         return not self.is_open, -SEVERITIES.index(self.shown.severity), self.is_stale, KINDS.index(self.shown.kind)
+
+    @property
+    def rank_in_run(self) -> tuple[int, float, int]:
+        """Sorts the gravest of a whole run first, open or not; of equals, the costliest."""
+        return -SEVERITIES.index(self.worst.severity), -(self.cost_s or 0.0), KINDS.index(self.worst.kind)

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.gpu_power import laptop_step
+from llmtop.findings.gpu_steps import Step, ending_in, warning
 from llmtop.findings.gpu_window import MOSTLY, Window, mean_load, share_of, throttled_share, window_of
 from llmtop.findings.settings import Settings
 from llmtop.model.gpu import Gpu
@@ -61,12 +62,15 @@ def _is_gb10(sample: GpuSample) -> bool:
     return "GB10" in (sample.name or "")
 
 
-def _step(now: GpuSample, release: str | None) -> str:
+def _step(now: GpuSample, release: str | None) -> Step:
     if _is_gb10(now):
-        return "Shut down, unplug the power supply for a minute, and start again. A reboot is reported not to cure it."
+        return Step(
+            "Shut down, unplug the power supply for a minute, and start again. A reboot is reported not to cure it."
+        )
     if now.on_battery:
         return laptop_step(now)
-    return f"Release any locked clocks: {release.format(index=now.index)}" if release else "Release any locked clocks."
+    lead = "Release any locked clocks"
+    return ending_in(lead, release.format(index=now.index)) if release else Step(f"{lead}.")
 
 
 def _on_core_clock(window: Window) -> Verdict:
@@ -80,13 +84,13 @@ def _on_core_clock(window: Window) -> Verdict:
     elif throttled_share(window, "power") >= MOSTLY:
         if now.limit_w is None and not _is_gb10(now):
             message = f"GPU {now.index} is held at {clock} by a power limit that it does not report."
-            step = (
-                laptop_step(now) if now.laptop else f"Check its limit: {vendor.show_slowdown.format(index=now.index)}"
-            )
-            return Verdict("power_capped", "warning", message, step, evidence)
+            headline = f"GPU {now.index} is held at {clock} by a power limit."
+            check = ending_in("Check its limit", vendor.show_slowdown.format(index=now.index))
+            return warning("power_capped", message, laptop_step(now) if now.laptop else check, evidence, headline)
         why = "for power, the driver says, though it draws little"
-    message = f"GPU {now.index} is busy at only {clock}, {why}."
-    return Verdict("low_clocks", "warning", message, _step(now, vendor.release_clocks), evidence)
+    point = f"GPU {now.index} is busy at only {clock}"
+    headline = f"{point}, {why.partition(',')[0]}."
+    return warning("low_clocks", f"{point}, {why}.", _step(now, vendor.release_clocks), evidence, headline)
 
 
 def _on_memory_clock(now: GpuSample) -> Verdict:
@@ -94,7 +98,7 @@ def _on_memory_clock(now: GpuSample) -> Verdict:
     message = f"GPU {now.index}'s memory runs at only {clock} under load. That bounds decode."
     evidence: Evidence = {"memory_clock_mhz": now.memory_clock_mhz, "max_memory_clock_mhz": now.max_memory_clock_mhz}
     step = _step(now, vendor_named(now.vendor).release_memory_clock)
-    return Verdict("low_clocks", "warning", message, step, evidence)
+    return warning("low_clocks", message, step, evidence)
 
 
 def _is_memory_slow(sample: GpuSample) -> bool:

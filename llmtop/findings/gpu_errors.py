@@ -44,7 +44,9 @@ _OTHER = _Xid("warning", "an error in the card or its driver", "Look the code up
 def gpu_lost(gpu: Gpu) -> Verdict:
     message = f"GPU {gpu.sample.index} no longer answers its driver."
     vendor = vendor_named(gpu.sample.vendor)
-    return Verdict("gpu_lost", "critical", message, f"Look for {vendor.fault}: {vendor.show_fault}", {})
+    return Verdict(
+        "gpu_lost", "critical", message, f"Look for {vendor.fault}: {vendor.show_fault}", {}, command=vendor.show_fault
+    )
 
 
 def gpu_error(gpu: Gpu) -> Verdict | None:
@@ -63,5 +65,7 @@ def gpu_error(gpu: Gpu) -> Verdict | None:
     when = ", at some time before llmtop started" if is_undated else ""
     message = f"GPU {sample.index} reported Xid {code}: {meaning}{when}."
     evidence: Evidence = {"xid": code, "all_xids": ", ".join(map(str, sample.xid))}
-    step = f"{step}. For details: {vendor_named(sample.vendor).show_fault}"
-    return Verdict("gpu_error", severity, message, step, evidence)
+    command = vendor_named(sample.vendor).show_fault
+    step = f"{step}. For details: {command}"
+    headline = f"Xid {code} on GPU {sample.index}: {meaning.partition(',')[0]}."
+    return Verdict("gpu_error", severity, message, step, evidence, headline=headline, command=command)

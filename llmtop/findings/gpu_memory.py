@@ -46,7 +46,9 @@ def vram_pressure(gpu: Gpu, window: Window, settings: Settings) -> Verdict | Non
     spilled = (now.borrowed_bytes or 0) >= _SPILL_BYTES
     if room > 1 - settings.vram_full_share and not ((growing or spilled) and room <= _LITTLE_ROOM):
         return None
-    message = f"GPU {now.index} has {units.size(free)} of {now.memory_total / _GIB:.0f} GiB free"
+    left = f"{units.size(free)} of {now.memory_total / _GIB:.0f} GiB free"
+    headline = f"GPU {now.index}'s memory is nearly full: {left}."
+    message = f"GPU {now.index} has {left}"
     message += f", {growth / _GIB:.1f} GiB less than when the load began." if growing else "."
     evidence: Evidence = {
         "memory_used_bytes": now.memory_used,
@@ -54,6 +56,8 @@ def vram_pressure(gpu: Gpu, window: Window, settings: Settings) -> Verdict | Non
         "memory_free_bytes": free,
     }
     if spilled:
-        message += f" {(now.borrowed_bytes or 0) / _GIB:.1f} GiB has spilled into system memory (GTT)."
+        spill = f"{(now.borrowed_bytes or 0) / _GIB:.1f} GiB has spilled into system memory"
+        headline = f"GPU {now.index} is full, and {spill}."
+        message += f" {spill} (GTT)."
         evidence |= {"spill": "seen", "spilled_bytes": now.borrowed_bytes}
-    return _with_step(gpu, message, evidence)
+    return _with_step(gpu, message, evidence)._replace(headline=headline)

@@ -1,6 +1,7 @@
 """The rule on a power limit that holds a card back."""
 
 from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.gpu_steps import Step, ending_in, warning
 from llmtop.findings.gpu_window import MOSTLY, Window, share_of, throttled_share
 from llmtop.findings.settings import Settings
 from llmtop.model.gpu import Gpu, is_at_limit, limit_is_lowered
@@ -9,16 +10,17 @@ from llmtop_parsers.gpu_vendors import vendor_named
 
 # After this long at the default limit, the run itself shows what a cap costs.
 _MEASURED_S = 10.0
+_PERFORMANCE_MODE = "powerprofilesctl set performance"
 
 
-def laptop_step(sample: GpuSample) -> str:
+def laptop_step(sample: GpuSample) -> Step:
     """A laptop's firmware sets the limit, and refuses the driver's command to change it."""
     if sample.on_battery:
-        return "Plug the laptop in."
-    mode = "laptop's performance mode (powerprofilesctl set performance)"
+        return Step("Plug the laptop in.")
+    mode = f"laptop's performance mode ({_PERFORMANCE_MODE})"
     if sample.on_battery is None:
-        return f"Plug in the laptop's own charger, and choose the {mode}."
-    return f"Choose the {mode}, and use its own charger: USB-C may give too little."
+        return Step(f"Plug in the laptop's own charger, and choose the {mode}.", _PERFORMANCE_MODE)
+    return Step(f"Choose the {mode}, and use its own charger: USB-C may give too little.", _PERFORMANCE_MODE)
 
 
 def _limit_evidence(gpu: Gpu) -> Evidence:
@@ -26,14 +28,16 @@ def _limit_evidence(gpu: Gpu) -> Evidence:
     return {"limit_w": gpu.sample.limit_w, "default_limit_w": gpu.sample.default_limit_w, "share_at_limit": share}
 
 
-def _step_to_default(gpu: Gpu, now: GpuSample) -> str:
+def _step_to_default(gpu: Gpu, now: GpuSample) -> Step:
     if now.laptop:
         return laptop_step(now)
     command = vendor_named(now.vendor).set_power_limit
-    to_default = f": {command.format(index=now.index, watts=now.default_limit_w)}" if command else " limit."
+    lead = "To learn what the cap costs, measure a run at the default"
     if gpu.busy_at_default_s >= _MEASURED_S:
-        return f"If the cap is not meant, go back to the default{to_default}"
-    return f"To learn what the cap costs, measure a run at the default{to_default}"
+        lead = "If the cap is not meant, go back to the default"
+    if command is None:
+        return Step(f"{lead} limit.")
+    return ending_in(lead, command.format(index=now.index, watts=now.default_limit_w))
 
 
 def _on_lowered_limit(gpu: Gpu, window: Window, settings: Settings) -> Verdict:
@@ -48,7 +52,8 @@ def _on_lowered_limit(gpu: Gpu, window: Window, settings: Settings) -> Verdict:
     since = " since that was set" if gpu.busy_under_limit_s < gpu.busy_seconds else ""
     who = f"On battery, GPU {now.index}" if now.on_battery else f"GPU {now.index}"
     message = f"{who} sat at its {limits} for {evidence['share_at_limit']:.0%} of its busy time{since}."
-    return Verdict("power_capped", "warning", message, _step_to_default(gpu, now), evidence)
+    headline = f"{who} is held back by its {limits}."
+    return warning("power_capped", message, _step_to_default(gpu, now), evidence, headline)
 
 
 def _on_base_limit(gpu: Gpu, now: GpuSample) -> Verdict:
@@ -56,8 +61,8 @@ def _on_base_limit(gpu: Gpu, now: GpuSample) -> Verdict:
     boost = vendor_named(now.vendor).start_boost
     step = laptop_step(now)
     if boost and not now.on_battery:
-        step = f"Choose the laptop's performance mode, and start Dynamic Boost: {boost}"
-    return Verdict("power_capped", "warning", message, step, _limit_evidence(gpu) | {"max_limit_w": now.max_limit_w})
+        step = ending_in("Choose the laptop's performance mode, and start Dynamic Boost", boost)
+    return warning("power_capped", message, step, _limit_evidence(gpu) | {"max_limit_w": now.max_limit_w})
 
 
 def power_capped(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:

@@ -1,6 +1,7 @@
 """Rules on a card that cuts its clocks for heat, or on a signal from its hardware."""
 
 from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.gpu_steps import ending_in, warning
 from llmtop.findings.gpu_window import MOSTLY, Window, has_reason, share_of, throttled_share
 from llmtop.findings.settings import Settings
 from llmtop.model.gpu import Gpu
@@ -43,8 +44,8 @@ def thermal_throttle(gpu: Gpu, window: Window, settings: Settings) -> Verdict | 
     message = f"GPU {now.index} {state}{heat}.{_what_is_hot(now)}"
     evidence: Evidence = {"temperature_c": now.temperature_c, "clock_mhz": now.clock_mhz, "share": share}
     check = "Clear the laptop's vents, and raise it off the desk" if now.laptop else "Check the airflow and the fans"
-    step = f"{check}: {vendor_named(now.vendor).show_temperature.format(index=now.index)}"
-    return Verdict("thermal_throttle", "warning", message, step, evidence)
+    step = ending_in(check, vendor_named(now.vendor).show_temperature.format(index=now.index))
+    return warning("thermal_throttle", message, step, evidence)
 
 
 def hardware_slowdown(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
@@ -60,6 +61,8 @@ def hardware_slowdown(gpu: Gpu, window: Window, settings: Settings) -> Verdict |
     elif throttled_share(window, "hardware_thermal"):
         why = " for heat"
         check = "the cooling"
-    message = f"GPU {now.index}'s hardware has cut its clocks{why}{_clock(now)}."
-    step = f"Check {check}: {vendor_named(now.vendor).show_slowdown.format(index=now.index)}"
-    return Verdict("hardware_slowdown", "critical", message, step, {"clock_mhz": now.clock_mhz, "share": share})
+    point = f"GPU {now.index}'s hardware has cut its clocks{why}"
+    step = ending_in(f"Check {check}", vendor_named(now.vendor).show_slowdown.format(index=now.index))
+    evidence: Evidence = {"clock_mhz": now.clock_mhz, "share": share}
+    verdict = warning("hardware_slowdown", f"{point}{_clock(now)}.", step, evidence, f"{point}.")
+    return verdict._replace(severity="critical")

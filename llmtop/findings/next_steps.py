@@ -17,7 +17,7 @@ def _yielding(verdict: Verdict, advised: dict[Change, str]) -> Verdict:
     rival = next((advised[_OPPOSITE[change]] for change in verdict.changes if _OPPOSITE[change] in advised), None)
     if rival is None:
         return verdict
-    return verdict._replace(next_step=verdict.other_step or f"Mend the {rival} first.", changes=())
+    return verdict._replace(next_step=verdict.other_step or f"Mend the {rival} first.", changes=(), command=None)
 
 
 def reconciled(ranked: Iterable[Finding]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.settings import Settings
+from llmtop.findings.wording import clipped
 from llmtop.model.loaded_model import LoadedModel, is_host_memory
 from llmtop.model.server import Server
 from llmtop_parsers.events import Offload
@@ -47,7 +48,8 @@ def _on_unusable_gpu(server: Server, why: str) -> Verdict | None:
     if asked.get("--n-gpu-layers") == "0" or asked.get("--device") == "none":
         return None
     message = f"The whole model is on the CPU: {why}."
-    return Verdict("partial_offload", "warning", message, advice_for(server.engine).no_gpu, {"cause": why})
+    step = advice_for(server.engine).no_gpu
+    return Verdict("partial_offload", "warning", message, step, {"cause": why}, headline=clipped(message))
 
 
 def _to_offload(server: Server, severity: Severity, message: str, evidence: Evidence) -> Verdict:
@@ -111,4 +113,6 @@ def _on_failed_fit(server: Server) -> Verdict | None:
     if layers is not None and not (layers.isdecimal() and 0 < int(layers) < _ALL_LAYERS):
         return None
     message = "Some layers may be on the CPU: the model could not be fitted to the GPU's free memory."
-    return Verdict("partial_offload", "info", message, advice_for(server.engine).failed_fit, {"layers_asked": layers})
+    headline = "Some layers may be on the CPU: the model did not fit in VRAM."
+    step = advice_for(server.engine).failed_fit
+    return Verdict("partial_offload", "info", message, step, {"layers_asked": layers}, headline=headline)

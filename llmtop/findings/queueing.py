@@ -89,4 +89,5 @@ def queueing(server: Server, settings: Settings) -> Verdict | None:
         losses=(Loss(total_s - spell.waited_s, total_s, spell.waited_s),),
         changes=changes,
         other_step=_SEND_FEWER,
+        headline=f"{_wait_words(spell)}.",
     )

@@ -56,7 +56,9 @@ def _cannot_tell(conversations: Conversations) -> Verdict:
     step = "If they come from one chat, look for what changes near the start of its prompt, such as a clock."
     evidence: Evidence = {"requests": conversations.doubtful_requests, "seconds_in_doubt": conversations.doubtful_s}
     # A few of many unrelated prompts may have followed one another by chance.
-    return Verdict("prompt_reprocessing", "info", message, step, evidence, revises=conversations.unproven_s > 0)
+    revises = conversations.unproven_s > 0
+    headline = f"Prompts of like size may have been read again, for {duration(conversations.doubtful_s, True)}."
+    return Verdict("prompt_reprocessing", "info", message, step, evidence, revises=revises, headline=headline)
 
 
 def _read_again(server: Server, lost: float, share: float) -> Verdict:
@@ -64,10 +66,8 @@ def _read_again(server: Server, lost: float, share: float) -> Verdict:
     cause, of_cause = max(totals.causes.items(), key=lambda item: item[1].seconds)
     label = "Likely cause" if len(totals.causes) == 1 else f"Main cause (~{of_cause.seconds / lost:.0%} of it)"
     shown = f"~{share:.0%}" if share >= 0.01 else "Under 1%"
-    message = (
-        f"{shown} of the busy time went on reading prompts again: {duration(lost, True)} "
-        f"in {plural(totals.missed_requests, 'request')}. {label}: {CAUSE_WORDS[cause]}."
-    )
+    point = f"{shown} of the busy time went on reading prompts again: {duration(lost, True)}"
+    message = f"{point} in {plural(totals.missed_requests, 'request')}. {label}: {CAUSE_WORDS[cause]}."
     evidence: Evidence = {
         "requests": totals.missed_requests,
         "tokens": totals.missed_tokens,
@@ -90,4 +90,5 @@ def _read_again(server: Server, lost: float, share: float) -> Verdict:
         losses=(Loss(0.0, lost, lost),),
         changes=fix.changes,
         other_step=fix.other_step,
+        headline=f"{point}.",
     )

@@ -70,7 +70,7 @@ def slower_than_before(
         changes = differences(before.facts, before.settings, now.facts, now.settings)
         if severity := _severity(fall, changes, settings):
             largest = max(largest, fall)
-            wording = _Wording(name, f"in {name} under a like load", "Changed")
+            wording = _Wording(name, f"in {name}", "under a like load", "Changed")
             verdict = _verdict(server, wording, found, changes, severity)
     return verdict
 
@@ -89,7 +89,7 @@ def slower_than_earlier_days(
     changes = differences(before.summary.facts, before.summary.settings, now.facts, now.settings)
     if not (severity := _severity(fall, changes, settings)):
         return None
-    wording = _Wording(f"{before.name} (see llmtop history)", f"{before.when} at this depth", "Since then")
+    wording = _Wording(f"{before.name} (see llmtop history)", before.when, "at this depth", "Since then")
     verdict = _verdict(server, wording, usual.comparison, changes, severity)
     return verdict._replace(evidence=verdict.evidence | {"earlier": before.name, "earlier_days": usual.days})
 
@@ -108,10 +108,11 @@ def _listed(changes: list[str]) -> str:
 
 
 class _Wording(NamedTuple):
-    """`than` completes "slower than", and `changed` comes before the list of changes."""
+    """`than` and `load` complete "slower than", and `changed` comes before the list of changes."""
 
     name: str
     than: str
+    load: str
     changed: str
 
 
@@ -119,7 +120,9 @@ def _verdict(server: Server, wording: _Wording, found: Comparison, changes: list
     name = wording.name
     rate = found.tokens / found.seconds
     earlier_rate = found.tokens / found.reference_seconds
-    message = f"Decode is {found.fall:.0%} slower than {wording.than}: ~{earlier_rate:.1f} → {rate:.1f} tok/s"
+    rates = f"~{earlier_rate:.1f} → {rate:.1f} tok/s"
+    headline = f"Decode is {found.fall:.0%} slower than {wording.than}: {rates}."
+    message = f"Decode is {found.fall:.0%} slower than {wording.than} {wording.load}: {rates}"
     per_step = found.tokens / found.reference_steps, found.tokens / found.steps
     step_rate = found.reference_steps / found.reference_seconds, found.steps / found.seconds
     if max(per_step) > 1.01:
@@ -132,7 +135,7 @@ def _verdict(server: Server, wording: _Wording, found: Comparison, changes: list
     evidence |= factor_evidence(per_step, step_rate) | {"changed": "; ".join(changes) or None}
     origin = launch_origin(server)
     losses = (Loss(origin, origin + found.seconds, found.lost_s),)
-    return Verdict("slower_than_before", severity, message, step, evidence, losses=losses)
+    return Verdict("slower_than_before", severity, message, step, evidence, losses=losses, headline=headline)
 
 
 class EarlierLaunches:

@@ -43,7 +43,8 @@ def _unsupported(server: Server) -> Verdict | None:
         return None
     message = "Speculation is off: the server said at load that this model does not support it."
     step = "Drop the draft flags, and the memory that they take; or try a newer build."
-    return Verdict("speculation_ineffective", "info", message, step, {"supported": "no"})
+    headline = "Speculation is off: this model does not support it."
+    return Verdict("speculation_ineffective", "info", message, step, {"supported": "no"}, headline=headline)
 
 
 def _slower_with_drafts(server: Server) -> Verdict | None:
@@ -63,7 +64,8 @@ def _slower_with_drafts(server: Server) -> Verdict | None:
     evidence: Evidence = {"drafted_tps": rate, "undrafted_tps": undrafted_rate, "requests": found.samples}
     origin = launch_origin(server)
     losses = (Loss(origin, origin + found.seconds, found.lost_s),)
-    return Verdict("speculation_ineffective", "warning", message, step, evidence, losses=losses)
+    headline = f"Speculation costs more than it gains: {rate:.1f} tok/s, ~{undrafted_rate:.1f} without."
+    return Verdict("speculation_ineffective", "warning", message, step, evidence, losses=losses, headline=headline)
 
 
 def _always_drafts(server: Server) -> bool:
@@ -92,7 +94,9 @@ def _stopped(server: Server) -> Verdict | None:
         lead = "The drafter is silent"
         step = "Nothing, with an n-gram drafter: it drafts only where text repeats. Else read the log at -lv 4."
     message = f"{lead}: the last {count} requests drafted no token."
-    return Verdict("speculation_ineffective", severity, message, step, {"requests_without_drafts": count})
+    headline = f"{lead}, for {count:,} requests in a row."
+    evidence: Evidence = {"requests_without_drafts": count}
+    return Verdict("speculation_ineffective", severity, message, step, evidence, headline=headline)
 
 
 def _is_wasted(level: DraftLevel, limit: float) -> bool:
@@ -123,7 +127,10 @@ def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
         step = f"Measure a run with speculation off, and one with {advice_for(server.engine).draft_length} 2."
     # A drafter that seldom speaks wastes little, however wrong it is.
     severity: Severity = "info" if length and length < 0.5 else "warning"
-    return Verdict("speculation_ineffective", severity, message, step, evidence, track.drafts[0].time)
+    verdict = Verdict("speculation_ineffective", severity, message, step, evidence, track.drafts[0].time)
+    if level.acceptance is None:
+        return verdict
+    return verdict._replace(headline=f"Speculation is not paying: {mark}{level.acceptance:.0%} of drafts are accepted.")
 
 
 def _counts_disagree(server: Server) -> Verdict | None:
@@ -138,7 +145,8 @@ def _counts_disagree(server: Server) -> Verdict | None:
     )
     step = "Judge speculation by tokens/step and tok/s, which do not depend on that count."
     evidence: Evidence = {"accepted": accepted, "drafted": totals.drafted, "drafted_by_statistics": drafted}
-    return Verdict("speculation_ineffective", "info", message, step, evidence)
+    headline = "The log's draft counts disagree, so acceptance may read too high."
+    return Verdict("speculation_ineffective", "info", message, step, evidence, headline=headline)
 
 
 def _idle_positions(server: Server) -> Verdict | None:
@@ -151,4 +159,6 @@ def _idle_positions(server: Server) -> Verdict | None:
     message = f"Draft positions after {useful} of {len(shares)} are accepted in {shares[useful]:.0%} of steps or fewer."
     step = f"Try a draft of {useful} ({advice_for(server.engine).draft_length} {useful}), and compare the runs."
     evidence: Evidence = {"useful_positions": useful, "positions": len(shares), "drafts": round(drafts)}
-    return Verdict("speculation_ineffective", "info", message, step, evidence, changes=("shorter drafts",))
+    headline = f"Draft positions after {useful} of {len(shares)} are seldom accepted."
+    verdict = Verdict("speculation_ineffective", "info", message, step, evidence, headline=headline)
+    return verdict._replace(changes=("shorter drafts",))

@@ -52,17 +52,18 @@ def step_rate_drop(
     per_step = (1 + speed.usual.gain, now_per_step) if speed.usual else (now_per_step, now_per_step)
     cause = next(iter(gpu_causes), None)
     fall = fall_of(per_step, step_rate)
-    message = (
-        f"{f'Decode fell {mark}{fall:.0%}' if fall > 0 else 'Steps got slower'}: "
-        f"{factor_text('steps/s', step_rate, mark)}, {factor_text('tokens/step', per_step, mark)}. "
-        + (f"At the same time: {cause.message}" if cause else "No cause was seen.")
-    )
+    lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Steps got slower"
+    point = f"{lead}: {factor_text('steps/s', step_rate, mark)}"
+    why = f"At the same time: {cause.message}" if cause else "No cause was seen."
+    message = f"{point}, {factor_text('tokens/step', per_step, mark)}. {why}"
     step = cause.next_step if cause else _look_for_other_work(gpus)
     evidence = factor_evidence(per_step, step_rate) | {"cause": cause.kind if cause else None}
     # Against the floor, so that what the load may explain is not counted as lost.
     losses = losses_of(server, ((sample, 1 - sample.rate / sample.floor) for sample in low))
-    changes = cause.changes if cause else ()
-    return Verdict("step_rate_drop", "warning", message, step, evidence, low[0].start, losses=losses, changes=changes)
+    verdict = Verdict("step_rate_drop", "warning", message, step, evidence, low[0].start, losses=losses)
+    if cause is None:
+        return verdict._replace(headline=f"{point}, with no cause seen.")
+    return verdict._replace(headline=f"{point}.", changes=cause.changes, command=cause.command)
 
 
 def _look_for_other_work(gpus: Iterable[Gpu]) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from llmtop.model.request import Request
-from llmtop.model.turn import CAUSE_WORDS
+from llmtop.model.turn import CAUSE_WORDS, Cause
+from llmtop.units import duration, plural
 from llmtop_parsers.events import CacheAction, Phase, Resident
 
 Topic = Literal["error", "cache", "server", "source", "mark", "finding"]
@@ -12,6 +13,15 @@ Topic = Literal["error", "cache", "server", "source", "mark", "finding"]
 # Fewer re-processed tokens than this are routine, and get no mark on the timeline.
 NOTABLE_MISS_TOKENS = 256
 
+# For a table's column.
+CAUSE_LABELS: dict[Cause, str] = {
+    "prompt_changed": "prompt changed",
+    "history_trimmed": "history trimmed",
+    "slot_taken": "slot taken",
+    "evicted": "evicted",
+    "cache_off": "caching off",
+    "no_checkpoint": "no checkpoint",
+}
 CACHE_WORDS: dict[CacheAction, str] = {
     "checkpoint": "created a context checkpoint",
     "restore": "restored a context checkpoint",
@@ -49,6 +59,25 @@ def on_residents(before: Sequence[Resident] | None, now: Sequence[Resident]) -> 
     return [*(f"unloaded {name}" for name in sorted(old - new)), *(f"loaded {name}" for name in sorted(new - old))]
 
 
+def lifetime(request: Request) -> float | None:
+    """None also where a log's stamps are too coarse to tell, or missing."""
+    if request.started is None or request.ended is None or request.ended <= request.started:
+        return None
+    return request.ended - request.started
+
+
+def cancellation(request: Request) -> str:
+    """A cancelled request leaves no timings, so this is how far it was last seen to have got."""
+    text = "cancelled by its client"
+    if seconds := lifetime(request):
+        text += f" after {duration(seconds, True)}"
+    if request.seen_tokens:
+        return f"{text}, with ≥{plural(request.seen_tokens, 'token')} generated"
+    if request.prefill_progress and request.prefill_progress < 1:
+        return f"{text}, with ≥{request.prefill_progress:.0%} of its prompt read"
+    return text
+
+
 def note_on(request: Request) -> Note | None:
     """What is worth saying of a settled request, if anything."""
     topic: Topic
@@ -59,8 +88,7 @@ def note_on(request: Request) -> Note | None:
         text = f"failed: {request.error}{size}"
     elif request.status == "cancelled":
         topic = "server"
-        text = "cancelled by its client"
-        routine = True
+        text = cancellation(request)
     elif request.overflowed:
         topic = "error"
         text = "the prompt was cut to fit the slot"

@@ -42,7 +42,7 @@ def _without_empty(table: Table) -> Table | None:
     return Table(table.title, header, [[row[x] for x in kept] for row in rows], text_columns)
 
 
-def _with_data(blocks: Iterable[Block]) -> Iterator[Block]:
+def with_data(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         if not isinstance(block, Table):
             yield block
@@ -56,7 +56,7 @@ def _escape(text: str) -> str:
 
 def write_markdown(blocks: Iterable[Block], out: TextIO) -> None:
     parts = []
-    for block in _with_data(blocks):
+    for block in with_data(blocks):
         if isinstance(block, Heading):
             parts.append(f"## {_escape(block.text)}")
         elif isinstance(block, Sentence):
@@ -79,7 +79,7 @@ def write_text(blocks: Iterable[Block], out: TextIO) -> None:
 
     console = Console(file=out, width=None if out.isatty() else 200, highlight=False)
     with console.capture() as capture:
-        for block in _with_data(blocks):
+        for block in with_data(blocks):
             if isinstance(block, Heading):
                 console.print(Text(f"\n{block.text}", "bold underline"))
             elif isinstance(block, Sentence):

@@ -6,8 +6,9 @@ from llmtop import input_problems, units
 from llmtop.findings.finding import Finding
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
+from llmtop.ui.headline import is_saved, warnings_in
 from llmtop.ui.launches import place_of
-from llmtop.ui.parts import SIGNS, urgent
+from llmtop.ui.parts import SIGNS
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Gap, Line, Span, first_that_fits, fit, width_of
 from llmtop_widgets.panel import Frame
@@ -83,6 +84,9 @@ def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
     more = f" · {' · '.join(extras)} (f)" if extras else ""
     if view is None:
         return [(" ✓ ", "good"), ("No open findings", "text"), (more, "dim")]
+    if is_saved(view):
+        more = f" · {units.plural(len(findings), 'note')} (f)" if findings else ""
+        return [(" ✓ ", "good"), ("No warnings in this log", "text"), (more, "dim")]
     if "log" in view.sources and view.sources["log"].state == "waiting" and "http" not in view.sources:
         return [(" ○ Waiting for the server to write to its log.", "dim")]
     if view.has_no_model:
@@ -99,14 +103,22 @@ def _worst_news(warnings: Sequence[Finding], width: int, *, name_server: bool) -
         others = f" +{len(warnings) - 1} " + ("more " if width >= 100 else "")
     sign, role = SIGNS[worst.verdict.severity]
     subject = f"{worst.subject}: " if name_server and not worst.about_gpu else ""
-    news = fit([(f" {sign} {subject}{worst.verdict.message}", f"bold {role}")], width - len(others))
-    return [*news, (others, "dim")]
+    room = width - len(others)
+    wordings = ([(f" {sign} {subject}{text}", f"bold {role}")] for text in (worst.verdict.message, worst.verdict.short))
+    return [*fit(first_that_fits(room, *wordings), room), (others, "dim")]
 
 
 def headline(
-    view: ServerView | None, findings: Sequence[Finding], extra: Sequence[str], room: Room, *, watching: bool
+    view: ServerView | None,
+    findings: Sequence[Finding],
+    extra: Sequence[str],
+    room: Room,
+    *,
+    watching: bool,
+    whole_run: bool = False,
 ) -> Frame:
-    warnings = urgent(findings)
+    """`whole_run` is for the overview, which has no `view` to tell that its logs are saved ones."""
+    warnings = warnings_in(findings, whole_run=is_saved(view) if view else whole_run)
     statuses = [*input_problems.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
     failing = [input_problems.describe(s) for s in statuses if s.state in input_problems.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]

@@ -18,6 +18,15 @@ def changes(before: LaunchView, after: LaunchView) -> list[str]:
     return differences(before.facts, before.settings, after.facts, after.settings)
 
 
+def restart_words(view: ServerView, number: int) -> str:
+    """How the launch with that number began."""
+    place = place_of(view, number)
+    if place is None or place < 2:
+        return "restart"
+    changed = ", ".join(changes(view.launches[place - 2], view.launches[place - 1]))
+    return f"restarted as launch {place}" + (f": {changed}" if changed else "")
+
+
 def notes_with_launches(view: ServerView) -> list[Note]:
     """The server's notes, oldest first, with what changed in place of each bare "restarted"."""
     notes = list(view.notes)

@@ -1,20 +1,21 @@
 """The Events, Findings, Help and Servers pages, and the one shown while no server is found."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from llmtop import units
-from llmtop.findings.finding import Finding
-from llmtop.model.notes import Note
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui.launches import notes_with_launches
+from llmtop.ui.listings import events as event_listing
+from llmtop.ui.listings import findings as finding_listing
+from llmtop.ui.listings.servers import servers
+from llmtop.ui.listings.text import chosen, framed
 from llmtop.ui.panels.gpu import gpu_table
-from llmtop.ui.parts import SIGNS, explanation, scroll_top, scrolling_page, title
-from llmtop.ui.state import EVENT_FILTERS, Room, ViewState
-from llmtop_widgets.lines import Gap, Line, Span, wrapped
+from llmtop.ui.parts import explanation, scrolling_page, title
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Line
 from llmtop_widgets.panel import Frame
-from llmtop_widgets.table import Cell, Column, draw_table, first_in_view
+from llmtop_widgets.table import first_in_view
 
-_TOPIC_ROLES = {"error": "bad", "finding": "warn", "cache": "draft", "mark": "bold text"}
 _HELP = (
     ("1 … 7", "enlarge a panel, or go back; a double click does too"),
     ("tab  z", "move between panels; enlarge the one you are on"),
@@ -38,130 +39,24 @@ _HELP = (
     ("pp", "prefill, or prompt processing, in tokens/s"),
     ("TTFT", "time to first token; felt adds the queue, as vLLM and SGLang do"),
 )
-_SERVER_COLUMNS = (
-    Column("server", 15, text=True),
-    Column("engine", 9, drop=3, text=True),
-    Column("model", 14, drop=1, text=True, grows=True),
-    Column("tok/s", 6),
-    Column("accept", 6, drop=2),
-    Column("run", 3),
-    Column("wait", 4, drop=4),
-    Column("state", 16, text=True, grows=True),
-)
-
-
-def _all_notes(view: ServerView) -> list[Note]:
-    raised = [
-        Note(start, "finding", finding.worst.message, finding.worst.severity == "info")
-        for finding in view.findings
-        for start, _ in finding.spans
-    ]
-    return sorted([*notes_with_launches(view), *raised], key=lambda note: note.time or 0.0)[::-1]
 
 
 def events(view: ServerView, room: Room, state: ViewState) -> Frame:
-    on_page = state.page == "events"
-    chosen = EVENT_FILTERS[state.event_filter] if on_page else "notable"
-    search = state.search.casefold() if on_page else ""
-    notes = [
-        note
-        for note in _all_notes(view)
-        if chosen in ("all", note.topic) or (chosen == "notable" and (search or not note.routine))
-        if search in note.text.casefold()
-    ]
-    top = scroll_top(len(notes), room, state) if on_page else 0
-    lines: list[Line] = [
-        [
-            (f"{view.clock.text(note.time):>8}  ", "dim"),
-            (note.topic.ljust(9), "dim" if note.routine else _TOPIC_ROLES.get(note.topic, "dim")),
-            (note.text, "text"),
-        ]
-        for note in notes[top : top + room.height]
-    ]
-    corner = [(f"{chosen} · {len(notes):,}", "dim")]
-    if search:
-        corner.append((f" matching “{state.search}”", "text"))
-    return Frame(
-        lines or explanation("Nothing to show." if on_page else "Nothing notable has happened.", room),
-        title("", "Events"),
-        corner,
-        top=top,
-    )
-
-
-def _when(view: ServerView, start: float, end: float | None) -> str:
-    if view.clock.axis == "requests":
-        return "open" if end is None else "cleared"
-    if end is None:
-        return f"since {view.clock.text(start)}"
-    return f"{view.clock.text(start)} to {view.clock.text(end)}, cleared"
-
-
-def _finding_lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
-    verdict = finding.shown
-    start, end = finding.spans[-1]
-    sign, role = SIGNS[verdict.severity]
-    when = _when(view, start, end)
-    head: Line = [
-        (f"{sign} {verdict.kind}", f"bold {role if finding.is_open else 'dim'}"),
-        (f"  {verdict.severity}", "dim"),
-        Gap(),
-        (when + (f" · {finding.times} times" if finding.times > 1 else ""), "dim"),
-    ]
-    numbers = (
-        f"{key}={f'{value:.4g}' if isinstance(value, float) else value}"
-        for key, value in verdict.evidence.items()
-        if value is not None
-    )
-    return [
-        head,
-        *wrapped(verdict.message, "text", width, "  "),
-        *wrapped(f"→ {verdict.next_step}", "rate", width, "  "),
-        *wrapped("  ".join(numbers), "dim", width, "  "),
-        [],
-    ]
+    if state.page == "events":
+        return framed(event_listing.events(view, room.width, state), room, state)
+    notes = event_listing.chosen_notes(view, "notable")
+    wrapped = (line for note in notes for line in event_listing.note_lines(note, view, room.width))
+    lines = list(islice(wrapped, room.height)) or explanation("Nothing notable has happened.", room)
+    return Frame(lines, title("", "Events"), [(f"notable · {len(notes):,}", "dim")])
 
 
 def findings(view: ServerView, room: Room, state: ViewState) -> Frame:
-    lines = [line for finding in view.findings for line in _finding_lines(finding, view, room.width)]
-    open_count = sum(finding.is_open for finding in view.findings)
-    corner = [(f"{open_count} open · {len(view.findings) - open_count} cleared", "dim")]
-    return scrolling_page("Findings", lines[:-1] or explanation("Nothing has been found.", room), room, state, corner)
+    return framed(finding_listing.findings(view, room.width, state), room, state)
 
 
 def help_page(room: Room, state: ViewState) -> Frame:
     lines = [[(keys.ljust(15), "bold rate"), (text, "text")] for keys, text in _HELP]
     return scrolling_page("Help", lines, room, state)
-
-
-def _condition(view: ServerView) -> Span:
-    worst = next((finding for finding in view.findings if finding.is_open), None)
-    if worst and worst.verdict.severity != "info":
-        sign, role = SIGNS[worst.verdict.severity]
-        return f"{sign} {worst.verdict.kind}", role
-    http = view.sources.get("http")
-    if http and http.state == "absent":
-        return "unloaded", "dim"
-    if http and http.state != "ok":
-        return http.state, "dim" if http.state == "asleep" else "warn"
-    return ("stopped", "dim") if view.phase == "stopping" else ("✓", "good")
-
-
-def _server_row(view: ServerView) -> list[Cell]:
-    rates = view.rates
-    live = view.basis != "last request"
-    rate = (rates.total or rates.per_stream) if rates else None
-    idle = not live and view.running == 0
-    return [
-        (view.name, "text"),
-        (view.engine or units.UNKNOWN, "dim"),
-        (view.facts.model or units.UNKNOWN, "text"),
-        ("idle" if idle else units.rate(rate), "rate" if live else "dim"),
-        (units.percent(rates.acceptance, rates.estimated) if rates else units.UNKNOWN, "draft" if live else "dim"),
-        (units.count(view.running), "text"),
-        (units.count(view.queued), "text"),
-        _condition(view),
-    ]
 
 
 def overview_top(snapshot: Snapshot, room: Room, state: ViewState) -> int:
@@ -170,9 +65,9 @@ def overview_top(snapshot: Snapshot, room: Room, state: ViewState) -> int:
 
 def overview(snapshot: Snapshot, room: Room, state: ViewState) -> Frame:
     top = overview_top(snapshot, room, state)
-    rows = [_server_row(view) for view in snapshot.servers[top:][: room.height - 1]]
-    lines = draw_table(_SERVER_COLUMNS, rows, room.width, selected=state.server - top)
-    return Frame(lines, title("", units.plural(len(snapshot.servers), "server")))
+    listing = servers(snapshot, room.width, state)
+    lines = [chosen(line, room.width) if y == state.server else line for y, line in enumerate(listing.lines)]
+    return Frame([*listing.header, *lines[top:][: room.height - 1]], listing.title)
 
 
 def all_gpus(snapshot: Snapshot, room: Room) -> Frame:

@@ -1,17 +1,30 @@
-"""The request table, and the page for one request."""
+"""The request table: its columns and rows, and the dashboard's panel."""
 
 from collections.abc import Callable
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
 from llmtop import units
-from llmtop.model.notes import NOTABLE_MISS_TOKENS
+from llmtop.model.notes import NOTABLE_MISS_TOKENS, lifetime
 from llmtop.model.request import Request
 from llmtop.snapshot import ServerView
-from llmtop.ui.launches import place_of
-from llmtop.ui.parts import explanation, fix_for, scrolling_page, title, total
+from llmtop.ui.launches import place_of, restart_words
+from llmtop.ui.listings.text import chosen, framed, rule
+from llmtop.ui.parts import explanation, fix_for, title, total
 from llmtop.ui.state import Room, ViewState
-from llmtop_widgets.lines import Line, Span, wrapped
+from llmtop_widgets.lines import Line, Span
 from llmtop_widgets.panel import Frame
 from llmtop_widgets.table import Cell, Column, draw_table, first_in_view
+
+# Of these, the last sighting is all that we have.
+_WITHOUT_TIMINGS = ("ended", "cancelled")
+
+
+class Restart(NamedTuple):
+    """The row between two launches' requests. `launch` is the number of the later."""
+
+    launch: int
 
 
 def _generated(request: Request) -> int | None:
@@ -22,26 +35,44 @@ def _rate(request: Request) -> float | None:
     return request.decode_tps if request.status == "completed" else request.live_tps
 
 
+def generated_text(request: Request, show: Callable[[int | None], str] = units.count) -> str:
+    is_last_sighting = request.status in _WITHOUT_TIMINGS and request.seen_tokens
+    return ("≥" if is_last_sighting else "") + show(_generated(request))
+
+
+def rate_text(request: Request) -> str:
+    return units.rate(_rate(request), request.status in _WITHOUT_TIMINGS)
+
+
 # Each column, and what it sorts by.
 _SORTED: tuple[tuple[Column, Callable[[Request], float | None]], ...] = (
-    (Column("task", 6), lambda request: request.number),
+    (Column("time", 8, drop=2), lambda request: request.number),
     (Column("slot", 5, drop=7), lambda request: request.slot),
-    (Column("prompt", 7, drop=2), lambda request: request.prompt_tokens),
-    (Column("cached", 7, drop=3), lambda request: request.cached),
-    (Column("gen", 5), _generated),
+    (Column("prompt", 7), lambda request: request.prompt_tokens),
+    (Column("cached", 7), lambda request: request.cached),
+    (Column("gen", 5, drop=3), _generated),
     (Column("tok/s", 6), _rate),
-    (Column("steps/s", 8, drop=5), lambda request: request.steps_per_s),
-    (Column("tok/step", 9, drop=8), lambda request: request.tokens_per_step),
-    (Column("accept", 7), lambda request: request.acceptance),
-    (Column("TTFT", 7, drop=6), lambda request: request.prompt_seconds),
-    (Column("note", 9, drop=1, text=True, grows=True), lambda request: bool(_note(request)[0])),
+    (Column("steps/s", 8, drop=6), lambda request: request.steps_per_s),
+    (Column("tok/step", 9, drop=9), lambda request: request.tokens_per_step),
+    (Column("accept", 7, drop=4), lambda request: request.acceptance),
+    (Column("TTFT", 7), lambda request: request.prompt_seconds),
+    (Column("task", 6, drop=8), lambda request: request.task),
+    (Column("note", 10, drop=1, text=True, grows=True), lambda request: bool(_note(request)[0])),
 )
 COLUMNS = tuple(column for column, _ in _SORTED)
+_NUMBERED_COLUMNS = (COLUMNS[0]._replace(title="#"), *COLUMNS[1:])
+
+
+def columns_for(view: ServerView) -> tuple[Column, ...]:
+    """A log with no times has its requests numbered."""
+    return _NUMBERED_COLUMNS if view.clock.axis == "requests" else COLUMNS
 
 
 def _note(request: Request) -> Span:
     if request.error is not None:
         return "overflow" if request.overflowed else request.error, "bad"
+    if request.status == "cancelled" and (seconds := lifetime(request)):
+        return f"cancelled after {units.duration(seconds, True)}", "dim"
     if request.status != "completed":
         return request.status, "rate" if request.status == "running" else "dim"
     if request.overflowed:
@@ -54,8 +85,36 @@ def ordered(view: ServerView, state: ViewState) -> list[Request]:
     key = _SORTED[state.sort][1]
     sign = -1 if state.descending else 1
     if state.sort == 0:
-        return sorted(view.requests, key=lambda request: request.number, reverse=state.descending)
+        return sorted(view.requests, key=attrgetter("number"), reverse=state.descending)
     return sorted(view.requests, key=lambda one: ((value := key(one)) is None, sign * (value or 0), -one.number))
+
+
+def rows_of(view: ServerView, state: ViewState) -> list[Request | Restart]:
+    """In order of time, a restart has a row of its own."""
+    listed = ordered(view, state)
+    if state.sort or len(view.launches) < 2:
+        return [*listed]
+    rows: list[Request | Restart] = []
+    previous = None
+    for launch, own in groupby(listed, attrgetter("launch")):
+        if previous is not None:
+            rows.append(Restart(max(launch, previous)))
+        rows += own
+        previous = launch
+    return rows
+
+
+def request_at(view: ServerView, state: ViewState, index: int) -> Request | None:
+    """The request in that row of the table."""
+    rows = rows_of(view, state)
+    row = rows[index] if 0 <= index < len(rows) else None
+    return row if isinstance(row, Request) else None
+
+
+def _when(request: Request, view: ServerView) -> str:
+    if view.clock.axis == "requests":
+        return str(request.number)
+    return view.clock.text(request.ended if request.started is None else request.started)
 
 
 def _row(request: Request, view: ServerView) -> list[Cell]:
@@ -64,26 +123,25 @@ def _row(request: Request, view: ServerView) -> list[Cell]:
     note = _note(request)
     if not note[0] and not is_of_shown_launch and (place := place_of(view, request.launch)):
         note = f"launch {place}", "dim"
-    # Without timings, the last sighting is all that we have.
-    partial = request.status in ("ended", "cancelled")
     acceptance = request.acceptance
     low = usual and acceptance is not None and acceptance < 0.6 * usual and (request.drafted or 0) >= 30
     return [
-        (units.UNKNOWN if request.task is None else str(request.task), "dim"),
+        (_when(request, view), "dim"),
         (units.count(request.slot), "dim"),
         (units.count(request.prompt_tokens, request.cached_is_estimate), "text"),
         (units.count(request.cached, request.cached_is_estimate), "text" if request.cached else "dim"),
-        (("≥" if partial and request.seen_tokens else "") + units.count(_generated(request)), "text"),
-        (units.rate(_rate(request), partial), "rate"),
+        (generated_text(request), "text"),
+        (rate_text(request), "rate"),
         (units.rate(request.steps_per_s), "text"),
         (units.fixed(request.tokens_per_step, 2), "text"),
         (units.percent(acceptance), "bold warn" if low else "draft"),
         (units.duration(request.prompt_seconds), "text"),
+        (units.UNKNOWN if request.task is None else str(request.task), "dim"),
         note,
     ]
 
 
-def _outcomes(view: ServerView) -> Line:
+def outcomes(view: ServerView) -> Line:
     totals = view.totals
     spans: list[Span] = []
     for number, word, role in (
@@ -98,66 +156,47 @@ def _outcomes(view: ServerView) -> Line:
     return spans[1:]
 
 
+def header(view: ServerView, width: int, state: ViewState) -> Line:
+    return draw_table(columns_for(view), [], width, sorted_by=(state.sort, state.descending))[0]
+
+
+def line_of(row: Request | Restart, view: ServerView, width: int) -> Line:
+    if isinstance(row, Restart):
+        return rule(restart_words(view, row.launch), width)
+    return draw_table(columns_for(view), [_row(row, view)], width)[1]
+
+
+def order_words(state: ViewState) -> Line:
+    direction = "highest" if state.descending else "lowest"
+    return [(f"by {COLUMNS[state.sort].title}, {direction} first", "dim")] if state.sort else []
+
+
+def why_empty(view: ServerView) -> str:
+    fix = fix_for(view, "log")
+    return "No request yet." + (f" For each one's timings, {fix}." if fix else "")
+
+
+def _cursor(rows: list[Request | Restart], number: int | None) -> int | None:
+    if number is None:
+        return None
+    return next((y for y, row in enumerate(rows) if isinstance(row, Request) and row.number == number), None)
+
+
 def requests(view: ServerView, room: Room, state: ViewState) -> Frame:
     heading = title("requests", "Requests")
     if not view.requests:
-        fix = fix_for(view, "log")
-        return Frame(
-            explanation("No request yet." + (f" For each one's timings, {fix}." if fix else ""), room), heading
-        )
-    rows = ordered(view, state)
+        return Frame(explanation(why_empty(view), room), heading)
+    rows = rows_of(view, state)
     height = room.height - 1
-    cursor = next((y for y, row in enumerate(rows) if row.number == state.request), None) if state.request else None
+    cursor = _cursor(rows, state.request)
     top = first_in_view(state.request_top if cursor is not None else 0, cursor, height, len(rows))
-    lines = draw_table(
-        COLUMNS,
-        [_row(request, view) for request in rows[top : top + height]],
-        room.width,
-        selected=None if cursor is None else cursor - top,
-        sorted_by=(state.sort, state.descending),
-    )
-    direction = "highest" if state.descending else "lowest"
-    footer = [(f"by {COLUMNS[state.sort].title}, {direction} first", "dim")] if state.sort else []
-    return Frame(lines, heading, _outcomes(view), footer, top=top)
-
-
-def _facts(request: Request, view: ServerView) -> list[tuple[str, str]]:
-    fixed = units.fixed
-    rate = units.rate
-    duration = units.duration
-    estimate = request.cached_is_estimate
-    span = f"{view.clock.text(request.started)} to {view.clock.text(request.ended)}"
-    prompt = fixed(request.prompt_tokens, estimated=estimate)
-    cached = fixed(request.cached, estimated=estimate)
-    factors = f"{rate(request.steps_per_s)} steps/s × {fixed(request.tokens_per_step, 2)} tokens/step"
-    facts = [
-        ("Status", request.status + (f": {request.error}" if request.error else "")),
-        ("Time", f"{span}, with at most {units.plural(request.peak_streams, 'stream')} running"),
-        ("Prompt", f"{prompt} tokens: {cached} cached, {fixed(request.processed)} processed"),
-        ("Prefill", f"{rate(request.prefill_tps)} tok/s; TTFT {duration(request.prompt_seconds)}, once in its slot"),
-        ("Decode", f"{fixed(_generated(request))} tokens in {duration(request.decode_seconds)}"),
-        ("Rate", f"{rate(_rate(request))} tok/s = {factors}"),
-    ]
-    if place := place_of(view, request.launch):
-        facts.insert(1, ("Launch", f"{place} of {len(view.launches)}"))
-    if request.drafted:
-        share = units.percent(request.acceptance)
-        facts.append(("Draft", f"{fixed(request.accepted)} of {fixed(request.drafted)} accepted ({share})"))
-    if request.by_position:
-        facts.append(("Positions", "  ".join(map(units.percent, request.by_position))))
-    if request.missed_tokens:
-        lost = duration(request.missed_seconds, True)
-        facts.append(("Cache miss", f"~{request.missed_tokens:,} tokens processed again, {lost} lost"))
-    return facts
+    lines = [line_of(row, view, room.width) for row in rows[top : top + height]]
+    if cursor is not None and lines:
+        lines[cursor - top] = chosen(lines[cursor - top], room.width)
+    return Frame([header(view, room.width, state), *lines], heading, outcomes(view), order_words(state), top=top)
 
 
 def detail(view: ServerView, room: Room, state: ViewState) -> Frame:
-    request = next((request for request in view.requests if request.number == state.request), None)
-    if request is None:
-        return Frame(explanation("This request is too old to be kept.", room), title("", "Request"))
-    lines: list[Line] = [[(label.ljust(11), "dim"), (text, "text")] for label, text in _facts(request, view)]
-    lines += [[], [("Its log lines" if request.lines else "No log line is known for it.", "bold text")]]
-    for text in request.lines:
-        lines += wrapped(" ".join(text.split()), "dim", room.width)
-    name = f"Task {units.UNKNOWN if request.task is None else request.task} on slot {units.count(request.slot)}"
-    return scrolling_page(name, lines, room, state)
+    from llmtop.ui.listings.request import request
+
+    return framed(request(view, room.width, state), room, state)

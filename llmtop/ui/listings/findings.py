@@ -1,0 +1,118 @@
+"""Every finding in full: what happened, what to do, what it cost and when."""
+
+from collections.abc import Hashable
+
+from llmtop import units
+from llmtop.findings.finding import Finding, Kind
+from llmtop.snapshot import ServerView
+from llmtop.ui.headline import KIND_NAMES, is_saved, ranked
+from llmtop.ui.listings.evidence import in_words
+from llmtop.ui.listings.text import labelled, paragraph
+from llmtop.ui.parts import SIGNS, title
+from llmtop.ui.state import ViewState
+from llmtop_widgets.lines import Gap, Line, Span
+from llmtop_widgets.listing import Listing
+
+_LISTED_EPISODES = 6
+_LEAST_SHOWN_S = 0.05
+_LABEL_WIDTH = 11
+_NOTHING = (
+    "Nothing has been found. llmtop looks for falls in speed, prompts that are read again, queues, full contexts, "
+    "errors, and GPUs that are capped, hot or full."
+)
+
+
+def key_of(finding: Finding) -> tuple[str, Kind]:
+    return finding.subject, finding.worst.kind
+
+
+def command_to_copy(view: ServerView, key: Hashable | None = None) -> str | None:
+    """Of the finding with that key, or else of the first. Where it names no command, its next step."""
+    listed = ranked(view)
+    finding = next((one for one in listed if key_of(one) == key), listed[0] if listed else None)
+    return (finding.shown.command or finding.shown.next_step) if finding else None
+
+
+def _episode(view: ServerView, start: float, end: float | None) -> str:
+    if end is not None:
+        return f"{view.clock.text(start)} to {view.clock.text(end)}"
+    return f"{view.clock.text(start)} to the log's end" if is_saved(view) else f"since {view.clock.text(start)}"
+
+
+def _episodes(finding: Finding, view: ServerView) -> str:
+    times = f"{finding.times:,} times" if finding.times > 1 else ""
+    if view.clock.axis == "requests":
+        return times
+    spans = finding.spans[-_LISTED_EPISODES:]
+    listed = ", ".join(_episode(view, *span) for span in spans)
+    if len(spans) < finding.times:
+        return f"{times} from {view.clock.text(finding.spans[0][0])}; the last {len(spans)}: {listed}"
+    return f"{times}: {listed}" if times else listed
+
+
+def _cost(finding: Finding) -> str:
+    if (finding.cost_s or 0.0) < _LEAST_SHOWN_S:
+        return ""
+    total = units.duration(finding.cost_s, True)
+    if finding.times > 1 and finding.worst.cost_s:
+        return f"{total} in all, {units.duration(finding.worst.cost_s, True)} in the worst episode"
+    return total
+
+
+def _heading(finding: Finding, view: ServerView) -> Line:
+    verdict = finding.shown
+    sign, role = SIGNS[verdict.severity]
+    words = ["note" if verdict.severity == "info" else verdict.severity]
+    if not is_saved(view):
+        words.append("open" if finding.is_open else "cleared")
+        role = role if finding.is_open else "dim"
+    name_role = "text" if role == "dim" else role
+    return [
+        (f"{sign} ", role),
+        (KIND_NAMES[verdict.kind], f"bold {name_role}"),
+        (f"  {verdict.kind}", "faint"),
+        Gap(),
+        (" · ".join(words), "dim"),
+    ]
+
+
+def _label(text: str) -> Span:
+    return f"  {text}".ljust(_LABEL_WIDTH), "dim"
+
+
+def _lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
+    verdict = finding.shown
+    lines = [_heading(finding, view), *paragraph(verdict.message, "text", width, "  ")]
+    step = verdict.next_step.removesuffix(f" {verdict.command}")
+    for label, text, role in (
+        ("Next", step, "rate"),
+        ("", f"$ {verdict.command}" if verdict.command else "", "bold rate"),
+        ("Cost", _cost(finding), "text"),
+        ("When", _episodes(finding, view), "dim"),
+        ("Figures", in_words(verdict.evidence), "dim"),
+    ):
+        if text:
+            lines += labelled(_label(label), text, role, width)
+    return lines
+
+
+def _corner(view: ServerView) -> Line:
+    if not view.findings:
+        return []
+    if is_saved(view):
+        return [(f"{len(view.findings)} in the whole log", "dim")]
+    open_count = sum(finding.is_open for finding in view.findings)
+    return [(f"{open_count} open · {len(view.findings) - open_count} cleared", "dim")]
+
+
+def findings(view: ServerView, width: int, state: ViewState) -> Listing:
+    heading = title("", "Findings")
+    if not view.findings:
+        return Listing(paragraph(_NOTHING, "dim", width), heading)
+    lines: list[Line] = []
+    keys: list[Hashable | None] = []
+    for finding in ranked(view):
+        own = _lines(finding, view, width)
+        lines += [*own, []]
+        keys += [*[key_of(finding)] * len(own), None]
+    return Listing(lines[:-1], heading, _corner(view), keys=keys[:-1])

@@ -1,0 +1,81 @@
+"""One request: its figures, its place in a conversation, and its log lines."""
+
+from collections.abc import Iterator
+
+from llmtop.findings.reread_fixes import fix_for
+from llmtop.model.notes import cancellation
+from llmtop.model.request import Request
+from llmtop.model.turn import CAUSE_WORDS
+from llmtop.snapshot import ServerView
+from llmtop.ui.launches import place_of
+from llmtop.ui.listings.text import hanging, paragraph
+from llmtop.ui.panels.requests import generated_text, rate_text
+from llmtop.ui.parts import title
+from llmtop.ui.state import ViewState
+from llmtop.units import UNKNOWN, count, duration, fixed, percent, plural, rate
+from llmtop_widgets.lines import Line, wrapped
+from llmtop_widgets.listing import Listing
+
+_LABEL_WIDTH = 12
+_ROLES = {"Read again": "warn", "Next": "rate"}
+
+_Facts = Iterator[tuple[str, str]]
+
+
+def _course(one: Request, view: ServerView) -> _Facts:
+    status = cancellation(one) if one.status == "cancelled" else one.status
+    yield "Status", status + (f": {one.error}" if one.error else "")
+    if place := place_of(view, one.launch):
+        yield "Launch", f"{place} of {len(view.launches)}"
+    streams = f"with at most {plural(one.peak_streams, 'stream')} running"
+    if view.clock.axis == "requests":
+        yield "Load", streams
+    elif one.ended is None:
+        yield "Time", f"since {view.clock.text(one.started)}, {streams}"
+    else:
+        yield "Time", f"{view.clock.text(one.started)} to {view.clock.text(one.ended)}, {streams}"
+
+
+def _prompt(one: Request, view: ServerView) -> _Facts:
+    estimate = one.cached_is_estimate
+    if one.prompt_tokens is not None or one.cached is not None or one.processed is not None:
+        parts = f"{fixed(one.cached, estimated=estimate)} cached, {fixed(one.processed)} processed"
+        yield "Prompt", f"{fixed(one.prompt_tokens, estimated=estimate)} tokens: {parts}"
+    if one.prompt_seconds is not None:
+        yield "Prefill", f"{rate(one.prefill_tps)} tok/s; TTFT {duration(one.prompt_seconds)}, once in its slot"
+    if turn := one.turn:
+        where = ""
+        if turn.diverged_at is not None:
+            where = f"; its prompt left the last one at token ~{turn.diverged_at:,}"
+        yield "Turn", f"{turn.number} of conversation {turn.conversation}{where}"
+    if one.missed_tokens:
+        why = f": {CAUSE_WORDS[one.miss_cause]}" if one.miss_cause else ""
+        yield "Read again", f"~{one.missed_tokens:,} tokens, {duration(one.missed_seconds, True)} lost{why}"
+    if one.miss_cause:
+        yield "Next", fix_for(one.miss_cause, view.engine).step
+
+
+def _reply(one: Request) -> _Facts:
+    if (tokens := generated_text(one, fixed)) != UNKNOWN:
+        took = "" if one.decode_seconds is None else f" in {duration(one.decode_seconds)}"
+        yield "Decode", f"{tokens} {'token' if tokens == '1' else 'tokens'}{took}"
+    if (speed := rate_text(one)) != UNKNOWN:
+        factors = f" = {rate(one.steps_per_s)} steps/s × {fixed(one.tokens_per_step, 2)} tokens/step"
+        yield "Rate", f"{speed} tok/s{factors if one.steps_per_s else ''}"
+    if one.drafted:
+        yield "Draft", f"{fixed(one.accepted)} of {fixed(one.drafted)} accepted ({percent(one.acceptance)})"
+    if one.by_position:
+        yield "Positions", "  ".join(map(percent, one.by_position))
+
+
+def request(view: ServerView, width: int, state: ViewState) -> Listing:
+    one = next((one for one in reversed(view.requests) if one.number == state.request), None)
+    if one is None:
+        return Listing(paragraph("This request is too old to be kept.", "dim", width), title("", "Request"))
+    lines: list[Line] = []
+    for label, text in (*_course(one, view), *_prompt(one, view), *_reply(one)):
+        lines += hanging([(label.ljust(_LABEL_WIDTH), "dim")], text, _ROLES.get(label, "text"), width)
+    lines += [[], [("Its log lines" if one.lines else "No log line is known for it.", "bold text")]]
+    for text in one.lines:
+        lines += wrapped(" ".join(text.split()), "dim", width)
+    return Listing(lines, title("", f"Task {UNKNOWN if one.task is None else one.task} on slot {count(one.slot)}"))
