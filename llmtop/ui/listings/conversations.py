@@ -143,7 +143,9 @@ def conversations(view: ServerView, width: int, state: ViewState) -> Listing:
     if not groups:
         lines = [*paragraph(_why_empty(view), "text", width), [], *paragraph(_WHAT_IT_IS, "dim", width)]
         return Listing(lines, heading)
-    rows = [row for group in groups for row in (group, *group.turns)]
+    rows: list[_Group | Request] = []
+    for group in groups:
+        rows += [group, *group.turns]
     longest = max(turn.prompt_tokens or 1 for group in groups for turn in group.turns)
 
     def line(y: int) -> Line:

@@ -62,7 +62,7 @@ def _cost(finding: Finding) -> str:
 def _heading(finding: Finding, view: ServerView) -> Line:
     verdict = finding.shown
     sign, role = SIGNS[verdict.severity]
-    words = ["note" if verdict.severity == "info" else verdict.severity]
+    words: list[str] = ["note" if verdict.severity == "info" else verdict.severity]
     if not is_saved(view):
         words.append("open" if finding.is_open else "cleared")
         role = role if finding.is_open else "dim"
