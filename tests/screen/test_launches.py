@@ -39,7 +39,8 @@ async def test_a_saved_log_shows_its_last_launch_that_did_work(tmp_path):
     async with watching(tmp_path / "s.log", size=(80, 24)) as screen:
         await screen.shows("slow · launch 2 of 3", "header")
         assert "25.0 tok/s" in screen.panel("decode") and "TTFT 70 ms" in screen.panel("decode")
-        assert "2 done in this launch" in screen.panel("requests") and "launch 1" in screen.panel("requests")
+        assert "2 done in this launch" in screen.panel("requests")
+        assert "── restarted as launch 2" in screen.panel("requests")
         assert screen.panel("timeline").count("▶") == 3 and "▶ launch" in screen.panel("timeline")
         await screen.press("e")
         assert re.findall(r"restarted.*\w", screen.panel("events")) == [
