@@ -1,6 +1,7 @@
 """A figure over time in bounded memory: by the second for two hours, and coarser for the whole run."""
 
 import copy
+import functools
 import itertools
 import math
 from array import array
@@ -13,6 +14,26 @@ _PAGE_BUCKETS = 256
 _EMPTY_PAGE = array("d", [0.0, 0.0]) * _PAGE_BUCKETS
 # A weight under this is rounding error.
 _NOTHING = 1e-9
+
+
+# All the series of one chart are read at the same edges, so these two are worked out once for them.
+@functools.lru_cache(maxsize=8)
+def _edges(start: float, end: float, count: int) -> tuple[float, ...]:
+    step = (end - start) / count
+    return tuple(start + step * index for index in range(count + 1))
+
+
+@functools.lru_cache(maxsize=16)
+def _spans(edges: tuple[float, ...], width: float, first: int) -> list[tuple[int, int]]:
+    """The buckets between each two edges, counted from `first`."""
+    places = [math.ceil(edge / width - 0.5) - first for edge in edges]
+    spans = []
+    for index, (low, high) in enumerate(itertools.pairwise(places)):
+        if high <= low:
+            low = math.floor((edges[index] + edges[index + 1]) / 2 / width) - first
+            high = low + 1
+        spans.append((low, high) if low >= 0 else (0, max(0, high)))
+    return spans
 
 
 class _Buckets:
@@ -81,22 +102,21 @@ class _Buckets:
         self.first //= 2
         self.width *= 2
 
-    def ratios(self, edges: Sequence[float], until: float) -> list[float | None]:
+    def ratios(self, edges: tuple[float, ...], until: float) -> list[float | None]:
         """Between two edges: the buckets whose middles lie there or, in a narrow span, the one under its middle."""
+        if len(edges) == 1:
+            return []
         width = self.width
         first = max(self.first, math.floor(edges[0] / width))
         amounts, weights = self._read(first, min(math.floor(until / width), math.floor(edges[-1] / width) + 1))
         filled = len(weights)
-        places = [math.ceil(edge / width - 0.5) - first for edge in edges]
         found: list[float | None] = []
-        for index, (low, high) in enumerate(itertools.pairwise(places)):
-            if high <= low:
-                low = math.floor((edges[index] + edges[index + 1]) / 2 / width) - first
-            if high <= low + 1:
-                found.append(amounts[low] / weights[low] if 0 <= low < filled and weights[low] > _NOTHING else None)
+        for low, high in _spans(edges, width, first):
+            if high == low + 1:
+                found.append(amounts[low] / weights[low] if low < filled and weights[low] > _NOTHING else None)
             else:
-                span = slice(max(0, low), max(0, min(high, filled)))
-                found.append(sum(amounts[span]) / weight if (weight := sum(weights[span])) > _NOTHING else None)
+                weight = sum(weights[low:high])
+                found.append(sum(amounts[low:high]) / weight if weight > _NOTHING else None)
         return found
 
     def densities(self, edges: Sequence[float]) -> list[float]:
@@ -161,8 +181,7 @@ class Series:
         if self._tiers is None:
             return [None] * count
         fine, coarse = self._tiers
-        step = (end - start) / count
-        edges = [start + step * index for index in range(count + 1)]
+        edges = _edges(start, end, count)
         old = min(count, bisect_left(edges, fine.first))
         return coarse.ratios(edges[: old + 1], until) + fine.ratios(edges[old:], until)
 
@@ -171,8 +190,7 @@ class Series:
         if self._tiers is None:
             return [0.0] * count
         fine, coarse = self._tiers
-        step = (end - start) / count
-        edges = [start + step * index for index in range(count + 1)]
+        edges = _edges(start, end, count)
         # Until the fine tier has dropped something, it is the better one all the way back.
         has_dropped = fine.first > (coarse.first + 1) * coarse.width
         old = min(count, bisect_left(edges, fine.first)) if has_dropped else 0

@@ -56,15 +56,21 @@ class Workload:
         self._depth_read_at: float | None = None
         # The running requests whose depth is on the timeline already.
         self._followed: set[int] = set()
+        # By slot, those of them that ended since the last reading. Else the mean would dip between two turns.
+        self._ended_depths: dict[int | None, int] = {}
 
     def follow(self, time: float, running: Collection[Request]) -> None:
         since = self._depth_read_at
         self._depth_read_at = time
+        depths = self._ended_depths
+        self._ended_depths = {}
         if since is None or not 0 < time - since <= _MAX_GAP_S:
             return
-        depths = {request.number: depth for request in running if (depth := depth_of(request))}
+        for request in running:
+            if depth := depth_of(request):
+                depths[request.slot] = depth
+                self._followed.add(request.number)
         if depths:
-            self._followed.update(depths)
             self.history.depth.add(since, time, sum(depths.values()) * (time - since), len(depths) * (time - since))
 
     def read_queue(self, time: float, queued: float | None) -> None:
@@ -84,6 +90,8 @@ class Workload:
         start = span[0] if span else request.started
         if request.number in self._followed:
             self._followed.remove(request.number)
+            if depth := depth_of(request):
+                self._ended_depths[request.slot] = depth
         elif start is not None and request.ended is not None:
             self.history.depth.add_level(start, request.ended, depth_of(request))
 

@@ -143,6 +143,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         on_no_gpu=session.is_on_no_gpu(server),
         rate_now=rate_now,
         streams=streams,
+        workload=server.workload.history.copy(),
         prefill=first_prefill(server, slots),
         stretches=_stretches(launch),
         miss_causes={cause: replace(sums) for cause, sums in launch.log_totals.causes.items()},

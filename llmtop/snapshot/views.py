@@ -17,6 +17,7 @@ from llmtop.model.series import Series
 from llmtop.model.time_account import TimeAccount
 from llmtop.model.totals import Totals
 from llmtop.model.turn import Cause, CauseTotals
+from llmtop.model.workload import WorkloadHistory
 from llmtop.records import Status
 from llmtop_parsers.events import CacheAction, CacheState, Facts, Phase
 from llmtop_parsers.gpu_sample import GpuSample
@@ -138,6 +139,7 @@ class ServerView:
     rate_now: float | None = None
     # The requests that are decoding.
     streams: int = 0
+    workload: WorkloadHistory = field(default_factory=WorkloadHistory.empty)
     # Of the prompts that are being read, the one that began first.
     prefill: Prefill | None = None
     # The latest stretches of decoding, where no log times single requests.

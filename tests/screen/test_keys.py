@@ -46,9 +46,9 @@ async def test_zoom_and_cursor():
         assert "1 min" in screen.panel("timeline").split("\n")[0]
         await screen.press(*"------")
         assert "whole run" in screen.panel("timeline")
-        assert re.search(r"│ 2[23]\d W", screen.panel("timeline"))
+        assert re.search(r" 2[23]\d W │", screen.panel("timeline"))
         await screen.press(*["shift+left"] * 7)
-        assert " at 08:0" in screen.panel("timeline") and re.search(r"│ 3\d\d W", screen.panel("timeline"))
+        assert " at 08:0" in screen.panel("timeline") and re.search(r" 3\d\d W │", screen.panel("timeline"))
 
 
 async def test_sorting_and_a_requests_details():

@@ -1,9 +1,8 @@
-"""Lines, tables and charts, as plain data."""
+"""Lines and tables, as plain data."""
 
 import pytest
 from rich.cells import cell_len
 
-from llmtop_widgets.chart import LABEL_WIDTH, Lane, draw_axis, draw_lanes, round_top
 from llmtop_widgets.lines import Bar, Gap, Part, big_text, first_that_fits, fit, wrapped
 from llmtop_widgets.table import Column, column_at, draw_table, first_in_view
 
@@ -13,11 +12,6 @@ ROWS = [[("a", "text"), ("1", "text"), ("22", "text")], [("b", "text"), ("3", "t
 
 def text(line):
     return "".join(piece for piece, _ in line)
-
-
-def plot(values, rows=1, cursor=None, **options):
-    lines = draw_lanes([Lane("tok/s", "8", values, 8, "8", "rate", **options)], rows, (), cursor)
-    return [text(line)[LABEL_WIDTH : LABEL_WIDTH + len(values)] for line in lines]
 
 
 @pytest.mark.parametrize("width", range(20))
@@ -78,27 +72,3 @@ def test_a_click_finds_the_column_that_is_drawn_there():
 @pytest.mark.parametrize(("top", "cursor", "first"), [(3, 5, 3), (3, 9, 5), (3, 1, 1), (99, None, 15)])
 def test_a_table_scrolls_only_as_far_as_its_cursor_needs(top, cursor, first):
     assert first_in_view(top, cursor, rows=5, count=20) == first
-
-
-def test_a_chart_tells_unknown_from_zero_and_stacks_its_rows():
-    assert plot([None, 0, 4, 8, 99]) == [" ▁▄██"]
-    assert plot([2, 4, 6, 8], rows=2) == ["  ▄█", "▄███"]
-
-
-def test_a_chart_draws_its_limit_and_its_cursor():
-    assert plot([2, 2, 2], rows=2, cursor=1, limits=[6, 6, 6]) == ["┄│┄", "▄▄▄"]
-
-
-def test_a_scale_ends_on_a_round_number_above_the_values():
-    assert [round_top(value) for value in (0, 58.0, 100, 338)] == [1, 60, 120, 400]
-
-
-def test_an_axis_leaves_out_a_label_that_would_touch_a_mark():
-    line = draw_axis([(2, "one"), (8, "two")], {10: ("✖", "bad")}, 12)
-    assert text(line)[LABEL_WIDTH:].rstrip() == " one      ✖"
-
-
-def test_a_noted_column_has_a_colour_of_its_own():
-    lane = Lane("a", "1", [1.0] * 3, 1.0, "1", "draft", alarms=[False, False, True], noted=[False, True, True])
-    drawn = [(text, role.partition("/")[0]) for text, role in draw_lanes([lane], 4, [], None)[-1] if "█" in text]
-    assert drawn == [("█", "draft"), ("█", "text"), ("█", "warn")]

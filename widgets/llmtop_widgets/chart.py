@@ -2,20 +2,27 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+import re
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, compress, repeat
 from typing import NamedTuple
 
 from llmtop_widgets.lines import Line, Span, merged
 
 LABEL_WIDTH = 9
-SCALE_WIDTH = 5
+# The margin on the right, where the reading stands beside the newest column.
+SCALE_WIDTH = 8
+HATCH = "▓"
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _BLANK = " ", "dim"
-# The body of an area fades towards its foot, in percent of its colour.
-_BODY_TOP = 62
-_BODY_FOOT = 24
+_LIGHT_HATCH = "░"
+# A line at each eighth of a row, as near as characters come. In a lane of one row it keeps clear of the neighbours.
+_LINE = "▁▂▂━━━▔▔"
+_LONE_LINE = "▁▁━━━━━▔"
+# In percent of the lane's colour. A body is only a background, so without colour its line stands alone.
+_BODY = 12
+_BAR = 70
 
 
 class Lane(NamedTuple):
@@ -31,6 +38,11 @@ class Lane(NamedTuple):
     alarms: Sequence[bool] = ()
     # Columns that are worth a look, and no alarm.
     noted: Sequence[bool] = ()
+    # Bars suit what comes in bursts. Zero and unknown are then both blank.
+    bars: bool = False
+    # A part of each bar, to be told from the rest.
+    hatched: Sequence[float] = ()
+    hatch_role: str = "warn"
 
 
 def plot_width(width: int) -> int:
@@ -53,57 +65,134 @@ def _heights(lanes: Sequence[Lane], rows: int) -> list[int]:
     return heights
 
 
-@functools.lru_cache(maxsize=1024)
-def _column(level: int | None, limit: int | None, height: int, role: str, ground: str) -> list[Span]:
-    """Top row first. `level` and `limit` are in eighths of a row."""
+# A column is two strings, top row first: its characters, and for each a code that stands for its role.
+# A row of the chart is then a slice of the joined columns, and costs no loop over its cells.
+_Column = tuple[str, str]
+_ROLES: dict[str, str] = {}
+_RUNS = re.compile(r"(.)\1*")
+
+
+@functools.cache
+def _code(role: str) -> str:
+    code = chr(ord("0") + len(_ROLES))
+    _ROLES[code] = role
+    return code
+
+
+def _packed(cells: Sequence[Span]) -> _Column:
+    """`cells` are from the foot up."""
+    return "".join(char for char, _ in reversed(cells)), "".join(_code(role) for _, role in reversed(cells))
+
+
+def _ground(shaded: bool | None) -> str:
+    return " on warn/9" if shaded else ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _line_column(level: int | None, limit: int | None, height: int, role: str, shaded: bool | None) -> _Column:
+    """A bright line over a faint body. `level` and `limit` are in eighths of a row."""
+    clear = role + _ground(shaded)
+    body = f"{role} on {role}/{_BODY}"
+    cells = [(" ", clear)] * height
+    if limit is not None and limit // 8 < height and limit // 8 > ((level or 0) - 1) // 8:
+        cells[limit // 8] = "┄", "faint" + _ground(shaded)
+    if level == 0:
+        cells[0] = "▁", "faint" + _ground(shaded)
+    elif level is not None:
+        row, eighth = divmod(level - 1, 8)
+        cells[:row] = [(" ", body)] * row
+        # The body fills all, half or none of the line's own cell.
+        under = {"▔": body, "━": f"{role} on {role}/{_BODY // 2}"}.get(_LINE[eighth], clear)
+        cells[row] = (_LINE[eighth], under) if height > 1 else (_LONE_LINE[eighth], clear)
+    return _packed(cells)
+
+
+@functools.lru_cache(maxsize=4096)
+def _bar_column(level: int, hatched: int, height: int, roles: tuple[str, str], shaded: bool | None) -> _Column:
+    """A bar whose foot may be hatched. A cell goes to the part that fills more of it."""
     cells = []
-    for row in reversed(range(height)):
-        eighths = min(8, max(0, (level or 0) - 8 * row))
-        if eighths:
-            shade = _BODY_FOOT + (_BODY_TOP - _BODY_FOOT) * (row + 1) // height
-            cells.append((_BLOCKS[eighths], f"{role}/{shade}{ground}"))
-        elif level == 0 and row == 0:
-            cells.append(("▁", "faint" + ground))
+    for row in range(height):
+        eighths = min(8, max(0, level - 8 * row))
+        hatched_eighths = min(eighths, hatched - 8 * row)
+        if hatched_eighths > 0 and 2 * hatched_eighths >= eighths:
+            cells.append((HATCH if eighths > 4 else _LIGHT_HATCH, roles[1] + _ground(shaded)))
         else:
-            cells.append(("┄" if limit is not None and limit // 8 == row else " ", "dim" + ground))
-    return cells
+            cells.append((_BLOCKS[eighths], f"{roles[0]}/{_BAR}{_ground(shaded)}"))
+    return _packed(cells)
 
 
-def _role(lane: Lane, *, alarm: bool | None, noted: bool | None) -> str:
-    if alarm:
-        return "warn"
-    return "text" if noted else lane.role
+def _eighths(values: Sequence[float | None], top: float, height: int) -> list[int | None]:
+    most = 8 * height
+    scale = most / top
+    levels = [None if value is None else math.ceil(value * scale - 0.01) for value in values]
+    if max(filter(None, levels), default=0) > most:
+        return [level and min(most, level) for level in levels]
+    return levels
 
 
-def _lane_rows(lane: Lane, height: int, shaded: Sequence[bool], cursor: int | None) -> list[Line]:
-    def eighths(values: Sequence[float | None]) -> list[int | None]:
-        most = 8 * height
-        return [None if value is None else min(most, math.ceil(value / lane.top * most - 0.01)) for value in values]
+def _roles(lane: Lane) -> list[str]:
+    roles = [lane.role] * len(lane.values)
+    for flags, role in ((lane.noted, "text"), (lane.alarms, "warn")):
+        for x in compress(range(len(roles)), flags):
+            roles[x] = role
+    return roles
 
-    levels = zip_longest(eighths(lane.values), eighths(lane.limits), lane.alarms, lane.noted, shaded)
-    columns = [
-        _column(level, limit, height, _role(lane, alarm=alarm, noted=noted), " on warn/9" if shade else "")
-        for level, limit, alarm, noted, shade in levels
-    ]
+
+def _columns(lane: Lane, height: int, shaded: Sequence[bool]) -> list[_Column]:
+    levels = _eighths(lane.values, lane.top, height)
+    shades = chain(shaded, repeat(False))
+    if lane.bars:
+        hatched = chain(_eighths(lane.hatched, lane.top, height), repeat(0))
+        roles = lane.role, lane.hatch_role
+        return [
+            _bar_column(level or 0, part or 0, height, roles, shade)
+            for level, part, shade in zip(levels, hatched, shades, strict=False)
+        ]
+    limits = chain(_eighths(lane.limits, lane.top, height), repeat(None))
+    return list(map(_line_column, levels, limits, repeat(height), _roles(lane), shades))
+
+
+def _with_rule(column: _Column, rule: str, ink: str) -> _Column:
+    """A vertical rule through the cells that hold no data."""
+    cells = []
+    for char, code in zip(*column, strict=True):
+        _, on, ground = _ROLES[code].partition(" on ")
+        cells.append((rule, ink + on + ground) if char in " ┄┊" else (char, _ROLES[code]))
+    return _packed(cells[::-1])
+
+
+def _lane_rows(
+    lane: Lane, height: int, shaded: Sequence[bool], cursor: int | None, dividers: Collection[int]
+) -> list[Line]:
+    columns = _columns(lane, height, shaded)
+    for x in dividers:
+        columns[x] = _with_rule(columns[x], "┊", "dim")
     if cursor is not None:
-        columns[cursor] = [("│" if char in " ┄" else char, "text") for char, _ in columns[cursor]]
-    labels: list[Span] = [(lane.label, "dim"), (lane.reading, f"bold {lane.role}")]
-    if height == 1:
-        labels = labels[1:]
+        chars, codes = _with_rule(columns[cursor], "│", "text")
+        columns[cursor] = chars, _code("text") * len(codes)
+    chars = "".join([column[0] for column in columns])
+    codes = "".join([column[1] for column in columns])
+    labels = [(lane.label, "dim"), (f"0–{lane.scale}", "dim/60")]
     lines: list[Line] = []
-    for y, cells in enumerate(zip(*columns, strict=True)):
+    for y in range(height):
         label, role = labels[y] if y < len(labels) else _BLANK
-        scale = lane.scale.rjust(SCALE_WIDTH) if y == 0 else ""
-        lines.append([(label.ljust(LABEL_WIDTH)[:LABEL_WIDTH], role), *merged(cells), (scale, "dim")])
+        row = chars[y::height]
+        spans = [(row[run.start() : run.end()], _ROLES[run[1]]) for run in _RUNS.finditer(codes[y::height])]
+        reading = lane.reading if y == 0 else ""
+        lines.append(
+            [(label.ljust(LABEL_WIDTH)[:LABEL_WIDTH], role), *spans, (reading.rjust(SCALE_WIDTH), f"bold {lane.role}")]
+        )
     return lines
 
 
-def draw_lanes(lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor: int | None) -> list[Line]:
-    """Lanes that do not fit are dropped from the end."""
-    heights = _heights(lanes, rows)
-    return [
-        line for lane, height in zip(lanes, heights, strict=False) for line in _lane_rows(lane, height, shaded, cursor)
-    ]
+def draw_lanes(
+    lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor: int | None, dividers: Collection[int] = ()
+) -> list[Line]:
+    """The rows are shared out by weight. Lanes that do not fit are dropped from the end."""
+    lines: list[Line] = []
+    for lane, height in zip(lanes, _heights(lanes, rows), strict=False):
+        lines += _lane_rows(lane, height, shaded, cursor, dividers)
+    return lines
 
 
 def draw_axis(ticks: Sequence[tuple[int, str]], marks: Mapping[int, Span], columns: int) -> Line:

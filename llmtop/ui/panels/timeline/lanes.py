@@ -1,0 +1,181 @@
+"""The timeline's lanes, and how much of the height each has earned."""
+
+import math
+from collections.abc import Sequence
+
+from llmtop import units
+from llmtop.findings.finding import Kind
+from llmtop.snapshot import ServerView
+from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values
+from llmtop.ui.panels.timeline.window import Window
+from llmtop.ui.parts import is_open
+from llmtop_widgets.chart import Lane, round_top
+
+# A lane whose values differ by less than this share of its scale is steady.
+_STEADY_SPREAD = 0.12
+# This leaves a steady lane one row at any usual height, and makes it the first to go.
+_STEADY_WEIGHT = 0.02
+# A lane of this weight gets its second row before a lesser one gets its first.
+_MAJOR_WEIGHT = 1.0
+# Prefill of less than this share of every column would not be seen.
+_LEAST_PREFILL = 0.005
+# From this share of the window, prefill is much of where the time goes.
+_HEAVY_PREFILL = 0.08
+
+
+def _known(values: Values) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _weight(known: Sequence[float], top: float, full: float, steady_spread: float = _STEADY_SPREAD) -> float:
+    is_steady = not known or max(known) - min(known) < steady_spread * top
+    return full * _STEADY_WEIGHT if is_steady else full
+
+
+def _shown(values: Values, cursor: int | None) -> int:
+    """The cursor's column, or else the latest that is known, if it is recent."""
+    if cursor is not None:
+        return cursor
+    recent = range(len(values) - 1, int(len(values) * 0.9) - 2, -1)
+    return next((x for x in recent if x >= 0 and values[x] is not None), len(values) - 1)
+
+
+def _during(view: ServerView, window: Window, kind: Kind, *, notes: bool = False) -> list[bool]:
+    """The columns in whose middle a warning of this kind was open or, with `notes`, a mere note."""
+    found = (f for f in view.findings if f.worst.kind == kind and (f.worst.severity == "info") == notes)
+    spans = [span for finding in found for span in finding.spans]
+    if not spans or view.clock.axis == "requests":
+        return []
+    during = [False] * window.columns
+    for start, end in spans:
+        low = max(0, math.ceil((start - window.start) / window.step - 0.5))
+        high = min(window.columns, math.floor(((end or window.end) - window.start) / window.step + 0.5))
+        if high > low:
+            during[low:high] = [True] * (high - low)
+    return during
+
+
+def _rate_reading(view: ServerView, rates: Values, cursor: int | None) -> str:
+    """Away from the cursor it is the Decode panel's figure, and never a second one for the same moment."""
+    if cursor is not None:
+        return units.rate(rates[cursor])
+    if view.rate_now is not None:
+        return units.rate(view.rate_now)
+    if view.basis == "whole log" and view.rates:
+        return units.rate(view.rates.per_stream)
+    return "idle" if view.running == 0 else units.UNKNOWN
+
+
+def _rate(view: ServerView, window: Window, rates: Values, cursor: int | None) -> Lane:
+    top = round_top(max(_known(rates), default=0.0))
+    slowed = _during(view, window, "step_rate_drop")
+    return Lane("tok/s", _rate_reading(view, rates, cursor), rates, top, units.count(top), "rate", 1.6, alarms=slowed)
+
+
+def repeated_role(view: ServerView) -> str:
+    return "warn" if is_open(view, "prompt_reprocessing") else "power/70"
+
+
+def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> Lane | None:
+    """It reads the share of the time in view, or of the cursor's column. Prompts that are read together add up."""
+    prefill = columns.prefill
+    if max(prefill) < _LEAST_PREFILL:
+        return None
+    # A column is filled by one prompt, give or take the rounding of the log's stamps.
+    top = max(1, math.ceil(max(prefill) - 0.25))
+    seen = sum(share > 0 or rate is not None for share, rate in zip(prefill, columns.rates, strict=True))
+    mean = sum(prefill) / seen
+    reading = f"avg {units.percent(mean)}" if cursor is None else units.percent(prefill[cursor])
+    if cursor is None and view.prefill:
+        reading = units.duration(view.prefill.elapsed_s)
+    weight = 1.1 if mean >= _HEAVY_PREFILL or any(columns.repeated) else 0.3
+    return Lane(
+        "prefill",
+        reading,
+        prefill,
+        top,
+        units.percent(top),
+        "draft",
+        weight,
+        bars=True,
+        hatched=columns.repeated,
+        hatch_role=repeated_role(view),
+    )
+
+
+def _context(depths: Values, cursor: int | None) -> Lane | None:
+    if not (known := _known(depths)):
+        return None
+    top = round_top(max(known))
+    reading = units.count(depths[_shown(depths, cursor)])
+    return Lane("context", reading, depths, top, units.count(top), "heat", _weight(known, top, 0.6))
+
+
+def _acceptance(view: ServerView, window: Window, columns: ServerColumns, cursor: int | None) -> Lane | None:
+    shares = columns.acceptance
+    known = _known(shares)
+    if not (known or view.totals.draft_generated or view.estimated_acceptance):
+        return None
+    at = _shown(shares, cursor)
+    reading = units.percent(shares[at], columns.exact_acceptance[at] is None)
+    if cursor is None and view.basis != "last request" and view.rates and view.rates.acceptance is not None:
+        reading = units.percent(view.rates.acceptance, view.rates.estimated)
+    dropped = _during(view, window, "acceptance_drop")
+    dipped = _during(view, window, "acceptance_drop", notes=True)
+    weight = _weight(known, 1.0, 1.0 if any(dropped) else 0.8)
+    return Lane("accepted", reading, shares, 1.0, "100%", "draft", weight, alarms=dropped, noted=dipped)
+
+
+def _queue(view: ServerView, window: Window, queue: Values, cursor: int | None) -> Lane | None:
+    if not any(queue):
+        return None
+    known = _known(queue)
+    top = math.ceil(max(known) - 1e-6) or 1
+    reading = units.count(view.queued if cursor is None and view.queued is not None else queue[_shown(queue, cursor)])
+    waiting = _during(view, window, "queueing")
+    # A queue that stands still is no less of a queue.
+    weight = max(0.3, _weight(known, top, 0.9))
+    return Lane("queued", reading, queue, top, units.count(top), "heat", weight, alarms=waiting)
+
+
+def server_lanes(view: ServerView, window: Window, columns: ServerColumns, cursor: int | None) -> list[Lane]:
+    lanes = (
+        _rate(view, window, columns.rates, cursor),
+        _prefill(view, columns, cursor),
+        _context(columns.depth, cursor),
+        _acceptance(view, window, columns, cursor),
+        _queue(view, window, columns.queue, cursor),
+    )
+    return [lane for lane in lanes if lane]
+
+
+def gpu_lanes(view: ServerView, columns: GpuColumns, cursor: int | None) -> list[Lane]:
+    lanes = []
+    if known := _known(columns.power):
+        default = sum(gpu.sample.default_limit_w or 0.0 for gpu in view.gpus)
+        top = round_top(max(default, *known, *_known(columns.limit)))
+        present = [gpu.sample.power_w for gpu in view.gpus]
+        watts = columns.power[_shown(columns.power, cursor)]
+        if cursor is None and None not in present:
+            watts = sum(_known(present))
+        weight = _weight(known, top, 1.0 if any(columns.throttled) else 0.5)
+        lane = Lane("power", units.fixed(watts, unit=" W"), columns.power, top, units.count(top), "power", weight)
+        lanes.append(lane._replace(limits=columns.limit, alarms=columns.throttled))
+    if known := _known(columns.temperature):
+        top = max(100.0, *known)
+        degrees = columns.temperature[_shown(columns.temperature, cursor)]
+        if cursor is None:
+            degrees = max(_known([gpu.sample.temperature_c for gpu in view.gpus]), default=degrees)
+        weight = _weight(known, top, 0.25, steady_spread=0.25)
+        lanes.append(
+            Lane("temp", units.fixed(degrees, unit=" °C"), columns.temperature, top, f"{top:.0f}", "heat", weight)
+        )
+    return lanes
+
+
+def most_telling(lanes: Sequence[Lane], rows: int) -> list[Lane]:
+    """Those that fit in `rows`, in their order."""
+    kept = list(lanes)
+    while len(kept) > 1 and sum(2 if lane.weight >= _MAJOR_WEIGHT else 1 for lane in kept) > rows:
+        kept.remove(min(kept, key=lambda lane: lane.weight))
+    return kept
