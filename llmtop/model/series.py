@@ -16,14 +16,13 @@ _EMPTY_PAGE = array("d", [0.0, 0.0]) * _PAGE_BUCKETS
 _NOTHING = 1e-9
 
 
-# All the series of one chart are read at the same edges, so these two are worked out once for them.
+# All the series of one chart are read at the same edges, so these are worked out once for them.
 @functools.lru_cache(maxsize=8)
 def _edges(start: float, end: float, count: int) -> tuple[float, ...]:
     step = (end - start) / count
     return tuple(start + step * index for index in range(count + 1))
 
 
-@functools.lru_cache(maxsize=16)
 def _spans(edges: tuple[float, ...], width: float, first: int) -> list[tuple[int, int]]:
     """The buckets between each two edges, counted from `first`."""
     places = [math.ceil(edge / width - 0.5) - first for edge in edges]
@@ -32,8 +31,20 @@ def _spans(edges: tuple[float, ...], width: float, first: int) -> list[tuple[int
         if high <= low:
             low = math.floor((edges[index] + edges[index + 1]) / 2 / width) - first
             high = low + 1
-        spans.append((low, high) if low >= 0 else (0, max(0, high)))
+        spans.append((low, high))
     return spans
+
+
+@functools.lru_cache(maxsize=16)
+def _single_buckets(edges: tuple[float, ...], width: float, first: int) -> list[int] | None:
+    """None if some column covers several."""
+    spans = _spans(edges, width, first)
+    return [low for low, _ in spans] if all(high == low + 1 for low, high in spans) else None
+
+
+@functools.lru_cache(maxsize=16)
+def _slices(edges: tuple[float, ...], width: float, first: int) -> list[slice]:
+    return [slice(max(0, low), max(0, high)) for low, high in _spans(edges, width, first)]
 
 
 class _Buckets:
@@ -109,22 +120,23 @@ class _Buckets:
         width = self.width
         first = max(self.first, math.floor(edges[0] / width))
         amounts, weights = self._read(first, min(math.floor(until / width), math.floor(edges[-1] / width) + 1))
-        filled = len(weights)
-        found: list[float | None] = []
-        for low, high in _spans(edges, width, first):
-            if high == low + 1:
-                found.append(amounts[low] / weights[low] if low < filled and weights[low] > _NOTHING else None)
-            else:
-                weight = sum(weights[low:high])
-                found.append(sum(amounts[low:high]) / weight if weight > _NOTHING else None)
-        return found
+        if (places := _single_buckets(edges, width, first)) is not None:
+            each = [a / w if w > _NOTHING else None for a, w in zip(amounts, weights, strict=True)]
+            filled = len(each)
+            return [each[place] if 0 <= place < filled else None for place in places]
+        return [
+            sum(amounts[span]) / weight if (weight := sum(weights[span])) > _NOTHING else None
+            for span in _slices(edges, width, first)
+        ]
 
     def densities(self, edges: Sequence[float]) -> list[float]:
         """The amount a second between two edges. An edge inside a bucket shares it out, so nothing is dropped."""
+        if len(edges) == 1:
+            return []
         width = self.width
         first = max(self.first, math.floor(edges[0] / width))
         amounts, _ = self._read(first, math.floor(edges[-1] / width) + 1)
-        if len(edges) == 1 or not any(amounts):
+        if not any(amounts):
             return [0.0] * (len(edges) - 1)
         before = list(itertools.accumulate(amounts, initial=0.0))
         sums = []

@@ -23,7 +23,9 @@ def roles(line):
 
 
 def test_a_line_tells_unknown_from_zero_and_stays_in_its_lane():
-    assert plot([None, 0, 4, 8, 99]) == [" ▁━▔▔"]
+    assert plot([None, 0, 4, 8, 99]) == [" ▁▄██"]
+    assert plot([None, 0, 4, 4.5], steady=True) == [" ▁──"]
+    assert plot([None, 0, 99], rows=2) == ["  ▔", " ▁ "]
     assert plot([2, 4, 6, 8], rows=2) == ["  ━▔", "━▔  "]
 
 
@@ -44,14 +46,16 @@ def test_the_hatched_part_of_a_bar_differs_without_colour():
 
 @pytest.mark.parametrize("rows", [2, 3, 9])
 def test_every_lane_keeps_its_label_and_reading(rows):
-    lines = draw_lanes([lane([1]), lane([1], label="temp", reading="67 °C", weight=0.01)], rows, (), None)
+    lines = draw_lanes([lane([1]), lane([1], label="temp", reading="67 °C", steady=True)], rows, (), None)
     assert len(lines) == rows
     assert text(lines[0]).endswith("7.5") and text(lines[0]).startswith("tok/s")
     assert text(lines[-1]).startswith("temp") and text(lines[-1]).endswith("67 °C")
 
 
 def test_noted_and_alarming_columns_have_colours_of_their_own():
-    (line,) = draw_lanes([lane([4] * 3, alarms=[False, False, True], noted=[False, True, True])], 1, (), None)
+    (line,) = draw_lanes(
+        [lane([4] * 3, steady=True, alarms=[False, False, True], noted=[False, True, True])], 1, (), None
+    )
     assert roles(line) == ["rate", "text", "warn"]
 
 

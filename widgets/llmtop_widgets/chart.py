@@ -17,11 +17,11 @@ HATCH = "▓"
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _BLANK = " ", "dim"
 _LIGHT_HATCH = "░"
-# A line at each eighth of a row, as near as characters come. In a lane of one row it keeps clear of the neighbours.
+# A line at each eighth of a row, as near as characters come.
 _LINE = "▁▂▂━━━▔▔"
-_LONE_LINE = "▁▁━━━━━▔"
 # In percent of the lane's colour. A body is only a background, so without colour its line stands alone.
 _BODY = 12
+_BLOCK = 50
 _BAR = 70
 
 
@@ -43,6 +43,8 @@ class Lane(NamedTuple):
     # A part of each bar, to be told from the rest.
     hatched: Sequence[float] = ()
     hatch_role: str = "warn"
+    # Its values hardly differ, so it gets one row, with a level line.
+    steady: bool = False
 
 
 def plot_width(width: int) -> int:
@@ -59,8 +61,9 @@ def round_top(value: float) -> float:
 
 def _heights(lanes: Sequence[Lane], rows: int) -> list[int]:
     heights = [1] * min(len(lanes), rows)
+    growing = [index for index in range(len(heights)) if not lanes[index].steady] or [0]
     for _ in range(rows - len(heights) if heights else 0):
-        index = max(range(len(heights)), key=lambda i: lanes[i].weight / (heights[i] + 0.5))
+        index = max(growing, key=lambda i: lanes[i].weight / (heights[i] + 0.5))
         heights[index] += 1
     return heights
 
@@ -103,8 +106,18 @@ def _line_column(level: int | None, limit: int | None, height: int, role: str, s
         cells[:row] = [(" ", body)] * row
         # The body fills all, half or none of the line's own cell.
         under = {"▔": body, "━": f"{role} on {role}/{_BODY // 2}"}.get(_LINE[eighth], clear)
-        cells[row] = (_LINE[eighth], under) if height > 1 else (_LONE_LINE[eighth], clear)
+        cells[row] = _LINE[eighth], under
     return _packed(cells)
+
+
+@functools.lru_cache(maxsize=512)
+def _lone_cell(level: int | None, steady: bool, role: str, shaded: bool | None) -> _Column:
+    """In one row a line has too few places to show a change, so what changes is drawn in blocks."""
+    if not level:
+        return _line_column(level, None, 1, role, shaded)
+    if steady:
+        return _packed([("─", role + _ground(shaded))])
+    return _packed([(_BLOCKS[level], f"{role}/{_BLOCK}{_ground(shaded)}")])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -148,6 +161,8 @@ def _columns(lane: Lane, height: int, shaded: Sequence[bool]) -> list[_Column]:
             _bar_column(level or 0, part or 0, height, roles, shade)
             for level, part, shade in zip(levels, hatched, shades, strict=False)
         ]
+    if height == 1:
+        return list(map(_lone_cell, levels, repeat(lane.steady), _roles(lane), shades))
     limits = chain(_eighths(lane.limits, lane.top, height), repeat(None))
     return list(map(_line_column, levels, limits, repeat(height), _roles(lane), shades))
 
@@ -168,10 +183,8 @@ def _lane_rows(
     for x in dividers:
         columns[x] = _with_rule(columns[x], "┊", "dim")
     if cursor is not None:
-        chars, codes = _with_rule(columns[cursor], "│", "text")
-        columns[cursor] = chars, _code("text") * len(codes)
-    chars = "".join([column[0] for column in columns])
-    codes = "".join([column[1] for column in columns])
+        columns[cursor] = _with_rule(columns[cursor], "│", "text")[0], _code("text") * height
+    chars, codes = map("".join, zip(*columns, strict=True))
     labels = [(lane.label, "dim"), (f"0–{lane.scale}", "dim/60")]
     lines: list[Line] = []
     for y in range(height):

@@ -13,8 +13,8 @@ from llmtop_widgets.chart import Lane, round_top
 
 # A lane whose values differ by less than this share of its scale is steady.
 _STEADY_SPREAD = 0.12
-# This leaves a steady lane one row at any usual height, and makes it the first to go.
-_STEADY_WEIGHT = 0.02
+# A card's temperature follows its load, and only a wide swing is news.
+_STEADY_HEAT_SPREAD = 0.25
 # A lane of this weight gets its second row before a lesser one gets its first.
 _MAJOR_WEIGHT = 1.0
 # Prefill of less than this share of every column would not be seen.
@@ -27,9 +27,8 @@ def _known(values: Values) -> list[float]:
     return [value for value in values if value is not None]
 
 
-def _weight(known: Sequence[float], top: float, full: float, steady_spread: float = _STEADY_SPREAD) -> float:
-    is_steady = not known or max(known) - min(known) < steady_spread * top
-    return full * _STEADY_WEIGHT if is_steady else full
+def _is_steady(known: Sequence[float], top: float, spread: float = _STEADY_SPREAD) -> bool:
+    return not known or max(known) - min(known) < spread * top
 
 
 def _shown(values: Values, cursor: int | None) -> int:
@@ -77,7 +76,7 @@ def repeated_role(view: ServerView) -> str:
 
 
 def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> Lane | None:
-    """It reads the share of the time in view, or of the cursor's column. Prompts that are read together add up."""
+    """The share of the time that went on prompts or, where several were read at once, how many."""
     prefill = columns.prefill
     if max(prefill) < _LEAST_PREFILL:
         return None
@@ -85,16 +84,18 @@ def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> La
     top = max(1, math.ceil(max(prefill) - 0.25))
     seen = sum(share > 0 or rate is not None for share, rate in zip(prefill, columns.rates, strict=True))
     mean = sum(prefill) / seen
-    reading = f"avg {units.percent(mean)}" if cursor is None else units.percent(prefill[cursor])
+    shown = mean if cursor is None else prefill[cursor]
+    figure = units.percent(shown) if top == 1 else units.fixed(shown, 1)
+    reading = f"avg {figure}" if cursor is None else figure
     if cursor is None and view.prefill:
         reading = units.duration(view.prefill.elapsed_s)
     weight = 1.1 if mean >= _HEAVY_PREFILL or any(columns.repeated) else 0.3
     return Lane(
-        "prefill",
+        "prefill" if top == 1 else "prefills",
         reading,
         prefill,
         top,
-        units.percent(top),
+        "100%" if top == 1 else str(top),
         "draft",
         weight,
         bars=True,
@@ -108,7 +109,7 @@ def _context(depths: Values, cursor: int | None) -> Lane | None:
         return None
     top = round_top(max(known))
     reading = units.count(depths[_shown(depths, cursor)])
-    return Lane("context", reading, depths, top, units.count(top), "heat", _weight(known, top, 0.6))
+    return Lane("context", reading, depths, top, units.count(top), "heat", 0.6, steady=_is_steady(known, top))
 
 
 def _acceptance(view: ServerView, window: Window, columns: ServerColumns, cursor: int | None) -> Lane | None:
@@ -122,8 +123,8 @@ def _acceptance(view: ServerView, window: Window, columns: ServerColumns, cursor
         reading = units.percent(view.rates.acceptance, view.rates.estimated)
     dropped = _during(view, window, "acceptance_drop")
     dipped = _during(view, window, "acceptance_drop", notes=True)
-    weight = _weight(known, 1.0, 1.0 if any(dropped) else 0.8)
-    return Lane("accepted", reading, shares, 1.0, "100%", "draft", weight, alarms=dropped, noted=dipped)
+    lane = Lane("accepted", reading, shares, 1.0, "100%", "draft", _MAJOR_WEIGHT if any(dropped) else 0.8)
+    return lane._replace(alarms=dropped, noted=dipped, steady=_is_steady(known, 1.0))
 
 
 def _queue(view: ServerView, window: Window, queue: Values, cursor: int | None) -> Lane | None:
@@ -134,7 +135,7 @@ def _queue(view: ServerView, window: Window, queue: Values, cursor: int | None) 
     reading = units.count(view.queued if cursor is None and view.queued is not None else queue[_shown(queue, cursor)])
     waiting = _during(view, window, "queueing")
     # A queue that stands still is no less of a queue.
-    weight = max(0.3, _weight(known, top, 0.9))
+    weight = 0.3 if _is_steady(known, top) else 0.9
     return Lane("queued", reading, queue, top, units.count(top), "heat", weight, alarms=waiting)
 
 
@@ -158,24 +159,37 @@ def gpu_lanes(view: ServerView, columns: GpuColumns, cursor: int | None) -> list
         watts = columns.power[_shown(columns.power, cursor)]
         if cursor is None and None not in present:
             watts = sum(_known(present))
-        weight = _weight(known, top, 1.0 if any(columns.throttled) else 0.5)
+        weight = _MAJOR_WEIGHT if any(columns.throttled) else 0.5
         lane = Lane("power", units.fixed(watts, unit=" W"), columns.power, top, units.count(top), "power", weight)
-        lanes.append(lane._replace(limits=columns.limit, alarms=columns.throttled))
+        lanes.append(lane._replace(limits=columns.limit, alarms=columns.throttled, steady=_is_steady(known, top)))
     if known := _known(columns.temperature):
         top = max(100.0, *known)
         degrees = columns.temperature[_shown(columns.temperature, cursor)]
         if cursor is None:
             degrees = max(_known([gpu.sample.temperature_c for gpu in view.gpus]), default=degrees)
-        weight = _weight(known, top, 0.25, steady_spread=0.25)
+        steady = _is_steady(known, top, _STEADY_HEAT_SPREAD)
         lanes.append(
-            Lane("temp", units.fixed(degrees, unit=" °C"), columns.temperature, top, f"{top:.0f}", "heat", weight)
+            Lane(
+                "temp",
+                units.fixed(degrees, unit=" °C"),
+                columns.temperature,
+                top,
+                f"{top:.0f}",
+                "heat",
+                0.25,
+                steady=steady,
+            )
         )
     return lanes
+
+
+def _least_rows(lane: Lane) -> int:
+    return 2 if lane.weight >= _MAJOR_WEIGHT and not lane.steady else 1
 
 
 def most_telling(lanes: Sequence[Lane], rows: int) -> list[Lane]:
     """Those that fit in `rows`, in their order."""
     kept = list(lanes)
-    while len(kept) > 1 and sum(2 if lane.weight >= _MAJOR_WEIGHT else 1 for lane in kept) > rows:
-        kept.remove(min(kept, key=lambda lane: lane.weight))
+    while len(kept) > 1 and sum(map(_least_rows, kept)) > rows:
+        kept.remove(min(kept, key=lambda lane: (not lane.steady, lane.weight)))
     return kept
