@@ -65,7 +65,7 @@ async def test_an_axis_of_requests_marks_the_first_request_of_a_launch(tmp_path)
         await screen.shows("launch 2 of 2")
         assert "this log has no times" in screen.panel("timeline")
         marks = screen.panel("timeline").split("\n")[-3]
-        # The slow request took as long as the three fast ones together.
+        # The slow request took about as long as the three fast ones together.
         assert marks.index("▶") / len(marks) == pytest.approx(0.5, abs=0.03)
 
 

@@ -116,7 +116,7 @@ def test_steady_lanes_get_one_row_and_an_empty_queue_none():
 
 def test_in_little_room_the_telling_lanes_win():
     view = view_of(StillDemo(56).run)
-    assert list(lanes(view, 76, 9)) == ["tok/s", "prefill", "accepted", "power"]
+    assert list(lanes(view, 76, 7)) == ["tok/s", "prefill", "accepted", "power"]
     assert list(lanes(view, 76, 2)) == ["tok/s"]
 
 

@@ -15,7 +15,7 @@ from llmtop_widgets.chart import Lane, round_top
 _STEADY_SPREAD = 0.12
 # A card's temperature follows its load, and only a wide swing is news.
 _STEADY_HEAT_SPREAD = 0.25
-# A lane of this weight gets its second row before a lesser one gets its first.
+# The weight of a lane that shows trouble. From here on a lane gets its second row before a lesser one gets its first.
 _MAJOR_WEIGHT = 1.0
 # Prefill of less than this share of every column would not be seen.
 _LEAST_PREFILL = 0.005
@@ -183,13 +183,16 @@ def gpu_lanes(view: ServerView, columns: GpuColumns, cursor: int | None) -> list
     return lanes
 
 
-def _least_rows(lane: Lane) -> int:
-    return 2 if lane.weight >= _MAJOR_WEIGHT and not lane.steady else 1
+def _is_major(lane: Lane) -> bool:
+    return lane.weight >= _MAJOR_WEIGHT and not lane.steady
 
 
 def most_telling(lanes: Sequence[Lane], rows: int) -> list[Lane]:
     """Those that fit in `rows`, in their order."""
     kept = list(lanes)
-    while len(kept) > 1 and sum(map(_least_rows, kept)) > rows:
-        kept.remove(min(kept, key=lambda lane: (not lane.steady, lane.weight)))
+    for lane in sorted(lanes, key=lambda lane: (not lane.steady, lane.weight)):
+        needed = len(kept) if _is_major(lane) else len(kept) + sum(map(_is_major, kept))
+        if needed <= rows:
+            break
+        kept.remove(lane)
     return kept
