@@ -8,34 +8,20 @@ from textual.geometry import Region, Size
 
 from llmtop.snapshot import ServerView, Snapshot
 from llmtop.ui import bars, layout, pages
+from llmtop.ui.panels import cache, decode, draft, timeline
 from llmtop.ui.panels import gpu as gpu_panel
 from llmtop.ui.panels import requests as requests_panel
-from llmtop.ui.panels import slots as slot_panels
-from llmtop.ui.panels import speed as speed_panels
-from llmtop.ui.panels import timeline
-from llmtop.ui.panels.headroom import fit_lines
+from llmtop.ui.panels import slots as slots_panel
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame
 
-
-def _gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
-    """Enlarged, the panel also says what fits, under the cards."""
-    frame = gpu_panel.gpu(view, room, state)
-    if state.page != "gpu" or not (view.gpus or view.fit):
-        return frame
-    fits = fit_lines(view, room.width)
-    if len(frame.lines) + len(fits) > room.height >= len(view.gpus) + len(fits):
-        frame = gpu_panel.gpu(view, room._replace(height=room.height - len(fits)), state)
-    return frame._replace(lines=[*frame.lines, *fits])
-
-
 _PANELS: dict[str, Callable[[ServerView, Room, ViewState], Frame]] = {
-    "decode": speed_panels.decode,
-    "draft": speed_panels.draft,
-    "gpu": _gpu,
+    "decode": decode.decode,
+    "draft": draft.draft,
+    "gpu": gpu_panel.gpu,
     "timeline": timeline.timeline,
-    "slots": slot_panels.slots,
-    "cache": slot_panels.cache,
+    "slots": slots_panel.slots,
+    "cache": cache.cache,
     "requests": requests_panel.requests,
     "events": pages.events,
     "findings": pages.findings,

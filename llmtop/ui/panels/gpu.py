@@ -161,7 +161,7 @@ def _energy(joules_per_token: float | None) -> str:
     return units.fixed(joules_per_token, 2 if joules_per_token < 1 else 1, " J/tok", estimated=True)
 
 
-def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
+def _cards(view: ServerView, room: Room) -> Frame:
     if not view.gpus:
         return Frame(explanation(_why_none(view), room), title("gpu", "GPU"))
     first = view.gpus[0]
@@ -195,3 +195,17 @@ def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
     return Frame(
         lines, title("gpu", f"{len(view.gpus)} GPUs"), [(f"{hidden} more", "dim")] if hidden > 0 else [], footer
     )
+
+
+def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
+    if state.page != "gpu":
+        return _cards(view, room)
+    from llmtop.ui.panels.enlarged.gpu import enlarged_gpu
+
+    # Several cards are a table here, to leave room for the rest.
+    rows = _CARD_ROWS if len(view.gpus) <= 1 else len(view.gpus) + 1
+
+    def cards(part: Room) -> Frame:
+        return _cards(view, Room(part.width, min(rows, part.height)))
+
+    return cards(room)._replace(lines=enlarged_gpu(view, room, lambda part: list(cards(part).lines)))

@@ -1,12 +1,14 @@
-"""The Slots, Latency and Cache panels."""
+"""The Slots panel: what each slot is doing, and how full its context is."""
 
 import math
 
 from llmtop import units
 from llmtop.snapshot import ServerView, SlotView
-from llmtop.ui.parts import explanation, fix_for, is_open, title, total
+from llmtop.ui.panels import prefill as prefill_words
+from llmtop.ui.panels.latency import latency
+from llmtop.ui.parts import explanation, fix_for, title
 from llmtop.ui.state import Room, ViewState
-from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits, fit
+from llmtop_widgets.lines import Bar, Line, Part, Span, first_that_fits, fit
 from llmtop_widgets.panel import Frame
 from llmtop_widgets.table import Cell, Column, draw_table
 
@@ -24,13 +26,6 @@ _COLUMNS = (
     Column("tok/s", 5),
     Column("context", 8, text=True, grows=True),
     Column("fill", 5, drop=1),
-)
-_LATENCY_COLUMNS = (
-    Column("", 9, text=True, grows=True),
-    Column("mean", 7),
-    Column("median", 8, drop=1),
-    Column("p95", 8),
-    Column("p99", 8, drop=2),
 )
 # Each part of the context has a glyph of its own, so that they differ without colour too.
 _CACHED = Part(0, "power", "═")
@@ -57,33 +52,40 @@ def _context_bar(slot: SlotView, context: int | None) -> Bar:
 
 def _progress(slot: SlotView) -> tuple[str, str]:
     """How far the slot has got, and how fast it goes."""
-    request = slot.request
-    if request is None or slot.phase in ("idle", "busy"):
+    if prefill := slot.prefill:
+        done = prefill_words.progress(prefill) or (units.count(prefill.tokens) if prefill.tokens else "")
+        return done, units.rate(prefill.rate) if prefill.rate else ""
+    if slot.request is None or slot.phase != "decode":
         return "", ""
-    if slot.phase == "decode":
-        return units.count(request.seen_tokens or None), units.rate(request.live_tps)
-    share = request.prefill_progress
-    if request.prompt_size and request.processed:
-        share = ((request.cached or 0) + request.processed) / request.prompt_size
-    return units.count(request.processed) if share is None else units.percent(share), units.rate(request.prefill_rate)
+    return units.count(slot.request.seen_tokens or None), units.rate(slot.request.live_tps)
+
+
+def _prefill_times(slot: SlotView) -> str:
+    """They take the place of the context's bar."""
+    if slot.prefill is None or (slot.prefill.elapsed_s or 0.0) < prefill_words.NOTABLE_S:
+        return ""
+    return ", ".join(filter(None, [prefill_words.elapsed(slot.prefill), prefill_words.time_left(slot.prefill)]))
 
 
 def _row(slot: SlotView, context: int | None) -> list[Cell]:
     done, speed = _progress(slot)
     fill = units.count(slot.request.fill) if slot.request else ""
     ink = "dim" if slot.phase == "idle" else "text"
+    times = _prefill_times(slot)
     return [
         (str(slot.slot), "dim"),
         (slot.phase, _PHASES[slot.phase][1]),
         (done, ink),
         (speed, ink),
-        _context_bar(slot, context),
+        (times, "draft") if times else _context_bar(slot, context),
         (fill, ink),
     ]
 
 
 def _cell(slot: SlotView, context: int | None, width: int) -> list[Span]:
     done, speed = _progress(slot)
+    if slot.prefill and not done:
+        done = prefill_words.elapsed(slot.prefill)
     figure = (done if slot.phase == "prefill" else speed).rjust(5), "text"
     label: list[Span] = [(f"{slot.slot:>2} ", "dim"), _PHASES[slot.phase]]
     if width >= 15:
@@ -105,25 +107,10 @@ def _letters(slots: list[SlotView], room: Room) -> list[list[Span]]:
     return rows
 
 
-def _latency(view: ServerView, room: Room) -> Frame:
-    rows: list[list[Cell]] = [
-        [
-            (units.LATENCY_NAMES[name], "dim"),
-            (units.duration(found.mean), "text"),
-            *((units.duration(value, estimated=True), "text") for value in (found.p50, found.p95, found.p99)),
-        ]
-        for name, found in view.latencies.items()
-    ]
-    lines = draw_table(_LATENCY_COLUMNS, rows, room.width)
-    fix = fix_for(view, "metrics")
-    why = explanation(f"To see latencies, {fix}." if fix else "No request has been timed yet.", room)
-    return Frame(lines if rows else why, title("slots", "Latency"), (), [("since it started", "dim")] if rows else [])
-
-
 def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
     """An engine with no slots has histograms of latency in their place."""
     if not view.per_request:
-        return _latency(view, room)
+        return latency(view, room)
     heading = title("slots", "Slots")
     context = view.facts.slot_context
     if not view.slots:
@@ -134,6 +121,9 @@ def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
     busy = sum(slot.phase != "idle" for slot in view.slots)
     each = f" · {units.count(context)} each" if context and room.width > 40 else ""
     corner = [(f"{busy} of {len(view.slots)} busy{each}", "dim")]
+    if view.prefill and not any(slot.prefill for slot in view.slots):
+        # /slots waits behind the prefill, so which slot has it is unknown.
+        corner = [(f"prefill {prefill_words.elapsed(view.prefill)}", "draft"), (" · as last seen", "dim")]
     if len(view.slots) <= room.height:
         lines = draw_table(_COLUMNS, [_row(slot, context) for slot in view.slots], room.width)
         if len(lines) > room.height:
@@ -147,53 +137,3 @@ def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
         grid = _letters(view.slots, room)
     key = [span for word in ("decode", "prefill") for span in (_PHASES[word], (f" {word} ", "dim"))]
     return Frame(grid, heading, corner, [*key, ("· idle", "dim")])
-
-
-def _metered(label: str, share: float, role: str, figure: str) -> Line:
-    return [(label.ljust(7), "dim"), Bar((Part(share, role),)), (figure.rjust(5), "text")]
-
-
-def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
-    totals = view.totals
-    actions = view.cache_actions
-    lines = list[Line]()
-    if view.cache_hit_rate is not None:
-        share = units.percent(view.cache_hit_rate, totals.prompt_tokens_cached_is_estimate)
-        lines.append(_metered("reused", view.cache_hit_rate, "power", share))
-    if view.kv_usage is not None:
-        role = "warn" if is_open(view, "kv_pressure") else "heat"
-        lines.append(_metered("KV", view.kv_usage, role, units.percent(view.kv_usage)))
-    if totals.preemptions is not None:
-        lines.append(
-            [
-                (total(view, f"{totals.preemptions:,}"), "warn" if is_open(view, "kv_pressure") else "text"),
-                (" preempted", "dim"),
-            ]
-        )
-    footer: Line = []
-    limit_bytes = view.facts.cache_limit_bytes
-    if stored := view.cache_state:
-        limit_bytes = stored.limit_bytes or limit_bytes
-        size = units.size(stored.size_bytes) + (f" of {units.size(limit_bytes)}" if limit_bytes else "")
-        prompts = units.plural(stored.prompts, "prompt")
-        footer = first_that_fits(room.width - 2, [(f"{prompts}, {size}", "dim")], [(size, "dim")])
-        if limit_bytes:
-            used = stored.size_bytes / limit_bytes
-            lines.append(_metered("stored", used, "heat", units.percent(used)))
-    elif limit_bytes:
-        footer = [(f"limit {units.size(limit_bytes)}", "dim")]
-    if view.missed_requests:
-        lost = f" {units.duration(view.missed_seconds, estimated=True)} lost"
-        ink = "warn" if is_open(view, "prompt_reprocessing") else "text"
-        lines.append([(f"{view.missed_requests:,}", ink), (" read again", "dim"), Gap(), (lost, ink)])
-    # Newer builds print these only at -lv 4, so none seen is not the same as none.
-    if stored or actions:
-        checkpoints = actions.get("checkpoint", 0)
-        evictions = actions.get("evict", 0)
-        lines.append(
-            [(f"{checkpoints}", "text"), (" checkpoints  ", "dim"), (f"{evictions}", "text"), (" evicted", "dim")]
-        )
-    if not stored and not actions and view.engine == "llama.cpp" and (not lines or len(lines) + 2 <= room.height):
-        fix = fix_for(view, "log") or "start llama-server with -lv 4"
-        lines += explanation(f"For checkpoints and evictions, {fix}.", room)
-    return Frame(lines, title("cache", "Cache"), (), footer)

@@ -1,0 +1,74 @@
+"""The Cache panel: how much of the prompts is reused, and how full the caches are."""
+
+from functools import partial
+
+from llmtop import units
+from llmtop.snapshot import ServerView
+from llmtop.ui.parts import explanation, fix_for, is_open, title, total
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
+from llmtop_widgets.panel import Frame
+
+
+def _metered(label: str, share: float, role: str, figure: str) -> Line:
+    return [(label.ljust(7), "dim"), Bar((Part(share, role),)), (figure.rjust(5), "text")]
+
+
+def _limit_bytes(view: ServerView) -> int | None:
+    return (view.cache_state and view.cache_state.limit_bytes) or view.facts.cache_limit_bytes
+
+
+def _meters(view: ServerView) -> list[Line]:
+    lines = []
+    if view.cache_hit_rate is not None:
+        share = units.percent(view.cache_hit_rate, view.totals.prompt_tokens_cached_is_estimate)
+        lines.append(_metered("reused", view.cache_hit_rate, "power", share))
+    if view.kv_usage is not None:
+        role = "warn" if is_open(view, "kv_pressure") else "heat"
+        lines.append(_metered("KV", view.kv_usage, role, units.percent(view.kv_usage)))
+    if view.cache_state and (limit_bytes := _limit_bytes(view)):
+        used = view.cache_state.size_bytes / limit_bytes
+        lines.append(_metered("stored", used, "heat", units.percent(used)))
+    return lines
+
+
+def _summary(view: ServerView, room: Room) -> list[Line]:
+    actions = view.cache_actions
+    lines = _meters(view)
+    if view.totals.preemptions is not None:
+        ink = "warn" if is_open(view, "kv_pressure") else "text"
+        lines.append([(total(view, f"{view.totals.preemptions:,}"), ink), (" preempted", "dim")])
+    if view.missed_requests:
+        lost = f" {units.duration(view.missed_seconds, estimated=True)} lost"
+        ink = "warn" if is_open(view, "prompt_reprocessing") else "text"
+        lines.append([(f"{view.missed_requests:,}", ink), (" read again", "dim"), Gap(), (lost, ink)])
+    # Newer builds print these only at -lv 4, so none seen is not the same as none.
+    if view.cache_state or actions:
+        checkpoints = actions.get("checkpoint", 0)
+        noun = " checkpoint  " if checkpoints == 1 else " checkpoints  "
+        lines.append(
+            [(f"{checkpoints}", "text"), (noun, "dim"), (f"{actions.get('evict', 0)}", "text"), (" evicted", "dim")]
+        )
+    elif view.engine == "llama.cpp" and (not lines or len(lines) + 2 <= room.height):
+        fix = fix_for(view, "log") or "start llama-server with -lv 4"
+        lines += explanation(f"For checkpoints and evictions, {fix}.", room)
+    return lines
+
+
+def _footer(view: ServerView, width: int) -> Line:
+    stored = view.cache_state
+    limit_bytes = _limit_bytes(view)
+    if stored is None:
+        return [(f"limit {units.size(limit_bytes)}", "dim")] if limit_bytes else []
+    size = units.size(stored.size_bytes) + (f" of {units.size(limit_bytes)}" if limit_bytes else "")
+    return first_that_fits(width, [(f"{units.plural(stored.prompts, 'prompt')}, {size}", "dim")], [(size, "dim")])
+
+
+def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
+    if state.page == "cache":
+        from llmtop.ui.panels.enlarged.cache import enlarged_cache
+
+        lines = enlarged_cache(view, room, partial(_summary, view))
+    else:
+        lines = _summary(view, room)
+    return Frame(lines, title("cache", "Cache"), (), _footer(view, room.width - 2))

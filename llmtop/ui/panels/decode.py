@@ -1,0 +1,228 @@
+"""The Decode panel: the rate, or the prefill that it waits for."""
+
+from llmtop import units
+from llmtop.model.pace import Rates
+from llmtop.snapshot import Prefill, ServerView
+from llmtop.ui.panels import prefill as prefill_words
+from llmtop.ui.panels.figure import basis_corner, big_figure
+from llmtop.ui.parts import BIG_ROOM, is_big, is_open, title, total
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits
+from llmtop_widgets.panel import Frame
+
+_NO_RATES = Rates(None, None, None, None, None, False)
+
+
+def _split(view: ServerView, width: int, each: Line) -> Line:
+    """`each` is the rate that the two factors make, if that is not the main figure."""
+    rates = view.rates or _NO_RATES
+    lead = ""
+    if rates.tokens_per_step is None and view.last_finished and view.last_finished.tokens_per_step:
+        rates = view.last_finished
+        lead = "last "
+    steps = (units.rate(rates.steps_per_s, rates.estimated), "warn" if is_open(view, "step_rate_drop") else "text")
+    tokens = (
+        units.fixed(rates.tokens_per_step, 2, estimated=rates.estimated),
+        "warn" if is_open(view, "acceptance_drop") else "text",
+    )
+    wordings = ((" steps/s × ", " tok/step"), (" steps/s × ", " tok"), (" steps/s × ", ""), ("/s × ", ""))
+    factors: list[Line] = [[(lead, "dim"), steps, (by, "dim"), tokens, (unit, "dim")] for by, unit in wordings]
+    if not each:
+        return first_that_fits(width, *factors)
+    joint = " · " if lead else " = ", "dim"
+    return first_that_fits(width, *([*each, joint, *line] for line in factors), each)
+
+
+def _queued_prompt_line(view: ServerView, prefill: tuple[str, str], width: int) -> Line:
+    """The server's own time to the first token, and the one that clients feel."""
+    own = units.duration(view.server_ttft_s, not view.per_request), "text"
+    felt = units.duration(view.felt_ttft_s, view.per_request), "warn" if is_open(view, "queueing") else "text"
+    both: Line = [("TTFT ", "dim"), own, (", felt ", "dim"), felt]
+    return first_that_fits(
+        width,
+        [("prefill ", "dim"), prefill, (" tok/s   ", "dim"), *both],
+        [("pp ", "dim"), prefill, ("  ", "dim"), *both],
+        both,
+        [("TTFT felt ", "dim"), felt],
+    )
+
+
+def _prompt_line(view: ServerView, width: int) -> Line:
+    prefill = (units.rate(view.prefill_tps), "text")
+    if view.felt_ttft_s is not None:
+        return _queued_prompt_line(view, prefill, width)
+    ttft = (units.duration(view.ttft_s), "text")
+    return first_that_fits(
+        width,
+        [("prefill ", "dim"), prefill, (" tok/s   TTFT ", "dim"), ttft],
+        [("prefill ", "dim"), prefill, ("/s  TTFT ", "dim"), ttft],
+        [("pp ", "dim"), prefill, (" TTFT ", "dim"), ttft],
+    )
+
+
+def _load(view: ServerView, width: int) -> Line:
+    if view.running is None or view.basis == "whole log" or (view.prefill and not view.running):
+        return []
+    if not view.running:
+        return [("idle", "dim")]
+    running = f"{view.running} running", "dim"
+    if view.queued is None:
+        return [running]
+    queued = f"{view.queued} queued", "warn" if is_open(view, "queueing") else "dim"
+    short = [(f"{view.running} run · ", "dim"), queued] if view.queued else [running]
+    return first_that_fits(width, [running, (" · ", "dim"), queued], short)
+
+
+def _rate_role(view: ServerView) -> str:
+    if is_open(view, "step_rate_drop", "acceptance_drop"):
+        return "warn"
+    return "dim" if view.basis == "last request" else "rate"
+
+
+def _work_done(view: ServerView, width: int) -> list[Line]:
+    totals = view.totals
+    if totals.generated_tokens is not None:
+        noun = " token" if totals.generated_tokens == 1 else " tokens"
+        tokens = [(total(view, units.count(totals.generated_tokens)), "text"), (noun, "dim")]
+        done = (
+            [
+                (total(view, units.count(totals.completed)), "text"),
+                (" request   " if totals.completed == 1 else " requests   ", "dim"),
+            ]
+            if totals.completed
+            else []
+        )
+        return [first_that_fits(width, [*done, *tokens], tokens)]
+    if totals.generated_tokens_estimate:
+        return [
+            [(total(view, units.count(totals.generated_tokens_estimate, estimated=True)), "text"), (" tokens", "dim")]
+        ]
+    return []
+
+
+def _ceiling(view: ServerView, width: int) -> Line:
+    """Empty where there is no ceiling to tell of."""
+    ceiling = view.ceiling
+    if ceiling and ceiling.cpu_weights_bytes and ceiling.bandwidth:
+        size = f"~{units.size(ceiling.cpu_weights_bytes)}", "text"
+        return first_that_fits(width, [("bound by ", "dim"), size, (" on the CPU", "dim")], [size, (" on CPU", "dim")])
+    if ceiling is None or not ceiling.steps_per_s:
+        return []
+    most = units.rate(ceiling.steps_per_s, estimated=True)
+    if not ceiling.share:
+        return [(f"ceiling {most} steps/s", "dim")]
+    share = units.percent(ceiling.share, estimated=True), "text"
+    wordings = (f" of the {most} steps/s ceiling", f" of ceiling {most}/s", " of ceiling")
+    return first_that_fits(width, *([share, (words, "dim")] for words in wordings))
+
+
+def _notable_prefill(view: ServerView) -> Prefill | None:
+    prefill = view.prefill
+    return (
+        prefill
+        if prefill and view.basis != "whole log" and (prefill.elapsed_s or 0.0) >= prefill_words.NOTABLE_S
+        else None
+    )
+
+
+def _progress_line(prefill: Prefill) -> Line:
+    share = prefill_words.progress(prefill)
+    left = prefill_words.time_left(prefill)
+    if prefill.share is None:
+        return [("no progress told yet", "dim")] if prefill.tokens is None else []
+    bar = Bar((Part(prefill.share, "draft", "╍"),))
+    return [bar, (f" {share}", "text"), (f"  {left}" if left else "", "text")]
+
+
+def _prefill_beside_decode(prefill: Prefill, width: int) -> Line:
+    words = [prefill_words.elapsed(prefill), prefill_words.progress(prefill), prefill_words.time_left(prefill)]
+    known = list(filter(None, words))
+    wordings = (" · ".join(known[:count]) for count in range(len(known), 0, -1))
+    return first_that_fits(width, *([("prefill ", "draft"), (text, "text")] for text in wordings))
+
+
+def _prefill_lines(view: ServerView, prefill: Prefill, room: Room) -> list[Line]:
+    """While nothing decodes, the main figure is how long the prompt has taken."""
+    figure = units.fixed(prefill.elapsed_s, estimated=prefill.is_inferred).replace(",", "")
+    if is_big(room):
+        width = room.width - 3 * len(figure) - 2
+        what = first_that_fits(width, [("reading the prompt", "dim")], [])
+        lines = big_figure(figure, "draft", [[], [("s of prefill", "bold draft")], what], room)
+    else:
+        lines = [[("prefill ", "bold draft"), (prefill_words.elapsed(prefill), "bold text")]]
+    if progress := _progress_line(prefill):
+        lines.append(progress)
+    done: list[Span] = [(units.count(prefill.tokens), "text"), (" tokens read", "dim")] if prefill.tokens else []
+    if prefill.rate and done:
+        rate = units.rate(prefill.rate), "text"
+        lines.append(
+            first_that_fits(
+                room.width, [*done, (" at ", "dim"), rate, (" tok/s", "dim")], [rate, (" tok/s prefill", "dim")]
+            )
+        )
+    elif done:
+        lines.append(done)
+    if view.last_finished and view.last_finished.per_stream:
+        last = units.rate(view.last_finished.per_stream), "text"
+        lines.append(
+            first_that_fits(
+                room.width,
+                [("last decode ", "dim"), last, (" tok/s", "dim")],
+                [("last ", "dim"), last, (" tok/s", "dim")],
+            )
+        )
+    return lines
+
+
+def _rate_lines(view: ServerView, room: Room) -> list[Line]:
+    rates = view.rates or _NO_RATES
+    rate = rates.total if rates.per_stream is None else rates.per_stream
+    figure = units.rate(rate if view.rate_now is None else view.rate_now)
+    role = _rate_role(view)
+    several = view.basis == "now" and view.streams > 1
+    each: Line = [(units.rate(rates.per_stream), "text"), (" each", "dim")] if several and rates.per_stream else []
+    if not is_big(room):
+        main = figure, f"bold {role}"
+        whole: Line = [main, (" tok/s in all " if several else " tok/s", "dim"), Gap(), *each]
+        return [
+            first_that_fits(room.width, whole, [main, (" tok/s ", "dim"), Gap(), *each]),
+            _split(view, room.width, []),
+        ]
+    # Nothing but its own label stands beside the main figure.
+    unit: Line = [("tok/s", "text")]
+    beside = [[], [], unit]
+    if several:
+        streams = [(f"all {view.streams} streams", "dim")]
+        beside = [[], unit, first_that_fits(room.width - 3 * len(figure) - 2, streams, [("in all", "dim")])]
+    return [*big_figure(figure.replace(",", ""), role, beside, room), _split(view, room.width, each)]
+
+
+def _summary(view: ServerView, room: Room, *, with_ceiling: bool) -> list[Line]:
+    prefill = _notable_prefill(view)
+    if prefill and view.rate_now is None:
+        return _prefill_lines(view, prefill, room)
+    lines = _rate_lines(view, room)
+    if prefill:
+        lines.append(_prefill_beside_decode(prefill, room.width))
+    elif view.per_request or view.latencies:
+        lines.append(_prompt_line(view, room.width))
+    # The ceiling takes the row of the totals, which the enlarged panel keeps.
+    ceiling = _ceiling(view, room.width) if with_ceiling else []
+    return lines + ([ceiling] if ceiling else _work_done(view, room.width))
+
+
+def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
+    if state.page == "decode":
+        from llmtop.ui.panels.enlarged.decode import enlarged_decode
+
+        lines = enlarged_decode(
+            view,
+            room,
+            lambda part: _summary(view, Room(part.width, min(part.height, BIG_ROOM.height)), with_ceiling=False),
+        )
+    else:
+        lines = _summary(view, room, with_ceiling=True)
+    shows_prefill = _notable_prefill(view) and view.rate_now is None
+    return Frame(
+        lines, title("decode", "Decode"), [] if shows_prefill else basis_corner(view), _load(view, room.width - 2)
+    )

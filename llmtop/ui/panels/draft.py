@@ -1,0 +1,121 @@
+"""The Draft panel: how much of the drafts is accepted."""
+
+from llmtop import units
+from llmtop.model.pace import Rates
+from llmtop.snapshot import ServerView
+from llmtop.ui.panels.figure import basis_corner, big_figure, last_corner
+from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, is_big, is_open, title, total
+from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
+from llmtop_widgets.panel import Frame
+
+_WHOLE_RUN: Line = [("whole run", "dim")]
+
+
+def _latest(view: ServerView) -> tuple[Rates | None, Line]:
+    """The live figure where there is one, or else the last request's, with a corner that says which."""
+    if view.rates and (view.basis != "now" or view.rates.acceptance is not None):
+        return view.rates, [("live estimate", "dim")] if view.rates.estimated and view.basis == "now" else basis_corner(
+            view
+        )
+    return view.last_finished, last_corner(view) if view.last_finished else []
+
+
+def _acceptance(view: ServerView) -> tuple[float | None, bool, Line]:
+    """The share, whether it is an estimate, and a corner. The run's totals stand in where nothing later is known."""
+    rates, corner = _latest(view)
+    if rates is None or rates.acceptance is None:
+        return view.totals.acceptance, False, _WHOLE_RUN
+    return rates.acceptance, rates.estimated, corner
+
+
+def _why_no_acceptance(view: ServerView, rates: Rates | None) -> str:
+    if not view.per_request:
+        return (
+            "The engine has not said how long its drafts are." if rates and rates.tokens_per_step else "No drafts yet."
+        )
+    if view.facts.speculative is False or (rates and view.totals.draft_generated == 0 and not view.facts.speculative):
+        return "Speculation is off. For a model with an MTP head, add --spec-type draft-mtp."
+    if rates and rates.tokens_per_step == 1:
+        return "The last request drafted nothing."
+    if fix := fix_for(view, "log"):
+        return f"No draft counts yet. To get them, {fix}."
+    fix = fix_for(view, "metrics") or fix_for(view, "slots")
+    return "Shown when a request ends." + (f" To see it live, {fix}." if fix else "")
+
+
+def _positions(shares: tuple[float, ...], rows: int, role: str) -> list[Line]:
+    if len(shares) <= rows:
+        return [
+            [
+                (f"pos {position:<{len(str(len(shares)))}} ", "dim"),
+                Bar((Part(share, role),)),
+                (f" {share:4.0%}", "text"),
+            ]
+            for position, share in enumerate(shares, 1)
+        ]
+    blocks = " ".join("▁▂▃▄▅▆▇█"[min(7, int(share * 8))] for share in shares)
+    figures = " ".join(f"{share * 100:.0f}" for share in shares)
+    return [[("pos ", "dim"), (blocks, role)], [("  % ", "dim"), (figures, "text")]]
+
+
+def _counts_only_first(view: ServerView) -> bool:
+    return view.per_request and len(view.by_position) == 1 and view.facts.draft_length != 1
+
+
+def _role(view: ServerView) -> str:
+    return "warn" if is_open(view, "acceptance_drop", "speculation_ineffective") else "draft"
+
+
+def _figure(view: ServerView, room: Room) -> list[Line]:
+    share, estimated, corner = _acceptance(view)
+    figure = units.percent(share, estimated)
+    usual: Line = [("usual ", "dim"), (units.percent(view.usual_acceptance), "text")] if view.usual_acceptance else []
+    role = _role(view)
+    ink = "dim" if corner == last_corner(view) and role == "draft" and not view.running else role
+    if is_big(room):
+        label: Line = [("accepted", "text")]
+        return big_figure(figure, ink, [[], label, usual] if usual else [[], [], label], room)
+    main = figure, f"bold {ink}"
+    return [first_that_fits(room.width, [main, (" accepted  ", "dim"), Gap(), *usual], [main, Gap(), *usual])]
+
+
+def _compact(view: ServerView, room: Room) -> list[Line]:
+    lines = _figure(view, room)
+    lines += _positions(view.by_position, room.height - len(lines), _role(view))
+    if _counts_only_first(view):
+        wordings = "this build counts only position 1", "build counts only pos 1", "build counts no more"
+        lines.append(first_that_fits(room.width, *([(text, "dim")] for text in wordings)))
+    return lines
+
+
+def _footer(view: ServerView, width: int, *, is_estimate: bool) -> Line:
+    if not view.totals.draft_generated:
+        return []
+    accepted = total(view, units.count(view.totals.draft_accepted))
+    drafted = total(view, units.count(view.totals.draft_generated))
+    counts = f"{accepted} of {drafted}", "dim"
+    if is_estimate and view.basis == "now" and view.by_position and view.per_request:
+        # The server publishes positions only as a request ends, so they lag the figure above them.
+        past = "bars: ended requests", "dim"
+        return first_that_fits(width, [counts, (" · ", "dim"), past], [past], [("bars: ended", "dim")])
+    return first_that_fits(width, [counts, (" so far", "dim")], [counts], [])
+
+
+def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
+    share, estimated, corner = _acceptance(view)
+    heading = title("draft", "Draft")
+    if share is None:
+        return Frame(explanation(_why_no_acceptance(view, _latest(view)[0]), room), heading)
+    if state.page == "draft":
+        from llmtop.ui.panels.enlarged.draft import enlarged_draft
+
+        lines = enlarged_draft(
+            view,
+            room,
+            lambda part: _figure(view, Room(part.width, min(part.height, BIG_ROOM.height))),
+            only_first=_counts_only_first(view),
+        )
+    else:
+        lines = _compact(view, room)
+    return Frame(lines, heading, corner, _footer(view, room.width - 2, is_estimate=estimated))
