@@ -232,4 +232,5 @@ def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: str | 
         step = "Nothing, if the kind of text or the temperature changed."
     losses = losses_of(server, ((s, 1 - (1 + s.accepted / s.steps) / (1 + usual.gain)) for s in low))
     headline = f"{lead}{drop.briefly or drop.where}: {figure}."
-    return Verdict("acceptance_drop", severity, message, step, evidence, low[0].time, losses=losses, headline=headline)
+    verdict = Verdict("acceptance_drop", severity, message, step, evidence, low[0].time, losses=losses)
+    return verdict._replace(headline=headline, is_estimate=drop.is_live)

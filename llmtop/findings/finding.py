@@ -80,6 +80,8 @@ class Verdict(NamedTuple):
     headline: str = ""
     # The shell command that `next_step` names.
     command: str | None = None
+    # Its present rates and acceptance come from polls, and not from finished requests.
+    is_estimate: bool = False
 
     @property
     def short(self) -> str:

@@ -128,6 +128,7 @@ def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
     # A drafter that seldom speaks wastes little, however wrong it is.
     severity: Severity = "info" if length and length < 0.5 else "warning"
     verdict = Verdict("speculation_ineffective", severity, message, step, evidence, track.drafts[0].time)
+    verdict = verdict._replace(is_estimate=bool(mark))
     if level.acceptance is None:
         return verdict
     return verdict._replace(headline=f"Speculation is not paying: {mark}{level.acceptance:.0%} of drafts are accepted.")

@@ -61,6 +61,7 @@ def step_rate_drop(
     # Against the floor, so that what the load may explain is not counted as lost.
     losses = losses_of(server, ((sample, 1 - sample.rate / sample.floor) for sample in low))
     verdict = Verdict("step_rate_drop", "warning", message, step, evidence, low[0].start, losses=losses)
+    verdict = verdict._replace(is_estimate=bool(mark))
     if cause is None:
         return verdict._replace(headline=f"{point}, with no cause seen.")
     return verdict._replace(headline=f"{point}.", changes=cause.changes, command=cause.command)

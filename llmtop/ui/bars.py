@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from llmtop import input_problems, units
-from llmtop.findings.finding import Finding
+from llmtop.findings.finding import Finding, Verdict
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
 from llmtop.ui.headline import is_saved, warnings_in
@@ -108,6 +108,16 @@ def _worst_news(warnings: Sequence[Finding], width: int, *, name_server: bool) -
     return [*fit(first_that_fits(room, *wordings), room), (others, "dim")]
 
 
+def _next_step(verdict: Verdict, width: int) -> Line:
+    """Where there is no room, the words before a command give way, since a command that is cut would mislead."""
+    whole = [(f"   → {verdict.next_step}", "dim")]
+    command = verdict.command
+    if width_of(whole) <= width or not command or not verdict.next_step.endswith(command):
+        return whole
+    words = [(f"   → {verdict.next_step.removesuffix(command)}", "dim")]
+    return [*fit(words, max(0, width - len(command) - 1)), (f" {command}", "dim")]
+
+
 def headline(
     view: ServerView | None,
     findings: Sequence[Finding],
@@ -127,7 +137,7 @@ def headline(
     if warnings:
         lines.append(_worst_news(warnings, room.width, name_server=view is None))
         if not troubles:
-            lines.append([(f"   → {warnings[0].verdict.next_step}", "dim")])
+            lines.append(_next_step(warnings[0].verdict, room.width))
     lines += [[(f" ! {trouble}", "warn")] for trouble in troubles]
     calm = _calm(view, findings) if watching else []
     if not lines and hints and room.height == 1:

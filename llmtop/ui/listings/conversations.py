@@ -29,9 +29,11 @@ _COLUMNS = (
     Column("lost", 8),
     Column("why", 15, text=True, grows=True),
 )
+_TIMELESS_COLUMNS = (_COLUMNS[0], *_COLUMNS[2:])
+# The marks are those of the dashboard's time bar.
 _REUSED = Part(0, "dim", "─")
-_AGAIN = Part(0, "warn", "▒")
-_NEW = Part(0, "rate", "━")
+_AGAIN = Part(0, "warn", "═")
+_NEW = Part(0, "draft", "╍")
 _LEGEND: Line = [
     span
     for part, word in ((_REUSED, "reused"), (_AGAIN, "read again"), (_NEW, "new"))
@@ -41,6 +43,8 @@ _LEGEND: Line = [
 _WORTH_FIXING = 0.1
 # From this width, a row has room for its cause in full.
 _WIDE = 180
+# Under this width the fixes would wrap until they crowd out the turns, so only the main cause has its fix.
+_NARROW = 100
 _WHAT_IT_IS = (
     "A conversation is a run of requests whose prompts each continue the last, as a chat's or a coding agent's do. "
     "This page lists their turns: how much of each prompt the server reused, what it read again, and why."
@@ -64,6 +68,10 @@ def _groups(requests: Sequence[Request]) -> list[_Group]:
         elif request.miss_cause:
             turns[request.launch, None].append(request)
     return [_Group(*key, listed) for key, listed in turns.items()]
+
+
+def _columns(view: ServerView) -> tuple[Column, ...]:
+    return _TIMELESS_COLUMNS if view.clock.axis == "requests" else _COLUMNS
 
 
 def _group_line(group: _Group, view: ServerView, width: int) -> Line:
@@ -105,7 +113,10 @@ def _turn_line(request: Request, view: ServerView, longest: int, width: int) -> 
         (duration(reread.seconds, True) if reread else "", role),
         (words[reread.cause] if reread else "", role),
     ]
-    return draw_table(_COLUMNS, [cells], width)[1]
+    columns = _columns(view)
+    if columns is _TIMELESS_COLUMNS:
+        del cells[1]
+    return draw_table(columns, [cells], width)[1]
 
 
 def _losses(groups: Sequence[_Group]) -> dict[Cause, list[float]]:
@@ -119,11 +130,15 @@ def _losses(groups: Sequence[_Group]) -> dict[Cause, list[float]]:
 
 def _causes(losses: dict[Cause, list[float]], view: ServerView, width: int) -> Iterator[Line]:
     total = sum(map(sum, losses.values()))
-    for cause, seconds in sorted(losses.items(), key=lambda item: -sum(item[1])):
+    ranked = sorted(losses.items(), key=lambda item: -sum(item[1]))
+    in_full = len(ranked) if width >= _NARROW else 1
+    for cause, seconds in ranked[:in_full]:
         lost = f"{duration(sum(seconds), True):>9} ", "bold text"
         yield from labelled(lost, f"lost in {plural(len(seconds), 'turn')}: {CAUSE_WORDS[cause]}", "text", width)
         if sum(seconds) >= _WORTH_FIXING * total:
             yield from labelled(("→ ".rjust(10), "rate"), fix_for(cause, view.engine).step, "rate", width)
+    if others := [f"{CAUSE_LABELS[cause]} {duration(sum(seconds), True)}" for cause, seconds in ranked[in_full:]]:
+        yield from labelled(("also ".rjust(10), "dim"), f"{', '.join(others)}; open a turn for its fix", "dim", width)
 
 
 def _why_empty(view: ServerView) -> str:
@@ -159,6 +174,6 @@ def conversations(view: ServerView, width: int, state: ViewState) -> Listing:
         heading,
         [(f"{plural(chats, 'conversation')} · {plural(len(rows) - len(groups), 'turn')}", "dim")],
         _LEGEND,
-        [*summary, [], *draw_table(_COLUMNS, [], width)],
+        [*summary, [], *draw_table(_columns(view), [], width)],
         [None if isinstance(row, _Group) else row.number for row in rows],
     )

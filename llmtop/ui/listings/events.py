@@ -27,10 +27,14 @@ _WIDE = 70
 def _raised(view: ServerView) -> Iterator[Note]:
     for finding in view.findings:
         worst = finding.worst
+        is_routine = worst.severity == "info"
+        name = KIND_NAMES[worst.kind]
+        *earlier, (latest, _) = finding.spans
         # Only the worst episode's figures are kept, and they must not pass for those of another.
-        text = worst.short if finding.times == 1 else f"{KIND_NAMES[worst.kind]}; at its worst: {worst.short}"
-        for start, _ in finding.spans:
-            yield Note(start, "finding", text, worst.severity == "info")
+        text = f"{name}, {finding.times:,} times so far. At its worst: {worst.short}" if earlier else worst.short
+        if view.clock.axis != "requests":
+            yield from (Note(start, "finding", name, is_routine) for start, _ in earlier)
+        yield Note(latest, "finding", text, is_routine)
 
 
 def chosen_notes(view: ServerView, chosen: str, search: str = "") -> list[Note]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from llmtop.findings.finding import Evidence
+from llmtop.findings.finding import Verdict
 from llmtop.units import duration, fixed, percent, rate, size
 
 _Format = Callable[[Any], str]
@@ -13,6 +13,7 @@ _about = partial(fixed, estimated=True)
 _about_share = partial(percent, estimated=True)
 _about_time = partial(duration, estimated=True)
 _about_rate = partial(rate, estimated=True)
+_FROM_POLLS = ("acceptance", "steps_per_s", "tokens_per_step")
 
 # Each figure's phrase. None is for one that the message always gives in full, or that is only a code.
 PHRASES: dict[str, tuple[str, _Format] | None] = {
@@ -68,7 +69,7 @@ PHRASES: dict[str, tuple[str, _Format] | None] = {
     "seconds_in_doubt": None,
     "seconds_lost": None,
     "share": ("in {} of recent readings", percent),
-    "share_at_limit": ("at the limit for {} of its busy time", percent),
+    "share_at_limit": None,
     "share_of_busy": None,
     "shifts": ("context shifts: {}", fixed),
     "slot": None,
@@ -91,14 +92,16 @@ PHRASES: dict[str, tuple[str, _Format] | None] = {
 }
 
 
-def _phrase(key: str, evidence: Evidence) -> str | None:
+def _phrase(key: str, verdict: Verdict) -> str | None:
+    evidence = verdict.evidence
     known = PHRASES.get(key)
     if known is None or not evidence[key]:
         return None
     words, show = known
     usual = evidence.get(f"usual_{key}")
-    return words.format(show(evidence[key])) + ("" if usual is None else f" (usually {show(usual)})")
+    mark = "~" if verdict.is_estimate and key in _FROM_POLLS else ""
+    return words.format(mark + show(evidence[key])) + ("" if usual is None else f" (usually {show(usual)})")
 
 
-def in_words(evidence: Evidence) -> str:
-    return " · ".join(filter(None, (_phrase(key, evidence) for key in evidence)))
+def in_words(verdict: Verdict) -> str:
+    return " · ".join(filter(None, (_phrase(key, verdict) for key in verdict.evidence)))

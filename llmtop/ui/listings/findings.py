@@ -89,7 +89,7 @@ def _lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
         ("", f"$ {verdict.command}" if verdict.command else "", "bold rate"),
         ("Cost", _cost(finding), "text"),
         ("When", _episodes(finding, view), "dim"),
-        ("Figures", in_words(verdict.evidence), "dim"),
+        ("Figures", in_words(verdict), "dim"),
     ):
         if text:
             lines += labelled(_label(label), text, role, width)

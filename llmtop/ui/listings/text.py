@@ -7,7 +7,7 @@ from llmtop_widgets.listing import Listing
 from llmtop_widgets.panel import Frame
 
 # Longer lines are hard to read, however wide the terminal is.
-_MEASURE = 120
+_MEASURE = 140
 
 
 def paragraph(text: str, role: str, width: int, indent: str = "") -> list[Line]:

@@ -124,7 +124,9 @@ def _row(request: Request, view: ServerView) -> list[Cell]:
     if not note[0] and not is_of_shown_launch and (place := place_of(view, request.launch)):
         note = f"launch {place}", "dim"
     acceptance = request.acceptance
-    low = usual and acceptance is not None and acceptance < 0.6 * usual and (request.drafted or 0) >= 30
+    acceptance_role = "dim" if acceptance is None else "draft"
+    if usual and acceptance is not None and acceptance < 0.6 * usual and (request.drafted or 0) >= 30:
+        acceptance_role = "bold warn"
     return [
         (_when(request, view), "dim"),
         (units.count(request.slot), "dim"),
@@ -134,7 +136,7 @@ def _row(request: Request, view: ServerView) -> list[Cell]:
         (rate_text(request), "rate"),
         (units.rate(request.steps_per_s), "text"),
         (units.fixed(request.tokens_per_step, 2), "text"),
-        (units.percent(acceptance), "bold warn" if low else "draft"),
+        (units.percent(acceptance), acceptance_role),
         (units.duration(request.prompt_seconds), "text"),
         (units.UNKNOWN if request.task is None else str(request.task), "dim"),
         note,

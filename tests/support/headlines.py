@@ -1,0 +1,23 @@
+"""What must hold of the wording of every verdict."""
+
+import re
+
+from rich.cells import cell_len
+
+from llmtop.findings.wording import HEADLINE_WIDTH, in_the_past
+from llmtop.ui.listings.evidence import PHRASES, in_words
+
+_PRESENT = re.compile(r" (is|are|has) ")
+_SHELL = re.compile(r"nvidia-smi -i|sudo |powerprofilesctl")
+
+
+def check_wording(verdict):
+    assert 0 < cell_len(verdict.short) <= HEADLINE_WIDTH, verdict.short
+    assert {key.removeprefix("usual_") for key in verdict.evidence} <= PHRASES.keys()
+    assert "=" not in in_words(verdict)
+    if verdict.command or _SHELL.search(verdict.next_step):
+        assert verdict.command and verdict.command in verdict.next_step
+    if verdict.kind not in ("server_error", "gpu_error"):
+        past = in_the_past(verdict)
+        assert not _PRESENT.search(f"{past.message} {past.short}")
+        assert cell_len(past.short) <= HEADLINE_WIDTH, past.short
