@@ -59,6 +59,8 @@ def _block_lines(block: Block, width: int) -> Iterator[Line]:
 
 
 def comparison(data: Data, width: int) -> Listing:
-    lines = [line for block in with_data(comparison_blocks(data)) for line in _block_lines(block, width)]
+    # What the launches share has no header. It goes last, so that the figures are on the first screen.
+    blocks = sorted(with_data(comparison_blocks(data)), key=lambda block: isinstance(block, Table) and not block.header)
+    lines = [line for block in blocks for line in _block_lines(block, width)]
     sides = " · ".join(f"{run['label']} is {run['name']}" for run in data["runs"])
     return Listing(lines, title("", "Comparison"), [(sides, "dim")])

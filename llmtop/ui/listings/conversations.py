@@ -44,6 +44,7 @@ _WORTH_FIXING = 0.1
 # From this width, a row has room for its cause in full.
 _WIDE = 180
 # Under this width the fixes would wrap until they crowd out the turns, so only the main cause has its fix.
+# The others' are on each turn's own page.
 _NARROW = 100
 _WHAT_IT_IS = (
     "A conversation is a run of requests whose prompts each continue the last, as a chat's or a coding agent's do. "
@@ -138,7 +139,7 @@ def _causes(losses: dict[Cause, list[float]], view: ServerView, width: int) -> I
         if sum(seconds) >= _WORTH_FIXING * total:
             yield from labelled(("→ ".rjust(10), "rate"), fix_for(cause, view.engine).step, "rate", width)
     if others := [f"{CAUSE_LABELS[cause]} {duration(sum(seconds), True)}" for cause, seconds in ranked[in_full:]]:
-        yield from labelled(("also ".rjust(10), "dim"), f"{', '.join(others)}; open a turn for its fix", "dim", width)
+        yield from labelled(("also ".rjust(10), "dim"), ", ".join(others), "dim", width)
 
 
 def _why_empty(view: ServerView) -> str:

@@ -27,13 +27,13 @@ def _course(one: Request, view: ServerView) -> _Facts:
     yield "Status", status + (f": {one.error}" if one.error else "")
     if place := place_of(view, one.launch):
         yield "Launch", f"{place} of {len(view.launches)}"
-    streams = f"with at most {plural(one.peak_streams, 'stream')} running"
+    streams = f"at most {plural(one.peak_streams, 'stream')} running"
     if view.clock.axis == "requests":
         yield "Load", streams
     elif one.ended is None:
-        yield "Time", f"since {view.clock.text(one.started)}, {streams}"
+        yield "Time", f"since {view.clock.text(one.started)}, with {streams}"
     else:
-        yield "Time", f"{view.clock.text(one.started)} to {view.clock.text(one.ended)}, {streams}"
+        yield "Time", f"{view.clock.text(one.started)} to {view.clock.text(one.ended)}, with {streams}"
 
 
 def _prompt(one: Request, view: ServerView) -> _Facts:
@@ -46,7 +46,7 @@ def _prompt(one: Request, view: ServerView) -> _Facts:
     if turn := one.turn:
         where = ""
         if turn.diverged_at is not None:
-            where = f"; its prompt left the last one at token ~{turn.diverged_at:,}"
+            where = f"; it diverged at token ~{turn.diverged_at:,}"
         yield "Turn", f"{turn.number} of conversation {turn.conversation}{where}"
     if one.missed_tokens:
         why = f": {CAUSE_WORDS[one.miss_cause]}" if one.miss_cause else ""
