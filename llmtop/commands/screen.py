@@ -4,8 +4,9 @@ import contextlib
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from llmtop.commands import setup
 from llmtop.commands.bench_input import refuse_table
@@ -37,13 +38,26 @@ def take_terminal() -> int:
     return piped
 
 
+def _compare_launches(ids: Sequence[int]) -> dict[str, Any]:
+    # Loaded here, so that the first frame does not wait for the reports.
+    from llmtop.commands.launch_comparison import compare_launches
+
+    return compare_launches(ids)
+
+
 def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
     # Textual takes a quarter of a second to load, which a wrong argument should not wait for.
     from llmtop.ui.app import MonitorApp
 
     new_run = run_maker(arguments)
     app = MonitorApp(
-        feed, lambda: DemoPlayback(new_run()), refresh_s=refresh_s, theme=arguments.theme, bell=arguments.bell
+        feed,
+        lambda: DemoPlayback(new_run()),
+        refresh_s=refresh_s,
+        theme=arguments.theme,
+        bell=arguments.bell,
+        new_run=new_run,
+        compare=_compare_launches,
     )
     app.run()
     return app.return_code or 0

@@ -1,32 +1,42 @@
-"""The Textual application: it pulls a snapshot on a timer, and shows its frames."""
+"""The Textual application: it pulls a snapshot on a timer, and has the open page draw it."""
 
 import asyncio
 import itertools
 import os
 import signal
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from textual import events
-from textual.app import App, ComposeResult
+from textual.app import App
 from textual.binding import Binding, BindingType
+from textual.command import Provider
 
-from llmtop.input_problems import skipped_servers
+from llmtop.errors import UserError
+from llmtop.findings.settings import Settings
+from llmtop.model.server import Retention
 from llmtop.playback.demo import DemoPlayback
-from llmtop.playback.live import LivePlayback
 from llmtop.playback.protocol import Playback
 from llmtop.playback.replay import ReplayPlayback
-from llmtop.playback.saving import save_run
-from llmtop.snapshot import snapshot_of
+from llmtop.recording import Recording
+from llmtop.run import Run
+from llmtop.snapshot import ServerView, Snapshot, snapshot_of
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.file import POLL_S
-from llmtop.ui.compose import NAMES, Context, compose
-from llmtop.ui.controls import Controls
+from llmtop.ui import following
+from llmtop.ui.builders import PANELS
+from llmtop.ui.command_palette import Commands
+from llmtop.ui.screens.dashboard import Dashboard
+from llmtop.ui.screens.page import Page
 from llmtop.ui.state import ViewState
 from llmtop.ui.themes import THEMES
 from llmtop_parsers.text import printable
 from llmtop_widgets.palette import DARK, LIGHT, Palette
 from llmtop_widgets.panel import Panel
+
+if TYPE_CHECKING:
+    from llmtop_widgets.listing_view import ListingView
 
 _FIRST_REFRESHES_S = (0.02,) * 10 + (0.1, 0.2, 0.4)
 # By this far into the tick, the routes have answered and the logs have been read once more.
@@ -34,14 +44,20 @@ _AFTER_READINGS_S = POLL_S + 0.02
 # With nothing at work and no news, only one tick in this many is drawn.
 _RESTING_TICKS = 5
 _REPLAY_REFRESH_S = 0.25
-_SEEK_S = 10
-_MAX_TYPED = 60
+_NAMES = ("header", "headline", "keys", "overview", "help", "waiting", "findings", "detail", *PANELS)
+
+
+def _default_run() -> Run:
+    return Run(Settings(), Retention())
 
 
 class MonitorApp(App[None]):
-    ENABLE_COMMAND_PALETTE = False
-    CSS = "Screen { overflow: hidden; }"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
+    """`state.page` names the open page. The dashboard is always at the bottom of the stack, with at most one above."""
+
+    CSS_PATH = Path(__file__).with_name("app.tcss")
+    COMMANDS: ClassVar[set[type[Provider] | Callable[[], type[Provider]]]] = {Commands}
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
+    NOTIFICATION_TIMEOUT = 8
 
     def __init__(
         self,
@@ -51,57 +67,76 @@ class MonitorApp(App[None]):
         refresh_s: float = 1.0,
         theme: str = DARK.name,
         bell: bool = False,
+        new_run: Callable[[], Run] = _default_run,
+        compare: Callable[[Sequence[int]], dict[str, Any]] | None = None,
     ) -> None:
         self._colour = not os.environ.get("NO_COLOR")
         super().__init__(ansi_color=not self._colour)
+        self.animation_level = "none"
         self.feed = feed
         self.state = ViewState()
-        self.panels = {name: Panel(name) for name in NAMES}
-        self._controls = Controls(self.state)
+        self.snapshot = Snapshot([], [], [])
+        # The feed and the view to return to, while a launch of the history is replayed.
+        self.set_aside: tuple[Playback, ViewState] | None = None
+        # Compares launches of the history, by their ids. It blocks.
+        self.compare = compare
         self._demo = demo
+        self._new_run = new_run
         self._bell = bell
-        self._refresh_s = _REPLAY_REFRESH_S if isinstance(feed, ReplayPlayback) else refresh_s
+        self._refresh_s = refresh_s
         self._drawn: tuple[object, ...] = ()
         self._rest: tuple[object, ...] = ()
         self._raised = 0
         # Until the user acts, the screen opens the overview by itself when there are several servers.
         self._untouched = True
+        # The user has chosen a router's model that is not the one at work.
+        self._pinned = False
+        self._page: Page | None = None
         self.register_theme(DARK)
         self.register_theme(LIGHT)
-        self._use_theme(theme)
+        self.use_theme(theme)
 
-    def _use_theme(self, name: str) -> None:
-        self._theme_name = name
-        self._palette = Palette(self.available_themes[name], colour=self._colour)
-        self.theme = name if self._colour else "ansi-dark"
+    def get_default_screen(self) -> Dashboard:
+        self._dashboard = Dashboard(self, None)
+        self._page = self._dashboard
+        return self._dashboard
 
-    def compose(self) -> ComposeResult:
-        yield from self.panels.values()
+    @property
+    def view(self) -> ServerView | None:
+        servers = self.snapshot.servers
+        return servers[min(self.state.server, len(servers) - 1)] if servers else None
+
+    @property
+    def panels(self) -> "dict[str, Panel | ListingView]":
+        """By name. Those that are not on the screen are empty."""
+        shown = self._page.panels if self._page else {}
+        return {name: Panel(name) for name in _NAMES if name not in shown} | shown
 
     def on_mount(self) -> None:
         if not self.is_headless and os.name == "posix":
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
         self.run_worker(self.feed.play(), group="feed")
-        self.run_worker(self._keep_fresh())
+        self._restart_refreshing()
+
+    def _restart_refreshing(self) -> None:
+        self.run_worker(self._keep_fresh, group="refresh", exclusive=True)
 
     async def _keep_fresh(self) -> None:
+        refresh_s = _REPLAY_REFRESH_S if isinstance(self.feed, ReplayPlayback) else self._refresh_s
         # The first data should not wait for a whole refresh.
         for delay in _FIRST_REFRESHES_S:
             self.pull()
-            await asyncio.sleep(min(delay, self._refresh_s))
+            await asyncio.sleep(min(delay, refresh_s))
         for tick in itertools.count():
             self.pull(only_news=bool(tick % _RESTING_TICKS))
-            await next_tick(self._refresh_s, _AFTER_READINGS_S)
+            await next_tick(refresh_s, _AFTER_READINGS_S)
 
     def pull(self, *, only_news: bool = False) -> None:
+        self._ring_for_news()
         run = self.feed.run
-        state = self.state
-        if self._bell and run.tracker.raised > self._raised:
-            self.bell()
-        self._raised = run.tracker.raised
         current = run, run.version, self.feed.badge, self.feed.notices
-        if current == self._drawn or state.paused:
+        if current == self._drawn or self.state.paused:
             return
         snapshot = snapshot_of(run)
         before = self._rest
@@ -109,119 +144,147 @@ class MonitorApp(App[None]):
         if only_news and self._rest[0] and self._rest == before:
             return
         self._drawn = current
-        self._controls.snapshot = snapshot
-        state.server = min(state.server, max(0, len(snapshot.servers) - 1))
+        self.snapshot = snapshot
+        self._follow(run)
+        self.draw()
+
+    def _ring_for_news(self) -> None:
+        feed = self.set_aside[0] if self.set_aside else self.feed
+        raised = feed.run.tracker.raised
+        if self._bell and raised > self._raised:
+            self.bell()
+        self._raised = raised
+
+    def _follow(self, run: Run) -> None:
+        state = self.state
+        servers = run.session.servers
+        state.server = min(state.server, max(0, len(servers) - 1))
         if self._untouched:
-            state.page = "overview" if len(snapshot.servers) > 1 else None
-        self._draw()
+            state.page = "overview" if following.are_several(servers) else None
+        is_reading = state.page not in (None, *PANELS) or (state.request, state.cursor) != (None, None)
+        if not self._pinned and not is_reading:
+            state.server = following.at_work(servers, state.server)
 
-    def _draw(self) -> None:
-        feed = self.feed
-        controls = self._controls
-        searching = isinstance(feed, LivePlayback) and feed.monitor.searching
-        context = Context(
-            feed.badge, feed.notices + skipped_servers(feed.run.session), isinstance(feed, ReplayPlayback), searching
-        )
-        controls.show(compose(controls.snapshot, self.state, context, self.size))
-        for name, panel in self.panels.items():
-            if name in controls.frames:
-                panel.show(*controls.frames[name], self._palette)
-            else:
-                panel.hide()
+    def draw(self) -> None:
+        if self._page is None or not self.is_running:
+            return
+        if self._page.page_name == self.state.page:
+            self._page.draw()
+        else:
+            self.call_later(self._show_page)
 
-    def on_resize(self) -> None:
-        self.call_after_refresh(self._draw)
-
-    def on_panel_clicked(self, click: Panel.Clicked) -> None:
+    async def open_page(self, name: str | None) -> None:
+        """None is the dashboard. Call it from the app's own task, as actions are, since it may close the caller."""
         self._untouched = False
-        self._controls.click(click.panel.name or "", click.x, click.y, double=click.double)
-        self._draw()
+        self.state.page = name
+        await self._show_page()
 
-    def on_panel_scrolled(self, scroll: Panel.Scrolled) -> None:
-        self._controls.wheel(scroll.panel.name or "", scroll.steps)
-        self._draw()
+    async def _show_page(self) -> None:
+        name = self.state.page
+        if self._page is None or self.screen is not self._page:
+            return  # The command palette is open.
+        if name != self._page.page_name:
+            # Loaded here, so that the first frame does not wait for every page.
+            from llmtop.ui.screens.catalog import page_named
+
+            is_on_dashboard = self._page is self._dashboard
+            self._page = self._dashboard if name is None else page_named(self, name)
+            if name is None:
+                await self.pop_screen()
+            elif is_on_dashboard:
+                await self.push_screen(self._page)
+            else:
+                await self.switch_screen(self._page)
+        self.draw()
+
+    def choose_server(self, index: int) -> None:
+        state = self.state
+        servers = self.feed.run.session.servers
+        self._untouched = False
+        self._pinned = index < len(servers) and following.at_work(servers, index) != index
+        if index != state.server:
+            state.server = index
+            state.request = None
+            state.cursor = None
+
+    async def open_server(self, index: int) -> None:
+        self.choose_server(index)
+        await self.open_page(None)
+
+    def start_demo(self) -> None:
+        self.workers.cancel_group(self, "feed")
+        self.feed = self._demo()
+        self.run_worker(self.feed.play(), group="feed")
+        self.pull()
+
+    async def start_replay(self, recording: Recording) -> None:
+        """What was shown goes on collecting."""
+        self.set_aside = self.set_aside or (self.feed, self.state)
+        replay = ReplayPlayback(recording, self._new_run)
+        self.run_worker(self._play(replay), group="replay", exclusive=True)
+        await self._change_feed(replay, ViewState())
+
+    async def _play(self, replay: ReplayPlayback) -> None:
+        try:
+            await replay.play()
+        except (UserError, OSError) as error:
+            # The history may be pruned meanwhile, and that must not end the live run.
+            self.tell(f"The replay has stopped: {error}")
+            self.call_later(self.leave_replay)
+
+    async def leave_replay(self) -> None:
+        if self.set_aside:
+            feed, state = self.set_aside
+            self.set_aside = None
+            self.workers.cancel_group(self, "replay")
+            await self._change_feed(feed, state)
+
+    async def _change_feed(self, feed: Playback, state: ViewState) -> None:
+        self.feed = feed
+        self.state = state
+        state.page = None
+        state.paused = False
+        self.pull()
+        self._restart_refreshing()
+        await self.open_page(None)
+
+    def use_theme(self, name: str) -> None:
+        self._theme_name = name
+        self.palette = Palette(self.available_themes[name], colour=self._colour)
+        self.theme = name if self._colour else "ansi-dark"
+        self.draw()
+
+    def next_theme(self) -> None:
+        self.use_theme(THEMES[(THEMES.index(self._theme_name) + 1) % len(THEMES)])
+        self.tell(f"Theme: {self._theme_name}")
+
+    def tell(self, text: str) -> None:
+        """Shows one line until the next key, or for a few seconds. It is never read as markup."""
+        self.clear_notifications()
+        self.state.flash = printable(text)
+        self.notify(self.state.flash, markup=False)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown) and not event.is_forwarded:
+            if self.snapshot.servers:
+                self._untouched = False
+            if self.state.flash:
+                self.state.flash = ""
+                self.clear_notifications()
+        await super().on_event(event)
 
     def on_key(self, event: events.Key) -> None:
-        key = event.character if event.is_printable and event.character else event.key
-        self.state.flash = ""
-        if self._controls.snapshot.servers or key == "?":
-            self._untouched = False
-        if self.state.prompt:
-            self._type(key)
-        elif action := self._replay_keys().get(key) or self._own_keys().get(key) or self._controls.keys.get(key):
-            action()
-        self._draw()
+        """A key that a caller hands over is pressed. One from the terminal has been through the bindings already."""
+        if not event.is_forwarded:
+            self.simulate_key(event.key)
 
-    def _own_keys(self) -> dict[str, Callable[[], object]]:
-        return {
-            "q": self.exit,
-            " ": self._pause,
-            "p": self._pause,
-            "t": self._next_theme,
-            "m": self._ask_mark,
-            "w": self._save,
-            "d": self._start_demo,
-        }
+    def on_resize(self) -> None:
+        self.call_later(self.draw)
 
-    def _replay_keys(self) -> dict[str, Callable[[], object]]:
-        feed = self.feed
-        if not isinstance(feed, ReplayPlayback):
-            return {}
-        return {
-            " ": feed.toggle,
-            "p": feed.toggle,
-            ",": lambda: feed.seek(feed.position - _SEEK_S * max(1, feed.speed)),
-            ".": lambda: feed.seek(feed.position + _SEEK_S * max(1, feed.speed)),
-            "<": lambda: feed.change_speed(-1),
-            ">": lambda: feed.change_speed(1),
-            "j": lambda: self._flash("" if feed.seek_next_finding() else "No finding is raised after this point."),
-            "m": lambda: self._flash("A recording cannot be changed."),
-        }
+    async def on_panel_clicked(self, click: Panel.Clicked) -> None:
+        if self._page and not self.state.prompt:
+            await self._page.click_panel(click)
 
-    def _flash(self, text: str) -> None:
-        self.state.flash = text
-
-    def _pause(self) -> None:
-        self.pull()
-        self.state.paused = not self.state.paused
-        self.pull()
-
-    def _next_theme(self) -> None:
-        self._use_theme(THEMES[(THEMES.index(self._theme_name) + 1) % len(THEMES)])
-        self._flash(f"Theme: {self._theme_name}")
-
-    def _ask_mark(self) -> None:
-        self.state.prompt = "mark"
-        self.state.typed = ""
-
-    def _save(self) -> None:
-        async def save() -> None:
-            self._flash(await save_run(self.feed))
-            self._draw()
-
-        self._flash("Saving…")
-        self.run_worker(save())
-
-    def _start_demo(self) -> None:
-        if isinstance(self.feed, LivePlayback) and not self._controls.snapshot.servers:
-            self.workers.cancel_group(self, "feed")
-            self.feed = self._demo()
-            self.run_worker(self.feed.play(), group="feed")
-            self.pull()
-
-    def _type(self, key: str) -> None:
-        state = self.state
-        if key == "backspace":
-            state.typed = state.typed[:-1]
-        elif key == "escape":
-            state.typed = ""
-        elif len(key) == 1:
-            state.typed = (state.typed + printable(key))[:_MAX_TYPED]
-        if state.prompt == "search":
-            state.search = state.typed
-            state.scroll = 0
-        elif key == "enter":
-            self.feed.mark(state.typed.strip() or f"mark {len(self.feed.run.session.marks) + 1}")
-            self.pull()
-        if key in ("enter", "escape"):
-            state.prompt = None
+    def on_panel_scrolled(self, scroll: Panel.Scrolled) -> None:
+        if self._page:
+            self._page.scroll_panel(scroll)

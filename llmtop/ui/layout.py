@@ -1,16 +1,24 @@
-"""Where each panel goes. A small screen drops panels in a fixed order, and never wraps them."""
+"""Which panels the dashboard has room for. They are dropped in a fixed order; app.tcss places the rest."""
 
 import math
 from typing import NamedTuple
 
-from textual.geometry import Region
+from textual.geometry import Size
 
-_ROOMY_HEIGHT = 30
+from llmtop.snapshot import ServerView
+from llmtop_compat import keep_old_names
+
+# From these heights on, the screen has a row of keys, a time bar, a second row of headline, and a taller top row.
+KEYS_HEIGHT = 8
+_TIME_BAR_HEIGHT = 12
+ROOMY_HEIGHT = 30
 _TALL_HEIGHT = 50
+# These four are as in app.tcss.
 _CACHE_HEIGHT = 7
-_SLOT_CELL_WIDTH = 18
 _MIN_TIMELINE = 6
 _MIN_BOTTOM = 5
+_BOTTOM_SHARE = 0.4
+_SLOT_CELL_WIDTH = 18
 
 
 class Needs(NamedTuple):
@@ -21,75 +29,101 @@ class Needs(NamedTuple):
     requests: bool
 
 
-def _side_by_side(region: Region, weights: dict[str, float]) -> dict[str, Region]:
-    places = {}
-    x = region.x
-    reached = 0.0
-    for name, weight in weights.items():
-        reached += weight
-        right = region.x + round(region.width * reached / sum(weights.values()))
-        places[name] = Region(x, region.y, right - x, region.height)
-        x = right
-    return places
+class Arrangement(NamedTuple):
+    """The ids of the panels that are shown. With no `top_height`, the top row takes all the room."""
+
+    shown: frozenset[str]
+    top_height: int | None = None
 
 
-def _top_row(region: Region, needs: Needs) -> dict[str, Region]:
-    weights = {"decode": 30.0} | ({"draft": 27.0} if needs.drafts and region.width >= 50 else {})
-    if region.width >= 72 or (len(weights) == 1 and region.width >= 50):
-        if needs.gpus:
-            weights["gpu"] = 38.0 if needs.gpus == 1 else 46.0
-        else:
-            weights["cache"] = 34.0
-    if needs.gpus and (region.width >= 180 or (not needs.drafts and region.width >= 110)):
-        weights["cache"] = 27.0
-    return _side_by_side(region, weights)
+def _may_draft(view: ServerView) -> bool:
+    """False once it is clear that the server does not speculate."""
+    if view.facts.speculative:
+        return True
+    if view.per_request:
+        decoded_without_drafts = bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
+        return view.facts.speculative is None and not decoded_without_drafts
+    several_a_step = any(rates and (rates.tokens_per_step or 1) > 1 for rates in (view.rates, view.last_finished))
+    return several_a_step or bool(view.totals.draft_generated)
 
 
-def _slots_height(slots: int, width: int) -> int:
-    """With its border, when the slots stand in a grid."""
-    return 2 + max(2, math.ceil(slots / (width // _SLOT_CELL_WIDTH)))
+def needs_of(view: ServerView) -> Needs:
+    gpus = len(view.gpus)
+    if not gpus and view.gpu_status is not None and view.gpu_status.state in ("down", "slow"):
+        gpus = 1  # The panel says what is wrong.
+    # Counters alone tell of no single request, and nor do some engines' logs.
+    requests = view.per_request and (bool(view.requests or view.slots) or not view.totals.generated_tokens)
+    slots = len(view.slots)
+    if not slots and (requests or view.latencies):
+        slots = 1
+    return Needs(gpus, slots, _may_draft(view), requests)
 
 
-def _bottom_row(region: Region, needs: Needs, cache_is_shown: bool) -> dict[str, Region]:
-    weights = {"slots": 42.0} if needs.slots and region.width >= 72 else {}
-    if not weights and not cache_is_shown and region.width >= 72:
-        weights = {"cache": 42.0}
-        cache_is_shown = True
+def body_height(screen_height: int) -> int:
+    """What the header, the headline and the keys leave."""
+    if screen_height >= ROOMY_HEIGHT:
+        return screen_height - 4
+    return screen_height - (3 if screen_height >= KEYS_HEIGHT else 2)
+
+
+def _top_row(width: int, needs: Needs) -> set[str]:
+    shown = {"decode"}
+    if needs.drafts and width >= 50:
+        shown.add("draft")
+    if width >= (72 if "draft" in shown else 50):
+        shown.add("gpu" if needs.gpus else "cache")
+    if width >= (180 if needs.drafts else 110):
+        shown.add("cache")
+    return shown
+
+
+def _bottom_row(width: int, height: int, needs: Needs, *, has_cache: bool) -> set[str]:
+    shown = set()
     if needs.requests:
-        weights["requests"] = 58.0
-    if region.width >= 180 or not needs.requests:
-        weights["events"] = 40.0
-    places = _side_by_side(region, weights)
-    slots = places.get("slots")
-    if slots and not cache_is_shown and slots.height - _CACHE_HEIGHT >= _slots_height(needs.slots, slots.width):
-        places["slots"], places["cache"] = slots.split_horizontal(slots.height - _CACHE_HEIGHT)
-    return places
-
-
-def frame_places(width: int, height: int) -> tuple[dict[str, Region], Region]:
-    """The bars above and below, and the room between them."""
-    headline = 2 if height >= _ROOMY_HEIGHT else 1
-    bars = {"header": Region(0, 0, width, 1), "headline": Region(0, 1, width, headline)}
-    if height < 8:
-        return bars, Region(0, 2, width, max(0, height - 2))
-    return bars | {"keys": Region(0, height - 1, width, 1)}, Region(0, 1 + headline, width, height - headline - 2)
+        shown.add("requests")
+    if width >= 180 or not needs.requests:
+        shown.add("events")
+    if width < 72:
+        return shown
+    if needs.slots:
+        shown.add("slots")
+    slots_in_a_row = max(1, int(width * 0.42) // _SLOT_CELL_WIDTH)
+    slots_height = 2 + max(2, math.ceil(needs.slots / slots_in_a_row))
+    if not has_cache and (not needs.slots or height - _CACHE_HEIGHT >= slots_height):
+        shown.add("low-cache")
+    return shown
 
 
 def _top_height(screen_height: int) -> int:
     if screen_height >= _TALL_HEIGHT:
         return 9
-    return 8 if screen_height >= _ROOMY_HEIGHT else 5
+    return 8 if screen_height >= ROOMY_HEIGHT else 5
 
 
-def dashboard_places(body: Region, screen_height: int, needs: Needs) -> dict[str, Region]:
-    top = _top_height(screen_height)
+def arrange(screen: Size, needs: Needs) -> Arrangement:
+    height = body_height(screen.height)
+    if height < 3 or screen.width < 10:
+        return Arrangement(frozenset())
+    shown = _top_row(screen.width, needs)
+    if screen.height >= _TIME_BAR_HEIGHT:
+        shown.add("time-bar")
+        height -= 1
+    top = _top_height(screen.height)
     if needs.gpus > 1:
-        top = max(top, min(needs.gpus + 3, body.height - _MIN_TIMELINE - _MIN_BOTTOM))
-    if body.height < top + _MIN_TIMELINE:
-        return _top_row(body, needs)
-    upper, rest = body.split_horizontal(top)
-    places = _top_row(upper, needs)
-    if rest.height < _MIN_TIMELINE + _MIN_BOTTOM:
-        return places | {"timeline": rest}
-    timeline, bottom = rest.split_horizontal(rest.height - max(_MIN_BOTTOM, round(rest.height * 0.4)))
-    return places | {"timeline": timeline} | _bottom_row(bottom, needs, "cache" in places)
+        top = max(top, min(needs.gpus + 3, height - _MIN_TIMELINE - _MIN_BOTTOM))
+    rest = height - top
+    if rest < _MIN_TIMELINE:
+        return Arrangement(frozenset(shown))
+    shown.add("timeline")
+    if rest >= _MIN_TIMELINE + _MIN_BOTTOM:
+        shown |= _bottom_row(screen.width, int(rest * _BOTTOM_SHARE), needs, has_cache="cache" in shown)
+    return Arrangement(frozenset(shown), top)
+
+
+def gpu_rows(screen_height: int, gpus: int, wanted: int) -> int:
+    """The height of the table of all GPUs, under a page that wants `wanted` rows. Zero leaves it out."""
+    rows = min(gpus + 3, body_height(screen_height) - wanted - 2)
+    return rows if gpus and rows >= 3 else 0
+
+
+keep_old_names(__name__)

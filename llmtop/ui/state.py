@@ -38,3 +38,5 @@ class ViewState:
     prompt: str | None = None
     typed: str = ""
     flash: str = ""
+    # The ids of the history's launches that are to be compared.
+    marked: tuple[int, ...] = ()

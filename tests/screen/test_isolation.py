@@ -9,8 +9,8 @@ import pytest
 from textual.geometry import Size
 
 from llmtop.model.series import FINE_SECONDS, Series
+from llmtop.released.compose import Context, compose
 from llmtop.snapshot import snapshot_of
-from llmtop.ui.compose import Context, compose
 from llmtop.ui.parts import PANEL_KEYS
 from llmtop.ui.state import ViewState
 from tests.support.screen import StillDemo, showing

@@ -6,8 +6,8 @@ import pytest
 from textual.geometry import Size
 
 from llmtop.records import LogEntries, Reply, Status, Tick
+from llmtop.released.compose import Context, compose
 from llmtop.snapshot import LaunchView, snapshot_of
-from llmtop.ui.compose import Context, compose
 from llmtop.ui.launches import changes
 from llmtop.ui.state import ViewState
 from llmtop_parsers.engines import LLAMA_CPP

@@ -9,10 +9,10 @@ import re
 from textual.geometry import Size
 
 from llmtop.recording import Recording
+from llmtop.released.compose import Context, compose
 from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
 from llmtop.snapshot import snapshot_of
-from llmtop.ui.compose import Context, compose
 from llmtop.ui.state import ViewState
 from llmtop_parsers.messages import RULES
 from tests.support.engines import vllm_log

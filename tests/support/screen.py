@@ -59,7 +59,7 @@ class Screen:
 @contextlib.asynccontextmanager
 async def showing(feed, size=(140, 44), **options):
     app = MonitorApp(feed, StillDemo, **{"refresh_s": 0.1} | options)
-    async with app.run_test(size=size) as pilot:
+    async with app.run_test(size=size, notifications=True) as pilot:
         await pilot.pause()
         yield Screen(app, pilot)
 

@@ -1,18 +1,20 @@
-"""The one widget: it draws the lines it is given, and repaints only those that changed."""
+"""A widget that draws the lines it is given, and repaints only those that changed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rich.segment import Segment
 from textual import events
-from textual.geometry import Region
+from textual.geometry import Offset, Region, Size
 from textual.message import Message
+from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
 from llmtop_widgets.lines import Gap, Line, Span, fit, merged, width_of
-from llmtop_widgets.palette import Palette
+from llmtop_widgets.palette import DARK, Palette
+from llmtop_widgets.selecting import highlighted
 
 # What a border and its padding take from each side.
 MARGIN_X = 2
@@ -52,14 +54,15 @@ def _rows(frame: Frame, width: int, height: int) -> list[tuple[Line, str]]:
     ]
 
 
-def _strip(line: Line, edge: str, width: int, palette: Palette) -> Strip:
+def strip_of(line: Line, edge: str, width: int, palette: Palette) -> Strip:
     spans = [("│ ", edge), *fit(line, width - 2 * MARGIN_X), (" │", edge)] if edge else fit(line, width)
     return Strip([Segment(text, palette.style(role)) for text, role in merged(spans)], width)
 
 
 class Panel(Widget):
-    DEFAULT_CSS = "Panel { position: absolute; }"
-    ALLOW_SELECT = False
+    """Draws its own border, which costs far less than one from CSS. With the focus, the border is brighter."""
+
+    DEFAULT_CSS = "Panel { width: 1fr; height: 1fr; }"
 
     @dataclass
     class Clicked(Message):
@@ -75,53 +78,132 @@ class Panel(Widget):
         panel: "Panel"
         steps: int
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name=name)
+    def __init__(self, name: str, *, id: str | None = None, can_focus: bool = False) -> None:
+        super().__init__(name=name, id=id)
         self.auto_links = False
-        self.place: Region | None = None
-        self._shown: tuple[Frame, Region, Palette] | None = None
+        self.can_focus = can_focus
+        self.frame = Frame([])
+        self._build: Callable[[Size], Frame] | None = None
+        self._palette = Palette(DARK)
+        self._fixed_place: Region | None = None
+        self._painted_size = Size(0, 0)
         self._rows: list[tuple[Line, str]] = []
         self._strips: list[Strip] = []
+        self._selection: Selection | None = None
+
+    @property
+    def place(self) -> Region | None:
+        """None while it shows nothing."""
+        return None if self._build is None else self._fixed_place or self.region
 
     @property
     def text(self) -> str:
-        return "\n".join(strip.text for strip in self._strips)
+        return "\n".join(strip.text for strip in self._current_strips())
 
-    def hide(self) -> None:
-        if self.place is not None or self.display:
-            self.place = None
-            self._shown = None
-            self._rows = []
-            self._strips = []
-            self.display = False
+    def draw(self, build: Callable[[Size], Frame], palette: Palette) -> None:
+        """`build` is given the panel's size, border included, and is called again whenever that changes."""
+        if self._build is None:
+            self.display = True
+        if palette is not self._palette:
+            self._forget()
+        self._build = build
+        self._palette = palette
+        self._repaint()
 
     def show(self, frame: Frame, place: Region, palette: Palette) -> None:
-        if self._shown == (frame, place, palette):
-            return
-        if self._shown is None or self._shown[1:] != (place, palette):
-            self._rows = []
-            self._strips = []
-            self.place = place
-            self.display = True
+        """Like `draw`, but at a fixed place, outside the layout."""
+        if place != self._fixed_place:
+            self._fixed_place = place
+            self.styles.position = "absolute"
             self.styles.offset = place.offset
             self.styles.width, self.styles.height = place.size
-        rows = _rows(frame, place.width, place.height)
+        self.draw(lambda _: frame, palette)
+
+    def hide(self) -> None:
+        self._build = None
+        self._forget()
+        self.display = False
+
+    def _forget(self) -> None:
+        self._painted_size = Size(0, 0)
+        self._rows = []
+        self._strips = []
+
+    @property
+    def _wanted_size(self) -> Size:
+        return self._fixed_place.size if self._fixed_place else self.outer_size
+
+    def _paint(self) -> list[int]:
+        """Returns the rows that changed."""
+        size = self._wanted_size
+        if self._build is None or not size:
+            return []
+        if size != self._painted_size:
+            self._forget()
+        frame = self._build(size)
+        if self.has_focus:
+            frame = frame._replace(edge="dim")
+        if self._rows and frame == self.frame:
+            return []
+        rows = _rows(frame, *size)
         known = dict(zip(self._rows, self._strips, strict=True))
         changed = [y for y, row in enumerate(rows) if not self._rows or row != self._rows[y]]
-        self._strips = [known.get(row) or _strip(*row, place.width, palette) for row in rows]
-        self._shown = (frame, place, palette)
+        self._strips = [known.get(row) or strip_of(*row, size.width, self._palette) for row in rows]
         self._rows = rows
-        if changed:
-            self.refresh(*(Region(0, y, place.width, 1) for y in changed))
+        self._painted_size = size
+        self.frame = frame
+        return changed
+
+    def _repaint(self) -> None:
+        if changed := self._paint():
+            self.refresh(*(Region(0, y, self._painted_size.width, 1) for y in changed))
+
+    def _current_strips(self) -> list[Strip]:
+        if self._wanted_size != self._painted_size:
+            self._paint()
+        return self._strips
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """In place of `render_line`, since we have no border, padding or filter for Textual to add."""
-        strips = self._strips[crop.y : crop.bottom]
-        strips += [Strip.blank(self.size.width)] * (crop.height - len(strips))
+        """In place of Textual's, since we have no border, padding or filter for it to add."""
+        strips = self._current_strips()[crop.y : crop.bottom]
+        if self._selection:
+            strips = [self._with_selection(strip, y) for y, strip in enumerate(strips, crop.y)]
+        strips += [Strip.blank(self._wanted_size.width, self._palette.style("text"))] * (crop.height - len(strips))
         return [strip.crop(crop.x, crop.right) for strip in strips]
 
+    def render_line(self, y: int) -> Strip:
+        """Textual calls this only to find the character under the mouse."""
+        strips = self._current_strips()
+        return strips[y].apply_offsets(0, y) if y < len(strips) else Strip.blank(0)
+
+    def _selected_span(self, selection: Selection, y: int) -> tuple[int, int] | None:
+        """The selected characters of a row. The border is never among them."""
+        span = selection.get_span(y)
+        margin = Offset(MARGIN_X, MARGIN_Y) if self.frame.title else Offset()
+        if span is None or not margin.y <= y < len(self._strips) - margin.y:
+            return None
+        last = len(self._strips[y].text) - margin.x
+        return max(margin.x, span[0]), last if span[1] < 0 else min(last, span[1])
+
+    def _with_selection(self, strip: Strip, y: int) -> Strip:
+        return highlighted(strip, self._selection and self._selected_span(self._selection, y))
+
+    def get_selection(self, selection: Selection) -> tuple[str, str]:
+        spans = ((strip, self._selected_span(selection, y)) for y, strip in enumerate(self._strips))
+        return "\n".join(strip.text[slice(*span)].rstrip() for strip, span in spans if span), "\n"
+
+    def selection_updated(self, selection: Selection | None) -> None:
+        self._selection = selection
+        self.refresh()
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self._repaint()
+
     def on_click(self, event: events.Click) -> None:
-        self.post_message(self.Clicked(self, event.x, event.y, event.chain > 1))
+        # By default, a double click would select everything.
+        event.prevent_default()
+        if self.text_selection is None:
+            self.post_message(self.Clicked(self, event.x, event.y, event.chain > 1))
 
     def on_mouse_scroll_down(self) -> None:
         self.post_message(self.Scrolled(self, 1))

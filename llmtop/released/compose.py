@@ -6,27 +6,16 @@ from typing import NamedTuple
 
 from textual.geometry import Region, Size
 
+from llmtop.released import layout
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui import bars, layout, pages
-from llmtop.ui.panels import cache, decode, draft, timeline
-from llmtop.ui.panels import gpu as gpu_panel
+from llmtop.ui import bars, pages
+from llmtop.ui.builders import PANELS
+from llmtop.ui.layout import needs_of
 from llmtop.ui.panels import requests as requests_panel
-from llmtop.ui.panels import slots as slots_panel
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame
 
-_PANELS: dict[str, Callable[[ServerView, Room, ViewState], Frame]] = {
-    "decode": decode.decode,
-    "draft": draft.draft,
-    "gpu": gpu_panel.gpu,
-    "timeline": timeline.timeline,
-    "slots": slots_panel.slots,
-    "cache": cache.cache,
-    "requests": requests_panel.requests,
-    "events": pages.events,
-    "findings": pages.findings,
-    "detail": requests_panel.detail,
-}
+_PANELS = {**PANELS, "findings": pages.findings, "detail": requests_panel.detail}
 NAMES = ("header", "headline", "keys", "overview", "help", "waiting", *_PANELS)
 
 Frames = dict[str, tuple[Frame, Region]]
@@ -43,29 +32,6 @@ class Context(NamedTuple):
 
 def room_in(place: Region) -> Room:
     return Room(max(1, place.width - 2 * MARGIN_X), max(1, place.height - 2 * MARGIN_Y))
-
-
-def _may_draft(view: ServerView) -> bool:
-    """False once it is clear that the server does not speculate."""
-    if view.facts.speculative:
-        return True
-    if view.per_request:
-        decoded_without_drafts = bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
-        return view.facts.speculative is None and not decoded_without_drafts
-    several_a_step = any(rates and (rates.tokens_per_step or 1) > 1 for rates in (view.rates, view.last_finished))
-    return several_a_step or bool(view.totals.draft_generated)
-
-
-def _needs(view: ServerView) -> layout.Needs:
-    gpus = len(view.gpus)
-    if not gpus and view.gpu_status is not None and view.gpu_status.state in ("down", "slow"):
-        gpus = 1  # The panel says what is wrong.
-    # Counters alone tell of no single request, and nor do some engines' logs.
-    requests = view.per_request and (bool(view.requests or view.slots) or not view.totals.generated_tokens)
-    slots = len(view.slots)
-    if not slots and (requests or view.latencies):
-        slots = 1
-    return layout.Needs(gpus, slots, _may_draft(view), requests)
 
 
 def _with_gpus(name: str, build: Callable[[Room], Frame], snapshot: Snapshot, body: Region, wanted: int) -> Frames:
@@ -88,7 +54,7 @@ def _body(
         return _with_gpus(
             "overview", lambda room: pages.overview(snapshot, room, state), snapshot, body, len(snapshot.servers) + 1
         )
-    places = {state.page: body} if state.page else layout.dashboard_places(body, height, _needs(view))
+    places = {state.page: body} if state.page else layout.dashboard_places(body, height, needs_of(view))
     frames = {name: (_PANELS[name](view, room_in(place), state), place) for name, place in places.items()}
     if state.focus in frames and not state.page:
         frame, place = frames[state.focus]

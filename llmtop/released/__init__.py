@@ -1,0 +1,1 @@
+"""Released names that llmtop itself no longer uses. They are reached through `llmtop_compat.table`."""

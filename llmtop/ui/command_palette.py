@@ -1,0 +1,55 @@
+"""What the command palette offers: the page's keys, the servers and the themes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from textual.command import DiscoveryHit, Hit, Hits, Provider
+from textual.content import Content
+
+from llmtop.ui import keys
+from llmtop.ui.screens.page import Page
+from llmtop.ui.themes import THEMES
+
+# These make sense only as keys.
+_LEFT_OUT = ("choose", "cursor", "focus_panel", "app.command_palette")
+
+
+class _Command(NamedTuple):
+    name: str
+    key: str
+    run: Callable[[], object]
+
+    @property
+    def label(self) -> Content:
+        """A plain string would be read as markup, and a server's name is outside text."""
+        return Content.assemble(Content(self.name), (f"  {self.key}", "dim"))
+
+
+def _commands(page: Page) -> Iterator[_Command]:
+    app = page.monitor
+    active = {(one.binding.action, one.binding.tooltip) for one in page.active_bindings.values()}
+    for section in keys.SECTIONS.values():
+        for binding in section:
+            if (binding.action, binding.tooltip) in active and not binding.action.startswith(_LEFT_OUT):
+                yield _Command(binding.tooltip, keys.names_of(binding), partial(app.run_action, binding.action, page))
+    for index, view in enumerate(app.snapshot.servers):
+        names = dict.fromkeys(filter(None, [view.name, view.facts.model]))
+        yield _Command(f"Server: {' · '.join(names)}", "", partial(app.open_server, index))
+    for theme in THEMES:
+        yield _Command(f"Theme: {theme}", "", partial(app.use_theme, theme))
+
+
+class Commands(Provider):
+    def _offered(self) -> list[_Command]:
+        return list(_commands(self.screen)) if isinstance(self.screen, Page) else []
+
+    async def discover(self) -> Hits:
+        for command in self._offered():
+            yield DiscoveryHit(command.label, command.run, command.name)
+
+    async def search(self, query: str) -> Hits:
+        matcher = self.matcher(query)
+        for command in self._offered():
+            if score := matcher.match(command.name):
+                yield Hit(score, command.label, command.run, command.name)

@@ -1,0 +1,1 @@
+"""The dashboard and the pages, each a Textual screen."""

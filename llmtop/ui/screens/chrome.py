@@ -1,0 +1,145 @@
+"""What every page has around its body: the header, the headline, and the footer or a prompt in its place."""
+
+from typing import TYPE_CHECKING
+
+from textual import events
+from textual.app import ComposeResult
+from textual.geometry import Size
+from textual.screen import Screen
+from textual.widgets import Input
+
+from llmtop.input_problems import skipped_servers
+from llmtop.snapshot import ServerView
+from llmtop.ui import bars, keys, layout, pages
+from llmtop.ui.state import Room, ViewState
+from llmtop_parsers.text import printable
+from llmtop_widgets.footer import FittingFooter
+from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Panel
+from llmtop_widgets.prompt import Prompt
+
+if TYPE_CHECKING:
+    from llmtop.ui.app import MonitorApp
+    from llmtop_widgets.listing_view import ListingView
+
+_MAX_TYPED = 60
+
+
+def room_in(size: Size) -> Room:
+    return Room(max(1, size.width - 2 * MARGIN_X), max(1, size.height - 2 * MARGIN_Y))
+
+
+class Chrome(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = ""
+
+    def __init__(self, monitor: "MonitorApp", page_name: str | None) -> None:
+        super().__init__()
+        self.monitor = monitor
+        self.page_name = page_name
+        self._header = Panel("header", id="header")
+        self._headline = Panel("headline", id="headline")
+        self._prompt: Prompt | None = None
+        self._keys_offered_for: object = None
+
+    @property
+    def state(self) -> ViewState:
+        return self.monitor.state
+
+    @property
+    def view(self) -> ServerView | None:
+        """The server that the header and the headline are about."""
+        return self.monitor.view
+
+    @property
+    def panels(self) -> "dict[str, Panel | ListingView]":
+        """Those that are shown, by name."""
+        return {panel.name or "": panel for panel in self.query(Panel) if panel.place is not None}
+
+    def compose(self) -> ComposeResult:
+        self._fit_height()
+        yield self._header
+        yield self._headline
+        yield from self.compose_body()
+        yield FittingFooter(kept=len(keys.ALWAYS))
+
+    def compose_body(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def draw_body(self) -> None:
+        raise NotImplementedError
+
+    def _fit_height(self) -> None:
+        height = self.monitor.size.height
+        self.set_class(height >= layout.ROOMY_HEIGHT, "roomy")
+        self.set_class(height < layout.KEYS_HEIGHT, "tiny")
+
+    def draw(self) -> None:
+        if not self._header.is_attached:
+            return
+        self._fit_height()
+        self._draw_bars()
+        self.draw_body()
+        offered_for = self.monitor.feed, min(2, len(self.monitor.snapshot.servers))
+        if offered_for != self._keys_offered_for:
+            self._keys_offered_for = offered_for
+            self.refresh_bindings()
+
+    def _draw_bars(self) -> None:
+        app = self.monitor
+        view = self.view
+        count = len(app.snapshot.servers)
+        place = f"{self.state.server + 1}/{count} " if count > 1 else ""
+        badges = [app.feed.badge, "PAUSED" if self.state.paused else ""]
+        findings = view.findings if view else app.snapshot.findings
+        notices = app.feed.notices + skipped_servers(app.feed.run.session)
+        self._header.draw(lambda size: bars.header(view, place, badges, Room(*size)), app.palette)
+        self._headline.draw(
+            lambda size: bars.headline(view, findings, notices, Room(*size), watching=bool(count)), app.palette
+        )
+
+    def draw_all_gpus(self, panel: Panel, rows_above: int) -> None:
+        snapshot = self.monitor.snapshot
+        if rows := layout.gpu_rows(self.monitor.size.height, len(snapshot.gpus), rows_above):
+            panel.styles.height = rows
+            panel.draw(lambda size: pages.all_gpus(snapshot, room_in(size)), self.monitor.palette)
+        else:
+            panel.hide()
+
+    async def ask(self, question: str) -> None:
+        """`question` is "mark" or "search"."""
+        self.state.prompt = question
+        self.state.typed = ""
+        self._focus_before_prompt = self.focused
+        self._prompt = Prompt(f"{question}:", "enter done  esc cancel")
+        self.add_class("asking")
+        await self.mount(self._prompt)
+        self.set_focus(self._prompt.input)
+
+    def close_prompt(self) -> None:
+        if self._prompt:
+            self.state.prompt = None
+            self.set_focus(self._focus_before_prompt)
+            self._prompt.remove()
+            self._prompt = None
+            self.remove_class("asking")
+            self.refresh_bindings()
+            self.draw()
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        if self._prompt and event.widget is not self._prompt.input:
+            self._prompt.input.focus()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        # A paste may hold anything. Input's own limit would refuse all of a long one.
+        self.state.typed = printable(event.input.value)[:_MAX_TYPED]
+        event.input.value = self.state.typed
+        if self.state.prompt == "search":
+            self.state.search = self.state.typed
+            self.draw()
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if self.state.prompt == "mark":
+            feed = self.monitor.feed
+            name = printable(event.value)[:_MAX_TYPED].strip()
+            feed.mark(name or f"mark {len(feed.run.session.marks) + 1}")
+            self.monitor.pull()
+        self.close_prompt()
