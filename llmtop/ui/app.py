@@ -120,7 +120,7 @@ class MonitorApp(App[None]):
         self._restart_refreshing()
 
     def _restart_refreshing(self) -> None:
-        self.run_worker(self._keep_fresh, group="refresh", exclusive=True)
+        self.run_worker(self._keep_fresh(), group="refresh", exclusive=True)
 
     async def _keep_fresh(self) -> None:
         refresh_s = _REPLAY_REFRESH_S if isinstance(self.feed, ReplayPlayback) else self._refresh_s

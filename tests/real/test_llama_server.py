@@ -122,10 +122,10 @@ async def test_a_router_loads_nothing_while_watched(llama_server):
         await asyncio.sleep(1)
         assert loaded() == {"dense"}
         await asyncio.to_thread(router.complete, 30, model="mtp")
-        await screen.shows("2 servers")
+        await screen.shows("2/2 mtp", "header")
         tokens = lambda: {s["name"]: s["totals"]["generated_tokens"] for s in screen.summary["servers"]}  # noqa: E731
         await screen.until(lambda: tokens() == {"dense": 80, "mtp": 30})
-        await screen.press("enter", "n", "e", "c")
+        await screen.press("e", "c")
         assert "2/2" in screen.panel("header") and "loading the model" in screen.panel("events")
 
 

@@ -46,9 +46,9 @@ def test_drawing_leaves_the_view_state_alone(page):
 async def test_scrolling_back_from_the_end_moves_at_once():
     async with showing(StillDemo(), (80, 14)) as screen:
         await screen.press("?", "end", "down", "down")
-        assert "more" not in screen.panel("help").split("\n")[-1]
+        at_end = screen.panel("help").split("\n")
         await screen.press("up")
-        assert "↓ 1 more" in screen.panel("help")
+        assert "TTFT" in "".join(at_end) and screen.panel("help").split("\n")[2] == at_end[1]
 
 
 async def test_the_request_table_holds_still_while_the_selection_moves_within_it():

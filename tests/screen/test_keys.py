@@ -79,9 +79,7 @@ async def test_events_filter_and_search():
 async def test_findings_show_their_evidence_and_next_step():
     async with showing(StillDemo(55)) as screen:
         await screen.press("f")
-        assert all(
-            words in screen.text for words in ("power_capped", "-pl 350", "limit_w=230", "acceptance_drop", "cleared")
-        )
+        assert all(words in screen.text for words in ("Power cap", "-pl 350", "230 W", "Acceptance drop", "cleared"))
 
 
 async def test_the_mouse():
@@ -144,12 +142,12 @@ async def test_the_overviews_warning_opens_the_findings_of_the_server_that_it_na
     (tmp_path / "a.log").write_text(log_of(*[{}] * 30))
     (tmp_path / "b.log").write_text(log_of(*[{}] * 24, *[{"accepted": 20, "drafted": 360, "seconds": 8.0}] * 6))
     async with watching(tmp_path / "a.log", tmp_path / "b.log") as screen:
-        await screen.shows("acceptance_drop", "overview")
+        await screen.shows("Acceptance drop", "overview")
         if way == "click":
             await screen.pilot.click(screen.app.panels["headline"], (10, 0))
         else:
             await screen.press("f")
-        assert "2/2" in screen.panel("header") and "acceptance_drop" in screen.panel("findings")
+        assert "2/2" in screen.panel("header") and "Acceptance drop" in screen.panel("findings")
 
 
 async def test_the_cache_shows_its_limit_before_it_holds_anything(tmp_path):

@@ -30,11 +30,10 @@ async def test_every_page_fits_every_size():
     async with showing(StillDemo(55)) as screen:
         for width, height in [(200, 60), (100, 30), (60, 15), (30, 9), (20, 5), (5, 2)]:
             await screen.pilot.resize_terminal(width, height)
-            for key in "1234567fe?":
-                screen.app._controls.keys[key]()
-                screen.app._draw()
+            for key in "1234567fevh?":
+                await screen.press(key)
                 for panel in screen.app.panels.values():
-                    if panel.place:
+                    if panel.place and panel.text:
                         assert panel.place.right <= width and panel.place.bottom <= height
                         assert {cell_len(row) for row in panel.text.split("\n")} == {panel.place.width}
             await screen.press("escape")

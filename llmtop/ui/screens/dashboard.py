@@ -189,8 +189,8 @@ class Dashboard(_PanelPage, inherit_bindings=False):
             await super().click_panel(click)
         elif row == 0:
             self.sort_by(column_at(requests.COLUMNS, room.width, click.x - MARGIN_X) or 0)
-        elif below := requests.ordered(self.view, self.state)[self.state.request_top + row - 1 :]:
-            self.state.request = below[0].number
+        elif request := requests.request_at(self.view, self.state, self.state.request_top + row - 1):
+            self.state.request = request.number
             self.draw()
             if click.double:
                 await self.open_request()

@@ -41,7 +41,7 @@ class _ReadPage(ListPage, inherit_bindings=False):
         raise NotImplementedError
 
     def on_mount(self) -> None:
-        self.run_worker(self._load)
+        self.run_worker(self._load())
 
     async def _load(self) -> None:
         try:
