@@ -112,6 +112,9 @@ async def test_llama_swap_is_followed_from_backend_to_backend_and_never_asked_to
         swap.routes["/running"] = running(small=small.url)
         await screen.until(lambda: tokens() == {"big": ("llama.cpp", 400), "small": ("vllm", 94)})
         asked = len(big.seen)
+        await screen.shows("2/2", "header")
+        assert screen.app.state.page is None and screen.panel("decode")
+        await screen.press("o")
         await screen.shows("unloaded", "overview")
         await asyncio.sleep(0.6)
         assert len(big.seen) == asked and screen.summary["findings"] == []
