@@ -11,6 +11,7 @@ from textual.widgets import Input
 from llmtop.input_problems import skipped_servers
 from llmtop.snapshot import ServerView
 from llmtop.ui import bars, keys, layout, pages
+from llmtop.ui.headline import is_saved
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.text import printable
 from llmtop_widgets.footer import FittingFooter
@@ -48,6 +49,10 @@ class Chrome(Screen[None], inherit_bindings=False):
     def view(self) -> ServerView | None:
         """The server that the header and the headline are about."""
         return self.monitor.view
+
+    @property
+    def is_all_saved(self) -> bool:
+        return all(map(is_saved, self.monitor.snapshot.servers))
 
     @property
     def panels(self) -> "dict[str, Panel | ListingView]":
@@ -91,9 +96,11 @@ class Chrome(Screen[None], inherit_bindings=False):
         badges = [app.feed.badge, "PAUSED" if self.state.paused else ""]
         findings = view.findings if view else app.snapshot.findings
         notices = app.feed.notices + skipped_servers(app.feed.run.session)
+        whole_run = view is None and self.is_all_saved
         self._header.draw(lambda size: bars.header(view, place, badges, Room(*size)), app.palette)
         self._headline.draw(
-            lambda size: bars.headline(view, findings, notices, Room(*size), watching=bool(count)), app.palette
+            lambda size: bars.headline(view, findings, notices, Room(*size), watching=bool(count), whole_run=whole_run),
+            app.palette,
         )
 
     def draw_all_gpus(self, panel: Panel, rows_above: int) -> None:

@@ -6,8 +6,8 @@ from llmtop.playback.live import LivePlayback
 from llmtop.playback.replay import ReplayPlayback
 from llmtop.playback.saving import save_run
 from llmtop.ui import timeline_controls
+from llmtop.ui.headline import warnings_in
 from llmtop.ui.panels.requests import COLUMNS
-from llmtop.ui.parts import urgent
 from llmtop.ui.screens.chrome import Chrome
 from llmtop_widgets.panel import Panel
 
@@ -167,8 +167,9 @@ class Page(Chrome, inherit_bindings=False):
     def choose_headline_server(self) -> None:
         """A headline about all servers may be about any of them, and the Findings page shows only one."""
         snapshot = self.monitor.snapshot
-        findings = urgent(snapshot.findings) or snapshot.findings
-        owners = [index for index, view in enumerate(snapshot.servers) if findings and findings[0] in view.findings]
+        findings = warnings_in(snapshot.findings, whole_run=self.is_all_saved) or snapshot.findings
+        subjects = [{finding.subject for finding in view.findings} for view in snapshot.servers]
+        owners = [index for index, own in enumerate(subjects) if findings and findings[0].subject in own]
         if owners and self.state.server not in owners:
             self.monitor.choose_server(owners[0])
 

@@ -7,8 +7,8 @@ from textual.binding import BindingType
 
 from llmtop.snapshot import ServerView
 from llmtop.ui import keys
+from llmtop.ui.headline import warnings_of
 from llmtop.ui.listings import conversations, events, findings, request, requests, servers
-from llmtop.ui.parts import urgent
 from llmtop.ui.screens.list_page import ListPage
 from llmtop.ui.state import EVENT_FILTERS
 from llmtop_widgets.listing import Listing
@@ -141,6 +141,6 @@ class Overview(ListPage, inherit_bindings=False):
 
     async def action_page(self, name: str) -> None:
         view = self.monitor.view
-        if name == "findings" and view and not urgent(view.findings):
+        if name == "findings" and view and not warnings_of(view):
             self.choose_headline_server()
         await super().action_page(name)
