@@ -14,6 +14,8 @@ _PAGE_BUCKETS = 256
 _EMPTY_PAGE = array("d", [0.0, 0.0]) * _PAGE_BUCKETS
 # A weight under this is rounding error.
 _NOTHING = 1e-9
+# Up to this many buckets a column, running sums are quicker than a sum for each column.
+_FEW_BUCKETS = 8
 
 
 # All the series of one chart are read at the same edges, so these are worked out once for them.
@@ -23,8 +25,18 @@ def _edges(start: float, end: float, count: int) -> tuple[float, ...]:
     return tuple(start + step * index for index in range(count + 1))
 
 
-def _spans(edges: tuple[float, ...], width: float, first: int) -> list[tuple[int, int]]:
-    """The buckets between each two edges, counted from `first`."""
+@functools.lru_cache(maxsize=16)
+def _spans(edges: tuple[float, ...], width: float, first: int, filled: int) -> list[tuple[int, int]]:
+    """The buckets between each two edges, counted from `first`, as far as they are `filled`."""
+    spans = _all_spans(edges, width, first)
+    return [
+        (low, high) if low >= 0 and high <= filled else (min(max(0, low), filled), min(max(0, high), filled))
+        for low, high in spans
+    ]
+
+
+@functools.lru_cache(maxsize=16)
+def _all_spans(edges: tuple[float, ...], width: float, first: int) -> list[tuple[int, int]]:
     places = [math.ceil(edge / width - 0.5) - first for edge in edges]
     spans = []
     for index, (low, high) in enumerate(itertools.pairwise(places)):
@@ -33,18 +45,6 @@ def _spans(edges: tuple[float, ...], width: float, first: int) -> list[tuple[int
             high = low + 1
         spans.append((low, high))
     return spans
-
-
-@functools.lru_cache(maxsize=16)
-def _single_buckets(edges: tuple[float, ...], width: float, first: int) -> list[int] | None:
-    """None if some column covers several."""
-    spans = _spans(edges, width, first)
-    return [low for low, _ in spans] if all(high == low + 1 for low, high in spans) else None
-
-
-@functools.lru_cache(maxsize=16)
-def _slices(edges: tuple[float, ...], width: float, first: int) -> list[slice]:
-    return [slice(max(0, low), max(0, high)) for low, high in _spans(edges, width, first)]
 
 
 class _Buckets:
@@ -120,13 +120,19 @@ class _Buckets:
         width = self.width
         first = max(self.first, math.floor(edges[0] / width))
         amounts, weights = self._read(first, min(math.floor(until / width), math.floor(edges[-1] / width) + 1))
-        if (places := _single_buckets(edges, width, first)) is not None:
-            each = [a / w if w > _NOTHING else None for a, w in zip(amounts, weights, strict=True)]
-            filled = len(each)
-            return [each[place] if 0 <= place < filled else None for place in places]
+        spans = _spans(edges, width, first, len(weights))
+        if len(weights) > _FEW_BUCKETS * len(spans):
+            return [
+                sum(amounts[low:high]) / weight if (weight := sum(weights[low:high])) > _NOTHING else None
+                for low, high in spans
+            ]
+        amount_to = list(itertools.accumulate(amounts, initial=0.0))
+        weight_to = list(itertools.accumulate(weights, initial=0.0))
         return [
-            sum(amounts[span]) / weight if (weight := sum(weights[span])) > _NOTHING else None
-            for span in _slices(edges, width, first)
+            (amount_to[high] - amount_to[low]) / weight
+            if (weight := weight_to[high] - weight_to[low]) > _NOTHING
+            else None
+            for low, high in spans
         ]
 
     def densities(self, edges: Sequence[float]) -> list[float]:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, compress, repeat
 from typing import NamedTuple
@@ -72,7 +71,6 @@ def _heights(lanes: Sequence[Lane], rows: int) -> list[int]:
 # A row of the chart is then a slice of the joined columns, and costs no loop over its cells.
 _Column = tuple[str, str]
 _ROLES: dict[str, str] = {}
-_RUNS = re.compile(r"(.)\1*")
 
 
 @functools.cache
@@ -135,6 +133,8 @@ def _bar_column(level: int, hatched: int, height: int, roles: tuple[str, str], s
 
 
 def _eighths(values: Sequence[float | None], top: float, height: int) -> list[int | None]:
+    if not any(values):
+        return [None if value is None else 0 for value in values]
     most = 8 * height
     scale = most / top
     levels = [None if value is None else math.ceil(value * scale - 0.01) for value in values]
@@ -176,6 +176,18 @@ def _with_rule(column: _Column, rule: str, ink: str) -> _Column:
     return _packed(cells[::-1])
 
 
+def _spans(chars: str, codes: str) -> list[Span]:
+    """One for each run of a role."""
+    spans = []
+    while codes:
+        rest = codes.lstrip(codes[0])
+        length = len(codes) - len(rest)
+        spans.append((chars[:length], _ROLES[codes[0]]))
+        chars = chars[length:]
+        codes = rest
+    return spans
+
+
 def _lane_rows(
     lane: Lane, height: int, shaded: Sequence[bool], cursor: int | None, dividers: Collection[int]
 ) -> list[Line]:
@@ -189,8 +201,7 @@ def _lane_rows(
     lines: list[Line] = []
     for y in range(height):
         label, role = labels[y] if y < len(labels) else _BLANK
-        row = chars[y::height]
-        spans = [(row[run.start() : run.end()], _ROLES[run[1]]) for run in _RUNS.finditer(codes[y::height])]
+        spans = _spans(chars[y::height], codes[y::height])
         reading = lane.reading if y == 0 else ""
         lines.append(
             [(label.ljust(LABEL_WIDTH)[:LABEL_WIDTH], role), *spans, (reading.rjust(SCALE_WIDTH), f"bold {lane.role}")]
