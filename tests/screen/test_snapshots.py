@@ -13,7 +13,7 @@ from tests.support.screen import StillDemo, showing
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 CROWDED = replace(DEMO, slots=32, gpus=8, conditions=lambda time: Conditions(clients=32))
-MOMENTS = {"healthy": {}, "capped": {"seconds": 55}, "crowded": {"scenario": CROWDED}}
+MOMENTS = {"healthy": {}, "prefill": {"seconds": 8}, "capped": {"seconds": 55}, "crowded": {"scenario": CROWDED}}
 
 
 @pytest.mark.parametrize("size", [(80, 24), (140, 44)], ids=lambda size: f"{size[0]}x{size[1]}")
