@@ -8,6 +8,8 @@ from llmtop.records import BUSY_WITH_BATCH, SLOW_S, Status
 from llmtop.snapshot.views import Prefill, SlotView
 
 _STALLED = "its routes wait, and its log shows no prompt being read"
+# Prefill slows with depth, so the rest of a prompt can take this many times what its mean rate suggests.
+_SLOWDOWN = 2.0
 
 
 def _is_stalled(server: Server) -> bool:
@@ -53,6 +55,15 @@ def _told_share(request: Request) -> float | None:
         return min(1.0, ((request.cached or 0) + request.processed) / request.prompt_size)
     # Older logs count a batch as it begins, so their share runs ahead of the work.
     return request.prefill_progress if request.prefill_rate else None
+
+
+def may_have_ended(request: Request, now: float | None) -> bool:
+    """Whether the log has been silent for longer than the rest of the prompt should take."""
+    size = _prompt_size(request)
+    if not size or not request.prefill_rate or request.seen_at is None or now is None:
+        return False
+    rest = size - (request.cached or 0) - (request.processed or 0)
+    return now - request.seen_at > _SLOWDOWN * rest / request.prefill_rate
 
 
 def prefill_of(request: Request, now: float | None, usual_rate: float | None) -> Prefill:

@@ -7,7 +7,7 @@ from llmtop.model.launch import Launch
 from llmtop.model.ledger import MAX_SLOTS
 from llmtop.model.request import Request
 from llmtop.model.server import Server
-from llmtop.snapshot.prefill import batch_seconds, prefill_of
+from llmtop.snapshot.prefill import batch_seconds, may_have_ended, prefill_of
 from llmtop.snapshot.speeds import FRESH_S
 from llmtop.snapshot.views import Prefill, SlotView
 
@@ -27,8 +27,8 @@ def _busy_slot(server: Server, slot: int, request: Request, usual_rate: float | 
     if batch_seconds(server) is None and not request.in_slots:
         if request.prefill_progress == 1 and request.prefill_rate is None:
             return SlotView(slot, "decode", request)
-        if not request.prefill_progress:
-            # A log alone says nothing for the first seconds of a request.
+        if not request.prefill_progress or may_have_ended(request, server.now):
+            # A log alone says nothing for the first seconds of a request, nor for its first hundred tokens.
             return SlotView(slot, "busy", request)
     return SlotView(slot, "prefill", request, prefill_of(request, server.now, usual_rate))
 

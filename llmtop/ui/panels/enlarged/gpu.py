@@ -67,7 +67,11 @@ def _over_time(view: ServerView, room: Room) -> list[Line]:
         return []
     end = int(view.now)
     watched_s = end - (view.first_time or end)
-    span = _LONGEST_SPAN_S if watched_s > _LONGEST_SPAN_S / 2 else _SHORTEST_SPAN_S * max(1, int(watched_s // _SHORTEST_SPAN_S))
+    span = (
+        _LONGEST_SPAN_S
+        if watched_s > _LONGEST_SPAN_S / 2
+        else _SHORTEST_SPAN_S * max(1, int(watched_s // _SHORTEST_SPAN_S))
+    )
 
     def read(pick: Callable[[GpuView], Series | None], join: Callable[[list[float]], float]) -> list[float | None]:
         cards = [(pick(gpu) or Series()).columns(end - span, end, plot_width(room.width), end + 1) for gpu in view.gpus]
