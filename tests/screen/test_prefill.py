@@ -17,7 +17,10 @@ from tests.support.tools import until
 
 HEAD = "id  0 | task 7 |"
 START = f"slot launch_slot_: {HEAD} processing task, is_child = 0"
-PROGRESS = f"slot print_timing: {HEAD} prompt processing, n_tokens = 2000, progress = 0.40, t = 10.00 s / 200.00 tokens per second"
+PROGRESS = (
+    f"slot print_timing: {HEAD} prompt processing, n_tokens = 2000, progress = 0.40, "
+    "t = 10.00 s / 200.00 tokens per second"
+)
 DECODING = f"slot print_timing: {HEAD} n_decoded = 100, tg = 25.00 t/s"
 
 
