@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from textual.geometry import Region, Size
 
-from llmtop.released import layout
+from llmtop.released import layout, pages
+from llmtop.released.bars import keys
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui import bars, pages
+from llmtop.ui import bars
 from llmtop.ui.builders import PANELS
 from llmtop.ui.layout import needs_of
-from llmtop.ui.panels import requests as requests_panel
+from llmtop.ui.pages import all_gpus, waiting
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame
 
-_PANELS = {**PANELS, "findings": pages.findings, "detail": requests_panel.detail}
+_PANELS = {**PANELS, "findings": pages.findings, "detail": pages.detail, "events": pages.events}
 NAMES = ("header", "headline", "keys", "overview", "help", "waiting", *_PANELS)
 
 Frames = dict[str, tuple[Frame, Region]]
@@ -40,7 +41,7 @@ def _with_gpus(name: str, build: Callable[[Room], Frame], snapshot: Snapshot, bo
     if not snapshot.gpus or rows < 3:
         return {name: (build(room_in(body)), body)}
     upper, lower = body.split_horizontal(body.height - rows)
-    return {name: (build(room_in(upper)), upper), "gpu": (pages.all_gpus(snapshot, room_in(lower)), lower)}
+    return {name: (build(room_in(upper)), upper), "gpu": (all_gpus(snapshot, room_in(lower)), lower)}
 
 
 def _body(
@@ -49,7 +50,7 @@ def _body(
     if state.page == "help":
         return {"help": (pages.help_page(room_in(body), state), body)}
     if not snapshot.servers:
-        return _with_gpus("waiting", lambda room: pages.waiting(room, searching=context.searching), snapshot, body, 10)
+        return _with_gpus("waiting", lambda room: waiting(room, searching=context.searching), snapshot, body, 10)
     if view is None:
         return _with_gpus(
             "overview", lambda room: pages.overview(snapshot, room, state), snapshot, body, len(snapshot.servers) + 1
@@ -74,7 +75,7 @@ def compose(snapshot: Snapshot, state: ViewState, context: Context, size: Size) 
         "headline": lambda room: bars.headline(
             view, view.findings if view else snapshot.findings, context.notices, room, watching=bool(count)
         ),
-        "keys": lambda room: bars.keys(keys_state, room, replay=context.replay, servers=count),
+        "keys": lambda room: keys(keys_state, room, replay=context.replay, servers=count),
     }
     frames = {name: (builders[name](Room(*region.size)), region) for name, region in places.items()}
     if body.height >= 3 and body.width >= 10:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from llmtop.released import pages
 from llmtop.released.compose import Frames, room_in
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui import pages
 from llmtop.ui.panels import requests as requests_panel
 from llmtop.ui.panels import timeline
 from llmtop.ui.parts import PANEL_KEYS, urgent

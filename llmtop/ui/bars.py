@@ -1,4 +1,4 @@
-"""The rows above and below the panels: what is watched, the worst news, and the keys."""
+"""The rows above the panels: what is watched, and the worst news."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,8 @@ from llmtop.snapshot import ServerView
 from llmtop.ui.headline import is_saved, warnings_in
 from llmtop.ui.launches import place_of
 from llmtop.ui.parts import SIGNS
-from llmtop.ui.state import Room, ViewState
+from llmtop.ui.state import Room
+from llmtop_compat import keep_old_names
 from llmtop_widgets.lines import Gap, Line, Span, first_that_fits, fit, width_of
 from llmtop_widgets.panel import Frame
 
@@ -145,35 +146,4 @@ def headline(
     return Frame(lines or [calm, *([(f"   {hint}", "dim")] for hint in hints)])
 
 
-def keys(state: ViewState, room: Room, *, replay: bool, servers: int) -> Frame:
-    if state.prompt:
-        typing = [(f" {state.prompt}: ", "bold rate"), (state.typed, "text"), ("▏", "rate")]
-        return Frame([[*typing, Gap(), ("enter done  esc cancel ", "dim")]])
-    if state.flash:
-        return Frame([[(f" {state.flash}", "text")]])
-    hints = {
-        "events": [("/", "search"), ("c", "filter")],
-        "requests": [("↑↓", "choose"), ("enter", "open"), ("s", "sort"), ("S", "reverse")],
-        "overview": [("↑↓", "choose"), ("enter", "open")],
-        "timeline": [("+-", "zoom"), ("←→", "cursor")],
-        "waiting": [("d", "demo")],
-    }.get(state.page or "", [])
-    if replay:
-        hints += [("space", "play"), (",.", "seek"), ("<>", "speed"), ("j", "next finding")]
-    if state.page is None:
-        if servers > 1:
-            hints += [("n", "next server"), ("o", "overview")]
-        hints += [("f", "findings"), ("e", "events"), ("1-7", "enlarge"), ("+-", "zoom")]
-        if not replay:
-            hints.append(("space", "pause"))
-        hints += [("←→", "cursor"), ("↑↓", "requests"), ("m", "mark"), ("t", "theme")]
-    elif state.page not in ("overview", "waiting"):
-        hints.insert(0, ("esc", "back"))
-
-    def spans(pairs: Sequence[tuple[str, str]]) -> Line:
-        return [span for key, word in pairs for span in ((f" {key} ", "bold text"), (f"{word} ", "dim"))]
-
-    always = spans([("?", "help"), ("q", "quit")])
-    return Frame(
-        [first_that_fits(room.width, *([*spans(hints[:n]), Gap(), *always] for n in range(len(hints), -1, -1)))]
-    )
+keep_old_names(__name__)

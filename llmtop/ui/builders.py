@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from llmtop.snapshot import ServerView
-from llmtop.ui import pages
 from llmtop.ui.panels import cache, decode, draft, timeline
 from llmtop.ui.panels import gpu as gpu_panel
 from llmtop.ui.panels import requests as requests_panel
 from llmtop.ui.panels import slots as slots_panel
+from llmtop.ui.panels.events import events
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.panel import Frame
 
@@ -19,5 +19,5 @@ PANELS: dict[str, Callable[[ServerView, Room, ViewState], Frame]] = {
     "slots": slots_panel.slots,
     "cache": cache.cache,
     "requests": requests_panel.requests,
-    "events": pages.events,
+    "events": events,
 }

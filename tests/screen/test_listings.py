@@ -10,7 +10,7 @@ from llmtop.model.notes import Note
 from llmtop.model.request import Request
 from llmtop.model.turn import Turn
 from llmtop.snapshot import snapshot_of
-from llmtop.ui import bars, pages
+from llmtop.ui import bars
 from llmtop.ui.listings.comparison import comparison
 from llmtop.ui.listings.conversations import conversations
 from llmtop.ui.listings.events import events
@@ -20,6 +20,7 @@ from llmtop.ui.listings.request import request
 from llmtop.ui.listings.requests import requests
 from llmtop.ui.listings.servers import servers
 from llmtop.ui.panels import requests as table
+from llmtop.ui.panels.events import events as events_panel
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import fit
 from llmtop_widgets.listing import ByIndex
@@ -123,7 +124,7 @@ def test_events_wrap_on_the_page_and_in_the_panel(width):
     view = replace(view_of(log_of({})), notes=(Note(1.0, "error", "old"), Note(2.0, "error", text)))
     listing = events(view, width, ViewState())
     assert text in words(listing, width) and words(listing, width).endswith("old")
-    assert pages.events(view, Room(width, 30), ViewState()).lines == list(listing.lines)
+    assert events_panel(view, Room(width, 30), ViewState()).lines == list(listing.lines)
 
 
 def test_the_narrowest_requests_panel_keeps_the_prompts_figures():

@@ -1,10 +1,6 @@
 """Running text that several listings share."""
 
-from llmtop.ui.parts import scroll_top, scrolled
-from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line, Span, fit, width_of, wrapped
-from llmtop_widgets.listing import Listing
-from llmtop_widgets.panel import Frame
 
 # Longer lines are hard to read, however wide the terminal is.
 _MEASURE = 140
@@ -27,11 +23,6 @@ def labelled(label: Span, text: str, role: str, width: int) -> list[Line]:
 
 def chosen(line: Line, width: int) -> Line:
     return [(text, f"{role} on selected") for text, role in fit(line, width)]
-
-
-def framed(listing: Listing, room: Room, state: ViewState) -> Frame:
-    shown, footer = scrolled(listing.lines, room, state)
-    return Frame(shown, listing.title, listing.corner, footer, top=scroll_top(len(listing.lines), room, state))
 
 
 def rule(text: str, width: int) -> Line:

@@ -10,7 +10,7 @@ from llmtop.model.notes import NOTABLE_MISS_TOKENS, lifetime
 from llmtop.model.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of, restart_words
-from llmtop.ui.listings.text import chosen, framed, rule
+from llmtop.ui.listings.text import chosen, rule
 from llmtop.ui.parts import explanation, fix_for, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line, Span
@@ -196,9 +196,3 @@ def requests(view: ServerView, room: Room, state: ViewState) -> Frame:
     if cursor is not None and lines:
         lines[cursor - top] = chosen(lines[cursor - top], room.width)
     return Frame([header(view, room.width, state), *lines], heading, outcomes(view), order_words(state), top=top)
-
-
-def detail(view: ServerView, room: Room, state: ViewState) -> Frame:
-    from llmtop.ui.listings.request import request
-
-    return framed(request(view, room.width, state), room, state)
