@@ -168,6 +168,15 @@ def test_conversations_list_turns_under_their_cause_and_its_fix():
     assert "Next Move what changes" in words(request(view, WIDTH, ViewState(request=missed[0].number)))
 
 
+def test_the_costliest_conversation_is_first_and_the_others_keep_their_places():
+    costly = Request(1, 0, 1, 1.0, processed=900, prompt_seconds=9, missed_tokens=800, miss_cause="evicted")
+    costly.turn = Turn(1, 1)
+    chats = [Request(number, 0, number, 2.0, turn=Turn(chat, 1)) for number, chat in ((2, 2), (3, 3), (4, 2))]
+    for listed in (chats[:2], chats):
+        view = replace(view_of(log_of({})), requests=[costly, *listed])
+        assert re.findall(r"Conversation (\d)", words(conversations(view, WIDTH, ViewState()))) == ["1", "3", "2"]
+
+
 def test_no_conversation_is_explained():
     view = replace(view_of(log_of({})), requests=[])
     assert "No conversation yet" in words(conversations(view, WIDTH, ViewState()))

@@ -57,18 +57,24 @@ class _Group(NamedTuple):
 
     launch: int
     conversation: int | None
+    # Newest first.
     turns: list[Request]
+    lost_s: float
 
 
 def _groups(requests: Sequence[Request]) -> list[_Group]:
-    """The one with the newest turn first, and its newest turn first."""
+    """The costliest first, then the last to begin, so that chats that take turns do not swap places."""
     turns: dict[tuple[int, int | None], list[Request]] = defaultdict(list)
     for request in reversed(requests):
         if request.turn:
             turns[request.launch, request.turn.conversation].append(request)
         elif request.miss_cause:
             turns[request.launch, None].append(request)
-    return [_Group(*key, listed) for key, listed in turns.items()]
+    groups = [
+        _Group(*key, listed, sum(one.missed_seconds for one in listed if one.miss_cause))
+        for key, listed in turns.items()
+    ]
+    return sorted(groups, key=lambda group: (group.lost_s, group.turns[-1].number), reverse=True)
 
 
 def _columns(view: ServerView) -> tuple[Column, ...]:
@@ -81,8 +87,8 @@ def _group_line(group: _Group, view: ServerView, width: int) -> Line:
         words = ["In no conversation", plural(len(group.turns), "request")]
     if place := place_of(view, group.launch):
         words.insert(1, f"launch {place}")
-    if lost := sum(turn.missed_seconds for turn in group.turns if turn.miss_cause):
-        words.append(f"{duration(lost, True)} lost")
+    if group.lost_s:
+        words.append(f"{duration(group.lost_s, True)} lost")
     return rule(" · ".join(words), width)
 
 

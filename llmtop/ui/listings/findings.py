@@ -70,7 +70,7 @@ def _heading(finding: Finding, view: ServerView) -> Line:
     return [
         (f"{sign} ", role),
         (KIND_NAMES[verdict.kind], f"bold {name_role}"),
-        (f"  {verdict.kind}", "faint"),
+        (f"  {verdict.kind}", "dim"),
         Gap(),
         (" · ".join(words), "dim"),
     ]
