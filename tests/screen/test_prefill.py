@@ -47,6 +47,7 @@ def test_the_log_gives_progress_and_the_least_time_left():
     assert "s of prefill" in text and "40%  ≥13 s left" in text and "2000 tokens read at 200 tok/s" in text
     assert "prefill 12 s" in drawn(decode, view, 22, 4)
     assert "12 s, ≥13 s left" in drawn(slots, view, 56)
+    assert "12 s" in drawn(slots, view, 30) and "…" not in drawn(slots, view, 30)
 
 
 def test_a_known_size_and_earlier_prompts_give_an_estimate_until_it_runs_out():

@@ -27,8 +27,8 @@ def test_a_log_gives_its_shares():
 def test_the_parts_differ_without_colour_and_none_is_warm_without_a_finding():
     frame = bar(SPLIT)
     text = text_of(frame, 140)
-    assert "━ 60% decode  ╍ ~10% new prompt  ═ ~30% prompt read again  + ~12.0 s queued" in text
-    assert text.count("━") > text.count("═") > text.count("╍") > 1
+    assert "━ 60% decode  ╍ ~10% new prompt  ▒ ~30% prompt read again  + ~12.0 s queued" in text
+    assert text.count("━") > text.count("▒") > text.count("╍") > 1
     assert not any("warn" in role for _, role in fit(frame.lines[0], 140))
 
 

@@ -211,6 +211,12 @@ def _summary(view: ServerView, room: Room, *, with_ceiling: bool) -> list[Line]:
     return lines + ([ceiling] if ceiling else _work_done(view, room.width))
 
 
+def _corner(view: ServerView) -> Line:
+    if not _notable_prefill(view):
+        return basis_corner(view)
+    return [] if view.rate_now is None else [("sharing with a prefill", "dim")]
+
+
 def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
     if state.page == "decode":
         from llmtop.ui.panels.enlarged.decode import enlarged_decode
@@ -222,7 +228,4 @@ def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
         )
     else:
         lines = _summary(view, room, with_ceiling=True)
-    shows_prefill = _notable_prefill(view) and view.rate_now is None
-    return Frame(
-        lines, title("decode", "Decode"), [] if shows_prefill else basis_corner(view), _load(view, room.width - 2)
-    )
+    return Frame(lines, title("decode", "Decode"), _corner(view), _load(view, room.width - 2))

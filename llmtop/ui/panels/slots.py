@@ -10,7 +10,7 @@ from llmtop.ui.parts import explanation, fix_for, title
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Line, Part, Span, first_that_fits, fit
 from llmtop_widgets.panel import Frame
-from llmtop_widgets.table import Cell, Column, draw_table
+from llmtop_widgets.table import Cell, Column, draw_table, lay_out
 
 _PHASES: dict[str, Span] = {
     "idle": ("·", "dim"),
@@ -27,6 +27,7 @@ _COLUMNS = (
     Column("context", 8, text=True, grows=True),
     Column("fill", 5, drop=1),
 )
+_CONTEXT_COLUMN = [column.title for column in _COLUMNS].index("context")
 # Each part of the context has a glyph of its own, so that they differ without colour too.
 _CACHED = Part(0, "power", "═")
 _PROCESSED = Part(0, "draft", "╍")
@@ -60,18 +61,20 @@ def _progress(slot: SlotView) -> tuple[str, str]:
     return units.count(slot.request.seen_tokens or None), units.rate(slot.request.live_tps)
 
 
-def _prefill_times(slot: SlotView) -> str:
+def _prefill_times(slot: SlotView, width: int) -> str:
     """They take the place of the context's bar."""
     if slot.prefill is None or (slot.prefill.elapsed_s or 0.0) < prefill_words.NOTABLE_S:
         return ""
-    return ", ".join(filter(None, [prefill_words.elapsed(slot.prefill), prefill_words.time_left(slot.prefill)]))
+    elapsed = prefill_words.elapsed(slot.prefill)
+    both = ", ".join(filter(None, [elapsed, prefill_words.time_left(slot.prefill)]))
+    return both if len(both) < lay_out(_COLUMNS, width).get(_CONTEXT_COLUMN, 0) else elapsed
 
 
-def _row(slot: SlotView, context: int | None) -> list[Cell]:
+def _row(slot: SlotView, context: int | None, width: int) -> list[Cell]:
     done, speed = _progress(slot)
     fill = units.count(slot.request.fill) if slot.request else ""
     ink = "dim" if slot.phase == "idle" else "text"
-    times = _prefill_times(slot)
+    times = _prefill_times(slot, width)
     return [
         (str(slot.slot), "dim"),
         (slot.phase, _PHASES[slot.phase][1]),
@@ -125,7 +128,7 @@ def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
         # /slots waits behind the prefill, so which slot has it is unknown.
         corner = [(f"prefill {prefill_words.elapsed(view.prefill)}", "draft"), (" · as last seen", "dim")]
     if len(view.slots) <= room.height:
-        lines = draw_table(_COLUMNS, [_row(slot, context) for slot in view.slots], room.width)
+        lines = draw_table(_COLUMNS, [_row(slot, context, room.width) for slot in view.slots], room.width)
         if len(lines) > room.height:
             del lines[0]  # The table's header gives way to its last row.
         return Frame(lines, heading, corner, first_that_fits(room.width - 2, _LEGEND, []))

@@ -37,7 +37,7 @@ def _shares(view: ServerView) -> list[_Share]:
     return [
         decode,
         _Share(time.prefill_new_s / time.busy_s, True, "draft", "╍", ("new prompt", "new")),
-        _Share(time.prefill_repeated_s / time.busy_s, True, role, "═", ("prompt read again", "read again")),
+        _Share(time.prefill_repeated_s / time.busy_s, True, role, "▒", ("prompt read again", "read again")),
     ]
 
 

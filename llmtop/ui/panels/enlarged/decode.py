@@ -65,8 +65,8 @@ def _each(pool: Pool, room: Room) -> list[Line]:
     if sum(rate is not None for rate in rates) < 2:
         return []
     top = round_top(max(filter(None, rates), default=0.0))
-    lane = Lane("latest", units.rate(rates[-1]), by_column(rates, room.width), top, units.count(top), "rate")
-    return chart("Tok/s, one by one", which, [lane], room)
+    lane = Lane("tok/s", units.rate(rates[-1]), by_column(rates, room.width), top, units.count(top), "rate")
+    return chart("One by one", which, [lane], room)
 
 
 def enlarged_decode(view: ServerView, room: Room, summary: Section) -> list[Line]:

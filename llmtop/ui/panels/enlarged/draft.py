@@ -40,9 +40,9 @@ def _each(pool: Pool, room: Room) -> list[Line]:
         return []
     reading = units.percent(shares[-1], pool.paces[-1].estimated)
     return chart(
-        "Acceptance, one by one",
+        "One by one",
         which,
-        [Lane("latest", reading, by_column(shares, room.width), 1.0, "100%", "draft")],
+        [Lane("accepted", reading, by_column(shares, room.width), 1.0, "100%", "draft")],
         room,
     )
 
