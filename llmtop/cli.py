@@ -1,17 +1,18 @@
 """The command line."""
 
 import argparse
+import contextlib
 import difflib
 import gc
 import importlib
 import math
-import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from llmtop import defaults
+from llmtop.commands.streams import GuardedStream
 from llmtop.errors import UserError
 from llmtop.ui.themes import THEMES
 from llmtop_parsers.text import printable
@@ -230,21 +231,28 @@ def _run(words: list[str]) -> int:
         raise UserError("-- must be followed by the command to run")
     module = importlib.import_module(f"llmtop.commands.{command}")
     status: int = module.run(arguments)
-    sys.stdout.flush()
     return status
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    # We make many small tuples and few cycles, so the collector need not run as often as it would.
-    gc.set_threshold(20_000)
+def _status_of(words: list[str]) -> int:
     try:
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        return _run(words)
     except UserError as error:
         print(f"llmtop: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader left early, as `head` does. Python would complain when it flushes the output at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    finally:
+        sys.stdout.flush()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # We make many small tuples and few cycles, so the collector need not run as often as it would.
+    gc.set_threshold(20_000)
+    output = GuardedStream(sys.stdout)
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(GuardedStream(sys.stderr)):
+        status = _status_of(list(sys.argv[1:] if argv is None else argv))
+        if output.failure:
+            print(f"llmtop: cannot write the output: {output.failure}", file=sys.stderr)
+            return status or 2
+    return status

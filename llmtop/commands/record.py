@@ -8,6 +8,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from llmtop.commands import setup
@@ -16,6 +17,7 @@ from llmtop.commands.bench_output import is_bench, keeping_results
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.commands.mark_inbox import taking_marks
 from llmtop.commands.report import print_report
+from llmtop.commands.signals import on_stop_signal
 from llmtop.errors import UserError
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
@@ -36,30 +38,26 @@ def open_recorder(arguments: Namespace, targets: Sequence[Target]) -> Recorder:
     return Recorder(path, overwrite=arguments.force)
 
 
-def _pass_signals_to(child: asyncio.subprocess.Process) -> None:
-    def pass_on(number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            child.send_signal(number)
-
-    if os.name == "posix":
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, pass_on, number)
-        # A terminal sends Ctrl-C to the command itself.
-        loop.add_signal_handler(signal.SIGINT, lambda: None if sys.stderr.isatty() else pass_on(signal.SIGINT))
+def _pass_on(child: asyncio.subprocess.Process, number: int) -> None:
+    # A terminal sends Ctrl-C to the command itself, and so does every console on Windows.
+    if os.name != "posix" or (number == signal.SIGINT and sys.stderr.isatty()):
+        return
+    with contextlib.suppress(ProcessLookupError):
+        child.send_signal(number)
 
 
 async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(monitor.caught_up.wait(), _FIRST_ANSWER_S)
-    async with taking_marks(monitor) as environment, keeping_results(arguments.command, monitor.hub) as output:
-        try:
-            child = await asyncio.create_subprocess_exec(*arguments.command, env=environment, stdout=output)
-        except OSError as error:
-            raise UserError(f"cannot run {arguments.command[0]}: {error.strerror}") from None
-        _pass_signals_to(child)
-        status = await child.wait()
-    await asyncio.sleep(arguments.interval + _LAST_LINES_S)
+    with contextlib.ExitStack() as signals:
+        async with taking_marks(monitor) as environment, keeping_results(arguments.command, monitor.hub) as output:
+            try:
+                child = await asyncio.create_subprocess_exec(*arguments.command, env=environment, stdout=output)
+            except OSError as error:
+                raise UserError(f"cannot run {arguments.command[0]}: {error.strerror}") from None
+            signals.enter_context(on_stop_signal(partial(_pass_on, child)))
+            status = await child.wait()
+        await asyncio.sleep(arguments.interval + _LAST_LINES_S)
     return status if status >= 0 else 128 - status
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 import threading
 from argparse import Namespace
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import webencodings
 
 from llmtop.commands import bench_input
+from llmtop.commands.signals import on_stop_signal
 from llmtop.errors import UserError
 from llmtop.findings.settings import Settings, parse_settings
 from llmtop.model.server import Retention
@@ -215,18 +215,15 @@ async def watch_while(monitor: Monitor, work: Awaitable[_Result]) -> _Result:
 async def until_stopped(monitor: Monitor, seconds: float | None, *, embedded: bool = False) -> None:
     """Waits `seconds` from when the logs' past has been read. A signal ends the wait in good order."""
     stop = asyncio.Event()
-    if os.name == "posix" and not embedded:
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, stop.set)
 
     async def count_down() -> None:
         await monitor.caught_up.wait()
         await asyncio.sleep(seconds or 0)
         stop.set()
 
-    async with asyncio.TaskGroup() as tasks:
-        timer = tasks.create_task(count_down()) if seconds else None
-        await stop.wait()
-        if timer:
-            timer.cancel()
+    with contextlib.nullcontext() if embedded else on_stop_signal(lambda _: stop.set()):
+        async with asyncio.TaskGroup() as tasks:
+            timer = tasks.create_task(count_down()) if seconds else None
+            await stop.wait()
+            if timer:
+                timer.cancel()
