@@ -91,7 +91,7 @@ def test_a_prefill_shows_while_it_runs_and_stays_where_it_was():
     demo = StillDemo(8)
     view = view_of(demo.run)
     window = window_of(view, ViewState(), 136)
-    assert reading(lanes(view)["prefill"]) == units.duration(view.prefill.elapsed_s)
+    assert reading(lanes(view)["prefill"]) == "3 s"
     assert server_columns(view, window).prefill[-4:] == pytest.approx([1] * 4, abs=0.1)
     for _ in range(20):
         demo.advance(1)

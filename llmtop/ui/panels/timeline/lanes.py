@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from llmtop import units
 from llmtop.findings.finding import Kind
 from llmtop.snapshot import ServerView
+from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values
 from llmtop.ui.panels.timeline.window import Window
 from llmtop.ui.parts import is_open
@@ -87,8 +88,8 @@ def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> La
     shown = mean if cursor is None else prefill[cursor]
     figure = units.percent(shown) if top == 1 else units.fixed(shown, 1)
     reading = f"avg {figure}" if cursor is None else figure
-    if cursor is None and view.prefill:
-        reading = units.duration(view.prefill.elapsed_s)
+    if cursor is None and view.prefill and (view.prefill.elapsed_s or 0.0) >= prefill_words.NOTABLE_S:
+        reading = prefill_words.elapsed(view.prefill)
     weight = 1.1 if mean >= _HEAVY_PREFILL or any(columns.repeated) else 0.3
     return Lane(
         "prefill" if top == 1 else "prefills",
