@@ -77,8 +77,8 @@ def test_a_turn_that_is_recognised_later_is_drawn_as_read_again():
 
 def test_prompts_read_again_differ_from_new_ones_without_colour():
     prefill = "".join(lanes(with_stamps(CLOCK_IN_PROMPT))["prefill"])
-    assert "▓" in prefill
-    assert not {"▓", "░"} & set("".join(lanes(view_of(run_of(log_of({"prompt": 9000}, {}))))["prefill"]))
+    assert "▒" in prefill
+    assert not {"▒", "░"} & set("".join(lanes(view_of(run_of(log_of({"prompt": 9000}, {}))))["prefill"]))
 
 
 def test_without_stamps_a_request_is_as_wide_as_it_took():

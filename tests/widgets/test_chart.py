@@ -41,7 +41,7 @@ def test_a_chart_draws_its_limit_its_cursor_and_its_dividers():
 
 
 def test_the_hatched_part_of_a_bar_differs_without_colour():
-    assert plot([0, 8, 8, 8, 1], rows=2, bars=True, hatched=[0, 0, 4, 8, 1]) == [" ██▓ ", " █▓▓░"]
+    assert plot([0, 8, 8, 8, 1], rows=2, bars=True, hatched=[0, 0, 4, 8, 1]) == [" ██▒ ", " █▒▒░"]
 
 
 @pytest.mark.parametrize("rows", [2, 3, 9])

@@ -11,7 +11,7 @@ from llmtop_widgets.lines import Line, Span, merged
 LABEL_WIDTH = 9
 # The margin on the right, where the reading stands beside the newest column.
 SCALE_WIDTH = 8
-HATCH = "▓"
+HATCH = "▒"
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _BLANK = " ", "dim"

@@ -73,7 +73,7 @@ def _rate(view: ServerView, window: Window, rates: Values, cursor: int | None) -
 
 
 def repeated_role(view: ServerView) -> str:
-    return "warn" if is_open(view, "prompt_reprocessing") else "power/70"
+    return "warn" if is_open(view, "prompt_reprocessing") else "power"
 
 
 def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> Lane | None:
