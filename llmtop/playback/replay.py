@@ -1,9 +1,12 @@
 """A recording, for the screen."""
 
 import asyncio
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 
+from llmtop.playback.survey import Survey
 from llmtop.recording import Recording
 from llmtop.records import Record
 from llmtop.run import Run
@@ -11,7 +14,7 @@ from llmtop.units import elapsed
 
 
 class ReplayPlayback:
-    """Seeking back starts a new run and feeds it from the top, so every moment is as it was live."""
+    """A seek goes on from a copy of the run at an earlier moment, so every moment is as it was live."""
 
     SPEEDS = (0.5, 1, 2, 5, 10, 30, 100)
     _FRAME_S = 0.1
@@ -24,32 +27,42 @@ class ReplayPlayback:
         self.speed = 1.0
         self.start = self.end = self.position = 0.0
         self._recording = recording
-        self._new_run = new_run
-        self._finding_times: list[float] = []
-        self._records: Iterator[Record] = iter(())
-        self._next: Record | None = None
-        self._reached = float("inf")
+        self._survey = Survey(recording.records(), new_run())
+        # What is left of the batch in hand, and the number of the next.
+        self._records: deque[Record] = deque()
+        self._next_batch = 0
+        self._reached = -math.inf
+        self._is_finished = False
+        self._awaits_finding = False
         self._working = "reading"
 
     @property
     def notices(self) -> list[str]:
-        return self._recording.notices
+        failure = self._survey.failure
+        return [failure] if failure else self._recording.notices
 
     @property
     def badge(self) -> str:
-        state = self._working or (f"▶ {self.speed:g}×" if self.playing and self.position < self.end else "■")
-        return f"REPLAY {state} {elapsed(self.position - self.start)} / {elapsed(self.end - self.start)}"
+        state = self._working or (f"▶ {self.speed:g}×" if self.playing and not self._is_at_end else "■")
+        if self._awaits_finding:
+            state = "searching"
+        bound = "" if self._survey.is_done else "≥"
+        return f"REPLAY {state} {elapsed(self.position - self.start)} / {bound}{elapsed(self.end - self.start)}"
+
+    @property
+    def _is_at_end(self) -> bool:
+        return self._survey.is_done and self.position >= self.end
 
     def mark(self, label: str) -> None:
         """A recording is never changed."""
 
     def toggle(self) -> None:
-        at_end = self.position >= self.end
-        self.playing = at_end or not self.playing
-        if at_end:
+        self.playing = self._is_at_end or not self.playing
+        if self._is_at_end:
             self.position = self.start
 
     def seek(self, time: float) -> None:
+        self._awaits_finding = False
         self.position = min(self.end, max(self.start, time))
 
     def change_speed(self, steps: int) -> None:
@@ -57,56 +70,85 @@ class ReplayPlayback:
         self.speed = self.SPEEDS[min(len(self.SPEEDS) - 1, max(0, index))]
 
     def seek_next_finding(self) -> bool:
-        later = [time for time in self._finding_times if time > self.position]
-        if later:
-            self.seek(later[0])
-        return bool(later)
+        """False if there is none. While the recording is still being read, the jump comes when one is found."""
+        later = next((time for time in self._survey.finding_times if time > self.position), None)
+        if later is None:
+            self._awaits_finding = not self._survey.is_done
+            return self._awaits_finding
+        self.seek(later)
+        return True
 
     async def play(self) -> None:
-        await self._survey()
+        self._read_on()
         while True:
-            await self._catch_up()
-            await asyncio.sleep(self._FRAME_S)
-            if self.playing:
+            await self.catch_up()
+            await self._pass_frame()
+            if self._awaits_finding:
+                self.seek_next_finding()
+            elif self.playing:
                 self.seek(self.position + self._FRAME_S * self.speed)
 
-    async def _survey(self) -> None:
-        """One pass, to learn the length and when each finding is raised."""
-        run = self._new_run()
-        raised = 0
-        slice_began = time.monotonic()
-        for index, record in enumerate(self._recording.records()):
-            if index == 0:
-                self.start = record.time
-            self.end = max(self.end, record.time)
-            self.position = self.start
-            run.apply(record)
-            if run.tracker.raised > raised:
-                raised = run.tracker.raised
-                self._finding_times.append(self.end)
-            slice_began = await self._yield_to_screen(slice_began)
+    async def read_all(self) -> None:
+        """Ends the first pass, which `play` makes between its frames."""
+        while not self._survey.is_done:
+            await self._pass_frame()
 
-    async def _catch_up(self) -> None:
+    async def catch_up(self) -> None:
+        """Brings the run to the position."""
         run = self.run
         slice_began = time.monotonic()
-        if self.position < self._reached:
-            run = self._new_run()
-            self._records = self._recording.records()
-            self._next = next(self._records, None)
-            self._reached = 0.0
-        while self._next is not None and self._next.time <= self.position:
-            run.apply(self._next)
-            self._reached = max(self._reached, self._next.time)
-            self._next = next(self._records, None)
-            if self._next is None:
-                run.finish()
+        while True:
+            # The position may move whenever the screen has had a turn.
+            run = self._nearest_start(run)
+            if not self._apply_until(run, slice_began + self._SLICE_S):
+                break
             self._working = "seeking"
-            slice_began = await self._yield_to_screen(slice_began)
+            await asyncio.sleep(0.001)
+            slice_began = time.monotonic()
         self.run = run
         self._working = ""
 
-    async def _yield_to_screen(self, slice_began: float) -> float:
-        if time.monotonic() - slice_began < self._SLICE_S:
-            return slice_began
-        await asyncio.sleep(0.001)
-        return time.monotonic()
+    def _nearest_start(self, run: Run) -> Run:
+        checkpoint = self._survey.checkpoint_before(self.position)
+        # Playing on is quicker than loading a checkpoint that is just ahead.
+        is_far_ahead = self._survey.checkpoint_before(checkpoint.time - 1).batch > self._next_batch
+        if self.position >= self._reached and not is_far_ahead:
+            return run
+        self._records.clear()
+        self._next_batch = checkpoint.batch
+        self._reached = checkpoint.time
+        self._is_finished = False
+        return self._survey.run_at(checkpoint)
+
+    def _apply_until(self, run: Run, deadline: float) -> bool:
+        """Returns whether the deadline came before the position did."""
+        while self._has_record() and self._records[0].time <= self.position:
+            record = self._records.popleft()
+            run.apply(record)
+            self._reached = max(self._reached, record.time)
+            if time.monotonic() >= deadline:
+                return True
+        if self._survey.is_done and not self._records and not self._is_finished:
+            run.finish()
+            self._is_finished = True
+        return False
+
+    def _has_record(self) -> bool:
+        if not self._records and self._next_batch < self._survey.batches:
+            self._records.extend(self._survey.batch(self._next_batch))
+            self._next_batch += 1
+        return bool(self._records)
+
+    async def _pass_frame(self) -> None:
+        """The time between frames goes to the first pass, until that is done."""
+        frame_ends = time.monotonic() + self._FRAME_S
+        while not self._survey.is_done and time.monotonic() < frame_ends:
+            await asyncio.sleep(0.001)
+            self._read_on()
+        await asyncio.sleep(max(0.0, frame_ends - time.monotonic()))
+
+    def _read_on(self) -> None:
+        self._survey.advance(self._SLICE_S)
+        self.start = self._survey.start
+        self.end = self._survey.end
+        self.position = max(self.start, self.position)
