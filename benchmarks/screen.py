@@ -45,7 +45,7 @@ def against_the_peer(folder: Path) -> Iterator[Result]:
             time.sleep(_SETTLE_S)
             busy, peers = cpu_shares([ours, theirs], _MEASURE_S)
             yield at_most("CPU on a busy server, against llamastat", busy, peers, 0.75, "s/s")
-            yield at_most("Memory, against llamastat", memory_mib(ours), memory_mib(theirs), 1.5, "MiB")
+            yield at_most("Memory, against llamastat", memory_mib(ours), memory_mib(theirs), 1.3, "MiB")
         Path(stand_in_gpus(folder, 1)["FAKE_NVML"]).write_text("")
         time.sleep(_SETTLE_S)
         yield at_most("CPU on an idle server, against a busy one", *cpu_shares([ours], _MEASURE_S), busy, 0.5, "s/s")

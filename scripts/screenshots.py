@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from PIL import Image, ImageDraw, ImageFont
+from rich.style import Style
 
 from llmtop.playback.demo import DEMO
 from llmtop.simulation import Conditions
@@ -22,28 +23,40 @@ _SHOTS = {
     "healthy-140x44": ((140, 44), {}, "", "llmtop"),
     "crowded-200x60": ((200, 60), {"scenario": _CROWDED, "seconds": 60}, "", "llmtop"),
     "findings": ((100, 24), {"seconds": 56}, "f", "llmtop"),
+    "conversations": ((120, 32), {"seconds": 56}, "v", "llmtop"),
     "light": ((120, 40), {"seconds": 21}, "", "llmtop-light"),
 }
+
+
+def _colours(style):
+    """The ink and the ground. Without colour, they are those of a dark terminal."""
+    plain = "gray" if style.dim else "lightgray"
+    ink = (style.color and style.color.triplet) or plain
+    ground = (style.bgcolor and style.bgcolor.triplet) or "black"
+    return (ground, ink) if style.reverse else (ink, ground)
 
 
 def picture(screen) -> Image.Image:
     fonts = [ImageFont.truetype(f"DejaVuSansMono{weight}.ttf", _FONT_SIZE) for weight in ("", "-Bold")]
     rows, (columns, _) = screen.app.screen._compositor.render_strips(), screen.app.size
     size = columns * _WIDTH + 2 * _MARGIN, len(rows) * _HEIGHT + 2 * _MARGIN
-    image = Image.new("RGB", size, screen.app.current_theme.background)
+    image = Image.new("RGB", size, _colours(screen.app.palette.style("text"))[1])
     draw = ImageDraw.Draw(image)
     for row, strip in enumerate(rows):
         top = _MARGIN + row * _HEIGHT
-        for column, (char, style) in enumerate((char, piece.style) for piece in strip for char in piece.text):
+        for column, (char, style) in enumerate(
+            (char, piece.style or Style()) for piece in strip for char in piece.text
+        ):
             left = _MARGIN + column * _WIDTH
             right, bottom = left + _WIDTH - 1, top + _HEIGHT - 1
-            draw.rectangle((left, top, right, bottom), style.bgcolor.triplet)
+            ink, ground = _colours(style)
+            draw.rectangle((left, top, right, bottom), ground)
             # Terminals draw blocks themselves, so that they meet, and take lines from the regular weight.
             if char in _BLOCKS:
                 height = _HEIGHT * (_BLOCKS.index(char) + 1) // 8
-                draw.rectangle((left, bottom + 1 - height, right, bottom), style.color.triplet)
+                draw.rectangle((left, bottom + 1 - height, right, bottom), ink)
             elif char != " ":
-                draw.text((left, top), char, style.color.triplet, fonts[bool(style.bold) and char < "─"])
+                draw.text((left, top), char, ink, fonts[bool(style.bold) and char < "─"])
     return image
 
 

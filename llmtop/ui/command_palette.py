@@ -28,10 +28,10 @@ class _Command(NamedTuple):
 
 def _commands(page: Page) -> Iterator[_Command]:
     app = page.monitor
-    active = {(one.binding.action, one.binding.tooltip) for one in page.active_bindings.values()}
+    active = {one.binding.tooltip for one in page.active_bindings.values()}
     for section in keys.SECTIONS.values():
         for binding in section:
-            if (binding.action, binding.tooltip) in active and not binding.action.startswith(_LEFT_OUT):
+            if binding.tooltip in active and not binding.action.startswith(_LEFT_OUT):
                 yield _Command(binding.tooltip, keys.names_of(binding), partial(app.run_action, binding.action, page))
     for index, view in enumerate(app.snapshot.servers):
         names = dict.fromkeys(filter(None, [view.name, view.facts.model]))

@@ -40,11 +40,13 @@ DEMO = _key("d", "demo", "While no server is found, show a simulated run", "demo
 SERVERS = [
     _key("n", "server(1)", "Next server", "next server"),
     _key("N", "server(-1)", "Previous server"),
-    _key("o", "page('overview')", "Overview of all servers", "overview"),
 ]
+OVERVIEW = _key("o", "page('overview')", "Overview of all servers")
+# The same, for the footer, which offers it only where there are several.
+_OVERVIEW_HINT = _key("o", "overview", OVERVIEW.tooltip, "overview")
 PAGES = [
     _key("f", "page('findings')", "Findings: what is wrong, and what to do", "findings"),
-    _key("v", "page('conversations')", "Conversations: what each turn reused, and what it lost", "conversations"),
+    _key("v", "page('conversations')", "Conversations: what each turn reused and lost", "conversations"),
     _key("h", "page('history')", "History: replay or compare earlier launches", "history"),
     _key("e", "page('events')", "Events", "events"),
     _key(f"r,{PANEL_KEYS['requests']}", "page('requests')", "Requests"),
@@ -66,7 +68,7 @@ COPY = _key("y", "copy", "Copy the selected text, or else the finding's command"
 RUN = [
     _key("space,p", "pause", "Resume or pause the screen; collection goes on", "pause"),
     _key("m", "mark", "Drop a named mark, which splits the report", "mark"),
-    _key("w", "save", "Save the run so far, with its report, in the current folder"),
+    _key("w", "save", "Save the run and its report in this folder"),
     _key("Y", "copy_report", "Copy the report as Markdown"),
     _key("t", "next_theme", "Next theme"),
 ]
@@ -111,7 +113,7 @@ REPLAY = [
 
 # The help's sections.
 SECTIONS = {
-    "Pages": [*PAGES, *SERVERS, BACK, *ALWAYS],
+    "Pages": [*PAGES, *SERVERS, OVERVIEW, BACK, *ALWAYS],
     "The run": [COPY, *RUN, DEMO],
     "Panels": [*PANELS, *FOCUS],
     "Timeline": [*ZOOM, *CURSOR],
@@ -119,11 +121,11 @@ SECTIONS = {
     "History": [*HISTORY, TO_LIVE],
     "Replay": REPLAY,
 }
-_EVERYWHERE = [*PAGES, *SERVERS, *PANELS, COPY, *RUN, *ZOOM, *SORT, SEARCH, DEMO]
+_EVERYWHERE = [*PAGES, *SERVERS, OVERVIEW, *PANELS, COPY, *RUN, *ZOOM, *SORT, SEARCH, DEMO]
 
 DASHBOARD = [
-    *(TO_LIVE, DEMO, *REPLAY, *SERVERS, *PAGES, *PANELS, *ZOOM, *CURSOR, *RUN),
-    *unlisted([BACK, COPY, OPEN, SEARCH, *SORT, *CHOOSE, *FOCUS]),
+    *(TO_LIVE, DEMO, *REPLAY, *SERVERS, _OVERVIEW_HINT, *PAGES, *PANELS, *ZOOM, *RUN, *CURSOR),
+    *unlisted([BACK, OVERVIEW, COPY, OPEN, SEARCH, *SORT, *CHOOSE, *FOCUS]),
     *ALWAYS,
 ]
 

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 
+from rich.cells import cell_len
+
 from llmtop.monitor import Monitor
 from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.live import LivePlayback
@@ -11,6 +13,7 @@ from llmtop.sources.attachment import Options
 from llmtop.sources.spec import give_keys, parse_targets
 from llmtop.ui.app import MonitorApp
 from tests.support.logs import new_run
+from tests.support.mouse import drag
 from tests.support.tools import until
 
 
@@ -48,6 +51,17 @@ class Screen:
         """Of the first server's whole life, where a report covers only the time watched."""
         servers = reported_servers(self.app.feed.run.session)
         return dataclasses.asdict(servers[0].totals()) if servers else {}
+
+    def where(self, text):
+        """The first cell on the screen at which `text` stands."""
+        rows = self.text.split("\n")
+        y = next(y for y, row in enumerate(rows) if text in row)
+        return cell_len(rows[y][: rows[y].index(text)]), y
+
+    async def select(self, text):
+        """Drags the mouse over it."""
+        x, y = self.where(text)
+        await drag(self.pilot, (x, y), (x + cell_len(text) - 1, y))
 
     async def shows(self, text, panel=None, seconds=20.0):
         await self.until(lambda: text in (self.panel(panel) if panel else self.text), seconds)

@@ -1,12 +1,21 @@
 """Textual's footer, for terminals of any width."""
 
+from typing import NamedTuple
+
 from rich.cells import cell_len
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import Footer
 
 # The spaces around a key and after its description.
 _PADDING = 3
+
+
+class _Hint(NamedTuple):
+    action: str
+    key: str
+    description: str
 
 
 class FittingFooter(Footer):
@@ -17,22 +26,25 @@ class FittingFooter(Footer):
         self._kept = kept
         self._composed_for: object = None
 
-    def _hints(self) -> list[tuple[str, str]]:
-        """Each action's key and description, as `Footer` lists them."""
-        hints: dict[str, tuple[str, str]] = {}
+    def _hints(self) -> list[_Hint]:
+        """One for each action, in the order in which the screen declares them."""
+        hints: dict[str, _Hint] = {}
         for active in self.screen.active_bindings.values():
-            if active.binding.show:
-                hint = self.app.get_key_display(active.binding), active.binding.description
-                hints.setdefault(active.binding.action, hint)
-        return list(hints.values())
+            binding = active.binding
+            if binding.show and binding.action not in hints:
+                hints[binding.action] = _Hint(binding.action, self.app.get_key_display(binding), binding.description)
+        declared = [binding.action for binding in Binding.make_bindings(self.screen.BINDINGS) if binding.show]
+        ranks = {action: rank for rank, action in enumerate(dict.fromkeys(declared))}
+        return sorted(hints.values(), key=lambda hint: ranks.get(hint.action, len(ranks)))
 
     def compose(self) -> ComposeResult:
-        keys = list(super().compose())
-        if not keys:
+        by_action = {getattr(key, "action", None): key for key in super().compose()}
+        if not by_action:
             return
         hints = self._hints()
         self._composed_for = hints, self.app.size.width
-        widths = [cell_len(key + description) + _PADDING for key, description in hints]
+        keys = [by_action[hint.action] for hint in hints]
+        widths = [cell_len(hint.key + hint.description) + _PADDING for hint in hints]
         first_kept = max(0, len(keys) - self._kept)
         spare = self.app.size.width - sum(widths[first_kept:])
         for key, width in zip(keys[:first_kept], widths, strict=False):

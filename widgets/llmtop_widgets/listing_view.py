@@ -23,7 +23,7 @@ class ListingView(Widget):
 
     @dataclass
     class HeaderClicked(Message):
-        """`x` counts from the start of the line."""
+        """A click on the header's last line. `x` counts from the start of that line."""
 
         x: int
 
@@ -60,6 +60,9 @@ class ListingView(Widget):
         self._build = build
         self._palette = palette
         listing = build(self.line_width)
+        # A tall header loses its first lines, so that the rows keep half of the room.
+        room = (self.outer_size.height or self.app.size.height) - 2 * MARGIN_Y
+        listing = listing._replace(header=listing.header[-max(1, room // 2) :])
         frame = Frame(listing.header, listing.title, listing.corner, listing.footer)
         self._border.draw(lambda _: frame, palette)
         # The scrollbar takes the place of the padding on the right.
@@ -71,5 +74,5 @@ class ListingView(Widget):
 
     def on_panel_clicked(self, click: Panel.Clicked) -> None:
         click.stop()
-        if 0 <= click.y - MARGIN_Y < len(self.rows.listing.header):
+        if self.rows.listing.header and click.y == len(self.rows.listing.header):
             self.post_message(self.HeaderClicked(click.x - MARGIN_X))

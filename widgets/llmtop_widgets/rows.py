@@ -163,6 +163,6 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         event.prevent_default()
         keys = self.listing.keys
         index = self.top + event.y
-        if event.widget is self and self.text_selection is None and index < len(keys) and keys[index] is not None:
+        if self.text_selection is None and index < len(keys) and keys[index] is not None:
             self.choose(keys[index])
             self.post_message(self.Clicked(keys[index], event.chain > 1))

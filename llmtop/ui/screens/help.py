@@ -14,7 +14,7 @@ from llmtop.ui.screens.list_page import ListPage
 from llmtop_widgets.lines import Line, fit
 from llmtop_widgets.listing import Listing
 
-_KEYS_WIDTH = 13
+_KEYS_WIDTH = 14
 _COLUMN_WIDTH = 62
 _GUTTER = 4
 _MOUSE = [

@@ -36,6 +36,7 @@ class Page(Chrome, inherit_bindings=False):
         offered = {
             "pause": self._replay is None,
             "server": servers > 1,
+            "overview": servers > 1,
             "demo": servers == 0 and isinstance(self.monitor.feed, LivePlayback),
             "leave_replay": self.monitor.set_aside is not None,
         }
@@ -43,6 +44,9 @@ class Page(Chrome, inherit_bindings=False):
 
     async def action_page(self, name: str) -> None:
         await self.monitor.open_page(None if name == self.page_name else name)
+
+    async def action_overview(self) -> None:
+        await self.action_page("overview")
 
     async def action_enlarge(self) -> None:
         await self.monitor.open_page(None)
