@@ -1,6 +1,7 @@
 """llmtop, with no command: the live screen."""
 
 import contextlib
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -47,7 +48,12 @@ def _compare_launches(ids: Sequence[int]) -> dict[str, Any]:
 
 def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
     # Textual takes a quarter of a second to load, which a wrong argument should not wait for.
+    gc.disable()
     from llmtop.ui.app import MonitorApp
+
+    # Modules live as long as we do, so the collector need not search them, now or later.
+    gc.freeze()
+    gc.enable()
 
     new_run = run_maker(arguments)
     app = MonitorApp(

@@ -24,7 +24,17 @@ class FittingFooter(Footer):
     def __init__(self, kept: int) -> None:
         super().__init__(show_command_palette=False)
         self._kept = kept
-        self._composed_for: object = None
+        self._wanted: object = None
+        self._is_waiting = False
+
+    def wait(self, seconds: float) -> None:
+        """Builds no keys for so long."""
+        self._is_waiting = True
+        self.set_timer(seconds, self._stop_waiting)
+
+    def _stop_waiting(self) -> None:
+        self._is_waiting = False
+        self.bindings_changed(self.screen)
 
     def _hints(self) -> list[_Hint]:
         """One for each action, in the order in which the screen declares them."""
@@ -42,7 +52,6 @@ class FittingFooter(Footer):
         if not by_action:
             return
         hints = self._hints()
-        self._composed_for = hints, self.app.size.width
         keys = [by_action[hint.action] for hint in hints]
         widths = [cell_len(hint.key + hint.description) + _PADDING for hint in hints]
         first_kept = max(0, len(keys) - self._kept)
@@ -57,7 +66,11 @@ class FittingFooter(Footer):
 
     def bindings_changed(self, screen: Screen[object]) -> None:
         """Building the keys is slow, and most changes of focus leave them as they are."""
-        if self.is_attached and self._composed_for != (self._hints(), self.app.size.width):
+        if self._is_waiting or not self.is_attached:
+            return
+        wanted = self._hints(), self.app.size.width
+        if wanted != self._wanted:
+            self._wanted = wanted
             self._bindings_ready = True
             self.call_after_refresh(self.recompose)
 

@@ -1,5 +1,6 @@
 """A widget that draws the lines it is given, and repaints only those that changed."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,14 +33,16 @@ class Frame(NamedTuple):
     top: int = 0
 
 
-def _border(ends: str, left: Line, right: Line, width: int, edge: str) -> list[Span]:
+# Most borders are the same from one refresh to the next.
+@functools.lru_cache(maxsize=64)
+def _border(ends: str, left: Line, right: Line, width: int, edge: str) -> tuple[Span, ...]:
     def padded(line: Line) -> Line:
         return [(" ", edge), *line, (" ", edge)] if line else []
 
     if width_of(left) + width_of(right) + 8 > width:
         right = ()
     inner = fit([("─", edge), *padded(left), Gap(), *padded(right), ("─", edge)], width - 2, ("─", edge))
-    return [(ends[0], edge), *inner, (ends[1], edge)]
+    return (ends[0], edge), *inner, (ends[1], edge)
 
 
 def _rows(frame: Frame, width: int, height: int) -> list[tuple[Line, str]]:
@@ -48,9 +51,9 @@ def _rows(frame: Frame, width: int, height: int) -> list[tuple[Line, str]]:
         return [(tuple(line), "") for line in [*frame.lines, *[()] * height][:height]]
     lines = [*frame.lines, *[()] * height][: max(0, height - 2 * MARGIN_Y)]
     return [
-        (tuple(_border("╭╮", frame.title, frame.corner, width, frame.edge)), ""),
+        (_border("╭╮", tuple(frame.title), tuple(frame.corner), width, frame.edge), ""),
         *((tuple(line), frame.edge) for line in lines),
-        (tuple(_border("╰╯", frame.footer, (), width, frame.edge)), ""),
+        (_border("╰╯", tuple(frame.footer), (), width, frame.edge), ""),
     ]
 
 
@@ -146,9 +149,11 @@ class Panel(Widget):
         if self._rows and frame == self.frame:
             return []
         rows = _rows(frame, *size)
-        known = dict(zip(self._rows, self._strips, strict=True))
         changed = [y for y, row in enumerate(rows) if not self._rows or row != self._rows[y]]
-        self._strips = [known.get(row) or strip_of(*row, size.width, self._palette) for row in rows]
+        known = dict(zip(self._rows, self._strips, strict=True))
+        self._strips = self._strips or [Strip([])] * len(rows)
+        for y in changed:
+            self._strips[y] = known.get(rows[y]) or strip_of(*rows[y], size.width, self._palette)
         self._rows = rows
         self._painted_size = size
         self.frame = frame

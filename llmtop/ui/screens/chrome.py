@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import ComposeResult
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.screen import Screen
+from textual.strip import Strip
 from textual.widgets import Input
 
 from llmtop.input_problems import skipped_servers
@@ -38,6 +39,8 @@ class Chrome(Screen[None], inherit_bindings=False):
         self.page_name = page_name
         self._header = Panel("header", id="header")
         self._headline = Panel("headline", id="headline")
+        self._footer = FittingFooter(kept=len(keys.ALWAYS))
+        self._fitted_height = 0
         self._prompt: Prompt | None = None
         self._keys_offered_for: object = None
 
@@ -64,7 +67,7 @@ class Chrome(Screen[None], inherit_bindings=False):
         yield self._header
         yield self._headline
         yield from self.compose_body()
-        yield FittingFooter(kept=len(keys.ALWAYS))
+        yield self._footer
 
     def compose_body(self) -> ComposeResult:
         raise NotImplementedError
@@ -74,8 +77,14 @@ class Chrome(Screen[None], inherit_bindings=False):
 
     def _fit_height(self) -> None:
         height = self.monitor.size.height
-        self.set_class(height >= layout.ROOMY_HEIGHT, "roomy")
-        self.set_class(height < layout.KEYS_HEIGHT, "tiny")
+        if height != self._fitted_height:
+            self._fitted_height = height
+            self.set_class(height >= layout.ROOMY_HEIGHT, "roomy")
+            self.set_class(height < layout.KEYS_HEIGHT, "tiny")
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """A plain ground, since Textual asks for it under each row that changes."""
+        return [Strip.blank(crop.width, self.monitor.palette.style("text"))] * crop.height
 
     def draw(self) -> None:
         if not self._header.is_attached:

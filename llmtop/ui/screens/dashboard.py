@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, ClassVar
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Container
 from textual.geometry import Size
 
 from llmtop.playback.live import LivePlayback
@@ -18,6 +17,7 @@ from llmtop.ui.panels.time_bar import time_bar
 from llmtop.ui.screens.chrome import room_in
 from llmtop.ui.screens.page import Page
 from llmtop.ui.state import Room, ViewState
+from llmtop_widgets.group import Group
 from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame, Panel
 from llmtop_widgets.table import column_at
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from llmtop.ui.app import MonitorApp
 
 _WAITING_ROWS = 10
+_FIRST_ANSWER_S = 0.5
 _TOP = ("decode", "draft", "gpu", "cache")
 _SIDE = ("slots", "low-cache")
 _BOTTOM = (*_SIDE, "requests", "events")
@@ -102,12 +103,15 @@ class Dashboard(_PanelPage, inherit_bindings=False):
 
     def compose_body(self) -> ComposeResult:
         panels = self._by_id
-        self._top = Container(*(panels[id] for id in _TOP), id="top")
-        self._side = Container(*(panels[id] for id in _SIDE), id="side")
-        self._bottom = Container(self._side, panels["requests"], panels["events"], id="bottom")
+        self._top = Group(*(panels[id] for id in _TOP), id="top")
+        self._side = Group(*(panels[id] for id in _SIDE), id="side")
+        self._bottom = Group(self._side, panels["requests"], panels["events"], id="bottom")
         yield from (panels["time-bar"], self._top, panels["timeline"], self._bottom, self._waiting, self._all_gpus)
 
     def on_mount(self) -> None:
+        if not self.monitor.feed.run.session.servers:
+            # The keys change once a server answers, and building them twice would delay its first figures.
+            self._footer.wait(_FIRST_ANSWER_S)
         self.draw()
 
     def draw_body(self) -> None:
