@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from llmtop_widgets.listing_view import ListingView
 
 _FIRST_REFRESHES_S = (0.02,) * 10 + (0.1, 0.2, 0.4)
+_FIRST_ANSWER_TRIES = 15
 # By this far into the tick, the routes have answered and the logs have been read once more.
 _AFTER_READINGS_S = POLL_S + 0.02
 # With nothing at work and no news, only one tick in this many is drawn.
@@ -122,8 +123,19 @@ class MonitorApp(App[None]):
     def _restart_refreshing(self) -> None:
         self.run_worker(self._keep_fresh(), group="refresh", exclusive=True)
 
+    async def _wait_for_first_answer(self) -> None:
+        """Saves laying out and drawing a screen that would be replaced at once."""
+        with self.batch_update():
+            for _ in range(_FIRST_ANSWER_TRIES):
+                if any(server.engine for server in self.feed.run.session.servers):
+                    break
+                await asyncio.sleep(_FIRST_REFRESHES_S[0])
+            self.pull()
+
     async def _keep_fresh(self) -> None:
         refresh_s = _REPLAY_REFRESH_S if isinstance(self.feed, ReplayPlayback) else self._refresh_s
+        if not self._drawn:
+            await self._wait_for_first_answer()
         # The first data should not wait for a whole refresh.
         for delay in _FIRST_REFRESHES_S:
             self.pull()

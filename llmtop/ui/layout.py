@@ -66,6 +66,10 @@ def body_height(screen_height: int) -> int:
     return screen_height - (3 if screen_height >= KEYS_HEIGHT else 2)
 
 
+def has_body(screen: Size) -> bool:
+    return body_height(screen.height) >= 3 and screen.width >= 10
+
+
 def _top_row(width: int, needs: Needs) -> set[str]:
     shown = {"decode"}
     if needs.drafts and width >= 50:
@@ -101,9 +105,9 @@ def _top_height(screen_height: int) -> int:
 
 
 def arrange(screen: Size, needs: Needs) -> Arrangement:
-    height = body_height(screen.height)
-    if height < 3 or screen.width < 10:
+    if not has_body(screen):
         return Arrangement(frozenset())
+    height = body_height(screen.height)
     shown = _top_row(screen.width, needs)
     if screen.height >= _TIME_BAR_HEIGHT:
         shown.add("time-bar")

@@ -53,6 +53,9 @@ class FittingFooter(Footer):
             return
         hints = self._hints()
         keys = [by_action[hint.action] for hint in hints]
+        for key in keys:
+            # A key starts out compact, and would be styled twice more on its way to our setting.
+            key.set_reactive(Footer.compact, self.compact)
         widths = [cell_len(hint.key + hint.description) + _PADDING for hint in hints]
         first_kept = max(0, len(keys) - self._kept)
         spare = self.app.size.width - sum(widths[first_kept:])

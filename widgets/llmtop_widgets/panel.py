@@ -13,7 +13,7 @@ from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
-from llmtop_widgets.lines import Gap, Line, Span, fit, merged, width_of
+from llmtop_widgets.lines import Gap, Line, Span, fit, width_of
 from llmtop_widgets.palette import DARK, Palette
 from llmtop_widgets.selecting import highlighted
 
@@ -57,9 +57,22 @@ def _rows(frame: Frame, width: int, height: int) -> list[tuple[Line, str]]:
     ]
 
 
+def _segments(spans: Sequence[Span], palette: Palette) -> list[Segment]:
+    """Each costs an escape sequence, so spaces, whose ink does not show, join the segment before them."""
+    texts: list[str] = []
+    roles: list[str] = []
+    for text, role in spans:
+        if roles and (role == roles[-1] or (not text.strip(" ") and " on " not in role and " on " not in roles[-1])):
+            texts[-1] += text
+        else:
+            texts.append(text)
+            roles.append(role)
+    return list(map(Segment, texts, map(palette.style, roles)))
+
+
 def strip_of(line: Line, edge: str, width: int, palette: Palette) -> Strip:
     spans = [("│ ", edge), *fit(line, width - 2 * MARGIN_X), (" │", edge)] if edge else fit(line, width)
-    return Strip([Segment(text, palette.style(role)) for text, role in merged(spans)], width)
+    return Strip(_segments(spans, palette), width)
 
 
 class Panel(Widget):

@@ -77,7 +77,9 @@ class Enlarged(_PanelPage, inherit_bindings=False):
         yield self._panel
 
     def draw_body(self) -> None:
-        if self.view:
+        if not layout.has_body(self.monitor.size):
+            self._panel.hide()
+        elif self.view:
             self.draw_panel(self._panel, self.view)
         else:
             self.draw_waiting(self._panel)

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 
 from llmtop.snapshot import ServerView
-from llmtop.ui import keys
+from llmtop.ui import keys, layout
 from llmtop.ui.parts import title
 from llmtop.ui.screens.page import Page
 from llmtop_widgets.lines import wrapped
@@ -35,7 +35,8 @@ class ListPage(Page, inherit_bindings=False):
 
     @property
     def panels(self) -> dict[str, Panel | ListingView]:
-        return super().panels | {self.page_name or "": self.list}
+        panels = super().panels | {self.page_name or "": self.list}
+        return {name: panel for name, panel in panels.items() if panel.display}
 
     def compose_body(self) -> ComposeResult:
         yield self.list
@@ -51,6 +52,7 @@ class ListPage(Page, inherit_bindings=False):
         raise NotImplementedError
 
     def draw_body(self) -> None:
+        self.list.display = layout.has_body(self.monitor.size)
         self.list.draw(self.listing, self.monitor.palette)
 
     def chosen(self) -> Hashable | None:
