@@ -7,18 +7,20 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llmtop.commands import setup
 from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.checks import check_logs
 from llmtop.errors import UserError
 from llmtop.model.server import Retention
-from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.live import LivePlayback
 from llmtop.playback.protocol import Playback
 from llmtop.playback.replay import ReplayPlayback
 from llmtop.run import Run
+
+if TYPE_CHECKING:
+    from llmtop.playback.demo import DemoPlayback
 
 
 def run_maker(arguments: Namespace) -> Callable[[], Run]:
@@ -37,6 +39,13 @@ def take_terminal() -> int:
         os.dup2(2, 0)
         os.dup2(os.open(os.ctermid(), os.O_RDONLY), 0)
     return piped
+
+
+def _demo(run: Run) -> "DemoPlayback":
+    # Loaded here, since few runs need the simulation.
+    from llmtop.playback.demo import DemoPlayback
+
+    return DemoPlayback(run)
 
 
 def _compare_launches(ids: Sequence[int]) -> dict[str, Any]:
@@ -58,7 +67,7 @@ def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
     new_run = run_maker(arguments)
     app = MonitorApp(
         feed,
-        lambda: DemoPlayback(new_run()),
+        lambda: _demo(new_run()),
         refresh_s=refresh_s,
         theme=arguments.theme,
         bell=arguments.bell,

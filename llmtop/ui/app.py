@@ -16,7 +16,6 @@ from textual.command import Provider
 from llmtop.errors import UserError
 from llmtop.findings.settings import Settings
 from llmtop.model.server import Retention
-from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.protocol import Playback
 from llmtop.playback.replay import ReplayPlayback
 from llmtop.recording import Recording
@@ -36,6 +35,7 @@ from llmtop_widgets.palette import DARK, LIGHT, Palette
 from llmtop_widgets.panel import Panel
 
 if TYPE_CHECKING:
+    from llmtop.playback.demo import DemoPlayback
     from llmtop_widgets.listing_view import ListingView
 
 _FIRST_REFRESHES_S = (0.02,) * 10 + (0.1, 0.2, 0.4)
@@ -63,7 +63,7 @@ class MonitorApp(App[None]):
     def __init__(
         self,
         feed: Playback,
-        demo: Callable[[], DemoPlayback],
+        demo: Callable[[], "DemoPlayback"],
         *,
         refresh_s: float = 1.0,
         theme: str = DARK.name,

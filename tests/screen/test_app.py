@@ -87,6 +87,17 @@ async def test_the_palette_opens_pages_and_sets_themes():
         await screen.shows("PAUSED", "header")
 
 
+async def test_without_colour_the_palette_still_shows_its_choice(monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with showing(StillDemo()) as screen:
+        await screen.press("colon")
+        await screen.shows("Findings: what")
+        await screen.pilot.pause(0.2)
+        pieces = [piece for strip in screen.app.screen._compositor.render_strips() for piece in strip]
+        chosen = "".join(piece.text for piece in pieces if piece.style and piece.style.underline)
+        assert "Findings: what" in chosen and "Events" not in chosen
+
+
 async def test_the_palette_and_notices_keep_outside_text_as_text(stand_in):
     servers = [stand_in(llama_routes(model=model)) for model in ("plain", "zq[/bold][red]")]
     async with watching(*(server.url for server in servers)) as screen:
