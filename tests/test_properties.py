@@ -14,6 +14,7 @@ from llmtop_parsers.text import LineSplitter
 from tests.support import damage
 from tests.support.logs import CAPTURE_NAMES, capture_text, new_run, summary_of
 from tests.support.recordings import scenario, simulated_records, write_recording
+from tests.support.wrapping import wrapped
 
 seeded = pytest.mark.parametrize("seed", range(25))
 
@@ -39,6 +40,18 @@ def test_the_quick_path_gives_what_the_careful_one_does(source, monkeypatch):
     quick = entries_of([data])
     monkeypatch.setattr(LogParser, "_is_steady", lambda _: False)
     assert quick == entries_of([data])
+
+
+@pytest.mark.parametrize("source", ["b5649-draft-mixed", "b8646-draft-mixed", "b9222-mtp-mixed", *range(40)])
+def test_a_wrapper_cut_off_by_the_block_gives_what_it_does_by_the_line(source, monkeypatch):
+    rng = random.Random(source)
+    text = capture_text(source) if isinstance(source, str) else damage.damaged_log(rng).decode()
+    names = rng.sample(["docker -t", "compose", "journald", "date", "cri", "lemonade"], rng.choice((1, 1, 2)))
+    data = wrapped(text, *names, lines_per_s=rng.choice((0.3, 5, 50))).encode()
+    by_block = entries_of([data])
+    monkeypatch.setattr(LogParser, "_is_steady", lambda _: False)
+    monkeypatch.setattr("llmtop_parsers.log.block_of", lambda _: None)
+    assert by_block == entries_of([data])
 
 
 @seeded

@@ -7,13 +7,15 @@ from typing import Literal
 
 from llmtop_parsers import events as ev
 from llmtop_parsers import messages
+from llmtop_parsers.blocks import UNWRAPPED, block_of
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.engines.llama_cpp.log import CHILD_ARGUMENT
 from llmtop_parsers.remarks import settings_line
 from llmtop_parsers.routine import read_routine
-from llmtop_parsers.stream import UNDER_HEADER, Entry, Stream
+from llmtop_parsers.stream import UNDER_HEADER, WALL_SLACK_S, Entry, Stream
 from llmtop_parsers.text import printable
-from llmtop_parsers.wrappers import UPTIME, Line, uncoloured, unwrap, uptime_of
+from llmtop_parsers.unknown_prefix import UnknownPrefix
+from llmtop_parsers.wrappers import UPTIME, Line, as_printed, unwrap, unwrap_further, uptime_of
 
 TimeAxis = Literal["wall", "uptime", "requests"]
 
@@ -22,8 +24,6 @@ _MAX_PARTIAL_CHARS = 4096
 _MAX_CHILD_ARGUMENTS = 1024
 # Stamps come from one clock, but threads may print slightly out of order.
 _RESTART_FALL_S = 1.0
-# journald's stamps are whole seconds. Within this much of them, the finer uptime is kept.
-_WALL_SLACK_S = 1.5
 _BACKWARD_STEPS = 3
 # With -v, these print a reply with its line breaks, and so lines that could look like anything.
 _QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?:formatted_chat|Prompt):")
@@ -45,6 +45,12 @@ class LogParser:
         self._names: dict[tuple[str, str], str] = {}
         self._routers: set[str] = set()
         self._entries: list[Entry] = []
+        self._block = UNWRAPPED
+        self._block_stream = self._plain
+        self._prefixes: dict[str, UnknownPrefix] = {}
+        self._understood = False
+        self._has_llama_cpp = False
+        self._has_children = False
         # The child whose command line a router is printing, and the words so far.
         self._new_child: Stream | None = None
         self._child_arguments: list[str] = []
@@ -59,30 +65,68 @@ class LogParser:
         return found
 
     def feed(self, lines: Iterable[str]) -> list[Entry]:
-        # A server on a terminal colours its log file too, and those lines should take the quick path.
-        rest = iter([uncoloured(raw) if "\x1b" in raw else raw for raw in lines])
+        rest = iter(as_printed(list(lines)))
         add = self._entries.append
         while True:
-            raw = read_routine(self._plain, rest, add) if self._is_steady() else next(rest, None)
+            stream = self._block_stream
+            raw = read_routine(stream, rest, add, self._block) if self._is_steady() else next(rest, None)
             if raw is None:
                 break
-            if stamp := UPTIME.match(raw):
-                self._read(self._plain, raw[stamp.end() :], stamp, stamp[4] == "D")
-            elif raw:
-                for line in unwrap(raw):
-                    self._read_wrapped(line)
+            if raw:
+                self._read_raw(raw)
         entries = self._entries
         self._entries = []
         return entries
 
     def _is_steady(self) -> bool:
-        """One llama-server, with no wrapper, that is not quoting a reply."""
-        stream = self._plain
-        alone = len(self._streams) == 1 and not self._routers and stream.wall is None
-        return alone and stream.engine == LLAMA_CPP and not (stream.quoting or stream.debug or stream.partial)
+        """Whether the block is of a llama-server at work, which no router runs and which is not quoting a reply."""
+        stream = self._block_stream
+        if stream.engine != LLAMA_CPP or stream.quoting or stream.debug or stream.partial or stream.in_perf_block:
+            return False
+        if self._has_children or self._routers or self._plain.quoting or stream.backward_steps:
+            return False
+        return (stream.wall is None) is (self._block.says.wall is None)
+
+    def _read_raw(self, raw: str) -> None:
+        block = self._block
+        if stamp := UPTIME.match(raw):
+            self._block = UNWRAPPED
+            self._block_stream = self._plain
+            self._read(self._plain, raw[stamp.end() :], stamp, stamp[4] == "D")
+            return
+        in_block = block.width and block.holds(raw)
+        # Only llama-server prints enough for a block to pay.
+        if not in_block and self._has_llama_cpp and not self._is_quoted() and (opened := block_of(raw)):
+            self._block = block = opened
+            self._block_stream = self._stream_of(block.says)
+            in_block = True
+        if in_block and (stamp := UPTIME.match(raw, block.width)):
+            self._read_wrapped(block.line(raw, stamp.end(), uptime_of(stamp), stamp[4] == "D"))
+            return
+        for line in unwrap(raw):
+            for inner in self._without_unknown_prefix(line):
+                self._read_wrapped(inner)
+
+    def _is_quoted(self) -> bool:
+        """A server that has no wrapper is quoting, so what looks like a wrapper is part of the quotation."""
+        return self._plain.quoting and self._plain.engine is not None and not self._routers
+
+    def _without_unknown_prefix(self, line: Line) -> list[Line]:
+        """A prefix is learnt only before the first line that we understand. Later, it could be a prompt's words."""
+        if line.uptime is not None or line.debug or (self._understood and not self._prefixes):
+            return [line]
+        may_be_quoted = any(stream.quoting or stream.debug for stream in self._streams.values())
+        prefix = self._prefixes.get(line.service)
+        if not (self._understood or may_be_quoted) and (learnt := UnknownPrefix.before(line.text)):
+            prefix = self._prefixes[line.service] = learnt
+        if prefix is None or (stripped := prefix.strip(line.text, may_be_quoted=may_be_quoted)) is None:
+            return [line]
+        service, line.text = stripped
+        line.service = f"{line.service} {service}".strip()
+        return unwrap_further(line)
 
     def _read_wrapped(self, line: Line) -> None:
-        stream = self._stream_of(line)
+        stream = self._plain if self._is_quoted() else self._stream_of(line)
         if line.partial:
             stream.partial = (stream.partial + line.text)[:_MAX_PARTIAL_CHARS]
         elif stream.partial:
@@ -109,8 +153,11 @@ class LogParser:
             if len(self._streams) >= _MAX_STREAMS:
                 # A unit that restarts again and again has a new process each time.
                 del self._streams[next(filter(any, self._streams))]
+                self._block = UNWRAPPED
+                self._block_stream = self._plain
             child = self._names.get((line.service, line.port), line.port)
             stream = self._streams[key] = Stream(line.service, child)
+            self._has_children = self._has_children or bool(child)
         return stream
 
     def _read(self, stream: Stream, text: str, stamp: Line | re.Match[str] | None, debug: bool) -> None:
@@ -180,10 +227,26 @@ class LogParser:
         return ends
 
     def _read_unprefixed(self, stream: Stream, text: str) -> messages.Message | None:
+        if stream.in_perf_block or "_perf" in text:
+            return self._read_perf_block(stream, text)
         if message := messages.parse_bare_timing(text, *(stream.header or (-1, -1))):
             return message
         if messages.looks_like_timing(text, under_header=stream.header is not None):
             return messages.parse_message(messages.UNRECOGNISED)
+        return None
+
+    def _read_perf_block(self, stream: Stream, text: str) -> messages.Message | None:
+        """LM Studio's blocks name no slot or task, so they are numbered in order, all in slot 0."""
+        if messages.opens_perf_block(text):
+            # Where slots tell of the requests, the block would count them twice.
+            stream.in_perf_block = not any("processing task" in earlier for _, earlier in stream.recent)
+            stream.perf_blocks += 1
+        elif stream.in_perf_block and (timing := messages.perf_line(text)):
+            message = messages.parse_bare_timing(timing, 0, stream.perf_blocks)
+            stream.in_perf_block = message is None or not isinstance(message[0], ev.DecodeTiming)
+            return message
+        elif "llama_perf stats" in text:
+            stream.in_perf_block = False
         return None
 
     def _accept(self, stream: Stream, event: ev.Event, text: str) -> None:
@@ -220,6 +283,8 @@ class LogParser:
             engine = LLAMA_CPP
         if engine is not None and engine != stream.engine:
             stream.engine = engine
+            self._understood = True
+            self._has_llama_cpp = self._has_llama_cpp or engine == LLAMA_CPP
             self._remark(stream, messages.WRITTEN_BY + engine)
 
     def _is_for_router(self, stream: Stream, event: ev.Event, text: str) -> bool:
@@ -230,6 +295,7 @@ class LogParser:
                 return True
             return False
         self._routers.add(stream.service)
+        self._understood = True
         if self._is_repeat(stream, event, text):
             return True
         self._advance(stream)
@@ -313,7 +379,7 @@ class LogParser:
             elif restarted:
                 stream.offset = stream.time or 0.0
                 stream.recent.clear()
-            if wall is not None and abs(stream.offset + uptime - wall - stream.wall_offset) > _WALL_SLACK_S:
+            if wall is not None and abs(stream.offset + uptime - wall - stream.wall_offset) > WALL_SLACK_S:
                 stream.offset = wall + stream.wall_offset - uptime
             if restarted and not stream.backward_steps:
                 self._remark(stream, messages.RESTARTED)
@@ -321,7 +387,7 @@ class LogParser:
         stream.time = self._time_of(stream, stamp)
 
     def _follow_wall(self, stream: Stream, wall: float) -> None:
-        if stream.wall is not None and wall < stream.wall - _WALL_SLACK_S:
+        if stream.wall is not None and wall < stream.wall - WALL_SLACK_S:
             # Midnight, New Year or a stepped clock. Time carries on from where it was.
             stream.wall_offset += stream.wall - wall
             stream.backward_steps += 1

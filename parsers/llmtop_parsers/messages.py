@@ -26,14 +26,15 @@ _REMARKS: dict[str, ev.Event] = {
 }
 
 _SLOT_HEAD = re.compile(r"slot ++[^ ]++(?<=:) ++id ++(-?\d{1,6}+) \| task ++(-?\d{1,12}+) \| *+", re.ASCII)
-# A subsystem and one or two function names, or a source file and line.
+# A subsystem, or the count of engines that vLLM sums, and one or two function names.
 _FUNCTIONS = r"(?:(?!build:|GGML_)[\w()~]++: ++){0,2}(?:- )?"
-_SERVER_HEAD = re.compile(r"(?:(?:srv|que|cmn|spec) +)?" + _FUNCTIONS, re.ASCII)
+_SERVER_HEAD = re.compile(r"(?:(?:srv|que|cmn|spec) +|\d{1,4} Engines Aggregated: )?" + _FUNCTIONS, re.ASCII)
 # A line of a server at work, with no wrapper: its stamp, its slot and task, and the first letters of its message.
 ROUTINE = re.compile(
     rf"(?:{STAMP}[IWE] )?(?P<text>)(?:{_SLOT_HEAD.pattern}|srv ++{_FUNCTIONS}|(?=statistics ))(?=(.{{0,{KEY_CHARS}}}))",
     re.ASCII,
 )
+_PERF_HEAD = re.compile(r"(?:llama|common)_perf_\w+: +")
 _SOURCE_LINE = re.compile(r"\S+\.(?:c|cpp|cu|cuh|h|m):\d+: ")
 SLOT_INDEX = RuleIndex(SLOT_RULES)
 _TIMING = RuleIndex(TIMING_RULES)
@@ -42,6 +43,7 @@ SERVER_INDEX = RuleIndex(_SERVER_RULES)
 _REWRITES = [(name, rewrite) for name, engine in ENGINES.items() for rewrite in engine.log_rewrites]
 _REWRITE_KEYS = frozenset(rewrite.sample[:KEY_CHARS] for _, rewrite in _REWRITES)
 _BUFFER = BUFFER_RULE.compile()
+_SUMMARY = re.compile(r"(?:rank \d+ )?(?:Decode|Prefill) batch|SpecDecoding")
 _LOOKS_TIMED = re.compile(r"\d ms ?/ *\d|tokens per second|\d t(?:ok)?/s|accept[^\d]{0,40}\d|^\[\d+B blob data")
 
 RULES: tuple[Rule, ...] = (*SLOT_RULES, *_SERVER_RULES, BUFFER_RULE)
@@ -106,16 +108,24 @@ def parse_bare_timing(text: str, slot: int, task: int) -> Message | None:
     return None
 
 
+def opens_perf_block(text: str) -> bool:
+    """LM Studio's heading over a request's timings. llama-server prints the same block at exit, with no heading."""
+    return text in ("Target model llama_perf stats:", "target model llama_perf stats:")
+
+
+def perf_line(text: str) -> str | None:
+    """A line of such a block, without the function's name."""
+    found = _PERF_HEAD.match(text)
+    return text[found.end() :] if found else None
+
+
 def looks_like_timing(text: str, *, under_header: bool = False) -> bool:
     """Whether a line that no rule matched probably held a request's figures."""
     if "total time" in text or "draft size" in text:
         return False
     if (head := _SLOT_HEAD.match(text)) and text[head.end() : head.end() + KEY_CHARS] in IGNORED_KEYS:
         return False
-    if (
-        text.startswith(("Decode batch", "Prefill batch", "SpecDecoding", "rank "))
-        or "generation throughput" in text[:99]
-    ):
+    if _SUMMARY.match(text) or "generation throughput" in text[:99]:
         return True
     in_place = under_header or text.startswith(("slot ", "prompt eval", "eval ", "draft acc"))
     return in_place and _LOOKS_TIMED.search(text) is not None

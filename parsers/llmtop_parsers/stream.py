@@ -9,6 +9,8 @@ from llmtop_parsers import events as ev
 from llmtop_parsers.wrappers import Line
 
 _REMEMBERED_LINES = 256
+# journald's stamps are whole seconds. Within this much of them, the finer uptime is kept.
+WALL_SLACK_S = 1.5
 # These leave a timing header standing, for the bare lines that follow it.
 UNDER_HEADER = frozenset({ev.PromptTiming, ev.DecodeTiming, ev.Acceptance, ev.Unreadable})
 
@@ -46,6 +48,9 @@ class Stream:
     recent: deque[tuple[float | None, str]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_LINES))
     # The wall time and the text of the last line that an engine's `Rewrite` replaced.
     last_rewritten: tuple[float | None, str] | None = None
+    # LM Studio's blocks of timings so far, and whether the last is still open.
+    perf_blocks: int = 0
+    in_perf_block: bool = False
 
     def has_printed(self, uptime: float | None, text: str) -> bool:
         """Whether this line came already with this stamp. With no stamp, whether it was the last."""

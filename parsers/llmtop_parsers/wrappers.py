@@ -12,12 +12,15 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from llmtop_parsers.months import month_number
+
 STAMP = r"(\d{1,9}+)\.(\d\d\.\d\d\d)\.(\d\d\d) "
 UPTIME = re.compile(STAMP + r"(?:([DIWE]) )?")
 
 _MAX_LAYERS = 12
 _NO_WRAPPER = ("slot ", "srv ", "prompt eval time", "eval time", "total time", "draft acceptance", "statistics ")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_NO_BREAK_SPACES = "\xa0\u2007\u202f"
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # Stands in where a stamp has no year. It is a leap year, so that every day exists.
 ANY_YEAR = 2000
@@ -65,7 +68,7 @@ def _date(line: Line, found: re.Match[str]) -> None:
 
 
 def _syslog_date(line: Line, found: re.Match[str]) -> None:
-    month = _MONTHS.index(found[1]) + 1
+    month = month_number(found[1])
     _set_wall(line, _epoch(f"{ANY_YEAR}-{month:02}-{int(found[2]):02}T{found[3]}"))
 
 
@@ -121,6 +124,8 @@ _PREFIXES: tuple[tuple[str, _PrefixReader], ...] = (
         _date,
     ),
     (rf"\[?(?:[A-Z][a-z]{{2}} )?({'|'.join(_MONTHS)}) +(\d\d?) {_CLOCK}(?: \d{{4}})?\]?", _syslog_date),
+    # In any other locale, the host and the unit that follow show it to be a journal's stamp.
+    (rf"(\S{{2,12}}(?: \d\d?)?) +(\d\d) {_CLOCK}(?= \S+ \S+: )", _syslog_date),
     (rf"\[?{_CLOCK}\]? ", _clock),
     (r"(\d{10}\.\d{3,9}) ", _unix),
     (r"(?:\[ *\d+\.\d+\] )?(?:[\w.-]+ )?([\w.@/()-]{1,80})\[(\d{1,9})\]:", _unit),
@@ -130,11 +135,15 @@ _PREFIXES: tuple[tuple[str, _PrefixReader], ...] = (
     (rf"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) (\d\d-\d\d) {_CLOCK} \[?[\w./-]+:\d+\]", _vllm_date),
     (r"((?:[A-Z_]{2,8}\d{1,4} ?){1,6})\] ", _sglang_ranks),
     (r"\(\w+(?: rank=\d+)? pid=\d+\) |\[rank\d+\]: ?(?:\[[EW]\d{4} [^\]]{1,80}\] )?", _drop),
-    (r"\[(?:DEBUG|INFO|WARN(?:ING)?|ERROR|stdout|stderr)\]:?", _drop),
+    # llama-swap's own warnings, which name a model next, are known by their level.
+    (r"(?!\[WARN\] <)\[(?i:debug|info|warn(?:ing)?|error|stdout|stderr)\]:?(?: \(Process\))?", _drop),
+    # A progress bar leaves its line open: tqdm's, with a total or without, and the dots of a model's loading.
+    (r"(?:[\w ().,=/-]{1,80}: +)?(?:\d{1,3}%\|[^|]{0,400}\| *\S{1,40}|\d+it) \[\d[^\]]{1,200}\]|\.{3,}", _drop),
     (r"[\w.\\:-]+\.exe : |> |\ufeff", _drop),
 )
 _KEY_VALUE = re.compile(r"(INFO|WARN|ERR|VERB) +\[ *(\w+)\] (.*?) *\| (tid=.*)")
 _FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*+"|\S+)')
+_ZONE = re.compile(r"(?:Z|[+-]\d\d:?\d\d)$")
 _PLAIN_VALUE = re.compile(r"-?\d{1,12}|true|false")
 
 
@@ -146,6 +155,22 @@ def _compiled_prefixes() -> list[tuple[re.Pattern[str], _PrefixReader]]:
 
 def uncoloured(text: str) -> str:
     return _COLOUR.sub("", text)
+
+
+def as_printed(lines: list[str]) -> list[str]:
+    """Takes off a terminal's colours and a web page's no-break spaces. Most blocks of lines have neither."""
+    block = "".join(lines)
+    if "\x1b" in block:
+        lines = [uncoloured(raw) for raw in lines]
+    if not block.isascii():
+        for space in _NO_BREAK_SPACES:
+            lines = [raw.replace(space, " ") for raw in lines]
+    return lines
+
+
+def unwrap_further(line: Line) -> list[Line]:
+    """For a line whose text has lost a prefix that is not known here."""
+    return _peel(line, _MAX_LAYERS)
 
 
 def unwrap(raw: str) -> list[Line]:
@@ -202,6 +227,11 @@ def _from_json(line: Line) -> list[Line]:
         text = fields["MESSAGE"]
         micros = str(fields.get("__REALTIME_TIMESTAMP"))
         _set_wall(line, int(micros) / 1e6 if re.fullmatch(r"\d{16}", micros) else None, zoned=True)
+    elif isinstance(fields.get("message"), str):  # Python's JSON formatters, as vLLM uses
+        # One record is one message. Its further lines could be a prompt's.
+        text = fields["message"].partition("\n")[0]
+        stamp = str(fields.get("asctime") or fields.get("timestamp") or time)
+        _set_wall(line, _epoch(stamp) or _epoch(f"{ANY_YEAR}-{stamp}"), zoned=_ZONE.search(stamp) is not None)
     elif not isinstance(text, str):
         return []
     elif "function" in fields:  # llama.cpp in 2024

@@ -1,25 +1,13 @@
 """A log gives the same figures however it was wrapped or saved."""
 
 import itertools
-import json
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from llmtop_parsers.log import LogParser
 from tests.support.logs import capture_text, log_of, request_lines, summary_of
+from tests.support.wrapping import START, WRAPPERS, wrapped
 
-START = datetime(2026, 5, 20, 23, 59, 58, tzinfo=UTC)
-WRAPPERS = {
-    "docker -t": lambda line, at: f"{at:%Y-%m-%dT%H:%M:%S.%f}000Z {line}",
-    "compose": lambda line, at: f"llama-1  | {line}",
-    "json-file": lambda line, at: json.dumps({"log": line + "\n", "stream": "stderr", "time": at.isoformat()}),
-    "cri": lambda line, at: f"{at:%Y-%m-%dT%H:%M:%S.%f}Z stderr F {line}",
-    "kubectl": lambda line, at: f"[pod/llama-0/server] {line}",
-    "journald": lambda line, at: f"{at:%b %d %H:%M:%S} rig llama-server[812]: {line}",
-    "date": lambda line, at: f"[{at:%Y-%m-%d %H:%M:%S}] {line}",
-    "colour": lambda line, at: f"\x1b[34m{line[:9]}\x1b[0m{line[9:]}\x1b[0m",
-}
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
@@ -39,13 +27,6 @@ LOG = log_of({}, {"tokens": 90, "accepted": 30, "cached": 100}, {"drafted": 0})
 def figures(log):
     (server,) = summary_of(log)["servers"]
     return server["totals"], [(r["task"], r["generated_tokens"], r["decode_tps"]) for r in server["requests"]]
-
-
-def wrapped(text, *names):
-    lines = text.splitlines()
-    for name in names:
-        lines = [WRAPPERS[name](line, START + timedelta(seconds=n / 50)) for n, line in enumerate(lines)]
-    return "\n".join(lines) + "\n"
 
 
 def test_the_plain_log_gives_its_figures():
