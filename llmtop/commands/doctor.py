@@ -151,10 +151,12 @@ def _card_rows(sample: GpuSample) -> Iterator[tuple[str, str]]:
 
 
 def _gaps(sample: GpuSample) -> Iterator[str]:
-    missing = {field: words for field, words in _GPU_FIELDS.items() if getattr(sample, field) is None}
+    vendor = vendor_named(sample.vendor)
+    expected = {field: words for field, words in _GPU_FIELDS.items() if field not in vendor.never_gives}
+    missing = {field: words for field, words in expected.items() if getattr(sample, field) is None}
     if sample.key.startswith("remote-"):
         # It is not read from another machine, whatever that one gives.
-        del missing["energy_j"]
+        missing.pop("energy_j", None)
     if sample.mig and "load" in missing:
         del missing["load"]
         yield "It is split by MIG, so the driver gives no load."
@@ -164,7 +166,8 @@ def _gaps(sample: GpuSample) -> Iterator[str]:
             "Fix, where the card has them: start it with -f and llmtop's monitoring/dcgm-counters.csv."
         )
     elif missing:
-        yield f"Its driver does not give {', '.join(missing.values())}."
+        fix = f" Fix: {vendor.get_power}." if vendor.get_power and "power_w" in missing else ""
+        yield f"Its driver does not give {', '.join(missing.values())}.{fix}"
 
 
 def _blocks(monitor: Monitor) -> Iterator[Block]:

@@ -38,13 +38,14 @@ def thermal_throttle(gpu: Gpu, window: Window, settings: Settings) -> Verdict | 
     if share < MOSTLY:
         return None
     heat = "" if now.temperature_c is None else f": {now.temperature_c:.0f} °C{_clock(now)}"
-    state = "is throttling for heat"
+    vendor = vendor_named(now.vendor)
+    state = vendor.when_hot
     if not throttled_share(window, "thermal", "hardware_thermal"):
         state = "has reached its slowdown temperature" if now.slowdown_c else "is hot enough to throttle"
     message = f"GPU {now.index} {state}{heat}.{_what_is_hot(now)}"
     evidence: Evidence = {"temperature_c": now.temperature_c, "clock_mhz": now.clock_mhz, "share": share}
     check = "Clear the laptop's vents, and raise it off the desk" if now.laptop else "Check the airflow and the fans"
-    step = ending_in(check, vendor_named(now.vendor).show_temperature.format(index=now.index))
+    step = ending_in(vendor.cool_down or check, vendor.show_temperature.format(index=now.index))
     return warning("thermal_throttle", message, step, evidence)
 
 

@@ -19,6 +19,12 @@ class Vendor(NamedTuple):
     start_boost: str | None = None
     # For a card that does not tell its own. Few of the vendor's cards keep their clocks at this.
     usual_slowdown_c: float | None = None
+    # What a thermal reason says of the card, and the advice, where that does not depend on the machine.
+    when_hot: str = "is throttling for heat"
+    cool_down: str | None = None
+    # The fields of a sample that none of its cards gives, and how to get a draw that is missing.
+    never_gives: tuple[str, ...] = ()
+    get_power: str | None = None
 
 
 NVIDIA = Vendor(
@@ -35,8 +41,18 @@ NVIDIA = Vendor(
 )
 AMD = Vendor("AMD", show_fault="sudo dmesg | grep -i amdgpu")
 INTEL = Vendor("Intel", show_fault="sudo dmesg | grep -wE 'xe|i915'")
+THERMAL_PRESSURE = "com.apple.system.thermalpressurelevel"
+APPLE = Vendor(
+    "Apple",
+    show_temperature=f"notifyutil -g {THERMAL_PRESSURE}",
+    show_slowdown=f"notifyutil -g {THERMAL_PRESSURE}",
+    when_hot="is slowed by the Mac's thermal pressure",
+    cool_down="Give the Mac air, and choose High Power mode if it has one. Let it cool until this prints 0",
+    never_gives=("limit_w", "default_limit_w", "energy_j", "pcie_gen", "fan"),
+    get_power="install macmon (brew install macmon), and check that macmon pipe runs",
+)
 
-_BY_NAME = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL)}
+_BY_NAME = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL, APPLE)}
 
 
 def vendor_named(name: str) -> Vendor:

@@ -1,6 +1,7 @@
 """Samples this machine's GPUs, off the event loop."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,6 +13,11 @@ _INTERVAL_S = 1.0
 _RETRY_S = 30.0
 _HUNG_S = 4.0
 NO_GPU = "no GPU driver was found on this machine"
+# These may well have a GPU, with a driver that we cannot read.
+_NO_GPU_ON = {
+    "win32": "no NVIDIA driver was found; on Windows, llmtop cannot read AMD or Intel GPUs",
+    "darwin": "ioreg lists no Apple silicon GPU; on macOS, llmtop reads no other",
+}
 
 
 class LocalGpus:
@@ -42,7 +48,9 @@ class LocalGpus:
             self._hub.status("", "gpu", "ok")
             self._hub.emit(GpuReading(self._hub.now(), "", gpus))
         else:
-            self._hub.status("", "gpu", "down" if problem else "absent", problem or NO_GPU)
+            self._hub.status(
+                "", "gpu", "down" if problem else "absent", problem or _NO_GPU_ON.get(sys.platform, NO_GPU)
+            )
         return bool(gpus)
 
     async def watch(self) -> None:
