@@ -10,6 +10,7 @@ from llmtop import input_problems
 from llmtop.errors import UserError
 from llmtop.model.session import Session
 from llmtop.sources import discovery
+from llmtop.sources.files import is_program
 from llmtop.sources.logs.file import whole_files
 from llmtop.sources.logs.reading import NO_SERVER_LINE
 from llmtop.sources.spec import LogSpec, Target
@@ -43,8 +44,7 @@ async def check_logs(targets: Sequence[Target]) -> None:
         if log.kind == "file" and Path(log.names[-1]).stat().st_size and not await _has_server_line(log):
             servers = discovery.find_servers(discovery.all_processes)
             if not any(discovery.writes(server, log) for server in servers):
-                is_program = os.access(log.names[-1], os.X_OK)
-                hint = "; to record while a command runs, put -- before it" if is_program else ""
+                hint = "; to record while a command runs, put -- before it" if is_program(log.names[-1]) else ""
                 raise UserError(f"{log.names[-1]} {NO_SERVER_LINE}{hint}")
 
 

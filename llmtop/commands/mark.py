@@ -46,7 +46,8 @@ def run(arguments: Namespace) -> int:
         raise UserError("mark works only in a script that is being recorded: llmtop record -o FILE -- ./script.sh")
     posted = _post(Path(folder), name)
     deadline = time.monotonic() + _TIMEOUT_S
-    while posted.exists():
+    # Path.exists raises on Windows for a file that is just being deleted.
+    while os.path.exists(posted):  # noqa: PTH110
         if time.monotonic() > deadline:
             posted.unlink(missing_ok=True)
             raise UserError(f"llmtop record did not take the mark in {_TIMEOUT_S:g} s; is it still running?")

@@ -35,9 +35,13 @@ def take_terminal() -> int:
         return 0
     piped = os.dup(0)
     with contextlib.suppress(OSError):
-        # With no controlling terminal, the one we draw on can still be read.
-        os.dup2(2, 0)
-        os.dup2(os.open(os.ctermid(), os.O_RDONLY), 0)
+        if sys.platform == "win32":
+            # Textual sets the console's mode, which takes the right to write.
+            os.dup2(os.open("CONIN$", os.O_RDWR), 0)
+        else:
+            # With no controlling terminal, the one we draw on can still be read.
+            os.dup2(2, 0)
+            os.dup2(os.open(os.ctermid(), os.O_RDONLY), 0)
     return piped
 
 

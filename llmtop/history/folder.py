@@ -122,8 +122,9 @@ class Folder:
         excess = sum(size for _, _, size in found) - limit_bytes
         for _, name, size in sorted(found):
             if excess > 0 and name not in spared:
-                (self.recordings / name).unlink(missing_ok=True)
-                excess -= size
+                with contextlib.suppress(PermissionError):  # Windows keeps a part that is open in a replay.
+                    (self.recordings / name).unlink(missing_ok=True)
+                    excess -= size
 
 
 def unbroken_rows(parts: Sequence[Path]) -> list[list[Path]]:

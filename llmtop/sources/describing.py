@@ -3,21 +3,23 @@
 import contextlib
 import json
 import re
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from llmtop.sources.config_files import command_line_of
+from llmtop.sources.log_finding import find_log
 from llmtop.sources.process import ServerProcess, listeners, read_or
+from llmtop.sources.programs import output_of
 from llmtop.sources.spec import Endpoint, LogSpec
 from llmtop_parsers.command import CommandLine
 from llmtop_parsers.engines import ENGINES
 from llmtop_parsers.events import EngineName
 
 _CONTAINER = re.compile(r"(?:docker[-/]|libpod-)([0-9a-f]{64})")
-_UNIT = re.compile(r"/([^/\n]+\.service)$", re.MULTILINE)
+# macOS writes the port after a dot: tcp4  0  0  127.0.0.1.8080  *.*  LISTEN
+_NETSTAT_LISTENER = re.compile(r"^tcp.*\.(\d{1,5}) +\*\.\* +LISTEN\b", re.MULTILINE)
 
 
 def describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
@@ -25,16 +27,19 @@ def describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
     control_group = _control_group(process.pid)
     container = _CONTAINER.search(control_group)
     log: LogSpec | None
-    if container and (details := _inspect(container[1])):
+    from_docker = _inspect("docker", container[1]) if container else None
+    if container and (details := from_docker or _inspect("podman", container[1])):
         environment = dict(item.partition("=")[::2] for item in details["Config"].get("Env") or ())
         launch = command_line_of(process, engine, environment)
-        log = LogSpec("docker", (details["Name"].lstrip("/"),))
+        # A container's log is read only through the docker command.
+        log = LogSpec("docker", (details["Name"].lstrip("/"),)) if from_docker else None
         endpoint = _published(details, launch)
         key = launch.api_key
     else:
         launch = command_line_of(process, engine)
-        endpoint = None if container else _listening(process, launch, folder)
-        log = _log(process, launch, folder, control_group)
+        is_reachable = not container or _shares_our_network(process.pid)
+        endpoint = _listening(process, launch, folder) if is_reachable else None
+        log = find_log(process, launch, folder, control_group)
         key = _key(launch, folder)
     if not ENGINES[engine].own_log_is_useful:
         log = None
@@ -47,10 +52,14 @@ def _control_group(pid: int) -> str:
     return "" if theirs == ours else theirs
 
 
-def _inspect(container: str) -> dict[str, Any] | None:
-    with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError, LookupError):
-        done = subprocess.run(["docker", "inspect", container], capture_output=True, timeout=5, check=True)
-        details: dict[str, Any] = json.loads(done.stdout)[0]
+def _shares_our_network(pid: int) -> bool:
+    """Each network namespace has a socket table of its own. Unlike /proc/PID/ns, any user may look at it."""
+    return read_or(False, lambda: Path(f"/proc/{pid}/net/tcp").samefile("/proc/self/net/tcp"))
+
+
+def _inspect(client: str, container: str) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, LookupError):
+        details: dict[str, Any] = json.loads(output_of(client, "inspect", container))[0]
         return details
     return None
 
@@ -89,25 +98,17 @@ def _by_command_line(launch: CommandLine) -> Endpoint | None:
     """Where its sockets are hidden from us. The default port has changed, so it must be the only one open."""
     ports = [launch.port] if launch.port else []
     if not ports:
-        open_ports = {one.laddr.port for one in listeners(read_or([], lambda: psutil.net_connections("tcp")))}
+        open_ports = _open_ports()
         ports = [port for port in ENGINES[launch.engine].default_ports if port in open_ports]
     return _endpoint(launch.host or "", ports[0], launch) if len(ports) == 1 else None
 
 
-def _log(process: psutil.Process, launch: CommandLine, folder: Path, control_group: str) -> LogSpec | None:
-    stream = Path(f"/proc/{process.pid}/fd/{1 if launch.logs_to_stdout else 2}")
-    # A terminal or a pipe is never read: that would take its lines away.
-    if read_or(False, (path := folder / launch.log_file if launch.log_file else stream).is_file):
-        real = path.resolve()
-        return LogSpec("file", (str(real if real.exists() else path),))
-    unit = _UNIT.search(control_group)
-    if (
-        unit
-        and not unit[1].startswith("user@")
-        and read_or("socket", lambda: str(stream.readlink())).startswith("socket")
-    ):
-        return LogSpec("journal", (f"user/{unit[1]}" if "/user@" in control_group else unit[1],))
-    return None
+def _open_ports() -> set[int]:
+    connections = read_or(None, lambda: psutil.net_connections("tcp"))
+    if connections is None:
+        # On macOS psutil needs root for this, and netstat does not.
+        return set(map(int, _NETSTAT_LISTENER.findall(output_of("netstat", "-an", "-p", "tcp"))))
+    return {one.laddr.port for one in listeners(connections)}
 
 
 def _key(launch: CommandLine, folder: Path) -> str | None:

@@ -13,7 +13,7 @@ import psutil
 
 from llmtop.sources.describing import describe
 from llmtop.sources.process import ServerProcess as ServerProcess
-from llmtop.sources.process import listeners, read_or
+from llmtop.sources.process import listeners, program_name, read_or
 from llmtop.sources.spec import Endpoint, LogSpec
 from llmtop_parsers.command import engine_of_command, may_be_server
 from llmtop_parsers.events import EngineName
@@ -21,7 +21,12 @@ from llmtop_parsers.events import EngineName
 ProcessTable = Callable[[], Iterable[psutil.Process]]
 
 # These listen here for a server that is somewhere else.
-_FORWARDERS = re.compile(r"(?:auto)?ssh|sshd.*|kubectl|cloudflared|frpc|socat|tailscaled|[Cc]ode.*|[Cc]ursor.*")
+_FORWARDERS = re.compile(
+    r"(?:auto)?ssh|sshd.*|plink|putty|kubectl|cloudflared|frpc|socat|tailscaled|code.*|cursor.*", re.IGNORECASE
+)
+_REMOTE_SHELLS = ("ssh", "plink", "kubectl")
+# A shell starts the commands of a pipeline within this of each other.
+_PIPELINE_START_S = 5.0
 
 
 def all_processes() -> Iterable[psutil.Process]:
@@ -29,7 +34,7 @@ def all_processes() -> Iterable[psutil.Process]:
 
 
 def _engine_of(process: psutil.Process) -> EngineName | None:
-    name = read_or("", process.name)
+    name = program_name(process)
     return engine_of_command(name, read_or([], process.cmdline)) if may_be_server(name) else None
 
 
@@ -56,7 +61,7 @@ def is_this_machine(endpoint: Endpoint) -> bool:
 def is_forwarded(endpoint: Endpoint, table: ProcessTable) -> bool:
     """An SSH tunnel looks like localhost, but its server has other GPUs."""
     for process in table():
-        if _FORWARDERS.fullmatch(read_or("", process.name)):
+        if _FORWARDERS.fullmatch(program_name(process)):
             sockets = listeners(read_or([], partial(process.net_connections, "tcp")))
             if any(one.laddr.port == endpoint.port for one in sockets):
                 return True
@@ -64,9 +69,18 @@ def is_forwarded(endpoint: Endpoint, table: ProcessTable) -> bool:
 
 
 def is_piped_from_afar(table: ProcessTable) -> bool:
-    """As in `ssh rig tail -f server.log | llmtop -`. A shell gives a pipeline one process group."""
-    forwarders = (process for process in table() if read_or("", process.name) in ("ssh", "kubectl"))
-    return os.name == "posix" and any(read_or(None, partial(os.getpgid, one.pid)) == os.getpgrp() for one in forwarders)
+    """As in `ssh rig tail -f server.log | llmtop -`."""
+    shells = (process for process in table() if program_name(process).lower() in _REMOTE_SHELLS)
+    return any(read_or(False, partial(_is_in_our_pipeline, shell)) for shell in shells)
+
+
+def _is_in_our_pipeline(process: psutil.Process) -> bool:
+    if os.name == "posix":
+        return os.getpgid(process.pid) == os.getpgrp()
+    # Windows gives a pipeline no process group, and puts launchers between the shell and us.
+    us = psutil.Process()
+    is_sibling = process.ppid() in {parent.pid for parent in us.parents()}
+    return is_sibling and abs(process.create_time() - us.create_time()) < _PIPELINE_START_S
 
 
 def serves(server: ServerProcess, endpoint: Endpoint) -> bool:

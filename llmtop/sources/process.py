@@ -27,6 +27,12 @@ def read_or(fallback: _Other, read: Callable[[], _Value]) -> _Value | _Other:
         return fallback
 
 
+def program_name(process: psutil.Process) -> str:
+    """The same on every system: without Windows' .exe."""
+    name = read_or("", process.name)
+    return name[:-4] if name.lower().endswith(".exe") else name
+
+
 def is_alive(process: psutil.Process) -> bool:
     return read_or(False, lambda: process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
 

@@ -13,6 +13,7 @@ import aiofiles
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from llmtop.errors import UserError
+from llmtop.sources.files import shared_opener
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.backlog import LONG_LOG_BYTES, PREVIEW_BYTES, LineReader
 from llmtop.sources.logs.feed import Batches, LogFeed
@@ -31,7 +32,7 @@ def _unreadable(path: Path, error: Exception) -> UserError:
 
 
 async def _chunks(path: Path, progress: Progress) -> AsyncIterator[bytes]:
-    with path.open("rb") as raw:
+    with open(path, "rb", opener=shared_opener) as raw:
         file = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
         done = 0
         while chunk := await asyncio.to_thread(file.read, _BULK_BYTES):
@@ -117,7 +118,7 @@ class LogFile:
 
     async def _open(self) -> AsyncBufferedReader:
         try:
-            return await aiofiles.open(self._path, "rb", buffering=0)  # type: ignore[return-value]
+            return await aiofiles.open(self._path, "rb", buffering=0, opener=shared_opener)  # type: ignore[return-value]
         except OSError as error:
             raise _unreadable(self._path, error) from None
 

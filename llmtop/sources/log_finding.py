@@ -1,0 +1,67 @@
+"""Finds the log that a server's process writes. Every call here blocks."""
+
+import os
+import re
+from pathlib import Path
+
+import psutil
+
+from llmtop.sources.process import program_name, read_or, start_time
+from llmtop.sources.spec import LogSpec
+from llmtop_parsers.command import CommandLine
+
+_PROC = Path("/proc")
+_UNIT = re.compile(r"/([^/\n]+\.service)$", re.MULTILINE)
+# Ollama's desktop app, on macOS and on Windows, reads its server's output from a pipe and keeps it in a file.
+_APP_LOGS = {
+    "Ollama": ("HOME", ".ollama/logs/server.log"),
+    "ollama app": ("LOCALAPPDATA", "Ollama/server.log"),
+}
+# A file's times are coarser than a process's.
+_START_SLACK_S = 2.0
+
+
+def find_log(process: psutil.Process, launch: CommandLine, folder: Path, control_group: str) -> LogSpec | None:
+    descriptor = 1 if launch.logs_to_stdout else 2
+    stream = _PROC / f"{process.pid}/fd/{descriptor}"
+    path = folder / launch.log_file if launch.log_file else _open_file(process, descriptor, stream)
+    # A terminal or a pipe is never read: that would take its lines away.
+    if path and read_or(False, path.is_file):
+        real = path.resolve()
+        return LogSpec("file", (str(real if real.exists() else path),))
+    if kept := read_or(None, lambda: _kept_by_app(process)):
+        return LogSpec("file", (str(kept),))
+    return _journal(stream, control_group)
+
+
+def _open_file(process: psutil.Process, descriptor: int, stream: Path) -> Path | None:
+    if (_PROC / "self/fd").is_dir():
+        return stream
+    # Windows does not tell which of a process's files is its output.
+    files = read_or([], process.open_files) if os.name == "posix" else []
+    return next((Path(file.path) for file in files if file.fd == descriptor), None)
+
+
+def _kept_by_app(process: psutil.Process) -> Path | None:
+    """A server that was started by hand does not write the app's log, and an old log is not this server's."""
+    parent = process.parent()
+    place = _APP_LOGS.get(program_name(parent)) if parent else None
+    if place is None:
+        return None
+    variable, name = place
+    folder = read_or({}, process.environ).get(variable) or os.environ.get(variable)
+    if not folder:
+        return None
+    path = Path(folder, name)
+    return path if path.stat().st_mtime >= (start_time(process) or 0.0) - _START_SLACK_S else None
+
+
+def _journal(stream: Path, control_group: str) -> LogSpec | None:
+    unit = _UNIT.search(control_group)
+    if (
+        unit
+        and not unit[1].startswith("user@")
+        and read_or("socket", lambda: str(stream.readlink())).startswith("socket")
+    ):
+        return LogSpec("journal", (f"user/{unit[1]}" if "/user@" in control_group else unit[1],))
+    return None
