@@ -1,6 +1,7 @@
 """A recording, for the screen."""
 
 import asyncio
+import gc
 import math
 import time
 from collections import deque
@@ -34,6 +35,7 @@ class ReplayPlayback:
         self._reached = -math.inf
         self._is_finished = False
         self._awaits_finding = False
+        self._has_dropped_run = False
         self._working = "reading"
 
     @property
@@ -63,6 +65,7 @@ class ReplayPlayback:
 
     def seek(self, time: float) -> None:
         self._awaits_finding = False
+        self._working = "seeking"
         self.position = min(self.end, max(self.start, time))
 
     def change_speed(self, steps: int) -> None:
@@ -105,6 +108,7 @@ class ReplayPlayback:
             self._working = "seeking"
             await asyncio.sleep(0.001)
             slice_began = time.monotonic()
+        self._has_dropped_run = run is not self.run
         self.run = run
         self._working = ""
 
@@ -142,6 +146,9 @@ class ReplayPlayback:
     async def _pass_frame(self) -> None:
         """The time between frames goes to the first pass, until that is done."""
         frame_ends = time.monotonic() + self._FRAME_S
+        if self._has_dropped_run:
+            # A run is large and has cycles, so many seeks would pile them up before Python collected any.
+            gc.collect()
         while not self._survey.is_done and time.monotonic() < frame_ends:
             await asyncio.sleep(0.001)
             self._read_on()
