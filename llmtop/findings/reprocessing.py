@@ -21,7 +21,7 @@ _DOUBTFUL_SHARE = 0.25
 def prompt_reprocessing(server: Server, settings: Settings) -> Verdict | None:
     conversations = server.launch.conversations
     lost = server.log_totals.missed_seconds
-    if max(lost, conversations.doubtful_s) < settings.reprocessing_seconds:
+    if lost < settings.reprocessing_seconds and conversations.doubtful_s < settings.reprocessing_seconds:
         return None
     busy = server.log_totals.prompt_seconds + server.log_totals.decode_seconds
     if not busy:

@@ -83,8 +83,10 @@ def _always_drafts(server: Server) -> bool:
 def _stopped(server: Server) -> Verdict | None:
     speed = server.launch.speed
     count = speed.undrafted
+    if count < RUN:
+        return None
     has_drafted = bool(speed.finished.drafts or server.launch.log_totals.drafted)
-    if count < RUN or not (has_drafted or server.facts.speculative):
+    if not (has_drafted or server.facts.speculative):
         return None
     lead = "Drafting has stopped" if has_drafted else "Speculation is on, but nothing is drafted"
     severity: Severity = "warning"
@@ -151,9 +153,10 @@ def _counts_disagree(server: Server) -> Verdict | None:
 
 
 def _idle_positions(server: Server) -> Verdict | None:
-    if not server.launch.drafting.has_position_under(_IDLE_POSITION):
+    drafting = server.launch.drafting
+    if not drafting.has_position_under(_IDLE_POSITION):
         return None
-    drafts, shares = server.launch.drafting.overall()
+    drafts, shares = drafting.overall()
     if drafts < _MIN_DRAFTS or shares[0] < _IDLE_POSITION:
         return None
     useful = len(list(takewhile(lambda share: share >= _IDLE_POSITION, shares)))

@@ -81,18 +81,20 @@ class Tracker:
     def judge_server(self, server: Server, gpus: Collection[Gpu] = ()) -> None:
         settings = self._settings
         now = server.now or 0.0
-        rules = (*_ALWAYS, server_error) if server.incidents else _ALWAYS
+        has_incidents = bool(server.incidents)
+        rules = (*_ALWAYS, server_error) if has_incidents else _ALWAYS
         # What the last requests showed says nothing of a server that has been idle since.
         active = now - (server.active_at or 0.0) <= LINGER_S
         verdicts = [found for rule in (_ON_TRAFFIC + rules if active else rules) if (found := rule(server, settings))]
-        if server.incidents and (found := context_overflow(server, settings, gpus)):
+        if has_incidents and (found := context_overflow(server, settings, gpus)):
             verdicts.append(found)
         if active and (found := step_rate_drop(server, settings, self._causes(gpus), gpus)):
             verdicts.append(found)
-        has_earlier = server.launch.number or server in self._earlier
+        launch = server.launch
+        has_earlier = launch.number or server in self._earlier
         if active and has_earlier and (found := self._earlier[server].judge(server, settings, gpus)):
             verdicts.append(found)
-        if active and (gpus or server.launch.loaded.devices):
+        if active and (gpus or launch.loaded.lists_devices):
             verdicts = self._against_ceiling(server, gpus, verdicts)
         if verdicts or server in self._episodes:
             self._update(server, now, verdicts)

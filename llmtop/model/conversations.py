@@ -209,15 +209,16 @@ class Conversations:
         in_slot = self._in_slot.get(request.slot)
         best = None
         best_rank = None
+        recent_since = self._requests - _MAX_SIDE_REQUESTS - 1
         for other in self._recent:
-            is_recent = self._requests - other.seen_at <= _MAX_SIDE_REQUESTS + 1
+            is_recent = other.seen_at >= recent_since
             if other.number is None and not is_recent:
                 continue
             is_next = other is in_slot
+            if not (is_next or is_recent or other.is_followed_by(prompt)):
+                continue
             fit = other.fit(prompt, is_next_in_slot=is_next)
             if fit is None or not other.ended_before(request):
-                continue
-            if not (is_next or is_recent or fit is Fit.FOLLOWS):
                 continue
             rank = not (is_next and other.is_proven), fit is not Fit.FOLLOWS, other.distance(prompt)
             if best_rank is None or rank < best_rank:

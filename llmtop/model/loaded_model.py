@@ -32,6 +32,10 @@ class LoadedModel:
         return dict(sorted((self._from_server | self._from_command).items()))
 
     @property
+    def lists_devices(self) -> bool:
+        return bool(self._devices)
+
+    @property
     def devices(self) -> tuple[Device, ...]:
         """The GPUs that the model went on or, where the log does not say which, all that it lists."""
         listed = tuple(self._devices.values())

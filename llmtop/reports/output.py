@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import TextIO
 
@@ -13,11 +13,44 @@ from llmtop.reports.document import Block, write_markdown, write_text
 from llmtop.reports.tables import report_blocks
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_ROWS_AT_ONCE = 100
+
+
+def _json_pieces(value: object) -> Iterator[str]:
+    """What `json.dumps` gives, in pieces: the whole text of a long report would be most of its memory."""
+    if isinstance(value, dict) and value.keys() & {"servers", "launches"}:
+        opening = "{"
+        for key, item in value.items():
+            yield f"{opening}{json.dumps(key)}: "
+            yield from _json_pieces(item)
+            opening = ", "
+        yield "}"
+    elif isinstance(value, list) and value:
+        yield "["
+        yield from _json_items(value)
+        yield "]"
+    else:
+        yield json.dumps(value)
+
+
+def _json_items(items: list[object]) -> Iterator[str]:
+    is_long = len(items) > _ROWS_AT_ONCE
+    for start in range(0, len(items), _ROWS_AT_ONCE if is_long else 1):
+        if start:
+            yield ", "
+        if is_long:
+            yield json.dumps(items[start : start + _ROWS_AT_ONCE])[1:-1]
+        else:
+            yield from _json_pieces(items[start])
 
 
 def write_json(data: Data, out: TextIO) -> None:
     # Indenting takes the slow path through the encoder, and only a person needs it.
-    out.write(json.dumps(data, indent=2 if out.isatty() else None) + "\n")
+    if out.isatty():
+        out.write(json.dumps(data, indent=2))
+    else:
+        out.writelines(_json_pieces(data))
+    out.write("\n")
 
 
 def write_blocks(blocks: Iterable[Block], format_name: str, out: TextIO) -> None:

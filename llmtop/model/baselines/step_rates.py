@@ -69,13 +69,18 @@ class StepRates:
         streams, (_, deepest), drafts = load
         fixed = self.least_fixed_cost_depth
         for measured_with, depth in self._fixed_cost_depths.items():
-            fixed = max(fixed, depth * min(1.0, measured_with / streams))
+            if depth > fixed:
+                fixed = max(fixed, depth * min(1.0, measured_with / streams))
         floor = 0.0
         usual = 0.0
         for cell in self._cells.values():
             if cell.usual > floor and cell.drafts == drafts and streams <= cell.streams * _STREAMS_BAND:
                 # At worst, a step's cost grows in proportion to the streams and to the depth.
-                scale = min(1.0, (cell.depth + fixed) / (deepest + fixed)) * min(1.0, cell.streams / streams)
+                scale = 1.0
+                if cell.depth < deepest:
+                    scale = (cell.depth + fixed) / (deepest + fixed)
+                if cell.streams < streams:
+                    scale *= cell.streams / streams
                 if cell.usual * scale > floor:
                     floor = cell.usual * scale
                     usual = cell.usual
