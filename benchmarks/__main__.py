@@ -5,14 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import field, findings, gpu_findings, history, logs, screen, week
+from benchmarks import field, findings, gpu_findings, history, logs, replay, report, screen, week
 
 BENCHMARKS = {
     "peer": screen.against_the_peer,
     "first-frame": screen.first_frame,
     "crowded": screen.crowded,
     "disturbance": screen.disturbance,
-    "report": logs.report,
+    "report": report.report,
+    "more-lines": report.more_lines,
+    "more-launches": report.more_launches,
+    "replay": replay.long_recording,
     "latency": logs.latency,
     "long-log": logs.long_log,
     "flood": logs.flood,
@@ -22,11 +25,14 @@ BENCHMARKS = {
     "findings": findings.simulation,
     "gpu-findings": gpu_findings.simulation,
 }
+# The name "main" stands for these, which take a quarter of the time.
+MAIN = ("peer", "report", "more-lines", "more-launches", "replay", "history", "flood")
 
 
 def main(names: list[str]) -> int:
+    names = [one for name in names for one in (MAIN if name == "main" else [name])]
     if unknown := set(names) - BENCHMARKS.keys():
-        sys.exit(f"no benchmark is called {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
+        sys.exit(f"no benchmark is called {unknown.pop()}; choose from main, {', '.join(BENCHMARKS)}")
     # The installed llmtop is the one to measure.
     os.environ.pop("PYTHONPATH", None)
     all_met = True

@@ -1,12 +1,15 @@
 """What the benchmarks share: a result, a process to measure, and a real server under load."""
 
+import compileall
 import contextlib
 import functools
+import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,10 +21,12 @@ from tests.support.terminal import Terminal
 from tests.support.tools import REPOSITORY
 
 MIB = 1 << 20
+RELEASE = "0d6cf57"
 # A child's peak memory starts at its parent's, so a small process must stand between us and the one measured.
 _LAUNCHER = """
 import os, sys
-_, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+os.sched_setaffinity(0, map(int, sys.argv.pop(1).split()))
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
 sys.exit(bool(status))
 """
@@ -72,10 +77,23 @@ class Usage(NamedTuple):
     output: bytes
 
 
-def usage_of(*command: object) -> Usage:
-    done = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)], capture_output=True, check=True)
+def usage_of(*command: object, core: int | None = None) -> Usage:
+    cores = " ".join(map(str, os.sched_getaffinity(0) if core is None else [core]))
+    launcher = sys.executable, "-S", "-c", _LAUNCHER, cores
+    done = subprocess.run([*launcher, *map(str, command)], capture_output=True, check=True)
     cpu_s, peak_kib = map(float, done.stderr.split()[-2:])
     return Usage(cpu_s, peak_kib / 1024, done.stdout)
+
+
+def side_by_side(*groups: Sequence[Sequence[object]]) -> list[list[Usage]]:
+    """All at once. The commands of a group share one core, so that its changes of speed weigh on each alike."""
+    cores = sorted(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(sum(map(len, groups))) as pool:
+        started = [
+            [pool.submit(usage_of, *command, core=cores[index % len(cores)]) for command in group]
+            for index, group in enumerate(groups)
+        ]
+        return [[one.result() for one in group] for group in started]
 
 
 @functools.cache
@@ -91,6 +109,18 @@ def _installed(command: str, *requirement: object) -> list[Path]:
 
 def llmtop() -> list[Path]:
     return _installed("llmtop", REPOSITORY)
+
+
+def released(folder: Path) -> list[object]:
+    """The release's code from git's history, compiled as an install is, on the same libraries as today's."""
+    checkout = folder / RELEASE
+    checkout.mkdir()
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        sys.exit(f"this benchmark needs commit {RELEASE}; in a shallow clone, run git fetch --unshallow")
+    subprocess.run(["tar", "-x", "-C", checkout], input=archive.stdout, check=True)
+    compileall.compile_dir(checkout, quiet=2)
+    return ["env", f"PYTHONPATH={checkout}:{checkout}/parsers:{checkout}/widgets", *llmtop()]
 
 
 def peer() -> list[Path]:

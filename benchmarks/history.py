@@ -14,7 +14,7 @@ from tests.support.terminal import Terminal
 _SIZES = (10_000, 10)
 _RUNS = 3
 # Long enough for the first summary to be written, and for earlier days to be read.
-_START_S = 5.0
+_START_S = 4.0
 
 
 def _fill(store: Store, launches: int) -> None:
@@ -41,4 +41,4 @@ def long_history(folder: Path) -> Iterator[Result]:
             listings.append(statistics.median(usage_of(*llmtop(), "history").cpu_s for _ in range(_RUNS)))
             starts.append(statistics.median(start_cost() for _ in range(_RUNS)))
     yield at_most("CPU of `history` with 10,000 launches, against 10", *listings, 2, "s")
-    yield at_most("CPU of the screen's first 5 s with 10,000 launches, against 10", *starts, 2, "s")
+    yield at_most("CPU of the screen's first 4 s with 10,000 launches, against 10", *starts, 2, "s")

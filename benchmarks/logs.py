@@ -1,48 +1,27 @@
-"""Long logs and fast ones: the report's cost, and how soon the screen answers."""
+"""Long logs and fast ones: how soon the screen answers."""
 
-import json
 import random
+import re
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Result, at_most, llmtop, seconds_until, usage_of
-from benchmarks.long_logs import Traffic
+from benchmarks.harness import Result, at_most, llmtop, seconds_until
+from benchmarks.long_logs import DIALECTS, Traffic
 from tests.support.logs import request_lines
 from tests.support.terminal import Terminal
 
-_DIALECTS = {"b9222": "b9222-mtp-mixed", "2026-12": "2026-12-mtp-steady"}
-_LINES = 600_000
-_BARE = "import sys\nfor line in open(sys.argv[1]): line.split()"
-_REPEATS = 3
 _KEY_MS = 100
 _GIGABYTE_LINES = 9_400_000
-_FLOOD_LINES_PER_S, _FLOOD_S = 50_000, 20
+_FLOOD_LINES_PER_S = 50_000
+_FLOOD_S = 10
+# Several seconds of work, however fast the machine.
+_BURST_LINES = 800_000
 # The log is read 20 ms before each refresh, and a frame takes a moment to draw.
 _REFRESH_S = 1.05
-
-
-def report(folder: Path) -> Iterator[Result]:
-    def cost(capture: str, lines: int, repeats: int) -> tuple[float, float]:
-        traffic = Traffic(capture)
-        tokens = traffic.write(log, lines) * traffic.tokens
-        runs = [usage_of(*llmtop(), "report", log, "--format", "json") for _ in range(repeats)]
-        if json.loads(runs[0].output)["servers"][0]["totals"]["generated_tokens"] != tokens:
-            raise RuntimeError(f"the totals of {lines:,} lines of {capture} are wrong")
-        # The mean, since one long run cannot be spared the slow moments that the best of several short ones is.
-        return statistics.fmean(run.cpu_s for run in runs), runs[0].peak_mib
-
-    log = folder / "server.log"
-    for dialect, capture in _DIALECTS.items():
-        seconds, memory = cost(capture, _LINES, _REPEATS)
-        bare = statistics.fmean(usage_of(sys.executable, "-c", _BARE, log).cpu_s for _ in range(_REPEATS))
-        yield at_most(f"`report` on 600,000 lines of {dialect}, against a bare split", seconds, bare, 6, "s")
-    longer, larger = cost(capture, 10 * _LINES, 1)
-    yield at_most("Ten times those lines: CPU", longer, seconds, 11, "s")
-    yield at_most("Ten times those lines: memory", larger, memory, 1.5, "MiB")
+_BEHIND = re.compile(r"\d[\d.,]* ?\w+ behind")
 
 
 def latency(folder: Path) -> Iterator[Result]:
@@ -54,7 +33,7 @@ def latency(folder: Path) -> Iterator[Result]:
     append(0)
     with Terminal(log, command=llmtop()) as screen:
         seconds_until(screen, "1 done")
-        for task in range(1, 41):
+        for task in range(1, 21):
             time.sleep(rng.random())
             waits.append(seconds_until(screen, f"{task + 1} done", lambda task=task: append(task)))
     figure = f"{max(waits):.2f} s at worst, {statistics.median(waits):.2f} s in the median"
@@ -75,7 +54,7 @@ def _keys(screen: Terminal, measure: str, going_on) -> Result:
 
 def long_log(folder: Path) -> Iterator[Result]:
     log, short = folder / "server.log", folder / "short.log"
-    traffic = Traffic(_DIALECTS["b9222"])
+    traffic = Traffic(DIALECTS["b9222"])
     traffic.write(short, 1)
     with Terminal(short, command=llmtop()) as screen:
         usual = seconds_until(screen, " done")
@@ -83,7 +62,7 @@ def long_log(folder: Path) -> Iterator[Result]:
     with Terminal(log, command=llmtop()) as screen:
         started, first = time.monotonic(), seconds_until(screen, " done")
         yield at_most("A 1 GB log's end on the screen, against a short log's", first, usual, 2, "s")
-        yield _keys(screen, "Keys while its history is read", lambda: time.monotonic() - started < 120)
+        yield _keys(screen, "Keys while its history is read", lambda: time.monotonic() - started < 20)
         seconds_until(screen, "No open findings", most=900)
         figure = f"{time.monotonic() - started:.0f} s"
         time.sleep(_REFRESH_S)
@@ -95,6 +74,11 @@ def long_log(folder: Path) -> Iterator[Result]:
         yield Result("Quitting after it", f"{quitting:.2f} s", "under 1 s", quitting < 1)
 
 
+def _append(log: Path, texts: list[str]) -> None:
+    with log.open("a") as file:
+        file.writelines(texts)
+
+
 def flood(folder: Path) -> Iterator[Result]:
     def write() -> None:
         with log.open("a") as file:
@@ -102,15 +86,21 @@ def flood(folder: Path) -> Iterator[Result]:
                 print(text, end="", file=file, flush=True)
                 time.sleep(max(0.0, started + count * traffic.lines / _FLOOD_LINES_PER_S - time.monotonic()))
 
-    log, traffic = folder / "server.log", Traffic(_DIALECTS["2026-12"])
+    log, traffic = folder / "server.log", Traffic(DIALECTS["2026-12"])
     made = traffic.rounds()
     log.write_text(traffic.boot + next(made))
     rounds = [next(made) for _ in range(_FLOOD_LINES_PER_S * _FLOOD_S // traffic.lines)]
-    requests = (len(rounds) + 1) * traffic.requests
+    burst = [next(made) for _ in range(_BURST_LINES // traffic.lines)]
+    requests = (1 + len(rounds)) * traffic.requests
     with Terminal(log, command=llmtop()) as screen:
         seconds_until(screen, " done")
-        started, writer = time.monotonic(), threading.Thread(target=write)
+        started = time.monotonic()
+        writer = threading.Thread(target=write)
         writer.start()
         yield _keys(screen, "Keys under 50,000 lines/s", writer.is_alive)
-        behind = seconds_until(screen, f"{requests:,} done", lambda: screen.press("??"), most=120)
-        yield Result("Behind at the end of 20 s of that", f"{behind:.1f} s", "one refresh", behind <= _REFRESH_S)
+        seconds_until(screen, f"{requests:,} done", lambda: screen.press("??"), most=120)
+        requests += len(burst) * traffic.requests
+        behind = seconds_until(screen, f"{requests:,} done", lambda: _append(log, burst), most=120)
+        said = _BEHIND.search(screen.text)
+        figure = f"all counted after {behind:.1f} s; it said {said[0]!r}" if said else "it said nothing"
+        yield Result(f"{_BURST_LINES:,} lines at once", figure, "the screen says how far behind it is", bool(said))

@@ -2,12 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
 from llmtop_parsers.wrappers import UPTIME, uptime_of
-from tests.support.logs import capture_text, stamp
+from tests.support.logs import capture_text, request_lines, stamp
 
+DIALECTS = {"b9222": "b9222-mtp-mixed", "2026-12": "2026-12-mtp-steady"}
 _TASK = re.compile(r"(?<=task )(\d+)(?= \|)")
 _GENERATED = re.compile(r"(?<!prompt) eval time = +[\d.]+ ms / +(\d+) tokens")
 
@@ -46,3 +48,29 @@ class Traffic:
             file.write(self.boot)
             file.writelines(itertools.islice(self.rounds(), count))
         return count
+
+    def write_launches(self, path: Path, launches: int) -> int:
+        """Each has a few requests. Returns the number of tokens generated."""
+        requests = [line for task in range(5) for line in request_lines(task, 60 + 10 * task, tokens=200)]
+        path.write_text((self.boot + "".join(f"{line}\n" for line in requests)) * launches)
+        return launches * 5 * 200
+
+
+def from_docker(moment: datetime) -> str:
+    """As `docker logs -t` prints it."""
+    return f"{moment.isoformat(timespec='microseconds')[:26]}123Z "
+
+
+def from_journald(moment: datetime) -> str:
+    """As `journalctl -o short-iso-precise` prints it."""
+    return f"{moment.isoformat(timespec='microseconds')} rig llama-server[4242]: "
+
+
+def write_wrapped(plain: Path, path: Path, prefix: Callable[[datetime], str]) -> Path:
+    seconds = 0.0
+    with plain.open() as lines, path.open("w") as file:
+        for line in lines:
+            if found := UPTIME.match(line):
+                seconds = uptime_of(found)
+            file.write(prefix(datetime.fromtimestamp(1.8e9 + seconds, UTC)) + line)
+    return path

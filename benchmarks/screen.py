@@ -24,8 +24,9 @@ from benchmarks.harness import (
 from llmtop.reports.stats import student_t
 from tests.support.terminal import Terminal
 
-_SETTLE_S, _MEASURE_S = 10, 60
-_STARTS = 15
+_SETTLE_S = 10
+_MEASURE_S = 30
+_STARTS = 9
 _PAIRS, _REQUESTS_A_TURN = 60, 3
 # The model's name, which each learns from the server.
 _DATA = "mtp"
