@@ -1,4 +1,4 @@
-"""python -m benchmarks.fuzz [SECONDS [FIRST_SEED]]: damaged logs and recordings, until the time is up."""
+"""python -m benchmarks.fuzz [SECONDS [FIRST_SEED]]: damaged input of every kind, until the time is up."""
 
 import itertools
 import random
@@ -7,39 +7,52 @@ import sys
 import tempfile
 import time
 import traceback
+from collections import Counter
 from pathlib import Path
 
-from tests.support import damage
+from tests.support.damage import CONTROLS
+from tests.support.fuzz_cases import CASES
 
-# An input that takes longer than this counts as a hang.
-_PATIENCE_S = 5
+# An input that takes more CPU time than this counts as a hang.
+_TIMEOUT_S = 5
+
+
+class _HangError(Exception):
+    """Not a TimeoutError, which llmtop would handle like any other OSError."""
 
 
 def _hung(*_: object) -> None:
-    raise TimeoutError
+    raise _HangError
+
+
+def _try_seed(seed: int) -> None:
+    signal.setitimer(signal.ITIMER_PROF, _TIMEOUT_S)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            shown = CASES[seed % len(CASES)](random.Random(seed), Path(folder))
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    if not CONTROLS.isdisjoint(shown):
+        raise ValueError("a control character would reach the terminal")
 
 
 def main(seconds: int = 600, first_seed: int = 0) -> int:
-    signal.signal(signal.SIGALRM, _hung)
-    deadline, places = time.monotonic() + seconds, set()
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first_seed)):
-            rng = random.Random(seed)
-            signal.alarm(_PATIENCE_S)
-            try:
-                if seed % 2:
-                    shown = damage.use_log(damage.damaged_log(rng))
-                else:
-                    shown = damage.use_recording(damage.damaged_recording(rng), Path(folder) / "run.gz")
-                if not damage.CONTROLS.isdisjoint(shown):
-                    raise ValueError("a control character would reach the terminal")
-            except Exception as error:
-                place = traceback.extract_tb(error.__traceback__)[-1]
-                if (place.filename, place.lineno) not in places:
-                    places.add((place.filename, place.lineno))
-                    print(f"seed {seed}:", *traceback.format_exception(error, limit=-2), flush=True)
-    signal.alarm(0)
-    print(f"{seed + 1 - first_seed:,} inputs, {len(places)} faults")
+    signal.signal(signal.SIGPROF, _hung)
+    deadline = time.monotonic() + seconds
+    tried: Counter[str] = Counter()
+    places = set()
+    for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first_seed)):
+        kind = CASES[seed % len(CASES)].__name__
+        tried[kind] += 1
+        try:
+            _try_seed(seed)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            if (kind, place.filename, place.lineno) not in places:
+                places.add((kind, place.filename, place.lineno))
+                print(f"seed {seed}, {kind}:", *traceback.format_exception(error, limit=-3), flush=True)
+    print(", ".join(f"{kind} {count:,}" for kind, count in tried.items()))
+    print(f"{tried.total():,} inputs, {len(places)} faults")
     return int(bool(places))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from llmtop.history.entry import Clue, Entry, Sighting
 from llmtop.history.folder import ensure_private, run_of
+from llmtop.history.soundness import is_sound, made_printable
 
 VERSION = 1
 
@@ -60,6 +61,8 @@ class Filter(NamedTuple):
 
 def is_damage(error: Exception) -> bool:
     """As opposed to a lock, a full disk or a missing permission, which say nothing against the file."""
+    if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes a damaged schema.
+        return True
     code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
     damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
     return isinstance(error, sqlite3.DatabaseError) and code in damage
@@ -76,7 +79,10 @@ def _entry(row: Sequence[Any]) -> Entry:
     fields = dict(zip(Entry._fields, row, strict=False))
     fields |= {name: _decoded(fields[name], kind) for name, kind in _AS_JSON.items()}
     fields["server"] = tuple(fields["server"])
-    return Entry(**fields)
+    entry = Entry(**fields)
+    if not is_sound(entry):
+        raise sqlite3.DatabaseError("a row cannot be read")
+    return made_printable(entry)
 
 
 def _origin(entry: Entry) -> Clue:
@@ -209,7 +215,7 @@ class Index:
             with contextlib.suppress(sqlite3.DatabaseError):
                 old.execute("PRAGMA writable_schema = ON")
             for row in _readable_rows(old, "launches"):
-                with contextlib.suppress(sqlite3.DatabaseError, KeyError):
+                with contextlib.suppress(sqlite3.DatabaseError, KeyError, TypeError):
                     _decoded(row[-1], list)
                     origin = _origin(_entry(row))
                     self._db.execute(_PUT_LAUNCH, row)
@@ -228,7 +234,7 @@ def _readable_rows(db: sqlite3.Connection, table: str) -> Iterator[Sequence[Any]
     while misses < most_misses:
         try:
             row = db.execute(f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1", [after]).fetchone()
-        except sqlite3.DatabaseError:
+        except (sqlite3.DatabaseError, UnicodeDecodeError):
             misses += 1
             after += 1
             continue

@@ -112,7 +112,7 @@ class Store:
                 return None
             try:
                 return self._on_index(work)
-            except sqlite3.DatabaseError as error:
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
                 if not is_damage(error):
                     raise
             self._rebuild()

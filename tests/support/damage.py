@@ -1,5 +1,6 @@
 """Seeded damage to real logs and recordings, and everything that llmtop then does with them."""
 
+import copy
 import functools
 import gzip
 import io
@@ -63,8 +64,8 @@ def _logs():
     ]
 
 
-def _shuffled(rng, lines, change):
-    for _ in range(rng.choice((1, 5, 30, 100))):
+def _shuffled(rng, lines, change, times=None):
+    for _ in range(times or rng.choice((1, 5, 30, 100))):
         at, way = rng.randrange(len(lines)), rng.randrange(8)
         if way == 0 and len(lines) > 1:
             del lines[at]
@@ -75,7 +76,7 @@ def _shuffled(rng, lines, change):
     return lines
 
 
-def damaged_log(rng):
+def damaged_lines(rng, lines, times=None):
     def change(line):
         at, numbers = rng.randint(0, len(line)), list(_NUMBER.finditer(line))
         if numbers and rng.random() < 0.6:
@@ -91,24 +92,29 @@ def damaged_log(rng):
             )
         )
 
+    return "\n".join(_shuffled(rng, lines, change, times)).encode()
+
+
+def damaged_log(rng):
     lines = rng.choice(_logs())
     start = rng.choice((0, rng.randrange(len(lines))))
-    return "\n".join(_shuffled(rng, lines[start : start + 300], change)).encode()
+    return damaged_lines(rng, lines[start : start + 300])
+
+
+def damaged_value(rng, value):
+    if isinstance(value, dict | list) and value and rng.random() < 0.95:
+        key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value[key] = damaged_value(rng, value[key])
+        return value
+    if isinstance(value, str) and (numbers := list(_NUMBER.finditer(value))) and rng.random() < 0.8:
+        found = rng.choice(numbers)
+        return value[: found.start()] + rng.choice(_ODD_NUMBERS) + value[found.end() :]
+    return copy.deepcopy(rng.choice(_ODD_VALUES))
 
 
 def damaged_recording(rng):
-    def changed(value):
-        if isinstance(value, dict | list) and value and rng.random() < 0.95:
-            key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-            value[key] = changed(value[key])
-            return value
-        if isinstance(value, str) and (numbers := list(_NUMBER.finditer(value))) and rng.random() < 0.8:
-            found = rng.choice(numbers)
-            return value[: found.start()] + rng.choice(_ODD_NUMBERS) + value[found.end() :]
-        return rng.choice(_ODD_VALUES)
-
     header, *lines = gzip.decompress(SAMPLE_RECORDING.read_bytes()).decode().splitlines()
-    lines = _shuffled(rng, lines, lambda line: json.dumps(changed(json.loads(line))))
+    lines = _shuffled(rng, lines, lambda line: json.dumps(damaged_value(rng, json.loads(line))))
     data = gzip.compress("\n".join([header, *lines, ""]).encode(), 1)
     return data[: rng.choice((len(data), len(data), rng.randint(200, len(data))))]
 
