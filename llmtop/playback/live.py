@@ -23,7 +23,9 @@ class LivePlayback:
     @property
     def notices(self) -> list[str]:
         failures = [self._recorder.failure] if self._recorder and self._recorder.failure else []
-        return failures + (self.history.notices if self.history else []) + self.monitor.backlog.notices
+        hub = self.monitor.hub
+        of_history = self.history.notices if self.history else []
+        return failures + hub.lags.notices(hub.now()) + of_history + self.monitor.backlog.notices
 
     async def play(self) -> None:
         await self.monitor.watch()

@@ -10,6 +10,7 @@ from typing import TypeVar
 from llmtop.records import Record, State, Status
 from llmtop.sources.activity import Activity
 from llmtop.sources.logs.backlog import Backlog, Sink
+from llmtop.sources.logs.lag import Lags
 from llmtop_compat import keep_old_names
 
 _Result = TypeVar("_Result")
@@ -19,6 +20,7 @@ class Hub:
     def __init__(self, sink: Sink, backlog: Backlog | None = None) -> None:
         self.backlog = backlog
         self.activity = Activity()
+        self.lags = Lags()
         # Set once any source turns out to be live. Until then no GPU is read.
         self.live = asyncio.Event()
         # Set once any server turns out to be on this machine.

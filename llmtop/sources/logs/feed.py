@@ -82,6 +82,9 @@ class LogFeed:
         if state in ("ok", "waiting"):
             self.hub.live.set()
 
+    def note_lag(self, unread_since: float | None) -> None:
+        self.hub.lags.note(self.group, unread_since, self.hub.now())
+
     async def read_history(self, batches: Callable[[], Batches], written_at: float) -> None:
         """Reads a past whose last line was written at `written_at`. Each call of `batches` starts it anew."""
         if self._last_process_only:

@@ -17,6 +17,7 @@ from llmtop.sources.files import shared_opener
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.backlog import LONG_LOG_BYTES, PREVIEW_BYTES, LineReader
 from llmtop.sources.logs.feed import Batches, LogFeed
+from llmtop.sources.logs.lag import FileGrowth
 from llmtop.sources.logs.tail import CHUNK_BYTES as CHUNK_BYTES
 from llmtop.sources.logs.tail import Tail
 from llmtop_parsers.text import LineSplitter
@@ -107,8 +108,10 @@ class LogFile:
             found = tail.stat()
             if seen != (found.st_size, found.st_mtime_ns):
                 seen = (found.st_size, found.st_mtime_ns)
+                growth = FileGrowth()
                 async for lines in tail.read():
                     await read_live(lines)
+                    self._feed.note_lag(growth.unread_since(tail.position, tail.stat().st_size, self._feed.hub.now()))
             elif successor := await self._successor(found):
                 await read_live(await tail.switch_to(successor))
                 seen = (0, 0)

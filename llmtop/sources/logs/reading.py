@@ -17,9 +17,9 @@ def _paths(log: LogSpec) -> list[Path]:
     return [Path(name) for name in log.names]
 
 
-def _pipe(log: LogSpec, stdin: int) -> Batches:
+def _pipe(feed: LogFeed, log: LogSpec, stdin: int) -> Batches:
     name = log.names[0]
-    return pipe_lines(lambda: stdin if name == "-" else os.open(name, os.O_RDONLY))
+    return pipe_lines(lambda: stdin if name == "-" else os.open(name, os.O_RDONLY), feed)
 
 
 async def read_log(feed: LogFeed, log: LogSpec, progress: Progress, *, stdin: int, may_be_empty: bool) -> None:
@@ -50,7 +50,7 @@ async def _read_files(feed: LogFeed, log: LogSpec, progress: Progress, may_be_em
 
 async def _read_stream(feed: LogFeed, log: LogSpec, stdin: int) -> None:
     client = ClientLog(log)
-    await feed.read_past(_pipe(log, stdin) if log.kind == "pipe" else client.lines(follow=False))
+    await feed.read_past(_pipe(feed, log, stdin) if log.kind == "pipe" else client.lines(follow=False))
     if client.complaint:
         raise UserError(f"{log.label}: {client.complaint}")
     if not feed.understood:
@@ -62,7 +62,7 @@ async def follow_log(feed: LogFeed, log: LogSpec, *, stdin: int, written_now: bo
         if log.kind == "file":
             await LogFile(feed, _paths(log)).follow(written_now=written_now)
         elif log.kind == "pipe":
-            await follow_stream(feed, _pipe(log, stdin), ends=pipe_may_be_saved)
+            await follow_stream(feed, _pipe(feed, log, stdin), ends=pipe_may_be_saved)
         else:
             await follow_stream(feed, ClientLog(log).forever(feed), ends=False)
     except* UserError as errors:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import subprocess
 import threading
+import time
 from collections.abc import AsyncGenerator, Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -25,25 +26,38 @@ _LONG_AGO_S = 400 * 86400
 # Far more than a server writes while we are busy, so that it never waits for us.
 _MAX_QUEUED_CHUNKS = 8192
 _REATTACH_S = 1.0
+# journalctl says this, exits with 0 and, when it follows, waits for entries that it will never see.
+_HINT_OF_NO_RIGHTS = "Hint: You are currently not seeing messages from"
+_NO_RIGHTS = "insufficient permissions to read the system's journal; that takes the group systemd-journal"
+_NO_ENTRIES = "no entries since boot; check the unit's name"
 
 
-async def pipe_lines(open_pipe: Callable[[], int]) -> Batches:
-    """A thread drains the pipe, whatever the screen is doing. A full pipe would freeze the server."""
+async def pipe_lines(open_pipe: Callable[[], int], feed: LogFeed | None = None) -> Batches:
+    """A thread drains the pipe, whatever the screen is doing. A full pipe would freeze the server.
+
+    `feed` is told how long its lines have waited.
+    """
     loop = asyncio.get_running_loop()
     room = threading.Semaphore(_MAX_QUEUED_CHUNKS)
-    chunks: asyncio.Queue[bytes] = asyncio.Queue()
+    chunks: asyncio.Queue[tuple[bytes, float]] = asyncio.Queue()
+    now = feed.hub.now if feed else time.time
 
     def drain() -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             with contextlib.suppress(OSError):
                 descriptor = open_pipe()
                 while room.acquire() and (chunk := os.read(descriptor, CHUNK_BYTES)):
-                    loop.call_soon_threadsafe(chunks.put_nowait, chunk)
-            loop.call_soon_threadsafe(chunks.put_nowait, b"")
+                    loop.call_soon_threadsafe(chunks.put_nowait, (chunk, now()))
+            loop.call_soon_threadsafe(chunks.put_nowait, (b"", now()))
 
     threading.Thread(target=drain, daemon=True).start()
     splitter = LineSplitter()
-    while chunk := await chunks.get():
+    while True:
+        chunk, arrived = await chunks.get()
+        if feed:
+            feed.note_lag(None if chunks.empty() else arrived)
+        if not chunk:
+            break
         room.release()
         yield splitter.feed(chunk)
         await asyncio.sleep(0)
@@ -134,6 +148,8 @@ class ClientLog:
     def __init__(self, log: LogSpec) -> None:
         self._log = log
         self._last_stamp: float | None = None
+        self._lacks_rights = False
+        self._has_more_waiting = False
         self.complaint = ""
 
     async def lines(self, *, follow: bool) -> Batches:
@@ -152,6 +168,9 @@ class ClientLog:
         try:
             async for chunk in _output_of(client):
                 lines = [line for line in splitter.feed(chunk) if line]
+                self._has_more_waiting = len(chunk) == CHUNK_BYTES
+                if self._last_stamp is None and any(line.startswith(_HINT_OF_NO_RIGHTS) for line in lines):
+                    self._lacks_rights = True
                 if resume is not None:
                     lines = [line for line in lines if (_stamp(line) or float("inf")) > resume]
                 if lines:
@@ -160,17 +179,40 @@ class ClientLog:
                     self._last_stamp = stamp or self._last_stamp
                     own_words = "" if stamp else lines[-1]
                     yield lines
-            failed = await off_loop(client.wait)
-            self.complaint = printable(own_words[:200] or f"{command[0]} exited with status {failed}") if failed else ""
+            if failed := await off_loop(client.wait):
+                self.complaint = printable(own_words[:200] or f"{command[0]} exited with status {failed}")
+            else:
+                self.complaint = self._why_empty()
         finally:
             client.kill()
             client.wait()
             if client.stdout:
                 client.stdout.close()
 
+    def _why_empty(self) -> str:
+        """A user without rights still sees a unit that runs as that user, so the hint alone proves nothing."""
+        if self._log.kind != "journal" or self._last_stamp is not None:
+            return ""
+        return _NO_RIGHTS if self._lacks_rights else _NO_ENTRIES
+
+    async def _tell_of_missing_rights(self, feed: LogFeed) -> None:
+        await feed.caught_up.wait()
+        if why := self._why_empty():
+            feed.status("down", why)
+
+    async def _followed(self, feed: LogFeed) -> Batches:
+        with contextlib.ExitStack() as stack:
+            async with contextlib.aclosing(self.lines(follow=True)) as batches:
+                async for lines in batches:
+                    if self._lacks_rights and self._last_stamp is None:
+                        stack.callback(asyncio.create_task(self._tell_of_missing_rights(feed)).cancel)
+                    is_behind = self._has_more_waiting and feed.caught_up.is_set()
+                    feed.note_lag(self._last_stamp if is_behind else None)
+                    yield lines
+
     async def forever(self, feed: LogFeed) -> Batches:
         while True:
-            async with contextlib.aclosing(self.lines(follow=True)) as batches:
+            async with contextlib.aclosing(self._followed(feed)) as batches:
                 async for lines in batches:
                     yield lines
             await feed.caught_up.wait()

@@ -32,6 +32,10 @@ class Tail:
         self._head = await self._read_at(0, min(position, _HEAD_BYTES))
         self._position = position
 
+    @property
+    def position(self) -> int:
+        return self._position
+
     def stat(self) -> os.stat_result:
         return os.fstat(self.file.fileno())
 
