@@ -6,14 +6,15 @@ import difflib
 import gc
 import importlib
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NoReturn
 
 from llmtop import defaults
 from llmtop.commands.streams import GuardedStream
 from llmtop.errors import UserError
+from llmtop.redaction import without_passwords, without_value
 from llmtop.ui.themes import THEMES
 from llmtop_parsers.text import printable
 
@@ -212,10 +213,18 @@ def _parser(command: str) -> argparse.ArgumentParser:
 def _refuse_a_stray_command(sources: Sequence[str]) -> None:
     """A misspelt or misplaced command would otherwise be taken for a missing file."""
     word = sources[0] if sources else ""
-    if not word.isalpha() or Path(word[:255]).exists():
+    if not word.isalpha() or os.path.exists(word):  # noqa: PTH110  (Path.exists may raise)
         return
     if near := difflib.get_close_matches(word, _COMMANDS, n=1, cutoff=0.7):
         raise UserError(f"{word} is no file; for the command, put {near[0]} first: llmtop {near[0]} …")
+
+
+def _parse(command: str, words: list[str]) -> argparse.Namespace:
+    parser = _parser(command)
+    arguments, unknown = parser.parse_known_intermixed_args(words)
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(map(without_value, unknown))}")
+    return arguments
 
 
 def _run(words: list[str]) -> int:
@@ -223,7 +232,7 @@ def _run(words: list[str]) -> int:
         words = [*words[1:], "--help"]
     command = words.pop(0) if words and words[0] in _COMMANDS else "screen"
     split = words.index("--") if command == "record" and "--" in words else len(words)
-    arguments = _parser(command).parse_intermixed_args(words[:split])
+    arguments = _parse(command, words[:split])
     arguments.command = words[split + 1 :]
     if command == "screen":
         _refuse_a_stray_command(arguments.sources)
@@ -236,9 +245,9 @@ def _run(words: list[str]) -> int:
 
 def _status_of(words: list[str]) -> int:
     try:
-        return _run(words)
+        return _run(words.copy())
     except UserError as error:
-        print(f"llmtop: {printable(str(error))}", file=sys.stderr)
+        print(f"llmtop: {printable(without_passwords(str(error), words))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

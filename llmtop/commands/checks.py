@@ -29,7 +29,8 @@ async def _has_server_line(log: LogSpec) -> bool:
         async for lines in batches:
             if any(not isinstance(entry.event, Unreadable) for entry in parser.feed(lines)):
                 return True
-            if (batches_read := batches_read + 1) > _MAX_BATCHES:
+            # The hole of NULs that copytruncate leaves has no lines, and may be of any length.
+            if lines and (batches_read := batches_read + 1) > _MAX_BATCHES:
                 break
     return False
 

@@ -21,6 +21,7 @@ from llmtop.commands.signals import on_stop_signal
 from llmtop.errors import UserError
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
+from llmtop.records import Record
 from llmtop.reports.data import summarise
 from llmtop.sources.spec import Target
 
@@ -35,7 +36,22 @@ def open_recorder(arguments: Namespace, targets: Sequence[Target]) -> Recorder:
         raise UserError("the source is a recording already")
     if path.exists() and any(path.samefile(source) for source in setup.files_of(targets)):
         raise UserError(f"{path} is the log itself; choose another name for the recording")
-    return Recorder(path, overwrite=arguments.force)
+    recorder = Recorder(path, overwrite=arguments.force)
+    if recorder.failure:
+        recorder.close()
+        if not arguments.force:  # We made the file, and it would be in the way of the next try.
+            path.unlink()
+        raise UserError(recorder.failure)
+    return recorder
+
+
+def _keep_or_tell(recorder: Recorder, record: Record) -> None:
+    """A failure is told at once, so that the user can choose to end a long run."""
+    if recorder.failure:
+        return
+    recorder.keep(record)
+    if recorder.failure:
+        print(f"llmtop: {recorder.failure}; the run goes on, and its report will be whole", file=sys.stderr)
 
 
 def _pass_on(child: asyncio.subprocess.Process, number: int) -> None:
@@ -68,7 +84,10 @@ def run(arguments: Namespace) -> int:
     if command and arguments.duration:
         raise UserError("give --duration or a command, not both")
     if command and not shutil.which(command[0]):
-        raise UserError(f"cannot run {command[0]}: no such command")
+        name, equals, _ = command[0].partition("=")
+        if equals:  # The value may be a key.
+            raise UserError(f"cannot run {name}=…: to set a variable for the command, put env before it")
+        raise UserError(f"cannot run {name}: no such command")
     if not setup.recording_in(targets):
         refuse_table(targets)
         setup.run_async(check_logs(targets))
@@ -77,7 +96,7 @@ def run(arguments: Namespace) -> int:
         setup.keeping_history(arguments, this_run) as history,
     ):
         options = setup.options_from(arguments, past_requests=not command)
-        monitor = setup.live_monitor(this_run, targets, options, recorder.keep, history)
+        monitor = setup.live_monitor(this_run, targets, options, partial(_keep_or_tell, recorder), history)
         if not command and not arguments.duration:
             print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
         work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)

@@ -42,7 +42,8 @@ def settings_from(arguments: Namespace) -> Settings:
     try:
         return parse_settings(webencodings.decode(path.read_bytes(), "utf-8")[0])
     except OSError as error:
-        if arguments.config or not isinstance(error, FileNotFoundError | NotADirectoryError):
+        # A home folder that may not be entered, as under sudo -u or in a container, has no settings for us.
+        if arguments.config or os.path.exists(path):  # noqa: PTH110  (Path.exists would raise there)
             raise UserError(f"{path}: {error.strerror}") from None
         return Settings()
     except (ValueError, RecursionError) as error:

@@ -1,14 +1,16 @@
 """SOURCE arguments to the servers that they describe."""
 
+import os
 import re
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from llmtop.errors import UserError
+from llmtop.redaction import without_passwords
 from llmtop_parsers.text import printable
 
 _HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}(?:/.*)?")
@@ -68,12 +70,14 @@ def parse_endpoint(text: str) -> Endpoint:
         parts = urlsplit(address if "://" in address else f"http://{address}")
         port = {"http": 80, "https": 443}.get(parts.scheme) if parts.port is None else parts.port
     except ValueError as error:
-        raise UserError(f"not a usable address: {error}") from None
+        # The error quotes what it took for the port or the host, which may be part of a password.
+        why = "write a password's / ? # [ ] as %2F %3F %23 %5B %5D, and check the port" if "@" in text else error
+        raise UserError(f"not a usable address: {why}") from None
     if parts.scheme not in ("http", "https") or not parts.hostname or not port:
         raise UserError("an address must look like http://HOST:PORT, https://HOST or unix:PATH")
     # A server that listens everywhere prints an address that nobody can connect to.
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(parts.hostname, parts.hostname)
-    credentials = (parts.username, parts.password or "") if parts.username else None
+    credentials = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
     return Endpoint(parts.scheme, host, port, _ROUTE.sub("", parts.path, count=1), None, credentials)
 
 
@@ -103,7 +107,7 @@ def _parse_other(text: str, why_no_file: str) -> Endpoint | LogSpec:
         return LogSpec("docker" if kind == "docker" else "journal", (name,))
     if "://" in text or kind == "unix" or text.lstrip(":").isdecimal() or _HOST_AND_PORT.fullmatch(text):
         return parse_endpoint(text)
-    raise UserError(f"{text}: {why_no_file.lower()}")
+    raise UserError(f"{without_passwords(text, [text])}: {why_no_file.lower()}")
 
 
 def _age(name: str) -> tuple[int, int]:
@@ -146,7 +150,8 @@ def parse_targets(arguments: Sequence[str]) -> list[Target]:
     named: dict[str, list[Endpoint | LogSpec]] = {}
     for argument in arguments:
         found = _NAME.fullmatch(argument)
-        name, text = found.groups() if found and not Path(argument[:255]).exists() else ("", argument)
+        # Unlike Path.exists, this does not raise in a folder that may not be read.
+        name, text = found.groups() if found and not os.path.exists(argument) else ("", argument)  # noqa: PTH110
         named.setdefault(name, []).append(_parse_source(text))
     targets: dict[str, Target] = {}
     for target in (target for name, sources in named.items() for target in _group(name, sources)):

@@ -113,6 +113,10 @@ class Client:
             return Answer("ok", body=body.decode(errors="replace"), boot=boot)
 
     def _refusal(self, code: int) -> Answer:
+        if code in (401, 403) and self._endpoint.credentials:
+            # Both go in the Authorization header, and the URL's win.
+            unsent = ", and the key cannot be sent beside them; give only one" if self.api_key else "; check them"
+            return Answer("unauthorized", f"the URL's user and password were refused{unsent}")
         if code in (401, 403):
             wrong = "the key was refused; check" if self.api_key else "it wants a key; give"
             return Answer("unauthorized", f"{wrong} --api-key or LLAMA_API_KEY")

@@ -1,0 +1,40 @@
+"""A few seeds of each newer case of `python -m benchmarks.fuzz`, and the faults that it found."""
+
+import contextlib
+import random
+import shutil
+import sqlite3
+
+import pytest
+
+from llmtop.history.store import Store
+from tests.support import fuzz_cases
+from tests.support.damage import CONTROLS
+from tests.support.tools import REPOSITORY
+
+
+@pytest.mark.parametrize("case", ["gguf_header", "bench_table", "history_index", "history_part", "since"])
+@pytest.mark.parametrize("seed", range(6))
+def test_no_input_raises_or_reaches_the_terminal(case, seed, tmp_path):
+    assert CONTROLS.isdisjoint(getattr(fuzz_cases, case)(random.Random(seed), tmp_path))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE launches SET time = 'x' WHERE id = 1",
+        "UPDATE launches SET time = 1e17 WHERE id = 1",
+        "UPDATE launches SET model = x'ff' WHERE id = 1",
+        "UPDATE launches SET totals = '{}' WHERE id = 1",
+        "UPDATE launches SET overall = json_set(overall, '$.prefill_tps', 'x') WHERE id = 1",
+        "UPDATE sqlite_master SET sql = 'CREATE INDEX ' || CAST(x'a9' AS TEXT) || ' ' || CAST(x'a9' AS TEXT) "
+        "WHERE name = 'by_time'",
+    ],
+)
+def test_an_index_with_a_damaged_value_is_rebuilt_whole(change, tmp_path):
+    store = Store(shutil.copytree(REPOSITORY / "tests/data/history/v1", tmp_path / "history"))
+    with contextlib.closing(sqlite3.connect(store.folder.index)) as db:
+        db.executescript(f"PRAGMA writable_schema = ON; {change}")
+    store.recover()
+    assert sorted(entry.model for entry in store.launches()) == ["one", "two"]
+    assert "was damaged" in store.notices[0]
