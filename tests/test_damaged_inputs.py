@@ -1,12 +1,14 @@
 """A few seeds of each newer case of `python -m benchmarks.fuzz`, and the faults that it found."""
 
 import contextlib
+import json
 import random
 import shutil
 import sqlite3
 
 import pytest
 
+from llmtop.cli import main
 from llmtop.history.store import Store
 from tests.support import fuzz_cases
 from tests.support.damage import CONTROLS
@@ -31,10 +33,12 @@ def test_no_input_raises_or_reaches_the_terminal(case, seed, tmp_path):
         "WHERE name = 'by_time'",
     ],
 )
-def test_an_index_with_a_damaged_value_is_rebuilt_whole(change, tmp_path):
-    store = Store(shutil.copytree(REPOSITORY / "tests/data/history/v1", tmp_path / "history"))
+def test_an_index_with_a_damaged_value_is_rebuilt_whole(change, capsys):
+    store = Store()
+    shutil.copytree(REPOSITORY / "tests/data/history/v1", store.folder.path)
     with contextlib.closing(sqlite3.connect(store.folder.index)) as db:
         db.executescript(f"PRAGMA writable_schema = ON; {change}")
-    store.recover()
-    assert sorted(entry.model for entry in store.launches()) == ["one", "two"]
-    assert "was damaged" in store.notices[0]
+    assert main(["history", "--format", "json"]) == 0
+    out, err = capsys.readouterr()
+    assert sorted(launch["model"] for launch in json.loads(out)["launches"]) == ["one", "two"]
+    assert "was damaged" in err

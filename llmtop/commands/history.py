@@ -51,6 +51,9 @@ def run(arguments: Namespace) -> int:
     # One more than is listed shows whether there are more, without counting them all.
     limit = _LISTED + 1 if is_text and not arguments.plot else None
     entries = store.launches(model_contains=arguments.model, since=since, limit=limit)
+    if store.notices:  # Damage may have shown only now, and the recordings give back the rows that it cost.
+        store.recover()
+        entries = store.launches(model_contains=arguments.model, since=since, limit=limit)
     launches = [_launch_data(store, entry) for entry in entries]
     listed = launches[-_LISTED:] if is_text else launches
     write_history({"schema": SCHEMA, "launches": listed}, len(listed) < len(launches), arguments.format, sys.stdout)
