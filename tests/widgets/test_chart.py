@@ -26,6 +26,7 @@ def test_a_line_tells_unknown_from_zero_and_stays_in_its_lane():
     assert plot([None, 0, 4, 8, 99]) == [" ▁▄██"]
     assert plot([None, 0, 4, 4.5], steady=True) == [" ▁──"]
     assert plot([None, 0, 99], rows=2) == ["  ▔", " ▁ "]
+    assert plot([-99, 8], rows=2) == [" ▔", "▁ "]
     assert plot([2, 4, 6, 8], rows=2) == ["  ━▔", "━▔  "]
 
 

@@ -138,8 +138,9 @@ def _eighths(values: Sequence[float | None], top: float, height: int) -> list[in
     most = 8 * height
     scale = most / top
     levels = [None if value is None else math.ceil(value * scale - 0.01) for value in values]
-    if max(filter(None, levels), default=0) > most:
-        return [level and min(most, level) for level in levels]
+    known = list(filter(None, levels))
+    if known and (max(known) > most or min(known) < 0):
+        return [level and max(0, min(most, level)) for level in levels]
     return levels
 
 
