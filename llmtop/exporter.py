@@ -13,15 +13,17 @@ from llmtop import input_problems
 from llmtop.findings.tracker import Subject
 from llmtop.model.gpu import Gpu, Restraint
 from llmtop.model.server import Server
-from llmtop.model.totals import Totals, sum_of
+from llmtop.model.totals import Totals, sum_of, without_gaps
 from llmtop.run import Run
 from llmtop.snapshot import GpuView, gpu_views, view_of
 from llmtop_parsers import gpu_metrics
+from llmtop_parsers.events import Histogram
 from llmtop_parsers.gpu_sample import Throttle
 
 _MAX_POSITIONS = 32
 _FIRST_TOKEN_BOUNDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600, float("inf"))
 _PER_TOKEN_BOUNDS = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.25, 1, float("inf"))
+_FIRST_TOKEN_HELP = "Prompt processing time. On vLLM and SGLang, with the wait."
 Labels = dict[str, str]
 _Family = TypeVar("_Family", GaugeMetricFamily, CounterMetricFamily, HistogramMetricFamily)
 
@@ -37,8 +39,8 @@ class _Histogram:
             self._counts[bisect_left(self._bounds, value)] += 1
             self.total += value
 
-    def buckets(self) -> list[tuple[str, float]]:
-        return list(zip(map(floatToGoString, self._bounds), accumulate(self._counts), strict=True))
+    def cumulative(self) -> Histogram:
+        return Histogram(self._bounds, tuple(accumulate(self._counts)), self.total)
 
 
 @dataclass
@@ -67,9 +69,10 @@ class _Families:
         if value is not None:
             self._family(CounterMetricFamily, name, text, labels).add_metric(list(labels.values()), value)
 
-    def histogram(self, name: str, text: str, labels: Labels, histogram: _Histogram) -> None:
+    def histogram(self, name: str, text: str, labels: Labels, histogram: Histogram) -> None:
         family = self._family(HistogramMetricFamily, name, text, labels)
-        family.add_metric(list(labels.values()), histogram.buckets(), histogram.total)
+        buckets = list(zip(map(floatToGoString, histogram.bounds), histogram.counts, strict=True))
+        family.add_metric(list(labels.values()), buckets, histogram.total)
 
 
 class Exporter:
@@ -100,6 +103,8 @@ class Exporter:
             self._add_now(out, server, {"server": name})
             if "log" in server.sources:
                 self._add_log_totals(out, server, {"server": name})
+            if (counters := server.launch.counters()) and counters.first_token:
+                out.histogram("time_to_first_token_seconds", _FIRST_TOKEN_HELP, {"server": name}, counters.first_token)
             self._add_findings(out, server, {"server": name})
         session = self._run.session
         for gpu, view in zip(session.gpus.values(), gpu_views(session), strict=True):
@@ -152,6 +157,7 @@ class Exporter:
         """Only from the log. The engines' own counters are better scraped from the engines."""
         log = server.log_totals
         totals = log.totals() if server.lists_requests else self._interval_log_totals(server)
+        totals = without_gaps(totals, server.ownership.gaps)
         for status in ("completed", "failed", "cancelled"):
             out.counter("requests", "Requests that have ended.", labels | {"status": status}, getattr(totals, status))
         for name, text, value in (
@@ -164,8 +170,8 @@ class Exporter:
             ("unrecognised_lines", "Timing-like log lines that were skipped.", server.unreadable["timing"]),
         ):
             out.counter(name, text, labels, value)
-        if server.lists_requests:
-            out.counter("decode_steps", "Steps of completed requests.", labels, log.generated - log.accepted)
+        if server.lists_requests and totals.generated_tokens is not None:
+            out.counter("decode_steps", "Steps of completed requests.", labels, log.steps)
             out.counter("reprocessed_tokens", "Cached tokens processed again; an estimate.", labels, log.missed_tokens)
             out.counter("reprocessing_seconds", "The time that those cost; an estimate.", labels, log.missed_seconds)
             out.counter("busy_seconds", "Time spent on requests.", labels, log.decode_seconds + log.prompt_seconds)
@@ -173,9 +179,12 @@ class Exporter:
             self._new_prefill_s[server] = new_s
             out.counter("prefill_new_seconds", "Time spent reading new prompt; an estimate.", labels, new_s)
             latencies = self._latencies.get(server) or _Latencies()
-            out.histogram("time_to_first_token_seconds", "Prompt processing time.", labels, latencies.first_token)
+            out.histogram("time_to_first_token_seconds", _FIRST_TOKEN_HELP, labels, latencies.first_token.cumulative())
             out.histogram(
-                "time_per_output_token_seconds", "A request's mean time a token.", labels, latencies.per_token
+                "time_per_output_token_seconds",
+                "A request's mean time a token.",
+                labels,
+                latencies.per_token.cumulative(),
             )
 
 

@@ -56,6 +56,11 @@ def skipped_lines(server: Server) -> list[str]:
     return found
 
 
+def unknown_rates(server: Server) -> list[str]:
+    reason = server.ownership.gaps.tokens
+    return [f"Rates are unknown: {reason}."] if reason and server.log_totals.completed else []
+
+
 def skipped_servers(session: Session) -> list[str]:
     return [f"Only the first {MAX_SERVERS} servers are counted."] if session.skipped_servers else []
 

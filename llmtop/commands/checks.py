@@ -12,6 +12,7 @@ from llmtop.model.session import Session
 from llmtop.sources import discovery
 from llmtop.sources.files import is_program
 from llmtop.sources.logs.file import whole_files
+from llmtop.sources.logs.proxy_log import without_proxy_log
 from llmtop.sources.logs.reading import NO_SERVER_LINE
 from llmtop.sources.spec import LogSpec, Target
 from llmtop_parsers.events import Unreadable
@@ -37,7 +38,7 @@ async def _has_server_line(log: LogSpec) -> bool:
 
 async def check_logs(targets: Sequence[Target]) -> None:
     """For logs that will be followed. An empty one, or one that a server is just starting, is waited on."""
-    for log in filter(None, (target.log for target in targets)):
+    for log in filter(None, (without_proxy_log(target).log for target in targets)):
         if log.kind in _CLIENTS and not shutil.which(_CLIENTS[log.kind]):
             raise UserError(f"{log.label} needs the {_CLIENTS[log.kind]} command, which is not on PATH")
         if log.names == ("-",) and os.isatty(0):

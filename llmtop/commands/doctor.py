@@ -105,6 +105,13 @@ def _http_rows(server: Server) -> Iterator[Row]:
                 yield _PARTLY, f"/{route}", f"Without it, llmtop lacks {gives}. Fix: {status.detail.rstrip('.')}."
 
 
+def _gap_rows(server: Server) -> Iterator[Row]:
+    """An engine's counters speak for themselves. A log that tells of requests would seem to tell everything."""
+    if server.lists_requests and "log" in server.sources:
+        reasons = dict.fromkeys(filter(None, server.ownership.gaps))
+        yield from ((_PARTLY, "unknown", f"{reason}.") for reason in reasons)
+
+
 def _process_rows(server: Server, attachment: Attachment | None) -> Iterator[Row]:
     process = attachment and attachment.process
     remote = server.placement and not server.placement.local
@@ -180,7 +187,12 @@ def _blocks(monitor: Monitor) -> Iterator[Block]:
         yield Table(
             "",
             (),
-            [*_http_rows(server), *_log_rows(server, attachment, timed=timed), *_process_rows(server, attachment)],
+            [
+                *_http_rows(server),
+                *_log_rows(server, attachment, timed=timed),
+                *_gap_rows(server),
+                *_process_rows(server, attachment),
+            ],
         )
     if not session.servers:
         yield Heading("Servers")

@@ -19,7 +19,7 @@ from llmtop.model.readers.slot_polls import SlotPolls
 from llmtop.model.readers.step_counters import StepCounters
 from llmtop.model.shaping import shape_of
 from llmtop.model.stretches import Stretches
-from llmtop.model.totals import LogTotals, Totals
+from llmtop.model.totals import LogTotals, Totals, without_gaps
 from llmtop.model.wall_clock import Moment, WallClock
 from llmtop.records import Placement
 from llmtop_parsers.events import CacheAction, CacheState, Counters, Facts
@@ -144,8 +144,8 @@ class Launch:
             may_follow_unseen = self.routes.history.from_zero and self.routes.interval > _SHORTEST_LAUNCH_S
             totals.is_lower_bound = self.may_have_unread_work or may_follow_unseen
         elif not self.readers.log_is_whole:
-            totals.is_lower_bound = self.log_falls_short or self.readers.log_is_behind
-        return totals
+            totals.is_lower_bound = totals.is_lower_bound or self.log_falls_short or self.readers.log_is_behind
+        return without_gaps(totals, self._ownership.gaps) if owner is self.readers.request_log else totals
 
     def _has_watched_period(self) -> bool:
         """Of a server that did nothing while we watched, its life so far is all there is to tell."""

@@ -192,12 +192,14 @@ class Ledger:
             if request.slot is None:
                 self.settle(request, time)
 
-    def add_answered(self, time: float | None, event: ev.Answered, text: str) -> None:
-        """A request that only an access log tells of, with no token counts."""
+    def add_answered(self, time: float | None, event: ev.Answered, text: str, figures: ev.RunnerFigures | None) -> None:
+        """A request that only an access log tells of, with no count of its generated tokens."""
         request = self._new(None, None, None if time is None else time - event.seconds)
         request.in_log = True
         request.ended = time
         request.busy_seconds = event.seconds
+        if figures:
+            request.processed, request.cached, request.accepted, request.drafted = figures
         self._keep_line(request, text)
         if event.status == _CLIENT_LEFT:
             request.status = "cancelled"

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llmtop.model import notes
+from llmtop.model.crashes import fail_running
 from llmtop.model.incidents import When, seconds_spent
 from llmtop.model.server import Server
 from llmtop_parsers import events as ev
+from llmtop_parsers.engine import Gaps
+from llmtop_parsers.engines import ENGINES
 
 
 def read_event(server: Server, time: float | None, event: ev.Event, text: str) -> None:
@@ -21,7 +24,7 @@ def read_event(server: Server, time: float | None, event: ev.Event, text: str) -
 
 def caught_up(server: Server) -> None:
     """The log has told all that it has to tell of the time up to its last event."""
-    if server.time is not None and server.lists_requests:
+    if server.time is not None and server.lists_requests and not server.ownership.gaps.tokens:
         server.flow.watch(server.time, server.ledger.running.values())
 
 
@@ -55,6 +58,17 @@ def _fault(server: Server, event: ev.Fault, text: str) -> None:
         running = server.ledger.running.values()
         server.incidents.add_lost_work(sum(seconds_spent(request, server.time) for request in running))
         server.ledger.abandon(server.time)
+    elif event.cause == "engine crashed":
+        fail_running(server)
+
+
+def _runs_llama_server(server: Server) -> bool:
+    return server.engine is not None and ENGINES[server.engine].runs_llama_server
+
+
+def _llama_server_speaks(server: Server) -> None:
+    if server.ownership.gaps.tokens and _runs_llama_server(server):
+        server.ownership.gaps = Gaps()
 
 
 def _process_works(server: Server) -> None:
@@ -65,6 +79,7 @@ def _process_works(server: Server) -> None:
 def _lifecycle(server: Server, event: ev.Lifecycle, text: str) -> None:
     if event.phase == "ready":
         _process_works(server)
+        _llama_server_speaks(server)
     elif event.phase in ("loading", "stopping", "restarted"):
         server.incidents.process_ended()
     server.enter(event.phase, event.model)
@@ -80,11 +95,33 @@ def _answered(server: Server, event: ev.Answered, text: str) -> None:
     """Where a llama-server runs inside, its own lines have told of this request already."""
     server.incidents.add_answer(event.seconds)
     server.changed = True
-    if not server.lifecycle.log_has_slots:
-        server.ledger.add_answered(server.time, event, text)
+    figures = server.runner_figures
+    server.runner_figures = None
+    if figures or not server.lifecycle.log_has_slots:
+        server.ledger.add_answered(server.time, event, text, figures)
+
+
+def _runner_figures(server: Server, event: ev.RunnerFigures, text: str) -> None:
+    """A request's prompt is told of first, and its drafts last."""
+    if event.drafted is not None and server.runner_figures:
+        event = server.runner_figures._replace(accepted=event.accepted, drafted=event.drafted)
+    server.runner_figures = event
+    if server.engine:
+        server.ownership.gaps = ENGINES[server.engine].gaps
+
+
+def _model_title(server: Server, event: ev.ModelTitle, text: str) -> None:
+    """It stands in for a file that is named by its hash, until a route gives the name that the user knows."""
+    loaded = server.launches.of_log.loaded
+    name = loaded.facts.model
+    is_unnamed = name.startswith("sha256-") if name else _runs_llama_server(server)
+    if is_unnamed and not server.answered:
+        loaded.learn(ev.Facts(model=event.name))
 
 
 def _child_stopped(server: Server, event: ev.ChildStopped, text: str) -> None:
+    if event.status:
+        fail_running(server)
     server.enter("stopping")
     if event.status:
         server.note("error", f"exited with status {event.status}")
@@ -118,6 +155,7 @@ def _cache_state(server: Server, event: ev.CacheState, text: str) -> None:
 
 
 def _started(server: Server, event: ev.Started, text: str) -> None:
+    _llama_server_speaks(server)
     server.lifecycle.log_starts_task(server.time, event.task)
     server.ledger.apply(server.time, event, text)
 
@@ -176,6 +214,8 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.Lifecycle: _lifecycle,
     ev.PromptCut: _prompt_cut,
     ev.Answered: _answered,
+    ev.RunnerFigures: _runner_figures,
+    ev.ModelTitle: _model_title,
     ev.ChildStarted: lambda server, *_: server.enter("loading"),
     ev.ChildStopped: _child_stopped,
     ev.Idle: _idle,

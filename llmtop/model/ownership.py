@@ -15,6 +15,7 @@ from llmtop.model.readers.request_log import RequestLog
 from llmtop.model.readers.slot_polls import SlotPolls
 from llmtop.model.readers.step_counters import StepCounters
 from llmtop.records import Status
+from llmtop_parsers.engine import Gaps
 
 
 @dataclass(slots=True)
@@ -34,6 +35,8 @@ class Readers:
 class Ownership:
     def __init__(self, sources: Mapping[str, Status]) -> None:
         self.lists_requests = True
+        # What no source of this server gives.
+        self.gaps = Gaps()
         # From the first reading of the counters until the routes stop answering, however long the polls are apart.
         self.counters_answer = False
         self._sources = sources

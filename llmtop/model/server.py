@@ -80,6 +80,7 @@ class Server:
         self.queued_since: float | None = None
         self.active_at: float | None = None
         self.residents: tuple[ev.Resident, ...] | None = None
+        self.runner_figures: ev.RunnerFigures | None = None
         self.latest_first_token_s: float | None = None
         self.latest_queue_wait_s: float | None = None
         # Something happened that a finding may rest on.
@@ -125,6 +126,8 @@ class Server:
 
     @property
     def running(self) -> int | None:
+        if self.ownership.gaps.running and self.residents != ():
+            return None
         for reader in self.ownership.of_present(self.launches.current.readers):
             if (running := reader.running(self.now or 0.0)) is not None:
                 return running
@@ -208,7 +211,8 @@ class Server:
         readers = self.launches.of_log.readers
         readers.interval_log.flush()
         self._check_log(time)
-        if (self.has_log or self._state("http") == "asleep") and not self.ownership.counters_own_timeline:
+        log_draws = not (self.ownership.counters_own_timeline or self.ownership.gaps.tokens)
+        if (self.has_log or self._state("http") == "asleep") and log_draws:
             self.flow.watch(time - self.ownership.log_reader(readers).lag, self.ledger.running.values())
 
     def _check_log(self, time: float) -> None:
@@ -360,6 +364,8 @@ class Server:
             assumed = self.launch.routes
             self.engine = engine
             self.ownership.lists_requests = ENGINES[engine].per_request
+            if not (ENGINES[engine].runs_llama_server and self.lifecycle.log_has_slots):
+                self.ownership.gaps = ENGINES[engine].gaps
             if assumed.history.from_zero and assumed is not self.launch.routes:
                 self.launch.routes.expect_from_zero(assumed.zero_at)
             if ENGINES[engine].loads_on_demand:

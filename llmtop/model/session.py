@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from llmtop import records as rec
+from llmtop.model.crashes import check_vanished
 from llmtop.model.gpu import MAX_GAP_S, Gpu
 from llmtop.model.gpu_use import GpuUse
 from llmtop.model.log_events import caught_up, read_event
@@ -77,6 +78,7 @@ class Session:
             self._watching_since = time
         for server in self._servers.values():
             server.tick(time)
+            check_vanished(server)
 
     def finish(self) -> None:
         """No more records will come."""

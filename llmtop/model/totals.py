@@ -6,7 +6,11 @@ from typing import Literal
 
 from llmtop.model.request import Request
 from llmtop.model.turn import Cause, CauseTotals, Reread
+from llmtop_parsers.engine import Gaps
 from llmtop_parsers.events import Counters
+
+# With fewer of its tokens timed than this, a server's decode time is not that of all of them.
+_TIMED_SHARE = 0.9
 
 
 @dataclass(slots=True)
@@ -66,6 +70,8 @@ class LogTotals:
     causes: dict[Cause, CauseTotals] = field(default_factory=dict)
     # Completed requests whose tokens the log does not give.
     uncounted: int = 0
+    processed_unknown: int = 0
+    steps: int = 0
 
     @property
     def requests(self) -> int:
@@ -85,8 +91,13 @@ class LogTotals:
         self.completed += 1
         if request.generated is None:
             self.uncounted += 1
-        self.generated += request.generated or 0
-        self.processed += request.processed or 0
+        else:
+            self.generated += request.generated
+            self.steps += request.generated - (request.accepted or 0)
+        if request.processed is None:
+            self.processed_unknown += 1
+        else:
+            self.processed += request.processed
         self.cached += request.cached or 0
         if request.cached is None:
             self.cached_unknown += 1
@@ -115,26 +126,43 @@ class LogTotals:
             del self.causes[reread.cause]
 
     def totals(self) -> Totals:
-        if self.uncounted == self.completed > 0:
-            return Totals("log", self.completed, self.failed, self.cancelled, self.unmeasured, period="log")
-        none_known = self.cached_unknown == self.completed > 0
-        return Totals(
-            source="log",
-            completed=self.completed,
-            failed=self.failed,
-            cancelled=self.cancelled,
-            unmeasured=self.unmeasured,
-            generated_tokens=self.generated,
-            prompt_tokens_processed=self.processed,
-            prompt_tokens_cached=None if none_known else self.cached,
-            prompt_tokens_cached_is_estimate=not none_known and bool(self.cached_unknown or self.cached_estimated),
-            draft_accepted=self.accepted,
-            draft_generated=self.drafted,
-            decode_seconds=self.decode_seconds,
-            prompt_seconds=self.prompt_seconds,
-            is_lower_bound=bool(self.uncounted),
-            period="log",
-        )
+        totals = Totals("log", self.completed, self.failed, self.cancelled, self.unmeasured, period="log")
+        is_timed = self.uncounted < self.completed or not self.completed
+        if is_timed:
+            totals.generated_tokens = self.generated
+            totals.decode_seconds = self.decode_seconds
+            totals.is_lower_bound = bool(self.uncounted)
+        if is_timed or self.drafted:
+            totals.draft_accepted = self.accepted
+            totals.draft_generated = self.drafted
+        # Embeddings read prompts, and end with no timings.
+        has_prompts = self.processed_unknown < self.completed or not (self.completed or self.unmeasured)
+        if has_prompts:
+            totals.prompt_tokens_processed = self.processed
+            totals.prompt_seconds = self.prompt_seconds if is_timed else None
+        if has_prompts and (self.cached_unknown < self.completed or not self.completed):
+            totals.prompt_tokens_cached = self.cached
+            totals.prompt_tokens_cached_is_estimate = bool(self.cached_unknown or self.cached_estimated)
+        return totals
+
+
+def without_gaps(totals: Totals, gaps: Gaps) -> Totals:
+    """Where an engine's log does not tell of something, a sum of 0 is only that silence."""
+    if gaps.tokens and not totals.generated_tokens:
+        totals.generated_tokens = None
+        totals.decode_seconds = None
+        totals.prompt_seconds = None
+    if gaps.tokens and not (totals.prompt_tokens_processed or totals.prompt_tokens_cached):
+        totals.prompt_tokens_processed = None
+        totals.prompt_tokens_cached = None
+    if gaps.drafts and not totals.draft_generated:
+        totals.draft_accepted = None
+        totals.draft_generated = None
+    if gaps.failed:
+        totals.failed = totals.failed or None
+    if gaps.cancelled:
+        totals.cancelled = totals.cancelled or None
+    return totals
 
 
 _COUNTS = [count.name for count in fields(Totals) if count.type in (int | None, float | None)]
@@ -154,12 +182,27 @@ def sum_of(parts: Sequence[Totals]) -> Totals:
         whole.source = worked[0].source
         whole.period = worked[0].period
     whole.is_lower_bound = any(part.is_lower_bound for part in known) or len({part.source for part in worked}) > 1
+    if whole.generated_tokens and any(part.completed and part.generated_tokens is None for part in known):
+        whole.is_lower_bound = True
     whole.prompt_tokens_cached_is_estimate = whole.prompt_tokens_cached is not None and any(
         part.prompt_tokens_cached_is_estimate or part.prompt_tokens_cached is None for part in worked
     )
     if whole.generated_tokens is not None:
         whole.generated_tokens_estimate = None
     return whole
+
+
+def _generated(counters: Counters) -> float | None:
+    """One count waits for a request's end, and the other may leave out its first token."""
+    return max((count for count in (counters.generated, counters.streamed) if count is not None), default=None)
+
+
+def _decode_seconds(counters: Counters) -> float | None:
+    """SGLang times only the tokens that it sends before a reply's end, which is few of those that are not streamed."""
+    if counters.timed_tokens is None or counters.timed_steps is not None:
+        return counters.decode_seconds
+    after_first = (counters.generated or 0) - (counters.completed or 0) - (counters.cancelled or 0)
+    return counters.decode_seconds if counters.timed_tokens >= _TIMED_SHARE * after_first else None
 
 
 def counter_totals(counters: Counters) -> Totals:
@@ -172,11 +215,11 @@ def counter_totals(counters: Counters) -> Totals:
         failed=whole(counters.failed),
         cancelled=whole(counters.cancelled),
         preemptions=whole(counters.preemptions),
-        generated_tokens=whole(counters.generated),
+        generated_tokens=whole(_generated(counters)),
         prompt_tokens_processed=whole(counters.prompt_processed),
         prompt_tokens_cached=whole(counters.prompt_cached),
         draft_accepted=whole(counters.accepted),
         draft_generated=whole(counters.drafted),
-        decode_seconds=counters.decode_seconds,
+        decode_seconds=_decode_seconds(counters),
         prompt_seconds=counters.prompt_seconds,
     )

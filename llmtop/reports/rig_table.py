@@ -34,7 +34,8 @@ def _drafter(figures: Data) -> str:
         length = f", length {rig['draft_length']}" if rig["draft_length"] else ""
         return (rig["drafter"] or "on") + length
     # Requests that completed with no drafts show that there is no drafter.
-    return "off" if rig["speculative"] is False or figures["totals"]["completed"] else UNKNOWN
+    totals = figures["totals"]
+    return "off" if rig["speculative"] is False or (totals["completed"] and totals["draft_generated"] == 0) else UNKNOWN
 
 
 def rig_rows(server: Data, all_gpus: Sequence[Data]) -> dict[str, str]:

@@ -100,7 +100,11 @@ def view_of(run: Run, server: Server) -> ServerView:
         per_request=server.lists_requests,
         remote=remote,
         sources=shown_sources(server),
-        notices=[*input_problems.skipped_lines(server), *input_problems.lower_bound(totals)],
+        notices=[
+            *input_problems.unknown_rates(server),
+            *input_problems.skipped_lines(server),
+            *input_problems.lower_bound(totals),
+        ],
         clock=clock_of(session, server),
         first_time=server.first_time,
         now=server.now,

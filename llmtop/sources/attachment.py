@@ -17,6 +17,7 @@ from llmtop.sources.hub import Hub, next_tick, off_loop
 from llmtop.sources.locating import locate
 from llmtop.sources.logs.feed import LogFeed
 from llmtop.sources.logs.file import Progress
+from llmtop.sources.logs.proxy_log import without_proxy_log
 from llmtop.sources.logs.reading import NO_SERVER_LINE as NO_SERVER_LINE
 from llmtop.sources.logs.reading import follow_log, read_log
 from llmtop.sources.model_files import ModelFiles
@@ -54,6 +55,7 @@ class Attachment:
     """`find` is accepted for older callers, and not used."""
 
     def __init__(self, hub: Hub, target: Target, options: Options, find: object = None) -> None:
+        target = without_proxy_log(target)
         self.target = target
         self.process: ServerProcess | None = None
         # Set once what the server did before we began to watch has been read.

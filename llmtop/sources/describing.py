@@ -80,8 +80,8 @@ def _published(details: dict[str, Any], launch: CommandLine) -> Endpoint | None:
 
 
 def _listening(process: psutil.Process, launch: CommandLine, folder: Path) -> Endpoint | None:
-    if launch.host and launch.host.endswith(".sock"):
-        return Endpoint("http", "localhost", 0, launch.api_prefix, str(folder / launch.host))
+    if launch.socket:
+        return Endpoint("http", "localhost", 0, launch.api_prefix, str(folder / launch.socket))
     connections = read_or(None, lambda: process.net_connections("tcp"))
     if connections is None:
         return _by_command_line(launch)

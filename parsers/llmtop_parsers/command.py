@@ -35,6 +35,8 @@ class CommandLine(NamedTuple):
     settings: LaunchSettings = ()
     # As it was given, so perhaps relative to the server's folder. Never shown or stored.
     model_path: str | None = None
+    # The Unix socket that it listens on, in place of a port.
+    socket: str | None = None
 
 
 def may_be_server(process_name: str) -> bool:
@@ -91,6 +93,7 @@ def parse_command(
         draft_length=whole_number(settings.get(DRAFT_LENGTH)),
         settings=as_settings(settings),
         model_path=options.get("--model"),
+        socket=host if host and host.endswith(".sock") else options.get("--uds"),
     )
 
 

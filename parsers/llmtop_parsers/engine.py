@@ -42,6 +42,16 @@ class Advice(NamedTuple):
     )
 
 
+class Gaps(NamedTuple):
+    """The figures that an engine does not give, each with the reason. They are shown as unknown, and never as 0."""
+
+    running: str | None = None
+    tokens: str | None = None
+    drafts: str | None = None
+    failed: str | None = None
+    cancelled: str | None = None
+
+
 class Engine(NamedTuple):
     # No other path of a server is ever requested.
     routes: tuple[Route, ...]
@@ -77,3 +87,6 @@ class Engine(NamedTuple):
     # A pattern for the name of a program with many subcommands, and those of them that start this server.
     multi_tool_name: str | None = None
     server_subcommands: tuple[str, ...] = ()
+    gaps: Gaps = Gaps()
+    # It may run a llama-server inside, whose lines then fill its gaps.
+    runs_llama_server: bool = False

@@ -236,11 +236,26 @@ class PromptCut(NamedTuple):
     kept: int | None = None
 
 
+class RunnerFigures(NamedTuple):
+    """What a runner that numbers no requests says of the one in hand. The next `Answered` is taken to end it."""
+
+    processed: int | None = None
+    cached: int | None = None
+    accepted: int | None = None
+    drafted: int | None = None
+
+
 class Answered(NamedTuple):
     """An access log's line on a request for text."""
 
     status: int
     seconds: float
+
+
+class ModelTitle(NamedTuple):
+    """The name in a model's own header."""
+
+    name: str
 
 
 class Cancelled(NamedTuple):
@@ -448,7 +463,9 @@ Event = (
     | SlotChosen
     | Failed
     | PromptCut
+    | RunnerFigures
     | Answered
+    | ModelTitle
     | Cancelled
     | CacheState
     | DrafterTotals

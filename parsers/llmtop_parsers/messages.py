@@ -26,9 +26,12 @@ _REMARKS: dict[str, ev.Event] = {
 }
 
 _SLOT_HEAD = re.compile(r"slot ++[^ ]++(?<=:) ++id ++(-?\d{1,6}+) \| task ++(-?\d{1,12}+) \| *+", re.ASCII)
-# A subsystem, or the count of engines that vLLM sums, and one or two function names.
+# A subsystem, the count of engines that vLLM sums or a model of llama-swap's, and one or two function names.
 _FUNCTIONS = r"(?:(?!build:|GGML_)[\w()~]++: ++){0,2}(?:- )?"
-_SERVER_HEAD = re.compile(r"(?:(?:srv|que|cmn|spec) +|\d{1,4} Engines Aggregated: )?" + _FUNCTIONS, re.ASCII)
+_SERVER_HEAD = re.compile(
+    r"(?:(?:srv|que|cmn|spec) +|\d{1,4} Engines Aggregated: |<\S{1,200}> (?=upstream ))?" + _FUNCTIONS,
+    re.ASCII,
+)
 # A line of a server at work, with no wrapper: its stamp, its slot and task, and the first letters of its message.
 ROUTINE = re.compile(
     rf"(?:{STAMP}[IWE] )?(?P<text>)(?:{_SLOT_HEAD.pattern}|srv ++{_FUNCTIONS}|(?=statistics ))(?=(.{{0,{KEY_CHARS}}}))",

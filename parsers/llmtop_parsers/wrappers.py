@@ -135,8 +135,7 @@ _PREFIXES: tuple[tuple[str, _PrefixReader], ...] = (
     (rf"(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) (\d\d-\d\d) {_CLOCK} \[?[\w./-]+:\d+\]", _vllm_date),
     (r"((?:[A-Z_]{2,8}\d{1,4} ?){1,6})\] ", _sglang_ranks),
     (r"\(\w+(?: rank=\d+)? pid=\d+\) |\[rank\d+\]: ?(?:\[[EW]\d{4} [^\]]{1,80}\] )?", _drop),
-    # llama-swap's own warnings, which name a model next, are known by their level.
-    (r"(?!\[WARN\] <)\[(?i:debug|info|warn(?:ing)?|error|stdout|stderr)\]:?(?: \(Process\))?", _drop),
+    (r"\[(?i:debug|info|warn(?:ing)?|error|stdout|stderr)\]:?(?: \(Process\))?", _drop),
     # A progress bar leaves its line open: tqdm's, with a total or without, and the dots of a model's loading.
     (r"(?:[\w ().,=/-]{1,80}: +)?(?:\d{1,3}%\|[^|]{0,400}\| *\S{1,40}|\d+it) \[\d[^\]]{1,200}\]|\.{3,}", _drop),
     (r"[\w.\\:-]+\.exe : |> |\ufeff", _drop),

@@ -3,11 +3,12 @@
 import json
 import shlex
 import subprocess
+import sys
 
 import pytest
 
 from tests.support.llama import PROGRAMS, model
-from tests.support.tools import LLMTOP, missing
+from tests.support.tools import LLMTOP, missing, report
 
 pytestmark = pytest.mark.real
 SCRIPT = """
@@ -22,9 +23,28 @@ ollama create tiny > /dev/null 2>&1
 ollama run tiny "" < /dev/null > /dev/null 2>&1
 {llmtop} report --format json
 """
+GENERATING = """
+set -e
+ip link set lo up
+ollama serve > ollama.log 2>&1 &
+trap 'kill $!' EXIT
+for _ in $(seq 100); do ollama list > /dev/null 2>&1 && break; sleep 0.2; done
+ollama create smol > /dev/null 2>&1
+{llmtop} record -o run.jsonl.gz 11434 ollama.log -- {python} client.py > /dev/null
+{llmtop} doctor 11434 ollama.log > doctor.txt
+"""
+CLIENT = """
+import json, pathlib, httpx
+
+body = {"model": "smol", "stream": False, "options": {"num_predict": 8, "num_thread": 1}}
+asked = [("generate", {"prompt": "Hello"})] * 2 + [("chat", {"messages": [{"role": "user", "content": "Hello"}]})]
+with httpx.Client(base_url="http://127.0.0.1:11434/api/", timeout=100, trust_env=False) as client:
+    replies = [client.post(route, json=body | more).json() for route, more in asked]
+pathlib.Path("replies.json").write_text(json.dumps(replies))
+"""
 
 
-def test_ollama_is_found_and_tells_what_is_loaded(tmp_path, monkeypatch):
+def run_beside_ollama(script, kind, tmp_path, monkeypatch):
     isolated = ["unshare", "--net", "--map-root-user"]
     if (
         not (PROGRAMS / "ollama/bin/ollama").exists()
@@ -34,11 +54,29 @@ def test_ollama_is_found_and_tells_what_is_loaded(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(PROGRAMS / "ollama/bin"), prepend=":")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("OLLAMA_NO_CLOUD", "1")
-    (tmp_path / "Modelfile").write_text(f"FROM {model('dense')}\n")
-    command = [*isolated, "bash", "-c", SCRIPT.format(llmtop=shlex.join(LLMTOP))]
+    (tmp_path / "Modelfile").write_text(f"FROM {model(kind)}\n")
+    command = [*isolated, "bash", "-c", script.format(llmtop=shlex.join(LLMTOP), python=shlex.quote(sys.executable))]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
-    empty, unloaded, loaded = (json.loads(line)["servers"] for line in done.stdout.splitlines())
+    return done.stdout
+
+
+def test_ollama_generates_and_its_requests_are_counted(tmp_path, monkeypatch):
+    (tmp_path / "client.py").write_text(CLIENT)
+    run_beside_ollama(GENERATING, "smol", tmp_path, monkeypatch)
+    replies = json.loads((tmp_path / "replies.json").read_text())
+    assert all(reply["eval_count"] for reply in replies)
+    for source, name in (("run.jsonl.gz", None), ("ollama.log", "SmolLM2 135M Instruct")):
+        (server,) = report(tmp_path / source)["servers"]
+        totals = server["totals"]
+        assert (totals["completed"], totals["failed"], totals["generated_tokens"]) == (len(replies), 0, None)
+        assert name in (None, server["model"])
+    assert "no counts of generated tokens" in " ".join((tmp_path / "doctor.txt").read_text().split())
+
+
+def test_ollama_is_found_and_tells_what_is_loaded(tmp_path, monkeypatch):
+    output = run_beside_ollama(SCRIPT, "dense", tmp_path, monkeypatch)
+    empty, unloaded, loaded = (json.loads(line)["servers"] for line in output.splitlines())
     assert [(server["engine"], server["model"]) for server in empty + unloaded] == [("ollama", None)] * 2
     assert [(server["model"], server["rig"]["offload"]["on_gpu"]) for server in loaded] == [("tiny:latest", 0)]
     assert loaded[0]["rig"]["build"].startswith("0.")

@@ -129,6 +129,15 @@ def test_llama_swap_and_its_own_log_are_one_server(stand_in, tmp_path):
     assert (server["engine"], server["model"], server["totals"]["generated_tokens"]) == ("llama.cpp", "tiny", 200)
 
 
+def test_llama_swaps_url_is_enough_beside_a_log_with_no_backends_lines(stand_in, tmp_path):
+    (tmp_path / "swap.log").write_text("[INFO] llama-swap listening on http://127.0.0.1:8080\n")
+    swap = stand_in({"/v1/models": SWAP_MODELS, "/running": running(big=stand_in(llama_routes()).url)})
+    (server,) = report(swap.url, tmp_path / "swap.log")["servers"]
+    assert (server["name"], server["totals"]["generated_tokens"]) == ("big", 500)
+    swap.routes["/running"] = running()
+    assert report(swap.url, tmp_path / "swap.log", "--duration", 1)["servers"] == []
+
+
 def test_a_backend_at_another_address_is_not_asked(stand_in):
     backend = stand_in(llama_routes())
     swap = stand_in({"/v1/models": SWAP_MODELS, "/running": running(big=f"{backend.url}/some/path")})

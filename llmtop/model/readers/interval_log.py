@@ -16,6 +16,8 @@ _USUAL_PERIOD_S = 10.0
 # Where only the share of the cache in use is told, a large cache is the cautious guess at depth.
 _ASSUMED_CAPACITY = 1e6
 _SHARE_ROUNDING = 0.0005
+# A stretch's tokens are a rate times the time between two stamps of whole seconds, so they can be this far out.
+_TOKENS_ERROR = 0.15
 
 
 @dataclass(slots=True)
@@ -165,7 +167,7 @@ class IntervalLog:
         self._drafting.add_positions("statistics", drafts, [share * drafts for share in counts.by_position])
         if self._held:
             rank, pace = self._held
-            steps = pace.tokens / per_step if counts.tokens_per_step else None
+            steps = _steps(pace.tokens, counts)
             self._held = rank, pace._replace(steps=steps, drafted=counts.drafted, accepted=counts.accepted)
         self.flush()
 
@@ -190,6 +192,18 @@ class IntervalLog:
             self._stretches.add(pace)
             self._speed.add_live(pace)
             rank.unconfirmed = None
+
+
+def _steps(tokens: float, counts: DraftCounts) -> float | None:
+    """The stated mean is over the steps that had a draft, and an n-gram drafter often has none."""
+    if not counts.tokens_per_step:
+        return None
+    if counts.tokens_per_step <= 1:
+        return tokens
+    from_drafted_steps = counts.accepted * counts.tokens_per_step / (counts.tokens_per_step - 1)
+    if tokens - from_drafted_steps > _TOKENS_ERROR * tokens:
+        return tokens - counts.accepted
+    return tokens / counts.tokens_per_step
 
 
 def _depth(summary: IntervalStats) -> tuple[float, float] | None:

@@ -88,15 +88,16 @@ class StepCounters(CounterReader):
         pace = Pace(since, time, tokens, 0.0, estimated=change.streamed is None, peak_streams=busy)
         if change.decode_seconds and change.timed_tokens and change.timed_tokens > 0:
             scale = tokens / change.timed_tokens
-            steps = change.timed_steps and change.timed_steps * scale
-            pace = pace._replace(stream_seconds=change.decode_seconds * scale, steps=steps)
-        elif steady and change.decode_seconds is None:
+            pace = pace._replace(stream_seconds=change.decode_seconds * scale)
+        elif steady and (change.decode_seconds is None or (tokens and change.timed_steps is None)):
             pace = pace._replace(stream_seconds=running * seconds, estimated=True)
         if change.drafted:
-            pace = pace._replace(steps=pace.steps or change.drafts, drafted=change.drafted, accepted=change.accepted)
+            # A step with no draft is not among the drafts, and a reply's end can cut off accepted tokens.
+            steps = min(tokens, max(tokens - (change.accepted or 0), change.drafts or 0))
+            pace = pace._replace(steps=steps, drafted=change.drafted, accepted=change.accepted)
         elif change.tokens_per_step:
             pace = with_stated_drafts(pace, self._drafting, change.tokens_per_step, change.stated_acceptance)
-        elif pace.steps is None:
+        else:
             pace = pace._replace(steps=tokens)
         if steady and change.context_tokens is not None:
             # A request in a long prefill counts as running, and shows only in the decode time that is missing.

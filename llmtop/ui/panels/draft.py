@@ -6,6 +6,7 @@ from llmtop.snapshot import ServerView
 from llmtop.ui.panels.figure import basis_corner, big_figure, last_corner
 from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, is_big, is_open, title, total
 from llmtop.ui.state import Room, ViewState
+from llmtop_parsers.engines import ENGINES
 from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
 from llmtop_widgets.panel import Frame
 
@@ -30,6 +31,8 @@ def _acceptance(view: ServerView) -> tuple[float | None, bool, Line]:
 
 
 def _why_no_acceptance(view: ServerView, rates: Rates | None) -> str:
+    if view.engine and view.totals.draft_generated is None and (reason := ENGINES[view.engine].gaps.drafts):
+        return f"Unknown: {reason}."
     if not view.per_request:
         return (
             "The engine has not said how long its drafts are." if rates and rates.tokens_per_step else "No drafts yet."

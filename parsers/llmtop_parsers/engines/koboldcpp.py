@@ -1,6 +1,6 @@
 """koboldcpp's log. One line sums up each request, and is rewritten as the lines that llama-server would print."""
 
-from llmtop_parsers.engine import Advice, Engine
+from llmtop_parsers.engine import Advice, Engine, Gaps
 from llmtop_parsers.rules import Rewrite, number
 
 # It serves one request at a time, and does not number them.
@@ -51,6 +51,12 @@ ENGINE = Engine(
         ),
     ),
     has_llama_cpp_lines=True,
+    gaps=Gaps(
+        running="koboldcpp logs a request's figures only when it ends",
+        drafts="koboldcpp's line on a request has no draft counts",
+        failed="koboldcpp's line on a request does not say how it ended",
+        cancelled="koboldcpp's line on a request does not say how it ended",
+    ),
     advice=Advice(
         more_cache="Raise --contextsize.",
         more_streams="Send fewer requests at once.",

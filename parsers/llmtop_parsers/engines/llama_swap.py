@@ -9,9 +9,12 @@ from llmtop_parsers.engine import Engine
 from llmtop_parsers.engines.llama_cpp.flags import describe_child, harmless_arguments
 from llmtop_parsers.flags import Flag, FlagTable, any_text
 from llmtop_parsers.routes import json_route
+from llmtop_parsers.rules import Rule, says
 
 # A quoted text is one word, so nothing in it passes for a flag.
 _WORD = r"""(?:"[^"]*"|'[^']*'|\S)+"""
+# Its own log begins with this, whether or not its backends' lines go there too.
+BANNER = "[INFO] llama-swap listening on "
 _STATES = {"ready": "loaded", "starting": "loading"}
 _LOOPBACK = re.compile(r"http://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]):(\d{1,5})/?")
 # These would name llama-swap's own logs, or another route altogether.
@@ -56,6 +59,13 @@ ENGINE = Engine(
     owner="llama-swap",
     metric_prefix="llamaswap",
     options=FlagTable(Flag("--listen -listen", any_text), Flag("--ssl-cert-file --tls-cert-file", any_text)),
+    log_rules=(
+        Rule(
+            "upstream process exited unexpectedly",
+            says(ev.Fault("engine crashed", "llama-swap's backend exited")),
+            "upstream process exited unexpectedly",
+        ),
+    ),
     # Its backends' lines are served over HTTP, at `log_path`.
     own_log_is_useful=False,
 )

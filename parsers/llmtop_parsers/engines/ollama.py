@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.engine import Advice, Engine
+from llmtop_parsers.engine import Advice, Engine, Gaps
 from llmtop_parsers.engines.llama_cpp import flags as llama_flags
 from llmtop_parsers.flags import Flag, FlagTable, any_text, keyword, switch
 from llmtop_parsers.remarks import settings_line
 from llmtop_parsers.routes import json_route
 from llmtop_parsers.rules import Rewrite, Rule, number, says
+from llmtop_parsers.text import model_name
 
 _SETTINGS = FlagTable(
     Flag("OLLAMA_CONTEXT_LENGTH"),
@@ -48,9 +49,18 @@ def _server_config(variables: str) -> list[str]:
 
 
 def _runner(command: str) -> list[str]:
-    """A runner with no settings may only be looking for GPUs."""
-    values = llama_flags.SETTINGS.read_arguments(command.split())
-    return [settings_line(values, starting=True)] if values else []
+    """A runner with no model and no settings is only looking for GPUs."""
+    words = command.split()
+    values = llama_flags.SETTINGS.read_arguments(words)
+    return [settings_line(values, starting=True)] if values or "--model" in words else []
+
+
+def _cache_lookup(time: str, cached: str, left: str) -> list[str]:
+    return [f"Ollama reused {cached} prompt tokens and reads {left} at {time}"]
+
+
+def _drafts(time: str, drafted: str, accepted: str) -> list[str]:
+    return [f"Ollama accepted {accepted} of {drafted} drafted tokens at {time}"]
 
 
 def _prompt_cut(time: str, limit: str, tokens: str, kept: str | None) -> list[str]:
@@ -101,8 +111,44 @@ ENGINE = Engine(
             "Ollama answered 200 in 17.204 s at 2026/12/01T10:00:00",
         ),
         Rule("Ollama found (a|no) GPU", lambda found: ev.Facts(has_gpu=found == "a"), "Ollama found no GPU"),
+        Rule(
+            r"Ollama loads (\S{1,200}) with MLX",
+            lambda name: ev.Facts(model=name, starting=True),
+            "Ollama loads qwen3.5:35b-mlx with MLX",
+        ),
+        Rule(
+            "Ollama reused<n> prompt tokens and reads<n> at " + _TIME,
+            lambda cached, left: ev.RunnerFigures(processed=int(left), cached=int(cached)),
+            "Ollama reused 8000 prompt tokens and reads 1000 at 2026-12-01T10:00:00.000Z",
+        ),
+        Rule(
+            "Ollama accepted<n> of<n> drafted tokens at " + _TIME,
+            lambda accepted, drafted: ev.RunnerFigures(accepted=int(accepted), drafted=int(drafted)),
+            "Ollama accepted 200 of 300 drafted tokens at 2026-12-01T10:00:00.000Z",
+        ),
+        # Ollama names its files by their hashes, so a log has no better name for the model than this.
+        Rule(
+            r"general\.name = (?!n/a)(\w[\w\s.:+-]{0,99})$",
+            ev.ModelTitle,
+            "general.name     = SmolLM2 135M Instruct",
+        ),
     ),
     log_rewrites=(
+        Rewrite(
+            f'time={_TIME}{_MESSAGE}"starting mlx runner subprocess" model=(\\S{{1,200}})',
+            lambda name: [f"Ollama loads {model_name(name)} with MLX"],
+            _SAMPLE + 'client.go:391 msg="starting mlx runner subprocess" model=qwen3.5:35b-mlx port=50000',
+        ),
+        Rewrite(
+            f"time=({_TIME}){_MESSAGE}" + r'"cache (?:hit|miss)" total=\d+ matched=\d+ cached=<n> left=<n>',
+            _cache_lookup,
+            _SAMPLE + 'prefix_cache.go:125 msg="cache hit" total=9000 matched=8000 cached=8000 left=1000',
+        ),
+        Rewrite(
+            f"time=({_TIME}){_MESSAGE}" + r'"speculative decode stats" iterations=\d+ drafted=<n> accepted=<n>',
+            _drafts,
+            _SAMPLE + 'speculate_stats.go:62 msg="speculative decode stats" iterations=100 drafted=300 accepted=200',
+        ),
         Rewrite(
             f"time=({_TIME}){_MESSAGE}" + r'"truncating input prompt" limit=<n> prompt=<n>(?: keep=-?\d+ new=<n>)?',
             _prompt_cut,
@@ -140,6 +186,12 @@ ENGINE = Engine(
         ),
     ),
     has_llama_cpp_lines=True,
+    runs_llama_server=True,
+    gaps=Gaps(
+        running="Ollama's own runners log a request only when it ends",
+        tokens="Ollama's own runners log no counts of generated tokens",
+        drafts="Ollama's own runners do not say whether they speculate",
+    ),
     advice=Advice(
         more_cache="Raise OLLAMA_CONTEXT_LENGTH, or run fewer requests at once.",
         less_memory="Lower OLLAMA_CONTEXT_LENGTH, or free the memory that other programs hold.",

@@ -1,6 +1,6 @@
 """SGLang."""
 
-from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine
+from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine, Gaps
 from llmtop_parsers.engines.sglang import flags, http, log
 from llmtop_parsers.engines.vllm.http import MODELS
 
@@ -18,6 +18,7 @@ ENGINE = Engine(
     log_rules=log.RULES,
     log_rewrites=log.REWRITES,
     has_private_sockets=True,
+    gaps=Gaps(failed="SGLang does not count errors", cancelled="SGLang lists aborts only after the first"),
     advice=Advice(
         more_cache="Raise --mem-fraction-static, or lower --max-running-requests.",
         more_streams="Raise --max-running-requests if the KV cache has room, or send fewer requests at once.",

@@ -9,6 +9,7 @@ from llmtop_parsers.text import model_name
 _TOTALS = {
     "generated": "sglang_generation_tokens_total",
     "completed": "sglang_num_requests_total",
+    "cancelled": "sglang_num_aborted_requests_total",
     "running": "sglang_num_running_reqs",
     "queued": "sglang_num_queue_reqs",
     "preemptions": "sglang_num_retracted_requests_total",
@@ -62,6 +63,9 @@ def _drafting(metrics: Metrics, name: str) -> float | None:
 def _counters(metrics: Metrics) -> list[ev.Event]:
     metrics.keep(_each_once)
     said: dict[str, Any] = {field: metrics.total(name) for field, name in _TOTALS.items()} | _prompt_tokens(metrics)
+    if said["completed"] and said["cancelled"]:
+        # Its count of requests includes the aborted ones.
+        said["completed"] = max(0.0, said["completed"] - said["cancelled"])
     if between := metrics.histogram(_BETWEEN_TOKENS):
         said |= {"decode_seconds": between.total, "timed_tokens": between.counts[-1]}
     counters = ev.Counters(

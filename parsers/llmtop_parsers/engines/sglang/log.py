@@ -82,6 +82,9 @@ RULES = (
     Rule(r"Decode out of memory happened\. #retracted_reqs:<n>", lambda count: ev.Preempted(int(count)),
          "Decode out of memory happened. #retracted_reqs: 1, #new_token_ratio: 0.0980 -> 0.2010"),
     Rule(r"Scheduler hit an exception", says(ev.Fault("engine crashed")), "Scheduler hit an exception: Traceback"),
+    Rule(r"Subprocess (\w{1,40}) \(pid=\d+\) crashed with exit code (-?\d{1,5})",
+         lambda name, code: ev.Fault("engine crashed", f"{name} exited with {code}"),
+         "Subprocess scheduler_0 (pid=1638) crashed with exit code -9. Triggering SIGQUIT for cleanup..."),
 )
 REWRITES = (
     Rewrite(r"server_args=(?:ServerArgs\(model_path=|\{'model_path': )'([^']{1,1000})'(.*)", _server_args,

@@ -1,6 +1,6 @@
 """vLLM."""
 
-from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine
+from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine, Gaps
 from llmtop_parsers.engines.vllm import flags, http, log
 
 ENGINE = Engine(
@@ -18,6 +18,7 @@ ENGINE = Engine(
     log_rewrites=log.REWRITES,
     logs_to_stdout=True,
     has_private_sockets=True,
+    gaps=Gaps(cancelled="vLLM does not count a client that disconnects"),
     advice=Advice(
         more_cache="Raise --gpu-memory-utilization, or lower --max-num-seqs.",
         more_streams="Raise --max-num-seqs if the KV cache has room, or send fewer requests at once.",

@@ -3,7 +3,11 @@
 from llmtop_parsers.flags import HOST, PORT, Flag, FlagTable, any_text, bare_name, keyword, python_switch
 
 OPTIONS = FlagTable(
-    HOST, PORT, Flag("--api-key VLLM_API_KEY", any_text), Flag("--ssl-cert-file --ssl-certfile", any_text)
+    HOST,
+    PORT,
+    Flag("--uds", any_text),
+    Flag("--api-key VLLM_API_KEY", any_text),
+    Flag("--ssl-cert-file --ssl-certfile", any_text),
 )
 SETTINGS = FlagTable(
     Flag("--max-model-len"),

@@ -51,8 +51,9 @@ def _outcomes(metrics: Metrics) -> dict[str, float | None]:
     if (ended := metrics.total(_ENDED)) is None:
         return {}
     failed = metrics.total(_ENDED, finished_reason="error")
-    cancelled = metrics.total(_ENDED, finished_reason="abort")
-    return {"completed": ended - (failed or 0) - (cancelled or 0), "failed": failed, "cancelled": cancelled}
+    # A client that disconnects is not among these, so they are no count of the cancelled requests.
+    aborted = metrics.total(_ENDED, finished_reason="abort")
+    return {"completed": ended - (failed or 0) - (aborted or 0), "failed": failed}
 
 
 def _capacity(metrics: Metrics) -> float:
