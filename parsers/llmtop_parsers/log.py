@@ -10,6 +10,7 @@ from llmtop_parsers import messages
 from llmtop_parsers.blocks import UNWRAPPED, block_of
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.engines.llama_cpp.log import CHILD_ARGUMENT
+from llmtop_parsers.perf_block import read_perf_line
 from llmtop_parsers.remarks import settings_line
 from llmtop_parsers.routine import read_routine
 from llmtop_parsers.stream import UNDER_HEADER, WALL_SLACK_S, Entry, Stream
@@ -81,7 +82,7 @@ class LogParser:
     def _is_steady(self) -> bool:
         """Whether the block is of a llama-server at work, which no router runs and which is not quoting a reply."""
         stream = self._block_stream
-        if stream.engine != LLAMA_CPP or stream.quoting or stream.debug or stream.partial or stream.in_perf_block:
+        if not _prints_slots(stream) or stream.quoting or stream.debug or stream.partial:
             return False
         if self._has_children or self._routers or self._plain.quoting or stream.backward_steps:
             return False
@@ -227,26 +228,12 @@ class LogParser:
         return ends
 
     def _read_unprefixed(self, stream: Stream, text: str) -> messages.Message | None:
-        if stream.in_perf_block or "_perf" in text:
-            return self._read_perf_block(stream, text)
+        if "_perf" in text:
+            return read_perf_line(stream, text)
         if message := messages.parse_bare_timing(text, *(stream.header or (-1, -1))):
             return message
         if messages.looks_like_timing(text, under_header=stream.header is not None):
             return messages.parse_message(messages.UNRECOGNISED)
-        return None
-
-    def _read_perf_block(self, stream: Stream, text: str) -> messages.Message | None:
-        """LM Studio's blocks name no slot or task, so they are numbered in order, all in slot 0."""
-        if messages.opens_perf_block(text):
-            # Where slots tell of the requests, the block would count them twice.
-            stream.in_perf_block = not any("processing task" in earlier for _, earlier in stream.recent)
-            stream.perf_blocks += 1
-        elif stream.in_perf_block and (timing := messages.perf_line(text)):
-            message = messages.parse_bare_timing(timing, 0, stream.perf_blocks)
-            stream.in_perf_block = message is None or not isinstance(message[0], ev.DecodeTiming)
-            return message
-        elif "llama_perf stats" in text:
-            stream.in_perf_block = False
         return None
 
     def _accept(self, stream: Stream, event: ev.Event, text: str) -> None:
@@ -284,7 +271,7 @@ class LogParser:
         if engine is not None and engine != stream.engine:
             stream.engine = engine
             self._understood = True
-            self._has_llama_cpp = self._has_llama_cpp or engine == LLAMA_CPP
+            self._has_llama_cpp = self._has_llama_cpp or _prints_slots(stream)
             self._remark(stream, messages.WRITTEN_BY + engine)
 
     def _is_for_router(self, stream: Stream, event: ev.Event, text: str) -> bool:
@@ -413,6 +400,10 @@ class LogParser:
 
 def _has_llama_cpp_lines(stream: Stream) -> bool:
     return stream.engine is not None and ENGINES[stream.engine].has_llama_cpp_lines
+
+
+def _prints_slots(stream: Stream) -> bool:
+    return stream.engine == LLAMA_CPP or _has_llama_cpp_lines(stream)
 
 
 def _uptime(stamp: Line | re.Match[str] | None) -> float | None:

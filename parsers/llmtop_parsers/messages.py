@@ -37,7 +37,6 @@ ROUTINE = re.compile(
     rf"(?:{STAMP}[IWE] )?(?P<text>)(?:{_SLOT_HEAD.pattern}|srv ++{_FUNCTIONS}|(?=statistics ))(?=(.{{0,{KEY_CHARS}}}))",
     re.ASCII,
 )
-_PERF_HEAD = re.compile(r"(?:llama|common)_perf_\w+: +")
 _SOURCE_LINE = re.compile(r"\S+\.(?:c|cpp|cu|cuh|h|m):\d+: ")
 SLOT_INDEX = RuleIndex(SLOT_RULES)
 _TIMING = RuleIndex(TIMING_RULES)
@@ -111,17 +110,6 @@ def parse_bare_timing(text: str, slot: int, task: int) -> Message | None:
     return None
 
 
-def opens_perf_block(text: str) -> bool:
-    """LM Studio's heading over a request's timings. llama-server prints the same block at exit, with no heading."""
-    return text in ("Target model llama_perf stats:", "target model llama_perf stats:")
-
-
-def perf_line(text: str) -> str | None:
-    """A line of such a block, without the function's name."""
-    found = _PERF_HEAD.match(text)
-    return text[found.end() :] if found else None
-
-
 def looks_like_timing(text: str, *, under_header: bool = False) -> bool:
     """Whether a line that no rule matched probably held a request's figures."""
     if "total time" in text or "draft size" in text:
@@ -131,4 +119,6 @@ def looks_like_timing(text: str, *, under_header: bool = False) -> bool:
     if _SUMMARY.match(text) or "generation throughput" in text[:99]:
         return True
     in_place = under_header or text.startswith(("slot ", "prompt eval", "eval ", "draft acc"))
-    return in_place and _LOOKS_TIMED.search(text) is not None
+    # The search is slow, and few lines hold anything that it needs.
+    may_match = "/" in text or "second" in text or "accept" in text or "blob" in text
+    return in_place and may_match and _LOOKS_TIMED.search(text) is not None

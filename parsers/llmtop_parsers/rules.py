@@ -9,6 +9,7 @@ from llmtop_parsers.events import Event
 KEY_CHARS = 4
 _MAX_KEYS = 4096
 _FIELD = re.compile(r"(?:^|,)([^:,]{1,60}): +(\d{1,12}(?:\.\d{1,9})?)(?![\d.]*\d)")
+_NUMBER = re.compile(r"\d{1,12}(?:[.,]\d{1,9})?")
 _SHORTHAND = (
     ("  ", " "),  # padding that is among a rule's first letters
     (" ", " ++"),  # servers pad numbers, and pastes collapse the padding
@@ -61,7 +62,7 @@ def number(text: str) -> float:
 
 
 def numbers(text: str | None) -> tuple[float, ...]:
-    return tuple(map(number, re.findall(r"\d{1,12}(?:[.,]\d{1,9})?", text or "")))
+    return tuple(map(number, _NUMBER.findall(text or "")))
 
 
 def fields(text: str) -> dict[str, float]:

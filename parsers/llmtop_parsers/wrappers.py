@@ -161,8 +161,8 @@ def as_printed(lines: list[str]) -> list[str]:
     block = "".join(lines)
     if "\x1b" in block:
         lines = [uncoloured(raw) for raw in lines]
-    if not block.isascii():
-        for space in _NO_BREAK_SPACES:
+    for space in _NO_BREAK_SPACES:
+        if space in block:
             lines = [raw.replace(space, " ") for raw in lines]
     return lines
 
