@@ -81,10 +81,10 @@ async def test_a_change_of_temperature_and_of_gpu_state_both_show_live(llama_ser
         assert not warnings_of(screen.summary) - {"step_rate_drop"}
         hot = server.in_background((6000, 5))
         await screen.until(lambda: live_acceptance() < 20, 5)
-        await screen.shows("tokens/step", "headline", 10)
+        await screen.shows("draft acceptance", "headline", 10)
         assert hot.is_alive() and "acceptance_drop" in warnings_of(screen.summary)
         gpu_state("capped-230w")
-        await screen.shows("GPU 0 sat at its 230 W limit (default 350 W)", "headline", 10)
+        await screen.shows("GPU 0 is held back by its 230 W limit (default 350 W)", "headline", 10)
         assert "CAPPED" in screen.panel("gpu")
 
 
