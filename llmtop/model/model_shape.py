@@ -52,7 +52,7 @@ class ModelShape:
     cpu_weights_bytes: int | None = None
     # None for an architecture whose cache we cannot work out.
     caches: tuple[Cache, ...] | None = None
-    # There is a draft model, and the size of its cache is unknown.
+    # There is a drafter, and the size of its cache is unknown.
     lacks_draft_cache: bool = False
 
     def kv_bytes_per_token(self, type_k: str | None = None, type_v: str | None = None) -> int | None:

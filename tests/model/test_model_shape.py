@@ -1,14 +1,17 @@
 """A model's shape from its log."""
 
 import gzip
+from types import SimpleNamespace
 
 import pytest
 
 from llmtop.findings.settings import Settings
+from llmtop.model.logged_model import LoggedModel
 from llmtop.model.server import Retention
-from llmtop.records import LogEntries
+from llmtop.model.shaping import shape_of
+from llmtop.records import CacheWidth, LogEntries, ModelHeader
 from llmtop.run import Run
-from llmtop_parsers.events import Device
+from llmtop_parsers.events import Device, Facts
 from llmtop_parsers.log import LogParser
 from tests.support.field import FIELD
 
@@ -122,3 +125,20 @@ def test_every_users_log_that_lists_its_model_gives_a_whole_shape():
     assert len(shapes) > 80
     for shape in shapes:
         assert 0 < shape.weights_read_per_step <= shape.weights_bytes and shape.kv_bytes_per_token()
+
+
+@pytest.mark.parametrize(
+    ("build", "cache_type", "per_token"),
+    [
+        ("b9222-9a532ae", "q8_0", 1088),
+        ("b11669-Debian", "q8_0", 1568),
+        ("b10000", "q8_0", None),
+        ("b1-3c585b3", "q8_0", None),
+        (None, "f16", 2048),
+    ],
+)
+def test_an_mtp_heads_cache_type_depends_on_the_build(build, cache_type, per_token):
+    header = ModelHeader(1000, 1000, 0, False, full=CacheWidth(256, 256), mtp=CacheWidth(256, 256))
+    settings = {"--spec-type": "draft-mtp", "--cache-type-k": cache_type, "--cache-type-v": cache_type}
+    loaded = SimpleNamespace(logged=LoggedModel(), facts=Facts(build=build), settings=settings)
+    assert shape_of(loaded, header).kv_bytes_per_token() == per_token

@@ -33,7 +33,9 @@ def read(server, keep=None):
 @pytest.mark.parametrize("cache_type", ["f16", "q8_0"])
 @pytest.mark.parametrize(("kind", "flags"), [("dense", ()), ("mtp", ()), ("mtp", MTP), ("smol", ())])
 def test_kv_bytes_per_token_are_within_2_percent_of_what_the_server_logs(llama_server, kind, flags, cache_type):
-    flags = ("-m", model(kind), "-c", CONTEXT, "-ctk", cache_type, "-ctv", cache_type, *flags)
+    # What an MTP head's cache defaults to depends on the build, whose number conda-forge's does not give.
+    of_draft = ("-ctkd", cache_type, "-ctvd", cache_type) if flags else ()
+    flags = ("-m", model(kind), "-c", CONTEXT, "-ctk", cache_type, "-ctv", cache_type, *flags, *of_draft)
     log = llama_server(*flags, "-lv", 4).ready().log.read_text()
     allocated = sum(map(float, re.findall(r"KV buffer size = +([\d.]+) MiB", log))) * 2**20
     # This one has no log, so only the header and the flags can tell.
