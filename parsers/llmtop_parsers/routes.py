@@ -9,6 +9,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from llmtop_parsers.events import Event, Histogram
+from llmtop_parsers.exposition import Sample as Sample
+from llmtop_parsers.exposition import samples_in
 from llmtop_parsers.text import printable
 
 MAX_REPLY_BYTES = 16 << 20
@@ -80,27 +82,14 @@ def _keep(value: Any, shape: Shape) -> Any:
     return value if not isinstance(value, int) or abs(value) < _MAX_NUMBER else None
 
 
-class Sample(NamedTuple):
-    labels: dict[str, str]
-    value: float
-
-
 class Metrics:
     """The samples of one scrape, by name. NaN and the infinities count as not said."""
 
     def __init__(self, body: str) -> None:
-        # It brings an HTTP server with it, which a report on a log should not wait for.
-        from prometheus_client.parser import text_string_to_metric_families
-
         self._samples: dict[str, list[Sample]] = {}
-        try:
-            for family in text_string_to_metric_families(body):
-                for sample in family.samples:
-                    if abs(sample.value) < _MAX_NUMBER and math.isfinite(sample.value):
-                        found = self._samples.setdefault(sample.name.replace(":", "_"), [])
-                        found.append(Sample(sample.labels, float(sample.value)))
-        except LookupError as error:
-            raise ValueError("not Prometheus text") from error
+        for name, sample in samples_in(body):
+            if abs(sample.value) < _MAX_NUMBER:
+                self._samples.setdefault(name.replace(":", "_"), []).append(sample)
 
     def samples(self, name: str) -> list[Sample]:
         return self._samples.get(name, [])
