@@ -1,23 +1,26 @@
 """GETs from one endpoint, with every way that they can fail turned into a state that names its fix."""
 
 import asyncio
-import ssl
+import base64
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import closing, suppress
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import partial
+from http.client import HTTPException, IncompleteRead
 from typing import NamedTuple
-
-import httpx
+from urllib.parse import quote, urlencode
 
 from llmtop.records import SLOW_S as SLOW_S
 from llmtop.records import State
+from llmtop.sources.http.transport import CONNECT_S, ConnectError, Transport
 from llmtop.sources.hub import off_loop
 from llmtop.sources.spec import Endpoint
 from llmtop_parsers.routes import MAX_REPLY_BYTES
 from llmtop_parsers.text import printable
 
-_CONNECT_S = 5.0
+_CHUNK_BYTES = 1 << 16
+# What a path may hold as it is. With % among them, one that is quoted already stays the same.
+_PATH_SIGNS = "/%:@!$&'()*+,;=[]"
 _HEADERS = {"Accept": "*/*", "Accept-Encoding": "identity", "User-Agent": "llmtop"}
 
 
@@ -28,28 +31,14 @@ class Answer(NamedTuple):
     boot: str = ""
 
 
-@lru_cache(maxsize=1024)
-def _url(address: str, *query: tuple[str, str]) -> httpx.URL:
-    return httpx.URL(address, params=query) if query else httpx.URL(address)
-
-
 class Client:
-    """`patience` is the timeout of a reply, in seconds. A server in prefill has been seen to need over a minute.
-
-    A bare transport knows no proxy and follows no redirect, so a key goes to its server and nowhere else.
-    """
+    """`patience` is the timeout of a reply, in seconds. A server in prefill has been seen to need over a minute."""
 
     def __init__(self, endpoint: Endpoint, patience: float) -> None:
         self.api_key: str | None = None
         self.timeout = patience
         self._endpoint = endpoint
-        secure = endpoint.scheme == "https"
-        # An idle connection would hold one of the server's few HTTP threads. Only TLS is worth keeping open.
-        self._headers = _HEADERS | ({} if secure else {"Connection": "close"})
-        # Loading the certificates takes time, so plain HTTP gets a context that trusts nobody.
-        self._tls = ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # On a thread, the blocking transport takes under half the CPU time of the async one.
-        self._transport = httpx.HTTPTransport(uds=endpoint.socket, verify=self._tls)
+        self._transport = Transport(endpoint)
 
     @property
     def patience(self) -> float:
@@ -68,48 +57,55 @@ class Client:
         try:
             async with asyncio.timeout(self.timeout):
                 return await off_loop(partial(self._get, path, query))
-        except (TimeoutError, httpx.ReadTimeout, httpx.WriteTimeout):
+        except TimeoutError:
             return Answer("slow", f"no reply in {self.timeout:.0f} s; it may be hung")
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, UnicodeError) as error:
+        except (ConnectError, UnicodeError) as error:
             if "ssl" in str(error).lower():
                 fix = "SSL_CERT_FILE names a CA to trust" if "CERTIFICATE" in str(error) else "try http://"
                 return Answer("down", f"TLS failed ({printable(str(error)[:120])}); {fix}")
             return Answer("down", "nothing answers there; check the address, or start the server")
-        except httpx.HTTPError:
+        except (HTTPException, OSError, ValueError):
             return Answer("garbled", "the reply was cut short; if the server uses TLS, give an https:// address")
         finally:
             timer.cancel()
 
-    def _request(self, path: str, query: dict[str, str], timeout: float | None) -> httpx.Request:
-        headers = self._headers | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
-        limits = {"timeout": {"connect": _CONNECT_S, "read": timeout, "write": timeout}}
-        url = _url(self._endpoint.url + path, *query.items())
-        request = httpx.Request("GET", url, headers=headers, extensions=limits)
-        credentials = self._endpoint.credentials
-        return next(httpx.BasicAuth(*credentials).auth_flow(request)) if credentials else request
+    def _headers(self) -> dict[str, str]:
+        if credentials := self._endpoint.credentials:
+            return _HEADERS | {"Authorization": f"Basic {base64.b64encode(':'.join(credentials).encode()).decode()}"}
+        return _HEADERS | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
 
     async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
         """A reply that has no end. A failure ends it."""
+        # Unlike a thread, its read can be cancelled. It is loaded here since few servers have such a route.
+        import httpx
+
+        limits = {"timeout": {"connect": CONNECT_S}}
         with suppress(httpx.HTTPError, httpx.InvalidURL):
-            async with httpx.AsyncHTTPTransport(uds=self._endpoint.socket, verify=self._tls) as transport:
-                reply = await transport.handle_async_request(self._request(path, {}, None))
+            request = httpx.Request("GET", self._endpoint.url + path, headers=self._headers(), extensions=limits)
+            # Plain HTTP has no certificate to verify, and need not wait for the trusted ones to load.
+            tls = self._transport.tls or False
+            async with httpx.AsyncHTTPTransport(uds=self._endpoint.socket, verify=tls) as transport:
+                reply = await transport.handle_async_request(request)
                 if reply.status_code == 200:
                     async for chunk in reply.aiter_raw():
                         yield chunk
 
     def _get(self, path: str, query: dict[str, str]) -> Answer:
         deadline = time.monotonic() + self.timeout
-        with closing(self._transport.handle_request(self._request(path, query, self.timeout))) as reply:
-            if reply.status_code != 200:
-                return self._refusal(reply.status_code)
+        target = quote(self._endpoint.prefix + path, _PATH_SIGNS) + (f"?{urlencode(query)}" if query else "")
+        with self._transport.get(target, self._headers(), self.timeout) as reply:
+            if reply.status != 200:
+                return self._refusal(reply.status)
             body = bytearray()
-            for chunk in reply.iter_raw():
+            while chunk := reply.read1(_CHUNK_BYTES):
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
                     return Answer("garbled", f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
                 if time.monotonic() > deadline:
                     raise TimeoutError
-            boot = printable(reply.headers.get("process-start-time-unix", "")[:40])
+            if reply.length:
+                raise IncompleteRead(b"", reply.length)
+            boot = printable(reply.getheader("process-start-time-unix", "")[:40])
             return Answer("ok", body=body.decode(errors="replace"), boot=boot)
 
     def _refusal(self, code: int) -> Answer:

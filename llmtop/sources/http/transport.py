@@ -1,0 +1,101 @@
+"""Blocking GETs to one endpoint. It knows no proxy and follows no redirect, so a key goes to its server alone.
+
+Loading httpx for this would cost a tenth of the screen's start, and each poll twice the CPU time.
+"""
+
+import contextlib
+import selectors
+import socket
+import ssl
+import time
+from collections import deque
+from collections.abc import Iterator
+from http.client import HTTPConnection, HTTPResponse, HTTPSConnection, InvalidURL
+
+from llmtop.sources.spec import Endpoint
+
+CONNECT_S = 5.0
+# A router on the way may drop a connection that is idle for longer, and tell neither side.
+_KEEP_OPEN_S = 5.0
+
+
+class ConnectError(Exception):
+    """No request was sent."""
+
+
+def _has_hung_up(connection: HTTPConnection) -> bool:
+    """Between requests, a server has nothing else to say."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.sock, selectors.EVENT_READ)
+        return bool(selector.select(0))
+
+
+class Transport:
+    """Several threads may use it at once."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.tls = ssl.create_default_context() if endpoint.scheme == "https" else None
+        self._endpoint = endpoint
+        # Open connections, each with the time of its last reply.
+        self._idle: deque[tuple[HTTPConnection, float]] = deque()
+
+    def close(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop()[0].close()
+
+    @contextlib.contextmanager
+    def get(self, target: str, headers: dict[str, str], timeout: float) -> Iterator[HTTPResponse]:
+        # An idle connection would hold one of the server's few HTTP threads. Only TLS is worth keeping open.
+        closing = {} if self.tls else {"Connection": "close"}
+        connection = self._take_idle() or self._connect()
+        is_reusable = False
+        try:
+            connection.sock.settimeout(timeout)
+            connection.request("GET", target, headers=headers | closing)
+            with connection.getresponse() as reply:
+                yield reply
+                was_read_whole = reply.length == 0 or reply.isclosed()
+            is_reusable = was_read_whole and not closing and not reply.will_close
+        finally:
+            if is_reusable:
+                self._idle.append((connection, time.monotonic()))
+            else:
+                connection.close()
+
+    def _take_idle(self) -> HTTPConnection | None:
+        with contextlib.suppress(IndexError):
+            while True:
+                connection, since = self._idle.popleft()
+                if time.monotonic() - since < _KEEP_OPEN_S and not _has_hung_up(connection):
+                    return connection
+                connection.close()
+        return None
+
+    def _connect(self) -> HTTPConnection:
+        endpoint = self._endpoint
+        try:
+            if endpoint.socket:
+                return _over_unix_socket(endpoint.socket)
+            if self.tls:
+                connection: HTTPConnection = HTTPSConnection(
+                    endpoint.host, endpoint.port, timeout=CONNECT_S, context=self.tls
+                )
+            else:
+                connection = HTTPConnection(endpoint.host, endpoint.port, CONNECT_S)
+            connection.connect()
+        except (OSError, InvalidURL, UnicodeError) as error:
+            raise ConnectError(str(error)) from error
+        return connection
+
+
+def _over_unix_socket(path: str) -> HTTPConnection:
+    connection = HTTPConnection("localhost")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    try:
+        connection.sock.settimeout(CONNECT_S)
+        connection.sock.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
