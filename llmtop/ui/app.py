@@ -96,6 +96,14 @@ class MonitorApp(App[None]):
         self.register_theme(DARK)
         self.register_theme(LIGHT)
         self.use_theme(theme)
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._styled_theme = self.theme
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """Only for another theme. Textual would parse all styles again, twice before the first frame."""
+        if self.theme != self._styled_theme:
+            self._styled_theme = self.theme
+            super().refresh_css(animate)
 
     def get_default_screen(self) -> Dashboard:
         self._dashboard = Dashboard(self, None)
