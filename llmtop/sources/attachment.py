@@ -170,7 +170,10 @@ class Attachment:
                 await connection.poller.finish()
         self.caught_up.set()
         took = self._hub.now() - started
-        if took < self._options.interval:
+        # A reply that waited behind a prefill cost the server nothing, and the decode that follows is worth seeing.
+        was_behind_batch = self.target.name in self._hub.behind_batch
+        self._hub.behind_batch.discard(self.target.name)
+        if took < self._options.interval or was_behind_batch:
             await next_tick(self._options.interval)
         else:
             # A server that is slow to answer gets as long again before it is asked once more.

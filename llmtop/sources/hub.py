@@ -25,6 +25,8 @@ class Hub:
         self.live = asyncio.Event()
         # Set once any server turns out to be on this machine.
         self.local = asyncio.Event()
+        # The servers whose latest poll waited for a long batch, while they answered otherwise.
+        self.behind_batch: set[str] = set()
         self._sink = backlog.emit if backlog else sink
         self._epoch = time.time() - time.monotonic()
         self._states: dict[tuple[str, str, str], tuple[State, str]] = {}

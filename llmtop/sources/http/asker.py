@@ -46,6 +46,7 @@ class Asker:
         self.hub.status(self.group, source, state, detail, self.child)
 
     def _set_slow(self) -> None:
+        self.hub.behind_batch.discard(self.group)
         # What was said of a reply that never came stands until one does.
         if self.state("http") != "slow":
             self.set("http", "slow", f"no reply for over {SLOW_S:.0f} s")
@@ -58,6 +59,7 @@ class Asker:
                 self._set_slow()
             elif self.state("http") != "slow":
                 self.set("http", "ok", BUSY_WITH_BATCH)
+                self.hub.behind_batch.add(self.group)
                 await asyncio.sleep(SLOW_S)
 
     async def _get_between_batches(self, path: str, alive: Route) -> Answer:
