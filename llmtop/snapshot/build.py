@@ -82,7 +82,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         for request in running.values():
             if request.seen_tokens:
                 request.live_tps = rate_now
-    prefill_tps, ttft_s = prefill_speed(server, launch)
+    prefill_tps, ttft_s = prefill_speed(server, launch, basis)
     slots = slot_views(server, launch, running, prefill_tps)
     felt_ttft_s, server_ttft_s = queued_ttft(server, launch, ttft_s)
     samples = [gpu.sample for gpu in gpus]

@@ -7,6 +7,7 @@ from llmtop.model.ceiling import Load, loads_of
 from llmtop.model.launch import Launch
 from llmtop.model.pace import Pace, Rates, rates_of
 from llmtop.model.server import Server
+from llmtop.snapshot.prefill import batch_seconds
 
 # The log reports progress every 3 s. A rate older than this is no longer the present.
 FRESH_S = 4.5
@@ -31,7 +32,8 @@ def decoding_streams(server: Server) -> int:
     running = server.ledger.running.values()
     if not running or not server.lists_requests:
         return server.running or 0
-    if not all(request.in_slots or request.seen_tokens or request.prefill_progress for request in running):
+    all_known = all(request.in_slots or request.seen_tokens or request.prefill_progress for request in running)
+    if not all_known and batch_seconds(server) is None:
         # A log alone says nothing for the first seconds of a request, which may well be decoding.
         return len(running)
     return sum(1 for request in running if request.seen_tokens)
@@ -76,8 +78,18 @@ def shown_loads(server: Server, launch: Launch, basis: str) -> list[Load]:
     return loads_of(done if basis == "whole log" else islice(done, 1))
 
 
-def prefill_speed(server: Server, launch: Launch) -> tuple[float | None, float | None]:
-    """The rate and the time to the first token."""
+def _whole_prefill_speed(launch: Launch) -> tuple[float, float | None] | None:
+    totals = launch.totals()
+    if not totals.prompt_tokens_processed or not totals.prompt_seconds:
+        return None
+    mean_ttft_s = totals.prompt_seconds / totals.completed if totals.completed else None
+    return totals.prompt_tokens_processed / totals.prompt_seconds, mean_ttft_s
+
+
+def prefill_speed(server: Server, launch: Launch, basis: str = "now") -> tuple[float | None, float | None]:
+    """The rate and the time to the first token: the latest or, for a whole log, the means."""
+    if basis == "whole log" and (whole := _whole_prefill_speed(launch)):
+        return whole
     own = (request for request in reversed(server.requests) if request.launch == launch.number)
     timed = [request for request in islice(own, _RECENT_PROMPTS) if request.processed and request.prompt_seconds]
     live = next((request.prefill_rate for request in server.ledger.running.values() if not request.seen_tokens), None)

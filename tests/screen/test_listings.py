@@ -99,7 +99,9 @@ def test_a_finding_is_told_in_words_with_its_cost_and_episodes():
     view = view_of(log_of(*[{}] * 24, *[BAD_DRAFTS] * 6, *[{}] * 40, *[BAD_DRAFTS] * 9))
     text = words(findings(view, WIDTH, ViewState()))
     assert "1.11 tokens a step (usually 2.22)" in text and "=" not in text
-    assert re.search(r"Cost ~[\d.]+ s in all, ~[\d.]+ s in the worst episode When 2 times: .* to the log's end", text)
+    assert re.search(
+        r"Cost ~[\d.]+ s in all, ~[\d.]+ s in the worst episode When 2 episodes: .* to the log's end", text
+    )
 
 
 def test_figures_from_polls_are_marked():

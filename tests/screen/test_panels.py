@@ -132,3 +132,13 @@ def test_an_enlarged_panel_stays_in_its_room(demo, panel, room):
         lines = panel(view, room, ViewState(page=panel.__name__)).lines
         assert 0 < len(lines) <= room.height
         assert room.width < 76 or max(map(width_of, lines)) <= room.width
+
+
+def test_a_whole_log_has_the_whole_logs_ttft():
+    view = view_in(run_of(log_of(*[{"prompt": 9000}] * 10, *[{"prompt": 200}] * 10)))
+    assert "prefill 1,000 tok/s   mean TTFT 4.6 s" in drawn(decode, view)
+
+
+def test_a_table_of_cards_that_is_cut_keeps_its_units(demo):
+    text = drawn(gpu, replace(demo, gpus=demo.gpus * 8), 32, 7)
+    assert "power W" in text and "6 of 8 cards" in text

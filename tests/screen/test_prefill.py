@@ -1,14 +1,20 @@
 """A prefill in progress shows as one, and a server that has stopped does not."""
 
 import asyncio
+import threading
+
+import pytest
 
 from llmtop.monitor import Monitor
 from llmtop.playback.live import LivePlayback
-from llmtop.records import BUSY_WITH_BATCH, LogEntries, Status, Tick
+from llmtop.records import BUSY_WITH_BATCH, SLOW_S, LogEntries, Status, Tick
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import parse_targets
 from llmtop.ui.panels.decode import decode
 from llmtop.ui.panels.slots import slots
+from llmtop.ui.panels.timeline import window_of
+from llmtop.ui.panels.timeline.columns import server_columns
+from llmtop.ui.state import ViewState
 from llmtop_parsers.log import LogParser
 from tests.support.logs import new_run, request_lines
 from tests.support.panels import drawn, view_in
@@ -65,6 +71,19 @@ def test_a_silent_request_is_a_prefill_only_if_the_routes_wait_behind_it():
     assert view.prefill.elapsed_s == 8 and view.sources["http"][-2:] == ("ok", "")
 
 
+def test_a_lone_prefill_does_not_pass_for_the_last_requests_decode():
+    view = live({95: request_lines(1, 0, prompt=1000), 95.5: [START]}, 99, busy(98.5))
+    assert view.rate_now is None and view.streams == 0
+    text = drawn(decode, view)
+    assert "s of prefill" in text and "sharing" not in text
+
+
+def test_a_prefill_that_only_the_waiting_routes_show_is_on_the_timeline():
+    view = live({100: [START]}, 108, busy(104))
+    window = window_of(view, ViewState(), 80)
+    assert sum(server_columns(view, window).prefill) * window.step == pytest.approx(8, abs=1)
+
+
 def test_a_log_that_falls_silent_no_longer_shows_a_prefill():
     assert live({100: [START], 110: [PROGRESS]}, 135).prefill
     assert live({100: [START], 110: [PROGRESS]}, 145).slots[0].phase == "busy"
@@ -93,5 +112,31 @@ async def test_late_slots_are_a_prefill_until_the_server_stops_answering(stand_i
         await until(lambda: view_in(run).sources["http"].state == "slow", 20)
         assert view_in(run).prefill is None
     finally:
+        playing.cancel()
+        await asyncio.wait([playing])
+
+
+async def test_polls_go_on_at_once_after_a_prefill(stand_in):
+    server = stand_in(llama_routes())
+    answer = server.routes["/slots"]
+    run = new_run()
+    feed = LivePlayback(Monitor(run, parse_targets([server.url]), Options(interval=0.2, on_screen=True)), None)
+    playing = asyncio.create_task(feed.play())
+    batch_ended = threading.Event()
+
+    def after_the_batch(handler):
+        batch_ended.wait(60)
+        return answer(handler) if callable(answer) else answer
+
+    try:
+        await until(lambda: run.session.servers and view_in(run).slots, 20)
+        server.routes["/slots"] = after_the_batch
+        await until(lambda: view_in(run).prefill, 20)
+        asked = len(server.seen)
+        batch_ended.set()
+        # A rest would be as long as the wait was.
+        await until(lambda: len(server.seen) > asked + 3, SLOW_S - 0.2)
+    finally:
+        batch_ended.set()
         playing.cancel()
         await asyncio.wait([playing])

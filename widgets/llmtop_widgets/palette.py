@@ -60,7 +60,10 @@ class Palette:
         ink, _, ground = role.removeprefix("bold ").partition(" on ")
         bold = Style(bold=role.startswith("bold ") or None)
         if not self._colour:
-            words = [_WITHOUT_COLOUR.get(ink, ""), "reverse" if ground == "selected" or ink == "ground" else ""]
+            words = [
+                _WITHOUT_COLOUR.get("dim" if ink.startswith("dim/") else ink, ""),
+                "reverse" if ground == "selected" or ink == "ground" else "",
+            ]
             return bold + Style.parse(" ".join(words).strip() or "none")
         return bold + Style(color=self._mix(ink).rich_color, bgcolor=self._mix(ground or "ground").rich_color)
 

@@ -32,7 +32,7 @@ _COLUMNS = (
 _TIMELESS_COLUMNS = (_COLUMNS[0], *_COLUMNS[2:])
 # The marks are those of the dashboard's time bar.
 _REUSED = Part(0, "dim", "─")
-_AGAIN = Part(0, "warn", "═")
+_AGAIN = Part(0, "warn", "▒")
 _NEW = Part(0, "draft", "╍")
 _LEGEND: Line = [
     span

@@ -40,7 +40,7 @@ def _episode(view: ServerView, start: float, end: float | None) -> str:
 
 
 def _episodes(finding: Finding, view: ServerView) -> str:
-    times = f"{finding.times:,} times" if finding.times > 1 else ""
+    times = f"{finding.times:,} episodes" if finding.times > 1 else ""
     if view.clock.axis == "requests":
         return times
     spans = finding.spans[-_LISTED_EPISODES:]

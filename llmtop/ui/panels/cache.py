@@ -41,7 +41,12 @@ def _summary(view: ServerView, room: Room) -> list[Line]:
     if view.missed_requests:
         lost = f" {units.duration(view.missed_seconds, estimated=True)} lost"
         ink = "warn" if is_open(view, "prompt_reprocessing") else "text"
-        lines.append([(f"{view.missed_requests:,}", ink), (" read again", "dim"), Gap(), (lost, ink)])
+        noun = " prompt" if view.missed_requests == 1 else " prompts"
+        wordings: list[Line] = [
+            [(f"{view.missed_requests:,}", ink), (words, "dim"), Gap(), (lost, ink)]
+            for words in (f"{noun} read again", " read again")
+        ]
+        lines.append(first_that_fits(room.width, *wordings))
     # Newer builds print these only at -lv 4, so none seen is not the same as none.
     if view.cache_state or actions:
         checkpoints = actions.get("checkpoint", 0)

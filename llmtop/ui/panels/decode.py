@@ -52,9 +52,11 @@ def _prompt_line(view: ServerView, width: int) -> Line:
     if view.felt_ttft_s is not None:
         return _queued_prompt_line(view, prefill, width)
     ttft = (units.duration(view.ttft_s), "text")
+    name = "mean TTFT" if view.basis == "whole log" else "TTFT"
     return first_that_fits(
         width,
-        [("prefill ", "dim"), prefill, (" tok/s   TTFT ", "dim"), ttft],
+        [("prefill ", "dim"), prefill, (f" tok/s   {name} ", "dim"), ttft],
+        [("prefill ", "dim"), prefill, (f"/s  {name} ", "dim"), ttft],
         [("prefill ", "dim"), prefill, ("/s  TTFT ", "dim"), ttft],
         [("pp ", "dim"), prefill, (" TTFT ", "dim"), ttft],
     )
@@ -129,7 +131,7 @@ def _progress_line(prefill: Prefill) -> Line:
     share = prefill_words.progress(prefill)
     left = prefill_words.time_left(prefill)
     if prefill.share is None:
-        return [("no progress told yet", "dim")] if prefill.tokens is None else []
+        return [("no progress reported", "dim")] if prefill.tokens is None else []
     bar = Bar((Part(prefill.share, "draft", "╍"),))
     return [bar, (f" {share}", "text"), (f"  {left}" if left else "", "text")]
 

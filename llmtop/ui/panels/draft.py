@@ -100,8 +100,8 @@ def _footer(view: ServerView, width: int, *, is_estimate: bool) -> Line:
     counts = f"{accepted} of {drafted}", "dim"
     if is_estimate and view.basis == "now" and view.by_position and view.per_request:
         # The server publishes positions only as a request ends, so they lag the figure above them.
-        past = "bars: ended requests", "dim"
-        return first_that_fits(width, [counts, (" · ", "dim"), past], [past], [("bars: ended", "dim")])
+        past = "bars: past requests", "dim"
+        return first_that_fits(width, [counts, (" · ", "dim"), past], [past], [("bars: earlier", "dim")])
     return first_that_fits(width, [counts, (" so far", "dim")], [counts], [])
 
 

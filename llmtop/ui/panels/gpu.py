@@ -13,6 +13,7 @@ from llmtop_widgets.panel import Frame
 from llmtop_widgets.table import Cell, Column, draw_table
 
 _CARD_ROWS = 7
+_FEWEST_ROWS = 3
 _COLUMNS = (
     Column("#", 1),
     Column("name", 12, drop=5, text=True),
@@ -135,12 +136,17 @@ def _row(gpu: GpuView) -> list[Cell]:
     ]
 
 
+def _has_header(cards: int, room: Room) -> bool:
+    """It names the units, so it gives way only if that lets every card show, or in a very low panel."""
+    return cards < room.height or cards > room.height > _FEWEST_ROWS
+
+
 def gpu_table(gpus: Sequence[GpuView], room: Room) -> list[Line]:
     """Where not all fit, those in trouble come first."""
     if len(gpus) > room.height:
         gpus = sorted(gpus, key=lambda gpu: not (gpu.sample.lost or gpu.restraint))
     lines = draw_table(_COLUMNS, [_row(gpu) for gpu in gpus], room.width)
-    return lines if len(gpus) < room.height else lines[1:]
+    return lines if _has_header(len(gpus), room) else lines[1:]
 
 
 def _why_none(view: ServerView) -> str:
@@ -191,10 +197,10 @@ def _cards(view: ServerView, room: Room) -> Frame:
                 [(f"GPU {one.sample.index} {_name(one.sample)} ", "bold text"), _badge(one)],
                 *_card(one, room.width),
             ]
-    hidden = len(view.gpus) - room.height
-    return Frame(
-        lines, title("gpu", f"{len(view.gpus)} GPUs"), [(f"{hidden} more", "dim")] if hidden > 0 else [], footer
-    )
+    cards = len(view.gpus)
+    rows = room.height - 1 if _has_header(cards, room) else room.height
+    corner = f"{rows} of {cards} cards" if rows < cards else f"{cards} cards"
+    return Frame(lines, title("gpu", "GPUs"), [(corner, "dim")], footer)
 
 
 def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:

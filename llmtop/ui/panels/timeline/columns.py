@@ -75,10 +75,15 @@ def _by_time(view: ServerView, window: Window) -> ServerColumns:
 def _add_running_prefills(prefill: list[float], view: ServerView, window: Window) -> None:
     """The series has a request only once it has ended."""
     step = window.step
+    reading = {slot.request for slot in view.slots if slot.prefill}
     for request in reversed(view.requests):
         if request.status != "running":
             return
-        if span := prefill_span(request, view.now):
+        span = prefill_span(request, view.now)
+        if span is None and request in reading and request.started is not None and view.now is not None:
+            # Its only sign is that the routes wait behind it.
+            span = request.started, view.now
+        if span:
             low = max(0.0, (span[0] - window.start) / step)
             high = min(window.columns, (span[1] - window.start) / step)
             for x in range(math.floor(low), math.ceil(high)):

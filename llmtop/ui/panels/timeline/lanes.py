@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 from llmtop import units
 from llmtop.findings.finding import Kind
+from llmtop.model.workload import depth_of
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values
@@ -69,7 +71,8 @@ def _rate_reading(view: ServerView, rates: Values, cursor: int | None) -> str:
 def _rate(view: ServerView, window: Window, rates: Values, cursor: int | None) -> Lane:
     top = round_top(max(_known(rates), default=0.0))
     slowed = _during(view, window, "step_rate_drop")
-    return Lane("tok/s", _rate_reading(view, rates, cursor), rates, top, units.count(top), "rate", 1.6, alarms=slowed)
+    scale = f"{top:g}" if top < 10 else units.count(top)
+    return Lane("tok/s", _rate_reading(view, rates, cursor), rates, top, scale, "rate", 1.6, alarms=slowed)
 
 
 def repeated_role(view: ServerView) -> str:
@@ -105,11 +108,21 @@ def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> La
     )
 
 
-def _context(depths: Values, cursor: int | None) -> Lane | None:
+def _latest_depth(view: ServerView) -> float | None:
+    """Of the running requests, or else the last. A column would blend it with earlier ones."""
+    running = takewhile(lambda request: request.status == "running", reversed(view.requests))
+    if depths := list(filter(None, map(depth_of, running))):
+        return sum(depths) / len(depths)
+    if view.running and view.basis != "whole log":
+        return None
+    return next(filter(None, map(depth_of, reversed(view.requests))), None)
+
+
+def _context(view: ServerView, depths: Values, cursor: int | None) -> Lane | None:
     if not (known := _known(depths)):
         return None
     top = round_top(max(known))
-    reading = units.count(depths[_shown(depths, cursor)])
+    reading = units.count(_latest_depth(view) if cursor is None else depths[cursor])
     return Lane("context", reading, depths, top, units.count(top), "heat", 0.6, steady=_is_steady(known, top))
 
 
@@ -144,7 +157,7 @@ def server_lanes(view: ServerView, window: Window, columns: ServerColumns, curso
     lanes = (
         _rate(view, window, columns.rates, cursor),
         _prefill(view, columns, cursor),
-        _context(columns.depth, cursor),
+        _context(view, columns.depth, cursor),
         _acceptance(view, window, columns, cursor),
         _queue(view, window, columns.queue, cursor),
     )
