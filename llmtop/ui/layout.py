@@ -19,6 +19,10 @@ _MIN_TIMELINE = 6
 _MIN_BOTTOM = 5
 _BOTTOM_SHARE = 0.4
 _SLOT_CELL_WIDTH = 18
+# A table's border and header.
+_TABLE_FRAME = 3
+_FEW_SLOTS = 2
+_FEW_REQUESTS = 5
 
 
 class Needs(NamedTuple):
@@ -34,6 +38,8 @@ class Arrangement(NamedTuple):
 
     shown: frozenset[str]
     top_height: int | None = None
+    # With this, Slots is a strip of that height above Requests, and not beside it.
+    slots_height: int | None = None
 
 
 def _may_draft(view: ServerView) -> bool:
@@ -98,6 +104,13 @@ def _bottom_row(width: int, height: int, needs: Needs, *, has_cache: bool) -> se
     return shown
 
 
+def _slots_strip(bottom: set[str], height: int, slots: int) -> int | None:
+    """Beside Requests, a slot or two would leave most of their panel empty."""
+    strip = slots + _TABLE_FRAME
+    fits = height - strip >= _FEW_REQUESTS + _TABLE_FRAME
+    return strip if bottom == {"slots", "requests"} and slots <= _FEW_SLOTS and fits else None
+
+
 def _top_height(screen_height: int) -> int:
     if screen_height >= _TALL_HEIGHT:
         return 9
@@ -119,9 +132,11 @@ def arrange(screen: Size, needs: Needs) -> Arrangement:
     if rest < _MIN_TIMELINE:
         return Arrangement(frozenset(shown))
     shown.add("timeline")
-    if rest >= _MIN_TIMELINE + _MIN_BOTTOM:
-        shown |= _bottom_row(screen.width, int(rest * _BOTTOM_SHARE), needs, has_cache="cache" in shown)
-    return Arrangement(frozenset(shown), top)
+    if rest < _MIN_TIMELINE + _MIN_BOTTOM:
+        return Arrangement(frozenset(shown), top)
+    bottom_height = int(rest * _BOTTOM_SHARE)
+    bottom = _bottom_row(screen.width, bottom_height, needs, has_cache="cache" in shown)
+    return Arrangement(frozenset(shown | bottom), top, _slots_strip(bottom, bottom_height, needs.slots))
 
 
 def gpu_rows(screen_height: int, gpus: int, wanted: int) -> int:

@@ -208,3 +208,15 @@ async def test_a_shrinking_terminal_drops_panels_in_a_fixed_order():
             places = {name: panel.place for name, panel in screen.app.panels.items() if panel.place}
             assert set(places) == {"header", "headline", *names.split()}
             assert sum(place.area for place in places.values()) == size[0] * (size[1] - 1)
+
+
+async def test_a_lone_slot_is_a_strip_above_the_requests_where_there_is_room(tmp_path):
+    log = tmp_path / "server.log"
+    log.write_text(log_of(*[{"drafted": 0}] * 20))
+    async with watching(log) as screen:
+        await screen.shows("20 done")
+        await screen.until(lambda: screen.app.panels["slots"].place.size == (140, 4))
+        assert screen.app.panels["requests"].place.width == 140
+        await screen.pilot.resize_terminal(80, 24)
+        await screen.until(lambda: screen.app.panels["slots"].place.y == screen.app.panels["requests"].place.y)
+        assert screen.app.panels["slots"].place.height == screen.app.panels["requests"].place.height

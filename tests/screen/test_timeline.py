@@ -155,5 +155,5 @@ def test_the_demos_only_loss_is_its_agents_trim_and_it_opens_with_no_warning():
 
 @pytest.mark.parametrize("width", [76, 136, 196])
 def test_the_context_reading_is_the_last_requests_at_any_width(width):
-    view = view_of(run_of(without_stamps(log_of(*[{"prompt": 9000}] * 199, {"prompt": 500}))))
+    view = without_stamps(log_of(*[{"prompt": 9000}] * 199, {"prompt": 500}))
     assert reading(lanes(view, width)["context"]) == units.count(view.requests[-1].fill)

@@ -138,6 +138,8 @@ class Dashboard(_PanelPage, inherit_bindings=False):
         for row, ids in ((self._top, _TOP), (self._side, _SIDE), (self._bottom, _BOTTOM)):
             row.display = not shown.isdisjoint(ids)
         self._top.styles.height = arrangement.top_height
+        self._side.styles.height = arrangement.slots_height
+        self._bottom.set_class(arrangement.slots_height is not None, "stacked")
         self._by_id["gpu"].set_class(gpus > 1, "several")
         self._by_id["cache"].set_class("gpu" not in shown, "wide")
         self._by_id["low-cache"].set_class("slots" in shown, "under-slots")
