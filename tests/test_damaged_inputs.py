@@ -10,6 +10,7 @@ import pytest
 
 from llmtop.cli import main
 from llmtop.history.store import Store
+from llmtop.model.launch_summary import LaunchSummary
 from tests.support import fuzz_cases
 from tests.support.damage import CONTROLS
 from tests.support.tools import REPOSITORY
@@ -42,3 +43,13 @@ def test_an_index_with_a_damaged_value_is_rebuilt_whole(change, capsys):
     out, err = capsys.readouterr()
     assert sorted(launch["model"] for launch in json.loads(out)["launches"]) == ["one", "two"]
     assert "was damaged" in err
+
+
+@pytest.mark.parametrize("seconds", ["x", None, float("nan")])
+def test_a_stored_summary_with_a_damaged_figure_is_not_taken(seconds):
+    band = {"band": {"depth": 0, "streams": 1, "drafts": False}, "rates": {"samples": 1, "seconds": 1.0}}
+    data = {"facts": {}, "settings": {}, "bands": [band]}
+    assert LaunchSummary.from_json(data).bands
+    band["rates"]["seconds"] = seconds
+    with pytest.raises((TypeError, ValueError)):
+        LaunchSummary.from_json(data)

@@ -1,5 +1,6 @@
 """The little that must be kept of a launch to compare a later one with it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -12,6 +13,19 @@ from llmtop.records import Placement
 from llmtop_parsers.events import Facts
 
 _KEPT_FACTS = (*TELLING_FACTS, "engine", "weights_bytes")
+
+
+def _check_types(data: dict[str, Any]) -> None:
+    """A wrong value would otherwise raise much later, inside a rule on the live screen."""
+    numbers = [value for entry in data["bands"] for part in ("band", "rates") for value in dict(entry[part]).values()]
+    texts = [*dict(data["settings"]).values(), *data.get("gpus", ()), data.get("machine", "")]
+    is_sound = (
+        isinstance(data["settings"], dict)
+        and all(map(math.isfinite, numbers))
+        and all(isinstance(text, str) for text in texts)
+    )
+    if not is_sound:
+        raise ValueError("a damaged summary")
 
 
 class LaunchSummary(NamedTuple):
@@ -43,6 +57,8 @@ class LaunchSummary(NamedTuple):
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "LaunchSummary":
+        """Raises KeyError, TypeError or ValueError if `data` is not as `to_json` writes it."""
+        _check_types(data)
         bands = {Band(**entry["band"]): BandRates(**entry["rates"]) for entry in data["bands"]}
         gpus = tuple(data.get("gpus", ()))
         return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""))
