@@ -67,7 +67,8 @@ def seconds_until(terminal: Terminal, text: str, act: Callable[[], object] = lam
     while text not in terminal.text:
         if time.perf_counter() - started > most:
             raise TimeoutError(f"the screen did not show {text!r}")
-        time.sleep(0.002)
+        # Looking costs more as the text grows, and a long wait needs no fine timing.
+        time.sleep(max(0.002, (time.perf_counter() - started) / 200))
     return time.perf_counter() - started
 
 

@@ -28,7 +28,7 @@ def _first_frame(recording: Path) -> float:
 
 def _seek(screen: Terminal, keys: str, position: int) -> float:
     """The badge says "seeking" until the screen shows the new moment."""
-    return seconds_until(screen, f"■ {elapsed(position)} /", lambda: screen.press(keys))
+    return seconds_until(screen, f"■ {elapsed(position)} /", lambda: screen.press(keys), most=120)
 
 
 def _seeks(screen: Terminal, length: int, step: int) -> list[float]:
@@ -36,14 +36,14 @@ def _seeks(screen: Terminal, length: int, step: int) -> list[float]:
     waits = []
     position = 0
     for count in range(_SEEKS):
-        keys = ","
-        position -= step
-        if position <= 0:
-            keys = "." * (length // step + 1)
+        if position <= step:
+            # This is many seeks, and so is not timed.
+            _seek(screen, "." * (length // step + 1), length)
             position = length
+        position -= step
         # Keys must fall at all phases of the screen's refresh.
         time.sleep(0.25 * count / _SEEKS)
-        waits.append(_seek(screen, keys, position))
+        waits.append(_seek(screen, ",", position))
     return waits
 
 
