@@ -162,13 +162,13 @@ def test_doctor_names_the_group_that_a_client_needs(fake_command):
 
 async def test_a_long_log_shows_its_end_first_and_its_history_behind_that(tmp_path):
     log, count = tmp_path / "server.log", 12_000
-    log.write_text("".join(map(request, range(count))))
+    log.write_text("".join(map(request, range(count - 1))) + request(count - 1, tokens=177))
     async with watching(log) as screen:
-        await screen.shows(f"{count - 1}", "requests")
+        await screen.shows(" 177 ", "requests")
         assert "Reading the log's history" in screen.panel("headline") and screen.totals["completed"] < count
-        append(log, request(count))
+        append(log, request(count, tokens=223))
         await screen.press("m", "a", "enter")
-        await screen.shows(f"{count}", "requests")
+        await screen.shows(" 223 ", "requests")
         await screen.shows("No open findings", "headline", 60)
         append(log, request(count + 1))
         await completed(screen, count + 2)
