@@ -1,6 +1,7 @@
 """The commands and the screen on a Windows Python, under Wine."""
 
 import json
+import signal
 
 import pytest
 
@@ -108,3 +109,14 @@ def test_the_screen_reads_a_pipe_and_takes_keys_from_the_console(wine):
         wait_for(lambda: "50.0" in "".join(screen.text.split()), 90)
         screen.press("q")
         assert screen.process.wait(60) == 0
+
+
+def test_ctrl_c_ends_a_recording_in_good_order(wine, stand_in, tmp_path):
+    server = stand_in(llama_routes())
+    arguments = ("-m", "llmtop", "record", server.url, "--no-history", "-o", windows_path(tmp_path / "run.gz"))
+    with Terminal(*arguments, command=("wine", support.PYTHON), environment=wine.environment) as terminal:
+        wait_for(lambda: [seen.path for seen in server.seen].count("/metrics") >= 2, 90)
+        # Wine passes this on as the Ctrl-C event of Windows.
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.process.wait(60) == 0
+        terminal.shows("tiny")
