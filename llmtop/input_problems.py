@@ -70,4 +70,4 @@ def lower_bound(totals: Totals) -> list[str]:
         return []
     if totals.source == "metrics":
         return ["Totals are a lower bound: a server's counters lose what it did between its last poll and its end."]
-    return ["Totals are a lower bound: the server's counters show work that its log has not told of."]
+    return ["Totals are a lower bound: the server did work whose tokens its log has not counted."]
