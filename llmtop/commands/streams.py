@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 # The reader left early, as `head` does. Windows gives the second.
@@ -28,6 +29,10 @@ class GuardedStream:
         except OSError as error:
             self._give_up(error)
         return len(text)
+
+    def writelines(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.write(text)
 
     def flush(self) -> None:
         try:
