@@ -112,6 +112,8 @@ class Monitor:
                 tasks.create_task(remote.watch())
             if not self.searching:
                 await self.hub.local.wait()
+                if self._options.on_screen:
+                    await self.hub.wait_for_first_frame()
             await LocalGpus(self.hub, self._server_pids).watch()
 
     async def read_gpus_once(self) -> None:

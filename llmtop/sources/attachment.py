@@ -35,7 +35,6 @@ _LOOK_AGAIN_S = 10.0
 _LOOK_AGAIN_SOON_S = 1.0
 _MAX_BACK_OFF_S = 10.0
 _CPU_SAMPLE_S = 0.3
-_FIRST_FRAME_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -124,9 +123,9 @@ class Attachment:
                     log = self.log
                     follower = await self._start_following(log, tasks)
                 if self.endpoint != endpoint:
-                    if self._options.on_screen and log and not endpoint:
+                    if self._options.on_screen and self._hub.state(self.target.name, "log") in ("ok", "saved"):
                         # The screen can show what the log held before the HTTP library is loaded.
-                        await asyncio.sleep(_FIRST_FRAME_S)
+                        await self._hub.wait_for_first_frame()
                     await stack.aclose()
                     endpoint = self.endpoint
                     connection = self._connect(_WATCH_TIMEOUT_S, self._hub.now)

@@ -14,6 +14,7 @@ from llmtop.sources.logs.lag import Lags
 from llmtop_compat import keep_old_names
 
 _Result = TypeVar("_Result")
+_FIRST_FRAME_S = 0.4
 
 
 class Hub:
@@ -27,6 +28,8 @@ class Hub:
         self.local = asyncio.Event()
         # The servers whose latest poll waited for a long batch, while they answered otherwise.
         self.behind_batch: set[str] = set()
+        # Set once the screen has drawn what it had at its start.
+        self.first_frame = asyncio.Event()
         self._sink = backlog.emit if backlog else sink
         self._epoch = time.time() - time.monotonic()
         self._states: dict[tuple[str, str, str], tuple[State, str]] = {}
@@ -34,6 +37,11 @@ class Hub:
     def emit(self, record: Record) -> None:
         self.activity.read(record)
         self._sink(record)
+
+    async def wait_for_first_frame(self) -> None:
+        """Loading a library holds up the screen, so it waits its turn. It never waits long."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.first_frame.wait(), _FIRST_FRAME_S)
 
     def now(self) -> float:
         """The wall time at the start, moved on by a clock that cannot be stepped."""

@@ -16,6 +16,7 @@ from textual.command import Provider
 from llmtop.errors import UserError
 from llmtop.findings.settings import Settings
 from llmtop.model.server import Retention
+from llmtop.playback.live import LivePlayback
 from llmtop.playback.protocol import Playback
 from llmtop.playback.replay import ReplayPlayback
 from llmtop.recording import Recording
@@ -139,6 +140,8 @@ class MonitorApp(App[None]):
                     break
                 await asyncio.sleep(_FIRST_REFRESHES_S[0])
             self.pull()
+        if isinstance(self.feed, LivePlayback):
+            self._dashboard.call_after_refresh(self.feed.monitor.hub.first_frame.set)
 
     async def _keep_fresh(self) -> None:
         refresh_s = _REPLAY_REFRESH_S if isinstance(self.feed, ReplayPlayback) else self._refresh_s
