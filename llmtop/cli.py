@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from llmtop import defaults
+from llmtop.commands.collector import long_lived
 from llmtop.commands.streams import GuardedStream
 from llmtop.errors import UserError
 from llmtop.redaction import without_passwords, without_value
@@ -238,7 +239,8 @@ def _run(words: list[str]) -> int:
         _refuse_a_stray_command(arguments.sources)
     if split < len(words) and not arguments.command:
         raise UserError("-- must be followed by the command to run")
-    module = importlib.import_module(f"llmtop.commands.{command}")
+    with long_lived():
+        module = importlib.import_module(f"llmtop.commands.{command}")
     status: int = module.run(arguments)
     return status
 

@@ -1,7 +1,6 @@
 """llmtop, with no command: the live screen."""
 
 import contextlib
-import gc
 import os
 import sys
 from argparse import Namespace
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from llmtop.commands import setup
 from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.checks import check_logs
+from llmtop.commands.collector import long_lived
 from llmtop.errors import UserError
 from llmtop.model.server import Retention
 from llmtop.playback.live import LivePlayback
@@ -61,12 +61,8 @@ def _compare_launches(ids: Sequence[int]) -> dict[str, Any]:
 
 def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
     # Textual takes a quarter of a second to load, which a wrong argument should not wait for.
-    gc.disable()
-    from llmtop.ui.app import MonitorApp
-
-    # Modules live as long as we do, so the collector need not search them, now or later.
-    gc.freeze()
-    gc.enable()
+    with long_lived():
+        from llmtop.ui.app import MonitorApp
 
     new_run = run_maker(arguments)
     app = MonitorApp(

@@ -1,7 +1,6 @@
 """The thresholds and other settings that users may change, each with the reason for its default."""
 
 import difflib
-import tomllib
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -47,6 +46,9 @@ def _unknown(what: str, name: object, known: list[str]) -> ValueError:
 
 def parse_settings(text: str) -> Settings:
     """Raises ValueError with a message that names the wrong key or value."""
+    # Loaded here, since few users have a file of settings.
+    import tomllib
+
     document = tomllib.loads(text)
     for key in document.keys() - {*_TOP_KEYS, "thresholds"}:
         if key in _THRESHOLDS:
