@@ -140,13 +140,17 @@ class MonitorApp(App[None]):
                     break
                 await asyncio.sleep(_FIRST_REFRESHES_S[0])
             self.pull()
+
+    def _after_first_frame(self) -> None:
+        self._dashboard.show_keys()
         if isinstance(self.feed, LivePlayback):
-            self._dashboard.call_after_refresh(self.feed.monitor.hub.first_frame.set)
+            self.feed.monitor.hub.first_frame.set()
 
     async def _keep_fresh(self) -> None:
         refresh_s = _REPLAY_REFRESH_S if isinstance(self.feed, ReplayPlayback) else self._refresh_s
         if not self._drawn:
             await self._wait_for_first_answer()
+        self.call_after_refresh(self._after_first_frame)
         # The first data should not wait for a whole refresh.
         for delay in _FIRST_REFRESHES_S:
             self.pull()

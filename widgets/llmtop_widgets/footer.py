@@ -27,14 +27,14 @@ class FittingFooter(Footer):
         self._wanted: object = None
         self._is_waiting = False
 
-    def wait(self, seconds: float) -> None:
-        """Builds no keys for so long."""
+    def wait(self) -> None:
+        """Builds no keys until `stop_waiting`."""
         self._is_waiting = True
-        self.set_timer(seconds, self._stop_waiting)
 
-    def _stop_waiting(self) -> None:
+    def stop_waiting(self) -> None:
         self._is_waiting = False
-        self.bindings_changed(self.screen)
+        # The keys bind to the widget whose task asks for them, so that must be ours.
+        self.call_later(self.bindings_changed, self.screen)
 
     def _hints(self) -> list[_Hint]:
         """One for each action, in the order in which the screen declares them."""

@@ -41,6 +41,7 @@ class Chrome(Screen[None], inherit_bindings=False):
         self._headline = Panel("headline", id="headline")
         self._footer = FittingFooter(kept=len(keys.ALWAYS))
         self._fitted_height = 0
+        self._was_shown = False
         self._prompt: Prompt | None = None
         self._keys_offered_for: object = None
 
@@ -68,6 +69,11 @@ class Chrome(Screen[None], inherit_bindings=False):
         yield self._headline
         yield from self.compose_body()
         yield self._footer
+
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        # The first time, every widget has just been styled.
+        event.refresh_styles = event.refresh_styles and self._was_shown
+        self._was_shown = True
 
     def compose_body(self) -> ComposeResult:
         raise NotImplementedError

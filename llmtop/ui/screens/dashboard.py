@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from llmtop.ui.app import MonitorApp
 
 _WAITING_ROWS = 10
-_FIRST_ANSWER_S = 0.5
 _TOP = ("decode", "draft", "gpu", "cache")
 _SIDE = ("slots", "low-cache")
 _BOTTOM = (*_SIDE, "requests", "events")
@@ -113,8 +112,11 @@ class Dashboard(_PanelPage, inherit_bindings=False):
     def on_mount(self) -> None:
         if not self.monitor.feed.run.session.servers:
             # The keys change once a server answers, and building them twice would delay its first figures.
-            self._footer.wait(_FIRST_ANSWER_S)
+            self._footer.wait()
         self.draw()
+
+    def show_keys(self) -> None:
+        self._footer.stop_waiting()
 
     def draw_body(self) -> None:
         view = self.view
