@@ -7,10 +7,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/llmtop demo
 
-# Tests on real servers run alone, since they need a core to themselves.
+# Most tests on real servers run alone, since they need a core to themselves.
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 3 -m "not real"
-	$(BIN)/pytest -q -m real
+	$(BIN)/pytest -q -n 4 --dist loadgroup -m "not real or untimed"
+	$(BIN)/pytest -q -m "real and not untimed"
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

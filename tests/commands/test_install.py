@@ -11,7 +11,7 @@ from tests.support.logs import log_of
 from tests.support.terminal import Terminal
 from tests.support.tools import REPOSITORY
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.untimed]
 
 
 def run(*command, **options):

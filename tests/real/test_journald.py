@@ -12,7 +12,7 @@ from tests.support.logs import capture_text, request_lines, summary_of
 from tests.support.screen import watching
 from tests.support.tools import llmtop, missing, picked, report, wait_for
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.untimed]
 
 JOURNALD = "/lib/systemd/systemd-journald"
 # journald needs a machine id, which a container may lack, and it must not take this machine's settings.

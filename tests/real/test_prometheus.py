@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.tools import LLMTOP, REPOSITORY, free_port, missing, picked, report, wait_for
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.untimed]
 MONITORING = REPOSITORY / "monitoring"
 
 

@@ -13,7 +13,8 @@ from tests.support.tools import llmtop as on_linux
 from tests.support.tools import missing, picked, report, wait_for
 from tests.support.wine import windows_path
 
-pytestmark = pytest.mark.real
+# One worker runs them all, so that Wine is set up once.
+pytestmark = [pytest.mark.real, pytest.mark.untimed, pytest.mark.xdist_group("wine")]
 
 CAPTURE = "2026-12-mtp-drop"
 BENCHMARK = """
