@@ -74,6 +74,8 @@ def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
         new_run=new_run,
         compare=_compare_launches,
     )
+    # Textual draws on this stream. Unguarded, a closed terminal would kill its writer thread, and hang it.
+    sys.__stderr__ = sys.stderr  # type: ignore[misc, assignment]
     app.run()
     return app.return_code or 0
 

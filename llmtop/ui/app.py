@@ -45,6 +45,8 @@ _FIRST_ANSWER_TRIES = 15
 _AFTER_READINGS_S = POLL_S + 0.02
 # With nothing at work and no news, only one tick in this many is drawn.
 _RESTING_TICKS = 5
+# The exit status that SIGHUP gives.
+_HUNG_UP = 129
 _REPLAY_REFRESH_S = 0.25
 _NAMES = ("header", "headline", "keys", "overview", "help", "waiting", "findings", "detail", *PANELS)
 
@@ -156,6 +158,10 @@ class MonitorApp(App[None]):
             self.pull()
             await asyncio.sleep(min(delay, refresh_s))
         for tick in itertools.count():
+            # A terminal can close with no SIGHUP, as after `disown`. Textual would then spin on its input.
+            if not (self.is_headless or os.isatty(2)):
+                self.exit(return_code=_HUNG_UP)
+                return
             self.pull(only_news=bool(tick % _RESTING_TICKS))
             await next_tick(refresh_s, _AFTER_READINGS_S)
 

@@ -1,5 +1,6 @@
 """The command on a real pseudo-terminal."""
 
+import os
 import re
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 
 from tests.support.logs import log_of
 from tests.support.terminal import Terminal
-from tests.support.tools import report, wait_for
+from tests.support.tools import LLMTOP, report, wait_for
 
 
 @pytest.mark.parametrize("stop", ["q", "\x03", signal.SIGTERM, signal.SIGHUP], ids=repr)
@@ -23,6 +24,20 @@ def test_each_way_out_restores_the_terminal_and_leaves_no_child(stop, fake_comma
         assert terminal.process.wait(10) == (0 if isinstance(stop, str) else 128 + stop)
         wait_for(lambda: terminal.restored, 5)
         assert children and not psutil.wait_procs(children, 2)[1] and "Traceback" not in terminal.text
+
+
+def test_a_terminal_that_closes_with_no_signal_ends_the_screen():
+    master, slave = os.openpty()
+    process = subprocess.Popen([*LLMTOP, "demo"], stdin=slave, stdout=slave, stderr=slave, start_new_session=True)
+    try:
+        os.close(slave)
+        drawn = b""
+        while b"Timeline" not in drawn:
+            drawn += os.read(master, 1 << 16)
+        os.close(master)
+        assert process.wait(20) == 129
+    finally:
+        process.kill()
 
 
 def test_keys_work_while_a_log_is_piped_in():
