@@ -34,7 +34,7 @@ def test_every_command_is_described():
 
 def test_every_link_leads_somewhere():
     for path, text in PAGES.items():
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", text):
             linked = (path.parent / target).resolve() if target else path
             headings = re.findall(r"^#+ (.*)", PAGES.get(linked, ""), re.MULTILINE)
             assert linked.exists() and anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]

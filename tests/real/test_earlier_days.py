@@ -4,8 +4,12 @@ import json
 import subprocess
 import time
 
+import pytest
+
 from tests.support import llama
 from tests.support.tools import LLMTOP, report
+
+pytestmark = pytest.mark.real
 
 # At this size, threads spend their time waiting for each other.
 SLOWER = ("--threads", "6", "--poll", "0")
