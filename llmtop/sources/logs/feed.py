@@ -1,7 +1,7 @@
 """Parses a log's lines as they come, and sets them on the session's time axis."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
@@ -43,6 +43,10 @@ def _still_loaded(entries: list[Entry]) -> list[Entry]:
         elif isinstance(event, ev.ChildStopped) or (isinstance(event, ev.Lifecycle) and event.phase == "stopping"):
             first_kept[service, child] = index + 1
     return [entry for index, entry in enumerate(entries) if index >= first_kept.get((entry.service, entry.child), 0)]
+
+
+def _starts_loading(entry: Entry) -> bool:
+    return isinstance(entry.event, ev.Lifecycle) and entry.event.phase == "loading"
 
 
 class LogFeed:
@@ -136,16 +140,19 @@ class LogFeed:
         clocks = self._parser.clocks()
         placed: list[Entry] = []
         for stream, its_entries in groupby(entries, attrgetter("service", "child")):
-            placed += self._on_our_clock(stream, its_entries, clocks.pop(stream, None), now)
+            placed += self._on_our_clock(stream, list(its_entries), clocks.pop(stream, None), now)
         self._emit(placed, now)
 
     def _on_our_clock(
-        self, stream: tuple[str, str], entries: Iterable[Entry], last_stamp: float | None, now: float
+        self, stream: tuple[str, str], entries: list[Entry], last_stamp: float | None, now: float
     ) -> Iterator[Entry]:
         """No entry is later than now, or earlier than the one before it."""
         shift = self._shifts.get(stream, self._shift)
         latest = self._latest.get(stream, 0.0)
-        if last_stamp is not None and not 0 <= (delay := now - last_stamp - shift) <= _MAX_DELAY_S:
+        # An uptime clock stands still between two processes, so a new one's lines would predate its start.
+        is_new_clock = self._parser.axis == "uptime" and any(map(_starts_loading, entries))
+        max_delay = 0.0 if is_new_clock else _MAX_DELAY_S
+        if last_stamp is not None and not 0 <= (delay := now - last_stamp - shift) <= max_delay:
             shift += delay
             self._shifts[stream] = shift
         for time, service, child, text, event in entries:
