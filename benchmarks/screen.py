@@ -74,7 +74,7 @@ def crowded(folder: Path) -> Iterator[Result]:
             stack.enter_context(load_on(server, slots))
             screens.append(stack.enter_context(_ours(server, stand_in_gpus(folder, gpus))))
         time.sleep(_SETTLE_S)
-        if "32 of 32 busy" not in screens[0].text or "8 GPUs" not in screens[0].text:
+        if "32 of 32 busy" not in screens[0].text or "8 cards" not in screens[0].text:
             raise RuntimeError("the crowded screen does not show 32 busy slots and 8 GPUs")
         yield at_most("CPU with 32 slots and 8 GPUs, against one of each", *cpu_shares(screens, _MEASURE_S), 2, "s/s")
 
