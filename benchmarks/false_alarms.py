@@ -9,11 +9,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from llmtop.model.request import Request
-from llmtop.reports.batches import Batches
-from llmtop.reports.compare_figures import measure_of
-from llmtop.reports.groups import Pool, measured
-from llmtop.reports.stats import gain
+from llmtop.comparison.gains import measure_of
+from llmtop.figures.batches import Batches
+from llmtop.figures.pool import Pool, measured
+from llmtop.figures.stats import gain
+from llmtop.model.requests.request import Request
 from tests.support.logs import run_of
 
 _TRIALS = 1000

@@ -21,7 +21,7 @@ from benchmarks.harness import (
     seconds_until,
     stand_in_gpus,
 )
-from llmtop.reports.stats import student_t
+from llmtop.figures.stats import student_t
 from tests.support.terminal import Terminal
 
 _SETTLE_S = 10

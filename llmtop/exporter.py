@@ -11,9 +11,9 @@ from prometheus_client.utils import floatToGoString
 
 from llmtop import input_problems
 from llmtop.findings.tracker import Subject
-from llmtop.model.gpu import Gpu, Restraint
+from llmtop.model.gpu.card import Gpu, ThrottleCause
+from llmtop.model.requests.totals import Totals, sum_of, without_gaps
 from llmtop.model.server import Server
-from llmtop.model.totals import Totals, sum_of, without_gaps
 from llmtop.run import Run
 from llmtop.snapshot import GpuView, gpu_views, view_of
 from llmtop_parsers import gpu_metrics
@@ -111,7 +111,7 @@ class Exporter:
             if not gpu.rig:
                 labels = {"gpu": str(view.sample.index)}
                 _add_gpu(out, view, labels)
-                for cause in get_args(Restraint):
+                for cause in get_args(ThrottleCause):
                     seconds = _restrained_seconds(gpu, cause)
                     out.counter("gpu_throttled_seconds", "Busy time held back.", labels | {"cause": cause}, seconds)
                 self._add_findings(out, gpu, labels)
@@ -188,7 +188,7 @@ class Exporter:
             )
 
 
-def _restrained_seconds(gpu: Gpu, cause: Restraint) -> float | None:
+def _restrained_seconds(gpu: Gpu, cause: ThrottleCause) -> float | None:
     """Zero only for a card that would have told us."""
     tells_cap = bool(gpu.sample.limit_w and gpu.sample.default_limit_w)
     would_tell = tells_cap if cause == "capped" else gpu.gives_throttle_reasons

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from llmtop import units
-from llmtop.model.bandwidth import Bandwidth
-from llmtop.model.ceiling import Ceiling
-from llmtop.model.fit import Fit, q8_0_cache
+from llmtop.figures.bandwidth import Bandwidth
+from llmtop.figures.ceiling import Ceiling
+from llmtop.figures.context_room import Fit, q8_0_cache
 
 _COMBINED = {
     "in turn": "which hold the layers in turn",

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from llmtop.model.ledger import MAX_SLOTS
+from llmtop.model.requests.ledger import MAX_SLOTS
+from llmtop.model.requests.totals import Totals
 from llmtop.model.server import Server
 from llmtop.model.session import MAX_SERVERS, Session
-from llmtop.model.totals import Totals
 from llmtop.records import State, Status
 from llmtop.units import plural
 from llmtop_parsers.text import MAX_LINE_CHARS

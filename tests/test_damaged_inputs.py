@@ -9,8 +9,8 @@ import sqlite3
 import pytest
 
 from llmtop.cli import main
+from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.store import Store
-from llmtop.model.launch_summary import LaunchSummary
 from tests.support import fuzz_cases
 from tests.support.damage import CONTROLS
 from tests.support.tools import REPOSITORY
@@ -49,7 +49,7 @@ def test_an_index_with_a_damaged_value_is_rebuilt_whole(change, capsys):
 def test_a_stored_summary_with_a_damaged_figure_is_not_taken(seconds):
     band = {"band": {"depth": 0, "streams": 1, "drafts": False}, "rates": {"samples": 1, "seconds": 1.0}}
     data = {"facts": {}, "settings": {}, "bands": [band]}
-    assert LaunchSummary.from_json(data).bands
+    assert SpeedProfile.from_json(data).bands
     band["rates"]["seconds"] = seconds
     with pytest.raises((TypeError, ValueError)):
-        LaunchSummary.from_json(data)
+        SpeedProfile.from_json(data)

@@ -9,7 +9,7 @@ from collections import deque
 
 import pytest
 
-from llmtop.playback import spool, survey
+from llmtop.playback import seek_index, spool
 from llmtop.playback.demo import DEMO
 from llmtop.playback.replay import ReplayPlayback
 from llmtop.recording import Recording
@@ -29,7 +29,7 @@ def demo(tmp_path_factory):
 @pytest.fixture
 def small_steps(monkeypatch):
     monkeypatch.setattr(spool, "_MAX_IN_MEMORY_BYTES", 50_000)
-    monkeypatch.setattr(survey, "_MIN_WORK_S", 0.0)
+    monkeypatch.setattr(seek_index, "_MIN_WORK_S", 0.0)
     monkeypatch.setattr(ReplayPlayback, "_SLICE_S", 0.001)
 
 

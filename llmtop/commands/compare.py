@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from llmtop import plots
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers
+from llmtop.comparison import llama_bench as bench_compare
+from llmtop.comparison.llama_bench import BenchSide
+from llmtop.comparison.runs import below, compare
+from llmtop.comparison.sides import MAX_SIDES, Side, side_of
+from llmtop.comparison.sweep import sides_of
+from llmtop.comparison.tables import comparison_blocks
 from llmtop.errors import UserError
-from llmtop.reports import bench_compare, bench_tables
-from llmtop.reports.bench_compare import BenchSide
-from llmtop.reports.compare import below, compare
-from llmtop.reports.compare_sides import MAX_SIDES, Side, side_of
-from llmtop.reports.compare_tables import comparison_blocks
 from llmtop.reports.data import Data, summarise
+from llmtop.reports.llama_bench import tables as bench_tables
 from llmtop.reports.output import write_blocks, write_json
-from llmtop.reports.sweep import sides_of
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import parse_targets
 

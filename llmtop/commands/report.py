@@ -11,9 +11,9 @@ from llmtop.commands.checks import check_answers, check_logs
 from llmtop.errors import UserError
 from llmtop.findings.finding import SEVERITIES
 from llmtop.monitor import Monitor
+from llmtop.period.replay import KeepingRun, replay_since
 from llmtop.reports.data import Data, summarise
 from llmtop.reports.output import write_report
-from llmtop.reports.period import KeepingRun, replay_since
 from llmtop.reports.period_data import with_period
 from llmtop.run import Run
 from llmtop.sources.spec import Target

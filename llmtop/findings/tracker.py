@@ -3,26 +3,26 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from llmtop.findings.acceptance import acceptance_drop
-from llmtop.findings.capacity import context_overflow, kv_pressure
-from llmtop.findings.ceiling import CeilingWatch
+from llmtop.findings.advice import reconciled
 from llmtop.findings.episodes import HOLD_S as HOLD_S
 from llmtop.findings.episodes import Episodes
-from llmtop.findings.failures import server_down, server_error
 from llmtop.findings.finding import Finding, Kind, Verdict
-from llmtop.findings.gpu import judge_gpu
-from llmtop.findings.incidents import LINGER_S
-from llmtop.findings.next_steps import reconciled
-from llmtop.findings.offload import partial_offload
-from llmtop.findings.queueing import queueing
-from llmtop.findings.reprocessing import prompt_reprocessing
+from llmtop.findings.gpu.judge import judge_gpu
+from llmtop.findings.server.capacity import context_overflow, kv_pressure
+from llmtop.findings.server.failures import server_down, server_error
+from llmtop.findings.server.incidents import LINGER_S
+from llmtop.findings.server.offload import partial_offload
+from llmtop.findings.server.reprocessing import prompt_reprocessing
+from llmtop.findings.server.waiting import queueing
 from llmtop.findings.settings import Settings
-from llmtop.findings.slower import EarlierLaunches
-from llmtop.findings.speculation import speculation_ineffective
-from llmtop.findings.speed import step_rate_drop
-from llmtop.findings.usual_day import PastLaunch
-from llmtop.model.gpu import Gpu
-from llmtop.model.launch import Launch
+from llmtop.findings.speed.acceptance import acceptance_drop
+from llmtop.findings.speed.ceiling import CeilingWatch
+from llmtop.findings.speed.slower import EarlierLaunches
+from llmtop.findings.speed.speculation import speculation_ineffective
+from llmtop.findings.speed.step_rate import step_rate_drop
+from llmtop.findings.speed.usual_day import PastLaunch
+from llmtop.model.gpu.card import Gpu
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 

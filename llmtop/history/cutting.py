@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from llmtop import records as rec
 from llmtop.history.entry import ServerKey
 from llmtop.history.preamble import subject_of
-from llmtop.model.launch import Launch
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Retention, Server
 from llmtop.model.session import Session
 from llmtop_parsers import events as ev
@@ -37,7 +37,7 @@ def _listing_only(reply: rec.Reply, child: str) -> rec.Reply:
     return reply._replace(body=json.dumps(body))
 
 
-class Survey:
+class LaunchAssignment:
     """Learns which of one server's launches each record, and each entry of its log, belongs to."""
 
     def __init__(self, key: ServerKey) -> None:
@@ -80,20 +80,20 @@ class Survey:
 
 
 class Cut:
-    def __init__(self, survey: Survey, launch: Launch) -> None:
-        self._survey = survey
+    def __init__(self, assignment: LaunchAssignment, launch: Launch) -> None:
+        self._assignment = assignment
         self._launch = launch
-        self._loads = survey.loads_of(launch)
-        self._group, self._service, self._child = survey.key
-        others = (one for one in survey.launches.values() if one is not launch)
+        self._loads = assignment.loads_of(launch)
+        self._group, self._service, self._child = assignment.key
+        others = (one for one in assignment.launches.values() if one is not launch)
         self._other_processes = {_process_of(one.process) for one in others} - {None, _process_of(launch.process)}
 
     def records(self, whole: Iterable[rec.Record]) -> Iterator[rec.Record]:
         before: dict[tuple[str, ...], rec.Record] = {}
         last: rec.Record | None = None
         log_is_loading = False
-        # A recording that is still written may have grown since the survey.
-        for found, owner in zip(whole, self._survey.owners, strict=False):
+        # A recording that is still written may have grown since the assignment.
+        for found, owner in zip(whole, self._assignment.owners, strict=False):
             record = self._our_part(found, owner)
             if record is None:
                 continue
@@ -123,7 +123,7 @@ class Cut:
             yield rec.Status(time, self._group, self._child, "http", "ok")
         for record in before:
             yield record._replace(time=time)
-        server = self._survey.session.by_key[self._survey.key]
+        server = self._assignment.session.by_key[self._assignment.key]
         if server.engine and (server.log_totals.requests or "log" in server.sources):
             # A log names its engine only once, which may have been in an earlier launch.
             entry = Entry(None, self._service, self._child, "", ev.Facts(server.engine))

@@ -6,11 +6,11 @@ from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING
 
-from llmtop.findings.usual_day import PastLaunch
+from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.findings.speed.usual_day import PastLaunch
 from llmtop.history.entry import Entry
-from llmtop.model.differences import differences
-from llmtop.model.launch import Launch
-from llmtop.model.launch_summary import LaunchSummary
+from llmtop.model.launches.launch import Launch
+from llmtop.model.launches.setup import differences
 from llmtop.model.server import Server
 from llmtop.monitor import Monitor
 from llmtop.sources.hub import next_tick, off_loop
@@ -30,7 +30,7 @@ def _when(day: date, today: date) -> str:
     return f"on {day.day} {day:%B}" if day.year == today.year else f"on {day.day} {day:%B %Y}"
 
 
-def _is_earlier(entry: Entry, stored: LaunchSummary, now: LaunchSummary, started_at: float | None) -> bool:
+def _is_earlier(entry: Entry, stored: SpeedProfile, now: SpeedProfile, started_at: float | None) -> bool:
     """An earlier watch may have stored this very launch. With no start to go by, only a change rules that out."""
     if started_at is None:
         return bool(differences(stored.facts, stored.settings, now.facts, now.settings))
@@ -38,7 +38,7 @@ def _is_earlier(entry: Entry, stored: LaunchSummary, now: LaunchSummary, started
 
 
 def past_launches(
-    store: "Store", now: LaunchSummary, started_at: float | None, own_ids: Collection[int]
+    store: "Store", now: SpeedProfile, started_at: float | None, own_ids: Collection[int]
 ) -> list[PastLaunch]:
     """Newest first. It blocks."""
     found = []
@@ -46,7 +46,7 @@ def past_launches(
     for entry in reversed(store.launches(model=now.facts.model, limit=_MAX_LAUNCHES)):
         # A later llmtop may have stored a summary that this one cannot read.
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
-            stored = LaunchSummary.from_json(entry.summary)
+            stored = SpeedProfile.from_json(entry.summary)
             if entry.id not in own_ids and _is_earlier(entry, stored, now, started_at):
                 day = date.fromtimestamp(entry.time)
                 found.append(PastLaunch(f"@{entry.id}", _when(day, today), day.toordinal(), stored))
@@ -77,7 +77,7 @@ async def recall_earlier_days(monitor: Monitor, own_ids: Collection[int]) -> Non
             if launch.facts.model is None or asked.get(server) == question:
                 continue
             asked[server] = question
-            read = partial(past_launches, store, LaunchSummary.of(launch), _started_at(launch), set(own_ids))
+            read = partial(past_launches, store, SpeedProfile.of(launch), _started_at(launch), set(own_ids))
             # The writer of the history tells of its faults.
             with contextlib.suppress(HistoryError):
                 run.tracker.remember(server, launch, await off_loop(read))

@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     gpus: list[str]
     totals: dict[str, Any]
     overall: dict[str, Any]
-    # For `LaunchSummary.from_json`.
+    # For `SpeedProfile.from_json`.
     summary: dict[str, Any]
     # The name of the file that holds its end, and which launch of that run it is.
     recording: str

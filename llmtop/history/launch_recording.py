@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from llmtop.errors import UserError
-from llmtop.history.cutting import Cut, Survey
+from llmtop.history.cutting import Cut, LaunchAssignment
 from llmtop.history.entry import Entry
 from llmtop.history.folder import run_of, unbroken_rows
 from llmtop.history.parts import JoinedParts, PartHeader
@@ -37,17 +37,17 @@ class LaunchRecording(JoinedParts):
 
     @cached_property
     def _launch_cut(self) -> Cut:
-        survey = Survey(self.entry.server)
+        assignment = LaunchAssignment(self.entry.server)
         whole = super().records()
         for record in islice(whole, self.header.preamble):
-            survey.take(record)
-        number = self.entry.number - self.number_offsets(survey.session).get(self.entry.server, 0)
+            assignment.take(record)
+        number = self.entry.number - self.number_offsets(assignment.session).get(self.entry.server, 0)
         for record in whole:
-            survey.take(record)
-        if number not in survey.launches:
+            assignment.take(record)
+        if number not in assignment.launches:
             raise _gone(self.entry, "was cut short before this launch")
-        self._is_last_launch = number == max(survey.launches)
-        return Cut(survey, survey.launches[number])
+        self._is_last_launch = number == max(assignment.launches)
+        return Cut(assignment, assignment.launches[number])
 
     def prepare(self) -> None:
         _ = self._launch_cut

@@ -4,13 +4,13 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from llmtop.figures import pool as groups
+from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.entry import Clue, Entry, ServerKey, Sighting
-from llmtop.model.launch import Launch
-from llmtop.model.launch_summary import LaunchSummary
-from llmtop.model.request import Request
+from llmtop.model.launches.launch import Launch
+from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.model.session import Session
-from llmtop.reports import groups
 from llmtop.reports.figures import Scope, figures
 
 # The process table gives a start to about a second.
@@ -123,7 +123,7 @@ class Sighter:
         gpus = self._session.gpus_of(server)
         pool = pools[launch.number]
         data = figures(Scope(server, gpus, [launch], launch.totals(watched=True), pool, pools))
-        summary = LaunchSummary.of(launch, gpus, server.placement)
+        summary = SpeedProfile.of(launch, gpus, server.placement)
         entry = Entry(
             id=0,
             time=_time_of(server, launch),

@@ -1,6 +1,6 @@
 """A server's process that dies, and the requests that it takes with it."""
 
-from llmtop.model.request import Request
+from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop_parsers import events as ev
 

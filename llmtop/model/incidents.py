@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from llmtop.model.request import Request
+from llmtop.model.requests.request import Request
 from llmtop_parsers import events as ev
 
 IncidentEvent = ev.Fault | ev.CacheEvent | ev.Preempted | ev.PromptCut | Request

@@ -18,19 +18,19 @@ def read_event(server: Server, time: float | None, event: ev.Event, text: str) -
         handle(server, event, text)
     else:
         server.ledger.apply(time, event, text)  # type: ignore[arg-type]
-    if server.flow.known_until is None and server.flow.draws:
+    if server.timeline.known_until is None and server.timeline.draws:
         caught_up(server)
 
 
 def caught_up(server: Server) -> None:
     """The log has told all that it has to tell of the time up to its last event."""
     if server.time is not None and server.lists_requests and not server.ownership.gaps.tokens:
-        server.flow.watch(server.time, server.ledger.running.values())
+        server.timeline.watch(server.time, server.ledger.running.values())
 
 
 def _decode_progress(server: Server, event: ev.DecodeProgress, text: str) -> None:
     if request := server.ledger.apply(server.time, event, text):
-        server.flow.log_progress(request, server.time, event)
+        server.timeline.log_progress(request, server.time, event)
 
 
 def _prefill_progress(server: Server, event: ev.PrefillProgress, text: str) -> None:
@@ -132,7 +132,7 @@ def _cache_event(server: Server, event: ev.CacheEvent, text: str) -> None:
     server.launches.of_log.cache_actions[event.action] += 1
     if event.task >= 0 and (request := server.ledger.apply(server.time, event, text)) and event.action == "shift":
         server.incidents.mark_shifted(request)
-    if event.action in notes.CACHE_WORDS and server.flow.draws:
+    if event.action in notes.CACHE_WORDS and server.timeline.draws:
         words = notes.label(event.slot, event.task) + notes.CACHE_WORDS[event.action]
         server.note("cache", words, routine=event.action in notes.ROUTINE_CACHE_ACTIONS)
     if event.action in ("kv_full", "purge", "shift"):

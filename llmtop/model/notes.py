@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from llmtop.model.request import Request
-from llmtop.model.turn import CAUSE_WORDS, Cause
+from llmtop.model.cache.turn import CAUSE_WORDS, Cause
+from llmtop.model.requests.request import Request
 from llmtop.units import duration, plural
 from llmtop_parsers.events import CacheAction, Phase, Resident
 

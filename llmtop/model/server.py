@@ -5,23 +5,23 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from llmtop.model import notes
-from llmtop.model.energy import power_limit
-from llmtop.model.flow import Flow
-from llmtop.model.gpu import Gpu
+from llmtop.model.gpu.card import Gpu
+from llmtop.model.gpu.energy import power_limit
 from llmtop.model.incidents import Incident as Incident
 from llmtop.model.incidents import IncidentEvent, Incidents, When
-from llmtop.model.launch import Launch
-from llmtop.model.launches import Launches
-from llmtop.model.ledger import Ledger
-from llmtop.model.lifecycle import Lifecycle
+from llmtop.model.launches.launch import Launch
+from llmtop.model.launches.sequence import Launches
+from llmtop.model.launches.server_lifecycle import ServerLifecycle
 from llmtop.model.notes import Note
-from llmtop.model.ownership import Ownership
-from llmtop.model.queue_meter import PolledQueue
-from llmtop.model.queue_watch import QueueWatch
-from llmtop.model.request import Request
-from llmtop.model.totals import LogTotals, Totals
+from llmtop.model.queue.buildup import QueueWatch
+from llmtop.model.queue.meter import PolledQueue
+from llmtop.model.readers.ownership import Ownership
+from llmtop.model.requests.ledger import Ledger
+from llmtop.model.requests.request import Request
+from llmtop.model.requests.totals import LogTotals, Totals
+from llmtop.model.requests.workload import Workload
+from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.model.wall_clock import Moment, WallClock
-from llmtop.model.workload import Workload
 from llmtop.records import Placement, Reply, Status
 from llmtop.units import plural
 from llmtop_compat import keep_old_names
@@ -61,11 +61,11 @@ class Server:
 
         self.ownership = Ownership(self.sources)
         self.ledger = Ledger(self._settled, keep_lines=retention.for_screen, on_taken_back=self._taken_back)
-        self.flow = Flow(draw=retention.for_screen)
-        # It stays empty unless the flow draws.
+        self.timeline = TokenTimeline(draw=retention.for_screen)
+        # It stays empty unless the timeline draws.
         self.workload = Workload()
         self.launches = Launches(self._new_launch)
-        self.lifecycle = Lifecycle(self.launches, self.ledger, self.flow, self.sources, self._note_phase)
+        self.lifecycle = ServerLifecycle(self.launches, self.ledger, self.timeline, self.sources, self._note_phase)
 
         # These cover all launches.
         self.log_totals = LogTotals()
@@ -88,7 +88,7 @@ class Server:
         self._log_short_since: float | None = None
 
     def _new_launch(self, number: int) -> Launch:
-        return Launch(number, self.ledger, self.flow, self.ownership, self.clock)
+        return Launch(number, self.ledger, self.timeline, self.ownership, self.clock)
 
     @property
     def launch(self) -> Launch:
@@ -150,7 +150,7 @@ class Server:
         """The time spent on requests so far, summed over them. A finding's cost is weighed against it."""
         ended = self.log_totals.prompt_seconds + self.log_totals.decode_seconds
         if not ended:
-            ended = sum(launch.stretches.stream_seconds for launch in self.launches)
+            ended = sum(launch.intervals.stream_seconds for launch in self.launches)
         now = self.now or 0.0
         return ended + sum(now - request.started for request in self.ledger.running.values() if request.started)
 
@@ -206,14 +206,14 @@ class Server:
         self.ledger.expire(time)
         if self.ledger.running:
             self.active_at = time
-        if self.flow.draws:
+        if self.timeline.draws:
             self.workload.follow(time, self.ledger.running.values())
         readers = self.launches.of_log.readers
         readers.interval_log.flush()
         self._check_log(time)
         log_draws = not (self.ownership.counters_own_timeline or self.ownership.gaps.tokens)
         if (self.has_log or self._state("http") == "asleep") and log_draws:
-            self.flow.watch(time - self.ownership.log_reader(readers).lag, self.ledger.running.values())
+            self.timeline.watch(time - self.ownership.log_reader(readers).lag, self.ledger.running.values())
 
     def _check_log(self, time: float) -> None:
         launch = self.launch
@@ -246,7 +246,7 @@ class Server:
         elif status.source == "slots" and status.state == "resting":
             self.launch.readers.slot_polls.lose_slots()
             if not self.has_log and self._state("http") != "asleep" and self.gauges is None:
-                self.flow.lose_sight()
+                self.timeline.lose_sight()
 
     def _lose_routes(self, status: Status) -> None:
         self.lifecycle.routes_lost(status, was_busy=bool(self.running))
@@ -256,7 +256,7 @@ class Server:
         self.ownership.counters_answer = False
         self.queued_since = None
         if not self.has_log:
-            self.flow.lose_sight()
+            self.timeline.lose_sight()
         if status.state == "down" or not self.has_log:
             self.ledger.drop_running(self.time, logged_too=self.answered)
 
@@ -323,9 +323,9 @@ class Server:
 
     def _see_load(self) -> None:
         gauges = self.gauges or ev.Counters()
-        if gauges.running or (self.flow.recent.latest and self.flow.recent.latest.end == self.time):
+        if gauges.running or (self.timeline.recent.latest and self.timeline.recent.latest.end == self.time):
             self.active_at = self.now or 0.0
-        if self.flow.draws and self.time is not None:
+        if self.timeline.draws and self.time is not None:
             self.workload.read_queue(self.time, gauges.queued)
         if not gauges.queued:
             self.queued_since = None
@@ -377,20 +377,20 @@ class Server:
             request.launch = self.launches.of_log.number
         launch = self.launches.of_log if request.in_log else self.launch
         self.requests.append(request)
-        self.flow.finish(request)
+        self.timeline.finish(request)
         launch.speed.add_request(request, self.ledger.running.values())
         launch.drafting.add_request(request)
         self.active_at = self.now
         self.changed = True
         if request.in_log:
             self._count(request, launch)
-        if self.flow.draws:
+        if self.timeline.draws:
             self.workload.finish(request)
 
     def _count(self, request: Request, launch: Launch) -> None:
         for original, revised in launch.conversations.add(request):
             self._replace_request(original, revised)
-            if self.flow.draws:
+            if self.timeline.draws:
                 self.workload.revise(original, revised)
         self.log_totals.add(request)
         launch.log_totals.add(request)
@@ -417,7 +417,7 @@ class Server:
     def _taken_back(self, request: Request) -> None:
         with contextlib.suppress(ValueError):  # It may be too old to have been kept.
             self.requests.remove(request)
-        if self.flow.draws:
+        if self.timeline.draws:
             self.workload.take_back(request)
         if request.in_log:
             self.log_totals.unmeasured -= 1

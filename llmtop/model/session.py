@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 from llmtop import records as rec
 from llmtop.model.crashes import check_vanished
-from llmtop.model.gpu import MAX_GAP_S, Gpu
-from llmtop.model.gpu_use import GpuUse
+from llmtop.model.gpu.assignment import GpuUse
+from llmtop.model.gpu.card import MAX_GAP_S, Gpu
 from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
 from llmtop_parsers import events as ev
@@ -221,7 +221,7 @@ class Session:
         self.marks.append(mark)
         for server in self._servers.values():
             server.set_time(mark.time)
-            server.launch.stretches.before_mark = mark.time, server.ledger.mark
+            server.launch.intervals.before_mark = mark.time, server.ledger.mark
             server.ledger.mark = mark.label
             server.note("mark", mark.label)
 

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from llmtop.playback.survey import Survey
+from llmtop.playback.seek_index import SeekIndex
 from llmtop.recording import Recording
 from llmtop.records import Record
 from llmtop.run import Run
@@ -28,7 +28,7 @@ class ReplayPlayback:
         self.speed = 1.0
         self.start = self.end = self.position = 0.0
         self._recording = recording
-        self._survey = Survey(recording.records(), new_run())
+        self._index = SeekIndex(recording.records(), new_run())
         # What is left of the batch in hand, and the number of the next.
         self._records: deque[Record] = deque()
         self._next_batch = 0
@@ -40,7 +40,7 @@ class ReplayPlayback:
 
     @property
     def notices(self) -> list[str]:
-        failure = self._survey.failure
+        failure = self._index.failure
         return [failure] if failure else self._recording.notices
 
     @property
@@ -48,12 +48,12 @@ class ReplayPlayback:
         state = self._working or (f"▶ {self.speed:g}×" if self.playing and not self._is_at_end else "■")
         if self._awaits_finding:
             state = "searching"
-        bound = "" if self._survey.is_done else "≥"
+        bound = "" if self._index.is_done else "≥"
         return f"REPLAY {state} {elapsed(self.position - self.start)} / {bound}{elapsed(self.end - self.start)}"
 
     @property
     def _is_at_end(self) -> bool:
-        return self._survey.is_done and self.position >= self.end
+        return self._index.is_done and self.position >= self.end
 
     def mark(self, label: str) -> None:
         """A recording is never changed."""
@@ -74,9 +74,9 @@ class ReplayPlayback:
 
     def seek_next_finding(self) -> bool:
         """False if there is none. While the recording is still being read, the jump comes when one is found."""
-        later = next((time for time in self._survey.finding_times if time > self.position), None)
+        later = next((time for time in self._index.finding_times if time > self.position), None)
         if later is None:
-            self._awaits_finding = not self._survey.is_done
+            self._awaits_finding = not self._index.is_done
             return self._awaits_finding
         self.seek(later)
         return True
@@ -93,7 +93,7 @@ class ReplayPlayback:
 
     async def read_all(self) -> None:
         """Ends the first pass, which `play` makes between its frames."""
-        while not self._survey.is_done:
+        while not self._index.is_done:
             await self._pass_frame()
 
     async def catch_up(self) -> None:
@@ -113,16 +113,16 @@ class ReplayPlayback:
         self._working = ""
 
     def _nearest_start(self, run: Run) -> Run:
-        checkpoint = self._survey.checkpoint_before(self.position)
+        checkpoint = self._index.checkpoint_before(self.position)
         # Playing on is quicker than loading a checkpoint that is just ahead.
-        is_far_ahead = self._survey.checkpoint_before(checkpoint.time - 1).batch > self._next_batch
+        is_far_ahead = self._index.checkpoint_before(checkpoint.time - 1).batch > self._next_batch
         if self.position >= self._reached and not is_far_ahead:
             return run
         self._records.clear()
         self._next_batch = checkpoint.batch
         self._reached = checkpoint.time
         self._is_finished = False
-        return self._survey.run_at(checkpoint)
+        return self._index.run_at(checkpoint)
 
     def _apply_until(self, run: Run, deadline: float) -> bool:
         """Returns whether the deadline came before the position did."""
@@ -132,14 +132,14 @@ class ReplayPlayback:
             self._reached = max(self._reached, record.time)
             if time.monotonic() >= deadline:
                 return True
-        if self._survey.is_done and not self._records and not self._is_finished:
+        if self._index.is_done and not self._records and not self._is_finished:
             run.finish()
             self._is_finished = True
         return False
 
     def _has_record(self) -> bool:
-        if not self._records and self._next_batch < self._survey.batches:
-            self._records.extend(self._survey.batch(self._next_batch))
+        if not self._records and self._next_batch < self._index.batches:
+            self._records.extend(self._index.batch(self._next_batch))
             self._next_batch += 1
         return bool(self._records)
 
@@ -149,13 +149,13 @@ class ReplayPlayback:
         if self._has_dropped_run:
             # A run is large and has cycles, so many seeks would pile them up before Python collected any.
             gc.collect()
-        while not self._survey.is_done and time.monotonic() < frame_ends:
+        while not self._index.is_done and time.monotonic() < frame_ends:
             await asyncio.sleep(0.001)
             self._read_on()
         await asyncio.sleep(max(0.0, frame_ends - time.monotonic()))
 
     def _read_on(self) -> None:
-        self._survey.advance(self._SLICE_S)
-        self.start = self._survey.start
-        self.end = self._survey.end
+        self._index.advance(self._SLICE_S)
+        self.start = self._index.start
+        self.end = self._index.end
         self.position = max(self.start, self.position)

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from llmtop.plots import canvas, intervals
 from llmtop.plots.intervals import Bar
-from llmtop.reports.bench import SPOILING_SHARE
 from llmtop.reports.data import Data
+from llmtop.reports.llama_bench.report import SPOILING_SHARE
 from llmtop.units import rate
 
 _MAX_BARS = 60

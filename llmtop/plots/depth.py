@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from llmtop.model.ceiling import Load, ceiling_of
-from llmtop.model.gpu import Gpu
+from llmtop.figures import pool as groups
+from llmtop.figures.ceiling import StreamDepth, ceiling_of
+from llmtop.model.gpu.card import Gpu
 from llmtop.model.server import Server
 from llmtop.plots import canvas
-from llmtop.reports import groups
 from llmtop.reports.data import Data
 from llmtop.units import plural
 
@@ -39,7 +39,7 @@ def _ceiling(server: Server, setup: Data, gpus: Sequence[Gpu], pool: groups.Pool
     points = []
     for index in range(-1, _CEILING_POINTS + 2):
         size = min(sizes) * max(growth, 1.005) ** index
-        found = ceiling_of(launch, [gpu.sample for gpu in gpus], [Load(size, streams)], None)
+        found = ceiling_of(launch, [gpu.sample for gpu in gpus], [StreamDepth(size, streams)], None)
         if found and found.steps_per_s:
             points.append((size, found.steps_per_s * per_step))
     return points

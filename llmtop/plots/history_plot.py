@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from llmtop.plots import canvas
 from llmtop.reports.data import Data
-from llmtop.reports.launch_table import as_flags
+from llmtop.reports.tables.launches import as_flags
 
 _MAX_MODELS = 6
 _PANEL_IN = 2.2

@@ -12,10 +12,11 @@ from llmtop.model.server import Server
 from llmtop.plots import canvas, depth, timeline
 from llmtop.plots.samples import Samples, samples_of
 from llmtop.plots.timeline import Event, Panel, Timeline
-from llmtop.reports import clock, launch_table
+from llmtop.reports import clock
 from llmtop.reports.data import Data, reported_servers
 from llmtop.reports.period_data import period_words
-from llmtop.reports.rig_table import launch_labels, rig_rows
+from llmtop.reports.tables import launches as launch_table
+from llmtop.reports.tables.rig import launch_labels, rig_rows
 from llmtop.run import Run
 from llmtop.units import UNKNOWN, plural
 

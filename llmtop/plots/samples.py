@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from llmtop.model.pace import Pace
+from llmtop.figures import pool as groups
 from llmtop.model.series import Series
 from llmtop.model.server import Server
-from llmtop.reports import groups
+from llmtop.model.speed.decode_pace import Pace
 from llmtop.reports.data import Data
 
 _COLUMNS = 160

@@ -10,8 +10,8 @@ from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from llmtop.findings.finding import Finding
-from llmtop.model.gpu import Gpu
-from llmtop.model.pace import Pace, covered_seconds
+from llmtop.model.gpu.card import Gpu
+from llmtop.model.speed.decode_pace import Pace, covered_seconds
 from llmtop.plots import canvas
 from llmtop.plots.samples import Samples, aggregate_rate, columns
 

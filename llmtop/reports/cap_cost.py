@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from llmtop.figures import pool as groups
+from llmtop.figures.batches import Batches
+from llmtop.figures.pool import Pool
+from llmtop.figures.stats import Gain, Ratio, gain
 from llmtop.findings.finding import Finding
 from llmtop.model.server import Server
 from llmtop.model.session import Session
-from llmtop.reports import groups
-from llmtop.reports.batches import Batches
-from llmtop.reports.groups import Pool
-from llmtop.reports.stats import Gain, Ratio, gain
 
 
 class _Cap(NamedTuple):

@@ -1,7 +1,7 @@
 """A report's data on conversations, and on the prompt that they read again."""
 
-from llmtop.findings.reread_fixes import fix_for
-from llmtop.model.request import Request
+from llmtop.findings.server.reread_fixes import fix_for
+from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.reports.figures import Data
 

@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Sequence
 
 from llmtop import input_problems
+from llmtop.figures import pool as groups
 from llmtop.findings.finding import SEVERITIES, Finding
-from llmtop.model.launch import Launch
-from llmtop.model.request import Request
+from llmtop.model.launches.launch import Launch
+from llmtop.model.requests.request import Request
+from llmtop.model.requests.totals import sum_of
 from llmtop.model.server import Server
 from llmtop.model.session import Session
-from llmtop.model.totals import sum_of
 from llmtop.model.wall_clock import Moment
 from llmtop.records import Status
-from llmtop.reports import clock, groups
-from llmtop.reports.bench import with_bench
+from llmtop.reports import clock
 from llmtop.reports.cap_cost import with_measured_cap
 from llmtop.reports.conversation_data import conversation_data, turn_data
 from llmtop.reports.figures import Data as Data
 from llmtop.reports.figures import Scope, figures, time_data
 from llmtop.reports.figures import value_of as value_of
-from llmtop.reports.gpus import gpu_data as gpu_data
+from llmtop.reports.llama_bench.report import with_bench
+from llmtop.reports.tables.gpus import gpu_data as gpu_data
 from llmtop.run import Run
 
 SCHEMA = 1

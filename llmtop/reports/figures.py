@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from llmtop.model import efficiency
-from llmtop.model.ceiling import Ceiling, ceiling_of, loads_of
-from llmtop.model.fit import fit_of
-from llmtop.model.gpu import Gpu
-from llmtop.model.latency import latencies
-from llmtop.model.launch import Launch
+from llmtop.figures import efficiency
+from llmtop.figures import pool as groups
+from llmtop.figures.ceiling import Ceiling, ceiling_of, loads_of
+from llmtop.figures.context_room import fit_of
+from llmtop.figures.latency import latencies
+from llmtop.figures.pool import Pool
+from llmtop.figures.stats import Ratio, ratio, spread
+from llmtop.figures.time_account import time_account
+from llmtop.model.gpu.card import Gpu
+from llmtop.model.launches.launch import Launch
+from llmtop.model.requests.totals import Totals
 from llmtop.model.server import Server
-from llmtop.model.time_account import time_account
-from llmtop.model.totals import Totals
-from llmtop.reports import clock, groups
-from llmtop.reports.ceiling import ceiling_data
-from llmtop.reports.groups import Pool
-from llmtop.reports.stats import Ratio, ratio, spread
+from llmtop.reports import clock
+from llmtop.reports.tables.ceiling import ceiling_data
 from llmtop_parsers.events import Histogram
 
 Data = dict[str, Any]

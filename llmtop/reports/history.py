@@ -9,8 +9,8 @@ from typing import TextIO
 
 from llmtop.reports.data import Data
 from llmtop.reports.document import Sentence, Table, write_markdown
-from llmtop.reports.launch_table import as_flags, counted
 from llmtop.reports.output import csv_cell, write_json
+from llmtop.reports.tables.launches import as_flags, counted
 from llmtop.units import UNKNOWN, percent, rate
 
 _HEADER = ("id", "started", "model", "build", "requests", "tok/s", "prefill", "accept")

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import TextIO
 
-from llmtop.model.request import Request
-from llmtop.reports import bench_tables
+from llmtop.model.requests.request import Request
 from llmtop.reports.data import Data, request_row
 from llmtop.reports.document import Block, write_markdown, write_text
-from llmtop.reports.tables import report_blocks
+from llmtop.reports.llama_bench import tables as bench_tables
+from llmtop.reports.tables.sections import report_blocks
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 100

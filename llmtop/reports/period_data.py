@@ -1,9 +1,9 @@
 """How a report names the period that it covers."""
 
 from llmtop.model.wall_clock import Moment
+from llmtop.period.replay import Period
 from llmtop.reports import clock
 from llmtop.reports.data import Data
-from llmtop.reports.period import Period
 
 
 def with_period(summary: Data, period: Period) -> Data:

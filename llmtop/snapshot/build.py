@@ -4,16 +4,16 @@ from dataclasses import replace
 from itertools import islice
 
 from llmtop import input_problems
-from llmtop.model import efficiency
-from llmtop.model.ceiling import ceiling_of
-from llmtop.model.fit import fit_of
-from llmtop.model.gpu import MAX_GAP_S, Gpu, GpuHistory
-from llmtop.model.latency import latencies
-from llmtop.model.launch import Launch
-from llmtop.model.pace import Pace
+from llmtop.figures import efficiency
+from llmtop.figures.ceiling import ceiling_of
+from llmtop.figures.context_room import fit_of
+from llmtop.figures.latency import latencies
+from llmtop.figures.time_account import account_of
+from llmtop.model.gpu.card import MAX_GAP_S, Gpu, GpuHistory
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.session import Session
-from llmtop.model.time_account import account_of
+from llmtop.model.speed.decode_pace import Pace
 from llmtop.run import Run
 from llmtop.snapshot.prefill import first_prefill, shown_sources
 from llmtop.snapshot.slots import as_of, kv_usage, slot_views
@@ -32,9 +32,9 @@ from llmtop_parsers.gpu_sample import GpuSample
 _RECENT_STRETCHES = 500
 
 
-def _stretches(launch: Launch) -> tuple[Pace, ...]:
+def _intervals(launch: Launch) -> tuple[Pace, ...]:
     return (
-        () if launch.log_totals.decode_seconds else tuple(islice(reversed(launch.stretches.paces), _RECENT_STRETCHES))
+        () if launch.log_totals.decode_seconds else tuple(islice(reversed(launch.intervals.paces), _RECENT_STRETCHES))
     )
 
 
@@ -127,10 +127,10 @@ def view_of(run: Run, server: Server) -> ServerView:
         slots=slots,
         requests=[*server.requests, *running.values()],
         notes=tuple(server.notes),
-        tokens=server.flow.tokens.copy(),
-        acceptance=server.flow.acceptance.copy(),
-        estimated_acceptance=server.flow.estimated_acceptance.copy(),
-        known_until=server.flow.known_until,
+        tokens=server.timeline.tokens.copy(),
+        acceptance=server.timeline.acceptance.copy(),
+        estimated_acceptance=server.timeline.estimated_acceptance.copy(),
+        known_until=server.timeline.known_until,
         gpus=gpus,
         gpu_status=session.gpu_status.get(rig) if server.is_live and (rig or not remote) else None,
         joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
@@ -149,7 +149,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         streams=streams,
         workload=server.workload.history.copy(),
         prefill=first_prefill(server, slots),
-        stretches=_stretches(launch),
+        intervals=_intervals(launch),
         miss_causes={cause: replace(sums) for cause, sums in launch.log_totals.causes.items()},
         memory=launch.loaded.memory(),
     )

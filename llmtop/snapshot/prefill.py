@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from llmtop.model.request import Request
+from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.records import BUSY_WITH_BATCH, SLOW_S, Status
 from llmtop.snapshot.views import Prefill, SlotView

@@ -3,9 +3,9 @@
 import copy
 from collections.abc import Mapping
 
-from llmtop.model.launch import Launch
-from llmtop.model.ledger import MAX_SLOTS
-from llmtop.model.request import Request
+from llmtop.model.launches.launch import Launch
+from llmtop.model.requests.ledger import MAX_SLOTS
+from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.snapshot.prefill import batch_seconds, may_have_ended, prefill_of
 from llmtop.snapshot.speeds import FRESH_S

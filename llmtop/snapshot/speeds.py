@@ -3,10 +3,10 @@
 from itertools import islice
 from typing import Literal
 
-from llmtop.model.ceiling import Load, loads_of
-from llmtop.model.launch import Launch
-from llmtop.model.pace import Pace, Rates, rates_of
+from llmtop.figures.ceiling import StreamDepth, loads_of
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
+from llmtop.model.speed.decode_pace import Pace, Rates, rates_of
 from llmtop.snapshot.prefill import batch_seconds
 
 # The log reports progress every 3 s. A rate older than this is no longer the present.
@@ -24,8 +24,8 @@ def last_finished(server: Server, launch: Launch) -> Rates | None:
     """The server's last request may be an earlier launch's."""
     if is_unloaded(server):
         return None
-    has_finished_one = launch.log_totals.decode_seconds or launch.stretches.paces
-    return server.flow.last_finished() if has_finished_one or launch.number == 0 else None
+    has_finished_one = launch.log_totals.decode_seconds or launch.intervals.paces
+    return server.timeline.last_finished() if has_finished_one or launch.number == 0 else None
 
 
 def decoding_streams(server: Server) -> int:
@@ -46,34 +46,34 @@ def rate_over_streams(rates: Rates | None, streams: int) -> float | None:
 
 
 def shown_rates(server: Server, launch: Launch) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
-    flow = server.flow
+    timeline = server.timeline
     totals = launch.log_totals
     if not server.is_live and totals.decode_seconds and totals.generated:
         steps = totals.generated - totals.accepted
         drafted = totals.drafted
         whole = Pace(0, totals.decode_seconds, totals.generated, totals.decode_seconds, steps, drafted, totals.accepted)
         return "whole log", rates_of([whole])._replace(total=None)
-    if not server.is_live and launch.stretches.paces:
-        return "whole log", rates_of([pace for pace in launch.stretches.paces if pace.tokens])
+    if not server.is_live and launch.intervals.paces:
+        return "whole log", rates_of([pace for pace in launch.intervals.paces if pace.tokens])
     if is_unloaded(server):
         return "last request", None
-    latest = flow.recent.latest
-    rates = flow.recent.rates()
+    latest = timeline.recent.latest
+    rates = timeline.recent.rates()
     fresh = latest and (server.now or 0.0) - latest.end <= max(FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
     if not (decoding_streams(server) and fresh and rates):
         return "last request", last_finished(server, launch)
-    if decoding_streams(server) > 1 and (until := flow.known_until) is not None:
+    if decoding_streams(server) > 1 and (until := timeline.known_until) is not None:
         # Paces miss the streams that began or ended between two polls, and the timeline has them all.
-        total = flow.tokens.columns(int(until) - _TOTAL_WINDOW_S, int(until), 1, until)[0]
+        total = timeline.tokens.columns(int(until) - _TOTAL_WINDOW_S, int(until), 1, until)[0]
         rates = rates._replace(total=total or rates.total)
     return "now", rates
 
 
-def shown_loads(server: Server, launch: Launch, basis: str) -> list[Load]:
+def shown_loads(server: Server, launch: Launch, basis: str) -> list[StreamDepth]:
     """The depths and streams behind the rates that are shown."""
     if basis == "now":
         decoding = [request for request in server.ledger.running.values() if request.seen_tokens]
-        return [Load(request.fill, len(decoding)) for request in decoding if request.fill]
+        return [StreamDepth(request.fill, len(decoding)) for request in decoding if request.fill]
     done = (request for request in reversed(server.requests) if request.launch == launch.number and request.pace)
     return loads_of(done if basis == "whole log" else islice(done, 1))
 
@@ -107,10 +107,10 @@ def prefill_speed(server: Server, launch: Launch, basis: str = "now") -> tuple[f
 
 def queued_ttft(server: Server, launch: Launch, ttft_s: float | None) -> tuple[float | None, float | None]:
     """With the wait, and without it. A log leaves the wait out, and an engine's histogram has it in."""
-    spell = server.queue.current_spell(launch, server.now)
-    if spell is None or ttft_s is None:
+    buildup = server.queue.current_buildup(launch, server.now)
+    if buildup is None or ttft_s is None:
         return None, None
     if not server.lists_requests:
         wait_s = server.latest_queue_wait_s
         return (ttft_s, ttft_s - wait_s) if wait_s and wait_s < ttft_s else (None, None)
-    return (ttft_s + spell.mean_wait_s, ttft_s) if spell.mean_wait_s else (None, None)
+    return (ttft_s + buildup.mean_wait_s, ttft_s) if buildup.mean_wait_s else (None, None)

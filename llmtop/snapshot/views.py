@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from llmtop import units
+from llmtop.figures.ceiling import Ceiling
+from llmtop.figures.context_room import Fit
+from llmtop.figures.latency import Latency
+from llmtop.figures.time_account import TimeAccount
 from llmtop.findings.finding import Finding
-from llmtop.model.ceiling import Ceiling
-from llmtop.model.fit import Fit
-from llmtop.model.gpu import GpuHistory, Restraint, is_busy
-from llmtop.model.latency import Latency
+from llmtop.model.cache.turn import Cause, CauseTotals
+from llmtop.model.gpu.card import GpuHistory, ThrottleCause, is_busy
 from llmtop.model.notes import Note
-from llmtop.model.pace import Pace, Rates
-from llmtop.model.request import Request
+from llmtop.model.requests.request import Request
+from llmtop.model.requests.totals import Totals
+from llmtop.model.requests.workload import WorkloadHistory
 from llmtop.model.series import Series
-from llmtop.model.time_account import TimeAccount
-from llmtop.model.totals import Totals
-from llmtop.model.turn import Cause, CauseTotals
-from llmtop.model.workload import WorkloadHistory
+from llmtop.model.speed.decode_pace import Pace, Rates
 from llmtop.records import Status
 from llmtop_parsers.events import CacheAction, CacheState, Facts, Phase
 from llmtop_parsers.gpu_sample import GpuSample
@@ -63,7 +63,7 @@ class SlotView(NamedTuple):
 
 class GpuView(NamedTuple):
     sample: GpuSample
-    restraint: Restraint | None
+    restraint: ThrottleCause | None
     server_bytes: int | None
     history: GpuHistory
     clock: Series | None = None
@@ -143,7 +143,7 @@ class ServerView:
     # Of the prompts that are being read, the one that began first.
     prefill: Prefill | None = None
     # The latest stretches of decoding, where no log times single requests.
-    stretches: tuple[Pace, ...] = ()
+    intervals: tuple[Pace, ...] = ()
     miss_causes: Mapping[Cause, CauseTotals] = field(default_factory=dict)
     # Bytes by device and use, from the log of the load.
     memory: Mapping[str, Mapping[str, int]] = field(default_factory=dict)

@@ -20,7 +20,7 @@ def _claim(server: Server) -> tuple[bool, bool, float]:
     """The model with the highest is the one at work. Of those that are running, none outranks another."""
     if _is_loaded(server) and server.running:
         return True, True, 0.0
-    latest = server.flow.recent.latest
+    latest = server.timeline.recent.latest
     return _is_loaded(server), False, latest.end if latest else float("-inf")
 
 

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from llmtop.model.differences import differences
+from llmtop.model.launches.setup import differences
 from llmtop.model.notes import PHASE_WORDS, Note
 from llmtop.snapshot import LaunchView, ServerView
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from llmtop.reports.stats import gain, ratio
+from llmtop.figures.stats import gain, ratio
 from llmtop.simulation import Conditions
 from tests.support.logs import capture_log
 from tests.support.recordings import scenario, simulated_records, write_recording

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from llmtop.model.request import Request
-from llmtop.reports.batches import Batches
-from llmtop.reports.compare_figures import measure_of, more_to_settle
-from llmtop.reports.groups import Pool
-from llmtop.reports.stats import gain
+from llmtop.comparison.gains import measure_of, more_to_settle
+from llmtop.figures.batches import Batches
+from llmtop.figures.pool import Pool
+from llmtop.figures.stats import gain
+from llmtop.model.requests.request import Request
 
 TRIALS = 300
 # Five in a hundred, and the room that this many trials need.

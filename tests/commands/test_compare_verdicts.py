@@ -6,12 +6,12 @@ import re
 
 import pytest
 
+from llmtop.comparison.runs import below, compare, side_of
+from llmtop.comparison.sweep import sides_of
+from llmtop.comparison.tables import comparison_blocks
 from llmtop.errors import UserError
 from llmtop.records import Mark, Placement
-from llmtop.reports.compare import below, compare, side_of
-from llmtop.reports.compare_tables import comparison_blocks
 from llmtop.reports.output import write_blocks
-from llmtop.reports.sweep import sides_of
 from llmtop.simulation import Conditions
 from tests.support.logs import capture_records, capture_text, log_of, new_run, request_lines, run_of
 from tests.support.recordings import scenario, simulated_records, write_recording

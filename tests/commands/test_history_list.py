@@ -12,10 +12,10 @@ import pytest
 from rich.cells import cell_len
 
 from llmtop.cli import main
+from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.earlier_days import past_launches
 from llmtop.history.entry import Entry, Sighting
 from llmtop.history.store import Store
-from llmtop.model.launch_summary import LaunchSummary
 from llmtop.reports.data import summarise
 from tests.model.test_speed_rules import launch, reply
 from tests.support.logs import run_of
@@ -24,7 +24,7 @@ DECEMBER_12 = datetime(2025, 12, 12, 14, 30, tzinfo=UTC).timestamp()
 DAY = 86_400
 RUN = run_of(launch(reply(0.8), reply(0.7)))
 FIGURES = summarise(RUN)["servers"][0]["launches"][0]
-SUMMARY = LaunchSummary.of(RUN.session.servers[0].launch)
+SUMMARY = SpeedProfile.of(RUN.session.servers[0].launch)
 
 
 def seed(*launches):

@@ -10,9 +10,9 @@ import pytest
 from llmtop.exporter import Exporter
 from llmtop.records import LogEntries, Reply, Status, Tick
 from llmtop.reports.data import summarise
-from llmtop.reports.launch_table import labels
 from llmtop.reports.output import write_report
-from llmtop.reports.tables import rig_rows
+from llmtop.reports.tables.launches import labels
+from llmtop.reports.tables.sections import rig_rows
 from llmtop.simulation import Conditions
 from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.log import LogParser

@@ -8,7 +8,7 @@ from PIL import Image
 
 from llmtop import plots
 from llmtop import records as rec
-from llmtop.model.pace import Pace
+from llmtop.model.speed.decode_pace import Pace
 from llmtop.plots import bench_plot, canvas, comparison_plot, history_plot, report_plot
 from llmtop.plots.samples import Sample, Samples, aggregate_rate
 from llmtop.reports.data import summarise

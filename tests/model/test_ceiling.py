@@ -4,13 +4,13 @@ import io
 
 import pytest
 
+from llmtop.figures.bandwidth import bandwidth_of, peak_by_name
+from llmtop.figures.ceiling import StreamDepth, ceiling_of
 from llmtop.findings.settings import Settings
-from llmtop.model.bandwidth import bandwidth_of, peak_by_name
-from llmtop.model.ceiling import Load, ceiling_of
 from llmtop.records import GpuReading, LogEntries, Placement, Status, Tick
 from llmtop.reports.data import summarise
 from llmtop.reports.document import write_text
-from llmtop.reports.tables import report_blocks
+from llmtop.reports.tables.sections import report_blocks
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.log import LogParser
 from tests.support.logs import log_of, new_run, run_of, stamp, summary_of
@@ -141,7 +141,7 @@ def test_the_driver_goes_before_the_table():
 
 
 def test_streams_share_the_weights_and_each_reads_its_own_cache():
-    ceiling = ceiling_of(launch_of(), [], [Load(1000, 2), Load(5000, 2)], None)
+    ceiling = ceiling_of(launch_of(), [], [StreamDepth(1000, 2), StreamDepth(5000, 2)], None)
     assert ceiling.kv_read_bytes == 6000 * KV_PER_TOKEN
     assert ceiling.weights_read_bytes == pytest.approx(WEIGHTS_READ, rel=1e-4)
 

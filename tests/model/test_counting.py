@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from llmtop.model.flow import Flow
+from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.records import LogEntries
 from tests.support.lagging import EPOCH, Job, Life, World, random_lives, records_of
 from tests.support.logs import new_run
@@ -34,20 +34,20 @@ def watched(records):
 def on_timeline(server):
     """The sum of the rate in each second, as the screen draws it."""
     seconds = int(server.now - EPOCH) + 100
-    return sum(filter(None, server.flow.tokens.columns(EPOCH - 70, EPOCH - 70 + seconds, seconds, server.now + 1)))
+    return sum(filter(None, server.timeline.tokens.columns(EPOCH - 70, EPOCH - 70 + seconds, seconds, server.now + 1)))
 
 
 @pytest.fixture
 def deposits(monkeypatch):
     """All tokens put on the timeline. A second that was partly watched is drawn at its rate, so it can show more."""
     amounts = []
-    deposit = Flow.deposit
+    deposit = TokenTimeline.deposit
 
     def noting(flow, start, end, tokens):
         amounts.append(max(0, tokens))
         deposit(flow, start, end, tokens)
 
-    monkeypatch.setattr(Flow, "deposit", noting)
+    monkeypatch.setattr(TokenTimeline, "deposit", noting)
     return amounts
 
 
@@ -122,7 +122,7 @@ def test_a_log_that_never_catches_up_is_a_lower_bound():
 @pytest.mark.parametrize("interval", [1, 15, 30])
 def test_a_logs_intervals_do_not_count_between_slow_polls(interval):
     server = watched(records_of(World("vllm", {"log", "metrics"}, interval, 0, [steady_life(50)])))
-    assert server.flow.tokens.columns(EPOCH + 60, EPOCH + 120, 1, server.now) == pytest.approx([90], rel=0.01)
+    assert server.timeline.tokens.columns(EPOCH + 60, EPOCH + 120, 1, server.now) == pytest.approx([90], rel=0.01)
 
 
 def test_quick_restarts_seen_only_by_polls_are_a_lower_bound():

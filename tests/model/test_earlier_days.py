@@ -5,10 +5,10 @@ import random
 
 import pytest
 
+from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.findings.settings import Settings
-from llmtop.findings.slower import slower_than_earlier_days
-from llmtop.findings.usual_day import PastLaunch
-from llmtop.model.launch_summary import LaunchSummary
+from llmtop.findings.speed.slower import slower_than_earlier_days
+from llmtop.findings.speed.usual_day import PastLaunch
 from tests.model.test_speed_rules import launch, plain, reply
 from tests.support.logs import run_of
 
@@ -20,7 +20,7 @@ def server_of(*requests, **setup):
 
 
 def steady(seconds, **setup):
-    return LaunchSummary.of(server_of(*[plain(seconds)] * 6, **setup).launch)
+    return SpeedProfile.of(server_of(*[plain(seconds)] * 6, **setup).launch)
 
 
 def days(*summaries):
@@ -57,9 +57,9 @@ def test_a_large_fall_is_a_warning_after_a_single_day():
         pytest.param(lambda one: with_facts(one, engine="vLLM"), id="engine"),
         pytest.param(lambda one: one._replace(gpus=("NVIDIA H100",)), id="GPUs"),
         pytest.param(lambda one: one._replace(machine="rig:8080"), id="machine"),
-        pytest.param(lambda _: LaunchSummary.of(server_of(*[reply(0.9)] * 6).launch), id="drafts"),
-        pytest.param(lambda _: LaunchSummary.of(server_of(*[plain(4.0, cached=7000)] * 6).launch), id="depth"),
-        pytest.param(lambda _: LaunchSummary.of(server_of(plain(4.0)).launch), id="one request"),
+        pytest.param(lambda _: SpeedProfile.of(server_of(*[reply(0.9)] * 6).launch), id="drafts"),
+        pytest.param(lambda _: SpeedProfile.of(server_of(*[plain(4.0, cached=7000)] * 6).launch), id="depth"),
+        pytest.param(lambda _: SpeedProfile.of(server_of(plain(4.0)).launch), id="one request"),
         pytest.param(
             lambda one: one._replace(bands={band._replace(streams=3): rates for band, rates in one.bands.items()}),
             id="streams",
@@ -101,7 +101,7 @@ def share_raised(drift, day_count, fall):
         seconds = 4.0 * slowdown * math.exp(chance.gauss(0, drift))
         return [plain(seconds * math.exp(chance.gauss(0, 0.03))) for _ in range(6)]
 
-    stored = [LaunchSummary.of(server_of(*day()).launch) for _ in range(100)]
+    stored = [SpeedProfile.of(server_of(*day()).launch) for _ in range(100)]
     today = [server_of(*day(1 / (1 - fall)), context=4096) for _ in range(100)]
     raised = [judged(today[trial % 100], days(*chance.sample(stored, day_count))) for trial in range(TRIALS)]
     return len(list(filter(None, raised))) / TRIALS

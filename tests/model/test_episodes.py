@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from llmtop.findings.advice import reconciled
 from llmtop.findings.episodes import Episodes
 from llmtop.findings.finding import Finding, Loss, Verdict
-from llmtop.findings.next_steps import reconciled
 from llmtop.reports.data import summarise
 from llmtop.simulation import Conditions
 from tests.support.logs import new_run

@@ -7,7 +7,7 @@ import pytest
 
 from llmtop.records import GpuReading, Placement, Tick
 from llmtop.reports.data import summarise
-from llmtop.reports.gpus import gpus_table
+from llmtop.reports.tables.gpus import gpus_table
 from llmtop.simulation import Conditions, Job, Scenario, Simulation
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.logs import new_run

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from llmtop.findings.settings import Settings
-from llmtop.model.logged_model import LoggedModel
+from llmtop.model.memory.logged_sizes import LoggedSizes
+from llmtop.model.memory.shape_from_header import shape_of
 from llmtop.model.server import Retention
-from llmtop.model.shaping import shape_of
 from llmtop.records import CacheWidth, LogEntries, ModelHeader
 from llmtop.run import Run
 from llmtop_parsers.events import Device, Facts
@@ -140,5 +140,5 @@ def test_every_users_log_that_lists_its_model_gives_a_whole_shape():
 def test_an_mtp_heads_cache_type_depends_on_the_build(build, cache_type, per_token):
     header = ModelHeader(1000, 1000, 0, False, full=CacheWidth(256, 256), mtp=CacheWidth(256, 256))
     settings = {"--spec-type": "draft-mtp", "--cache-type-k": cache_type, "--cache-type-v": cache_type}
-    loaded = SimpleNamespace(logged=LoggedModel(), facts=Facts(build=build), settings=settings)
+    loaded = SimpleNamespace(logged=LoggedSizes(), facts=Facts(build=build), settings=settings)
     assert shape_of(loaded, header).kv_bytes_per_token() == per_token

@@ -5,9 +5,8 @@ from itertools import islice
 
 import pytest
 
-from llmtop.model.baselines.per_token import per_token_acceptance
-from llmtop.model.drafting import Drafting
-from llmtop.model.launch_summary import LaunchSummary
+from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.model.speed.drafting import Drafting, per_token_acceptance
 from llmtop.playback.demo import DemoPlayback
 from llmtop.records import GpuReading
 from llmtop.reports.data import summarise
@@ -195,6 +194,6 @@ def test_what_is_no_slower_launch(before, after):
 
 
 def test_a_launch_summary_survives_json():
-    summary = LaunchSummary.of(run_of(launch(plain(4.0), reply(0.8, cached=5000))).session.servers[0].launch)
+    summary = SpeedProfile.of(run_of(launch(plain(4.0), reply(0.8, cached=5000))).session.servers[0].launch)
     assert len(summary.bands) == 2
-    assert LaunchSummary.from_json(json.loads(json.dumps(summary.to_json()))) == summary
+    assert SpeedProfile.from_json(json.loads(json.dumps(summary.to_json()))) == summary

@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
+from llmtop.findings.advice import reconciled
 from llmtop.findings.finding import KINDS, Verdict
-from llmtop.findings.next_steps import reconciled
 from llmtop.findings.wording import HEADLINE_WIDTH, clipped, in_the_past
 from llmtop.reports.data import summarise
 from llmtop.sources.gpus.nvidia import Nvml

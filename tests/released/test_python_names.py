@@ -80,5 +80,6 @@ def test_a_name_that_never_existed_is_still_an_error():
 
 def test_starting_loads_nothing_for_the_sake_of_old_paths():
     loaded = set(in_new_process("import sys, llmtop.commands.report, llmtop.ui.app; print(*sys.modules)"))
-    assert loaded.isdisjoint(MOVED)
+    # Some old modules' names are now those of packages.
+    assert {name for name in loaded & MOVED.keys() if not (REPOSITORY / name.replace(".", "/")).is_dir()} == set()
     assert {name for name in loaded if name.startswith("llmtop_compat.")} == {"llmtop_compat.table"}

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from llmtop.commands.launch_comparison import compare_launches
+from llmtop.model.cache.turn import Turn
 from llmtop.model.notes import Note
-from llmtop.model.request import Request
-from llmtop.model.turn import Turn
+from llmtop.model.requests.request import Request
 from llmtop.snapshot import snapshot_of
 from llmtop.ui import bars
 from llmtop.ui.listings.comparison import comparison

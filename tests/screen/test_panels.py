@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from llmtop import input_problems, units
-from llmtop.model.turn import CAUSE_WORDS, CauseTotals
+from llmtop.model.cache.turn import CAUSE_WORDS, CauseTotals
 from llmtop.playback.demo import DEMO
 from llmtop.records import Status
 from llmtop.simulation import Conditions

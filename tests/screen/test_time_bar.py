@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from llmtop.model.time_account import TimeAccount
+from llmtop.figures.time_account import TimeAccount
 from llmtop.ui.panels.time_bar import time_bar
 from llmtop.ui.state import Room
 from llmtop_widgets.lines import fit, width_of

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from llmtop.model.bandwidth import peak_by_name
+from llmtop.figures.bandwidth import peak_by_name
 from llmtop.records import GpuReading
 from llmtop.reports.data import summarise
 from llmtop.sources.gpus import apple

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from llmtop.findings.gpu import judge_gpu
+from llmtop.findings.gpu.judge import judge_gpu
 from llmtop.findings.settings import Settings
 from llmtop.records import GpuReading, Tick
 from llmtop.reports.data import summarise

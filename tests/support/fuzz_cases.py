@@ -16,9 +16,9 @@ from unittest import mock
 
 from llmtop import cli
 from llmtop.errors import UserError
+from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.earlier_days import past_launches
 from llmtop.history.store import Store
-from llmtop.model.launch_summary import LaunchSummary
 from llmtop.sources.model_file import HeaderError, read_gguf
 from llmtop.sources.model_file_sizes import sizes_of
 from llmtop.when import parse_when
@@ -103,7 +103,7 @@ def _use_history(rng, folder):
         shown = _shown_by("history", "--format", rng.choice(_FORMATS))
         shown += _shown_by("report", rng.choice(("@1", "@last")), "--format", rng.choice(_FORMATS))
         with contextlib.suppress(UserError):
-            past_launches(Store(), LaunchSummary(Facts(model=rng.choice(("one", "two"))), {}, {}), 2e9, set())
+            past_launches(Store(), SpeedProfile(Facts(model=rng.choice(("one", "two"))), {}, {}), 2e9, set())
     return shown
 
 

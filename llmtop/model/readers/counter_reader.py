@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from llmtop.model.readers.counters import CounterHistory
-from llmtop.model.totals import Totals, counter_totals
+from llmtop.model.requests.totals import Totals, counter_totals
 from llmtop_parsers.events import Counters
 
 # A gauge is unknown once it is this old, and a poll has been missed.

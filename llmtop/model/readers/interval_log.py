@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from llmtop.model.baselines.speed import SpeedHistory
-from llmtop.model.drafting import Drafting
-from llmtop.model.flow import Flow
-from llmtop.model.pace import Pace
 from llmtop.model.readers.step_counters import with_stated_drafts
-from llmtop.model.stretches import Stretches
-from llmtop.model.totals import Totals
+from llmtop.model.requests.totals import Totals
+from llmtop.model.speed.baselines import SpeedHistory
+from llmtop.model.speed.decode_intervals import DecodeIntervals
+from llmtop.model.speed.decode_pace import Pace
+from llmtop.model.speed.drafting import Drafting
+from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop_parsers.events import Counters, DraftCounts, IntervalStats, PrefillBatch
 
 _MAX_RANKS = 256
@@ -39,13 +39,15 @@ class _Rank:
 
 
 class IntervalLog:
-    def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
+    def __init__(
+        self, flow: TokenTimeline, drafting: Drafting, speed: SpeedHistory, stretches: DecodeIntervals
+    ) -> None:
         self.totals = Totals("log", period="log")
         self.cache_hit_rate: float | None = None
-        self._flow = flow
+        self._timeline = flow
         self._drafting = drafting
         self._speed = speed
-        self._stretches = stretches
+        self._intervals = stretches
         self._ranks: dict[int, _Rank] = {}
         # The tokens that its lines have told of, and those of them that it has put on the timeline.
         self._told = 0.0
@@ -124,12 +126,12 @@ class IntervalLog:
             tokens = min(pace.tokens, max(0.0, undrawn))
             self._generated += tokens
             self.totals.generated_tokens_estimate = round(self._generated)
-            self._flow.watch(pace.start, ())
-            self._flow.deposit(pace.start, time, tokens)
+            self._timeline.watch(pace.start, ())
+            self._timeline.deposit(pace.start, time, tokens)
             if tokens >= pace.tokens / 2:
                 self._held = rank, pace
         busy = (other.heard_at for other in self._ranks.values() if other.running and time - other.heard_at < self.lag)
-        self._flow.watch(min(busy, default=time), ())
+        self._timeline.watch(min(busy, default=time), ())
 
     def _pace(self, rank: _Rank, time: float, summary: IntervalStats) -> Pace | None:
         last = rank.last
@@ -179,9 +181,9 @@ class IntervalLog:
         if pace.accepted is None and not self.totals.draft_generated:
             pace = pace._replace(steps=pace.tokens)
         if pace.tokens:
-            self._flow.add_finished(pace, already_paced=False)
+            self._timeline.add_finished(pace, already_paced=False)
         else:
-            self._flow.add_pace(pace)
+            self._timeline.add_pace(pace)
         rank.unconfirmed = pace
         if not pace.stream_seconds or not rank.last or rank.last.prompt_tokens_per_s is None:
             self._confirm(rank, steady=True)
@@ -189,7 +191,7 @@ class IntervalLog:
     def _confirm(self, rank: _Rank, *, steady: bool) -> None:
         if pace := rank.unconfirmed:
             pace = pace if steady else pace._replace(stream_seconds=0.0, undisturbed=False)
-            self._stretches.add(pace)
+            self._intervals.add(pace)
             self._speed.add_live(pace)
             rank.unconfirmed = None
 

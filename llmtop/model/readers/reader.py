@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from llmtop.model.totals import Totals
+from llmtop.model.requests.totals import Totals
 from llmtop_parsers.events import Counters
 
 

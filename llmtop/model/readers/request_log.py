@@ -1,7 +1,7 @@
 """A log that tells of each request. The ledger follows the requests, and this keeps their totals."""
 
-from llmtop.model.ledger import Ledger
-from llmtop.model.totals import LogTotals, Totals
+from llmtop.model.requests.ledger import Ledger
+from llmtop.model.requests.totals import LogTotals, Totals
 from llmtop_parsers.events import Counters
 
 

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from llmtop.model.baselines.speed import SpeedHistory
-from llmtop.model.drafting import Drafting
-from llmtop.model.flow import Flow
-from llmtop.model.ledger import Ledger
-from llmtop.model.pace import Pace
 from llmtop.model.readers.counter_reader import CounterReader
-from llmtop.model.request import Request
-from llmtop.model.stretches import Stretches
+from llmtop.model.requests.ledger import Ledger
+from llmtop.model.requests.request import Request
+from llmtop.model.speed.baselines import SpeedHistory
+from llmtop.model.speed.decode_intervals import DecodeIntervals
+from llmtop.model.speed.decode_pace import Pace
+from llmtop.model.speed.drafting import Drafting
+from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop_parsers.events import Counters, Facts, Slots, SlotState
 
 # The log runs a little behind the polls. Past this, it is not going to tell us.
@@ -31,16 +31,16 @@ class _Sighting:
 
 class SlotPolls(CounterReader):
     def __init__(
-        self, ledger: Ledger, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches
+        self, ledger: Ledger, flow: TokenTimeline, drafting: Drafting, speed: SpeedHistory, stretches: DecodeIntervals
     ) -> None:
         super().__init__()
         # The number of the launch that it reads.
         self.launch = 0
         self._ledger = ledger
-        self._flow = flow
+        self._timeline = flow
         self._drafting = drafting
         self._speed = speed
-        self._stretches = stretches
+        self._intervals = stretches
         self.lose_sight()
 
     def running(self, now: float) -> int | None:
@@ -58,7 +58,7 @@ class SlotPolls(CounterReader):
         self.read_at = since
         self._is_idle = True
         if drawn_by_log is not None:
-            self._flow.watch(since, ())
+            self._timeline.watch(since, ())
 
     def _draw(self, time: float, change: Counters, counters: Counters, drawn_by_log: float | None) -> None:
         self.read_counters(time, change, counters.passes, has_log=drawn_by_log is None)
@@ -90,7 +90,7 @@ class SlotPolls(CounterReader):
         if since is not None and change.generated and change.decode_seconds:
             self._read_finished(time, change, slots_answer)
         if not slots_answer and (since is None or change.generated or not change.running):
-            self._flow.watch(time, ())
+            self._timeline.watch(time, ())
 
     def _read_finished(self, time: float, change: Counters, slots_answer: bool) -> None:
         """The counters move when requests end, by all that those requests did."""
@@ -98,14 +98,14 @@ class SlotPolls(CounterReader):
         seconds = change.decode_seconds or 0.0
         steps = None if change.accepted is None else tokens - change.accepted
         start = time - seconds
-        if not slots_answer and self._flow.known_until is not None:
-            start = max(start, min(self._flow.known_until, time - 1))
-            self._flow.deposit(start, time, tokens)
+        if not slots_answer and self._timeline.known_until is not None:
+            start = max(start, min(self._timeline.known_until, time - 1))
+            self._timeline.deposit(start, time, tokens)
         pace = Pace(start, time, tokens, seconds, steps, change.drafted, change.accepted)
-        latest = self._flow.recent.latest
+        latest = self._timeline.recent.latest
         paced = slots_answer and latest is not None and latest.end > start
-        self._flow.add_finished(pace, already_paced=paced)
-        self._stretches.add(pace._replace(start=time - seconds))
+        self._timeline.add_finished(pace, already_paced=paced)
+        self._intervals.add(pace._replace(start=time - seconds))
         self._speed.add_finished(pace, slot=None)
 
     def read_slots(self, time: float, asked: float, slots: Slots, facts: Facts, *, has_log: bool) -> None:
@@ -130,7 +130,7 @@ class SlotPolls(CounterReader):
         self._slots_seen_at = time
         self._change = None
         self._paired = change is not None
-        self._flow.watch(time, self._ledger.running.values())
+        self._timeline.watch(time, self._ledger.running.values())
 
     def _close_if_gone(self, time: float, asked: float, state: SlotState) -> None:
         request = self._ledger.running.get(state.slot)
@@ -140,7 +140,7 @@ class SlotPolls(CounterReader):
             self._missing_since.pop(request, None)
         elif not request.in_log:
             if state.task == request.task and state.generated and request.seen_tokens:
-                self._flow.advance(request, time, state.generated)
+                self._timeline.advance(request, time, state.generated)
             self._credit += request.seen_tokens
             self._ledger.settle(request, time, for_good=False)
         elif (request.started or 0.0) < asked and time - self._missing_since.setdefault(request, time) > _LOG_SILENT_S:
@@ -183,7 +183,7 @@ class SlotPolls(CounterReader):
         earlier = sighting.generated if request.seen_at == since else 0
         sighting.generated = generated
         request.in_slots = True
-        self._flow.advance(request, time, generated)
+        self._timeline.advance(request, time, generated)
         if not earlier or generated < earlier or since is None or time <= since:
             return None
         rate = (generated - earlier) / (time - since)
@@ -213,7 +213,7 @@ class SlotPolls(CounterReader):
             if 0.5 <= tokens / steps <= 1.5 * ((facts.draft_length or length or tokens) + 1):
                 drafted = steps * length if length else None
                 pace = pace._replace(steps=steps, drafted=drafted, accepted=tokens - steps, estimated=True)
-        self._flow.add_pace(pace)
+        self._timeline.add_pace(pace)
         self._speed.add_live(pace)
 
     def _depth(self, requests: list[Request]) -> tuple[float, float] | None:
@@ -235,6 +235,6 @@ class SlotPolls(CounterReader):
         """What ended requests generated after their last sighting, and requests too short to be seen."""
         # A cancelled request never reaches the counter, so credit lasts for one more round only.
         finished = max(0.0, finished - self._old_credit)
-        self._flow.deposit(since, time, finished - self._credit)
+        self._timeline.deposit(since, time, finished - self._credit)
         self._old_credit = max(0.0, self._credit - finished)
         self._credit = 0.0

@@ -1,11 +1,11 @@
 """The token flow from counters that move at every step."""
 
-from llmtop.model.baselines.speed import SpeedHistory
-from llmtop.model.drafting import Drafting
-from llmtop.model.flow import Flow
-from llmtop.model.pace import Pace
 from llmtop.model.readers.counter_reader import CounterReader
-from llmtop.model.stretches import Stretches
+from llmtop.model.speed.baselines import SpeedHistory
+from llmtop.model.speed.decode_intervals import DecodeIntervals
+from llmtop.model.speed.decode_pace import Pace
+from llmtop.model.speed.drafting import Drafting
+from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop_parsers.events import Counters
 
 
@@ -28,12 +28,14 @@ def _tokens_in(change: Counters, seconds: float) -> float:
 
 
 class StepCounters(CounterReader):
-    def __init__(self, flow: Flow, drafting: Drafting, speed: SpeedHistory, stretches: Stretches) -> None:
+    def __init__(
+        self, flow: TokenTimeline, drafting: Drafting, speed: SpeedHistory, stretches: DecodeIntervals
+    ) -> None:
         super().__init__()
-        self._flow = flow
+        self._timeline = flow
         self._drafting = drafting
         self._speed = speed
-        self._stretches = stretches
+        self._intervals = stretches
         # All that it has put on the timeline.
         self.drawn = 0.0
         self._drawn_by_log = 0.0
@@ -46,7 +48,7 @@ class StepCounters(CounterReader):
     def _start_from_zero(self, since: float, drawn_by_log: float | None) -> None:
         self.read_at = since
         self._drawn_by_log = drawn_by_log or 0.0
-        self._flow.watch(since, ())
+        self._timeline.watch(since, ())
 
     def _draw(self, time: float, change: Counters, counters: Counters, drawn_by_log: float | None) -> None:
         self.read(time, change)
@@ -57,26 +59,26 @@ class StepCounters(CounterReader):
         self.read_at = time
         self._running = change.running
         if since is None:
-            self._flow.lose_sight()
+            self._timeline.lose_sight()
         elif time > since:
             self._add(self._pace(since, time, change, running_before))
-        self._flow.watch(time, ())
+        self._timeline.watch(time, ())
 
     def _add(self, pace: Pace) -> None:
         tokens = max(0.0, pace.tokens - self._drawn_by_log)
-        self._flow.deposit(pace.start, pace.end, tokens)
+        self._timeline.deposit(pace.start, pace.end, tokens)
         self.drawn += tokens
         if self._drawn_by_log:
             # The log has given its own samples of this time.
             self._drawn_by_log = 0.0
             return
         if pace.tokens:
-            self._flow.add_finished(pace, already_paced=False)
+            self._timeline.add_finished(pace, already_paced=False)
             self._speed.add_live(pace)
         elif pace.peak_streams:
-            self._flow.add_pace(pace)
+            self._timeline.add_pace(pace)
         if pace.tokens or pace.peak_streams:
-            self._stretches.add(pace)
+            self._intervals.add(pace)
 
     def _pace(self, since: float, time: float, change: Counters, running_before: float | None) -> Pace:
         seconds = time - since

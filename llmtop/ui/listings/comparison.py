@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from rich.cells import cell_len
 
-from llmtop.reports.compare_tables import comparison_blocks
+from llmtop.comparison.tables import comparison_blocks
 from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Sentence, Table, with_data
 from llmtop.ui.listings.text import paragraph

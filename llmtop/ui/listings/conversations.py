@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from llmtop.findings.reread_fixes import fix_for
+from llmtop.findings.server.reread_fixes import fix_for
+from llmtop.model.cache.turn import CAUSE_WORDS, Cause
 from llmtop.model.notes import CAUSE_LABELS, NOTABLE_MISS_TOKENS
-from llmtop.model.request import Request
-from llmtop.model.turn import CAUSE_WORDS, Cause
+from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of
 from llmtop.ui.listings.text import labelled, paragraph, rule

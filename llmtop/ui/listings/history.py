@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.entry import Entry
 from llmtop.history.store import Store
-from llmtop.model.differences import differences
-from llmtop.model.launch_summary import LaunchSummary
-from llmtop.reports.launch_table import as_flags, counted
+from llmtop.model.launches.setup import differences
+from llmtop.reports.tables.launches import as_flags, counted
 from llmtop.ui.listings.text import paragraph
 from llmtop.ui.parts import title
 from llmtop.units import UNKNOWN, percent, plural, rate
@@ -46,10 +46,10 @@ def load_rows(store: Store | None = None) -> list[Row]:
     """Newest first. It blocks, and may raise `HistoryError`."""
     store = store or Store()
     store.recover()
-    latest: dict[str | None, LaunchSummary] = {}
+    latest: dict[str | None, SpeedProfile] = {}
     rows = []
     for entry in store.launches(limit=_LISTED):
-        now = LaunchSummary.from_json(entry.summary)
+        now = SpeedProfile.from_json(entry.summary)
         before = latest.get(entry.model) if entry.model else None
         changes = differences(before.facts, before.settings, now.facts, now.settings) if before else None
         rows.append(Row(entry, store.has_recording(entry), changes))

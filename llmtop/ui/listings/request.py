@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from llmtop.findings.reread_fixes import fix_for
+from llmtop.findings.server.reread_fixes import fix_for
+from llmtop.model.cache.turn import CAUSE_WORDS
 from llmtop.model.notes import cancellation
-from llmtop.model.request import Request
-from llmtop.model.turn import CAUSE_WORDS
+from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of
 from llmtop.ui.listings.text import hanging, paragraph

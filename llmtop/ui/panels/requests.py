@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from llmtop import units
 from llmtop.model.notes import NOTABLE_MISS_TOKENS, lifetime
-from llmtop.model.request import Request
+from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of, restart_words
 from llmtop.ui.listings.text import chosen, rule

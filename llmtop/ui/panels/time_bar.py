@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from llmtop import units
-from llmtop.model.time_account import TimeAccount
+from llmtop.figures.time_account import TimeAccount
 from llmtop.snapshot import ServerView
 from llmtop.ui.parts import is_open
 from llmtop.ui.state import Room

@@ -5,8 +5,8 @@ from functools import partial
 from operator import attrgetter
 
 from llmtop import units
-from llmtop.model.request import Request
-from llmtop.model.turn import CAUSE_WORDS
+from llmtop.model.cache.turn import CAUSE_WORDS
+from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.enlarged import samples
 from llmtop.ui.panels.enlarged.sections import WIDE, BarRow, Section, arranged, bars, by_column, chart

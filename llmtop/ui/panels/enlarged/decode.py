@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from llmtop import headroom, units
-from llmtop.reports.groups import Pool
+from llmtop.figures.pool import Pool
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import changes, place_of
 from llmtop.ui.panels.enlarged import samples

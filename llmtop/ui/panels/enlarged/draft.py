@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from llmtop import units
-from llmtop.reports.groups import Pool
+from llmtop.figures.pool import Pool
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.enlarged import samples
 from llmtop.ui.panels.enlarged.sections import BarRow, Section, arranged, bars, by_column, chart

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from llmtop import units
-from llmtop.model.pace import Pace
-from llmtop.model.request import Request
-from llmtop.reports import groups
-from llmtop.reports.groups import Pool
+from llmtop.figures import pool as groups
+from llmtop.figures.pool import Pool
+from llmtop.model.requests.request import Request
+from llmtop.model.speed.decode_pace import Pace
 from llmtop.snapshot import ServerView
 
 
@@ -21,8 +21,8 @@ def _by_launch(requests: tuple[Request, ...]) -> dict[int, Pool]:
 
 
 @lru_cache(maxsize=1)
-def _of_stretches(stretches: tuple[Pace, ...]) -> Pool:
-    return Pool([], reversed(stretches))
+def _of_intervals(intervals: tuple[Pace, ...]) -> Pool:
+    return Pool([], reversed(intervals))
 
 
 def by_launch(view: ServerView) -> dict[int, Pool]:
@@ -31,7 +31,7 @@ def by_launch(view: ServerView) -> dict[int, Pool]:
 
 def pool_of(view: ServerView) -> Pool:
     pool = by_launch(view).get(view.launch)
-    return pool if pool and pool.paces else _of_stretches(view.stretches)
+    return pool if pool and pool.paces else _of_intervals(view.intervals)
 
 
 @lru_cache(maxsize=1)

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
 
-from llmtop.model.request import Request
-from llmtop.model.workload import depth_of
+from llmtop.model.requests.request import Request
+from llmtop.model.requests.workload import depth_of
 
 
 class Spread:

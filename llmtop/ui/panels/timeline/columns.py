@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from llmtop.model.requests.workload import prefill_span
 from llmtop.model.series import Series
-from llmtop.model.workload import prefill_span
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.timeline.busy_axis import busy_axis
 from llmtop.ui.panels.timeline.window import Window

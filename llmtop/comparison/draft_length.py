@@ -1,0 +1,96 @@
+"""Which draft length is worth trying next, from how far drafts are accepted and what each position costs."""
+
+from collections.abc import Sequence
+from statistics import fmean, linear_regression
+
+from llmtop.comparison.sides import Side
+from llmtop.reports.data import Data
+from llmtop.units import percent, rate
+
+# Acceptance and cost are carried this many positions past the longest draft that was tried, and no further.
+_REACH = 2
+# A smaller gain is within the error of the forecast.
+_WORTH_TRYING = 1.02
+_LENGTH_FLAGS = {"--spec-draft-n-max", "--speculative-config.num-speculative-tokens", "--speculative-num-steps"}
+
+
+def _length(side: Side) -> int | None:
+    """An n-gram draft is as long as its match, so its cost does not follow the limit."""
+    rig = side.server["rig"]
+    is_ngram = "ngram" in f"{rig['drafter']} {side.server['settings']}"
+    has_rates = side.pool.steps and side.pool.per_step and side.pool.decode
+    return rig["draft_length"] if side.drafts and has_rates and not is_ngram else None
+
+
+def _all_but_length(side: Side) -> tuple[object, ...]:
+    server = side.server
+    flags = {flag: value for flag, value in server["settings"].items() if flag not in _LENGTH_FLAGS}
+    limits = [row["power_limit_w"] for row in server["by_power_limit"]]
+    return server["model"], server["rig"]["build"], flags, limits
+
+
+def _completed(known: Sequence[float], accepted_per_step: float, length: int) -> list[float]:
+    """The shares by position that give this mean, if each one past `known` keeps the same part of the one before."""
+    last = known[-1] if known else 1.0
+
+    def shares(kept: float) -> list[float]:
+        return [*known, *(last * kept**step for step in range(1, length - len(known) + 1))]
+
+    low = 0.0
+    high = 1.0
+    for _ in range(30):
+        kept = (low + high) / 2
+        if sum(shares(kept)) < accepted_per_step:
+            low = kept
+        else:
+            high = kept
+    return shares(low)
+
+
+def _extended(shares: Sequence[float]) -> list[float]:
+    kept = min(1.0, shares[-1] / shares[-2]) if shares[-2] else 0.0
+    return [*shares, *(shares[-1] * kept**step for step in range(1, _REACH + 1))]
+
+
+def next_draft_length(sides: Sequence[Side], leader: int) -> Data | None:
+    """It needs two lengths that differ in nothing else from the leader, for only then is a position's cost known."""
+    family = [
+        (length, side, side.pool.steps.value, side.pool.per_step.value)
+        for side in sides
+        if (length := _length(side)) and side.pool.steps and side.pool.per_step
+        if _all_but_length(side) == _all_but_length(sides[leader])
+    ]
+    lengths = [length for length, *_ in family]
+    if len(set(lengths)) < 2:
+        return None
+    step_seconds = [1 / steps_per_s for _, _, steps_per_s, _ in family]
+    # A longer draft cannot make a step cheaper, so a falling line is noise.
+    slope = max(0.0, linear_regression(lengths, step_seconds).slope)
+    longest, side, _, tokens_per_step = max(family, key=lambda member: member[0])
+    stated = side.server["acceptance_by_position"][:longest]
+    # Drafts of one token tell the first position's share, where the server does not.
+    first_share = [per_step - 1 for length, _, _, per_step in family if length == 1][:1]
+    shares = _extended(_completed(stated or first_share, tokens_per_step - 1, longest))
+    seconds = {length: fmean(step_seconds) + slope * (length - fmean(lengths)) for length in range(1, len(shares) + 1)}
+    forecast = {length: (1 + sum(shares[:length])) / cost for length, cost in seconds.items() if cost > 0}
+    choice = max(forecast.keys() - set(lengths), key=forecast.__getitem__)
+    best_tried = max(steps_per_s * per_step for _, _, steps_per_s, per_step in family)
+    best_forecast = max(forecast[length] for length in lengths if length in forecast)
+    is_worth = forecast[choice] > _WORTH_TRYING * max(best_tried, best_forecast)
+    return {
+        "length": choice if is_worth else None,
+        "decode_tps_estimate": forecast[choice] if is_worth else None,
+        "acceptance_by_position": shares[:longest],
+        "acceptance_is_estimate": len(stated) < longest,
+        "position_cost_s": slope,
+    }
+
+
+def draft_advice(found: Data) -> str:
+    shares = ", ".join(percent(share, found["acceptance_is_estimate"]) for share in found["acceptance_by_position"])
+    cost = rate(1000 * found["position_cost_s"], estimated=True)
+    basis = f"Acceptance by position is {shares}, and each position adds {cost} ms to a step."
+    if found["length"] is None:
+        return f"{basis} No other draft length looks worth trying."
+    forecast = rate(found["decode_tps_estimate"], estimated=True)
+    return f"{basis} Try a draft length of {found['length']} next: it may give {forecast} tok/s per stream."

@@ -1,0 +1,106 @@
+"""The most steps a second that the memory's bandwidth allows. It is a bound, and no run reaches it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from llmtop.figures.bandwidth import Bandwidth, bandwidth_of
+from llmtop.model.launches.launch import Launch
+from llmtop.model.launches.loaded_model import is_host_memory
+from llmtop.model.memory.model_shape import ModelShape
+from llmtop.model.requests.request import Request
+from llmtop_parsers.gpu_sample import GpuSample
+
+# Less than this share of the weights on the CPU is rounding in the log's sizes.
+_LEAST_CPU_SHARE = 0.01
+
+
+class StreamDepth(NamedTuple):
+    """What a stream's steps ran beside and looked back over. `steps` is its weight in a mean."""
+
+    depth: float
+    streams: float = 1.0
+    steps: float = 1.0
+
+
+class Ceiling(NamedTuple):
+    weights_read_bytes: int | None
+    # Of all streams. Where it is unknown it is left out, which only raises the ceiling.
+    kv_read_bytes: int | None
+    depth: float | None
+    streams: float | None
+    bandwidth: Bandwidth | None
+    # The CPU's memory then sets the pace, and its bandwidth is unknown.
+    is_on_cpu: bool
+    cpu_weights_bytes: int | None
+    reached_steps_per_s: float | None
+
+    @property
+    def bytes_per_step(self) -> int | None:
+        return self.weights_read_bytes + (self.kv_read_bytes or 0) if self.weights_read_bytes else None
+
+    @property
+    def steps_per_s(self) -> float | None:
+        size = self.bytes_per_step
+        return self.bandwidth.bytes_per_s / size if self.bandwidth and size and not self.is_on_cpu else None
+
+    @property
+    def share(self) -> float | None:
+        most = self.steps_per_s
+        return self.reached_steps_per_s / most if most and self.reached_steps_per_s else None
+
+
+def loads_of(requests: Iterable[Request]) -> list[StreamDepth]:
+    """Of completed requests. On average, a step sees the prompt and half of the reply."""
+    return [
+        StreamDepth(
+            (request.prompt_tokens or 0) + (request.generated or 0) / 2, max(1.0, request.mean_streams or 1.0), steps
+        )
+        for request in requests
+        if request.pace and (steps := request.pace.steps)
+    ]
+
+
+def _is_on_cpu(launch: Launch, shape: ModelShape) -> bool:
+    loaded = launch.loaded
+    facts = loaded.facts
+    offload = loaded.offload
+    if offload and offload.on_gpu < offload.total:
+        return True
+    if shape.cpu_weights_bytes is not None:
+        return shape.cpu_weights_bytes > _LEAST_CPU_SHARE * (shape.weights_bytes or 0)
+    if memory := loaded.memory():
+        return bool(facts.has_cpu_tensors) or all(map(is_host_memory, memory))
+    settings = loaded.settings
+    is_asked = settings.get("--n-gpu-layers") == "0" or settings.get("--device") == "none"
+    has_cpu_experts = settings.get("--n-cpu-moe", "0") != "0" or settings.get("--cpu-moe", "off") != "off"
+    is_logged = facts.has_cpu_layers or facts.has_cpu_tensors or (facts.gpu_failure and not facts.has_gpu)
+    return bool(is_asked or has_cpu_experts or is_logged)
+
+
+def ceiling_of(
+    launch: Launch, gpus: Sequence[GpuSample], loads: Sequence[StreamDepth], steps_per_s: float | None
+) -> Ceiling | None:
+    """`steps_per_s` is what a stream reached under `loads`. Streams share the weights, and each reads its own cache."""
+    shape = launch.shape
+    if shape is None:
+        return None
+    steps = sum(load.steps for load in loads)
+    depth = None
+    streams = None
+    kv_read = None
+    if steps:
+        depth = sum(load.depth * load.steps for load in loads) / steps
+        streams = sum(load.streams * load.steps for load in loads) / steps
+    if steps and shape.caches is not None:
+        kv_read = round(sum((shape.kv_bytes_at(one.depth) or 0) * one.streams * one.steps for one in loads) / steps)
+    is_on_cpu = _is_on_cpu(launch, shape)
+    return Ceiling(
+        weights_read_bytes=shape.weights_read_per_step,
+        kv_read_bytes=kv_read,
+        depth=depth,
+        streams=streams,
+        bandwidth=bandwidth_of(launch.loaded, gpus),
+        is_on_cpu=is_on_cpu,
+        cpu_weights_bytes=(shape.cpu_weights_bytes or None) if is_on_cpu else None,
+        reached_steps_per_s=steps_per_s,
+    )

@@ -1,0 +1,64 @@
+"""The little that must be kept of a launch to compare a later one with it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+from llmtop.model.gpu.card import Gpu
+from llmtop.model.launches.launch import Launch
+from llmtop.model.launches.setup import TELLING_FACTS
+from llmtop.model.speed.load_rates import Band, BandRates
+from llmtop.records import Placement
+from llmtop_parsers.events import Facts
+
+_KEPT_FACTS = (*TELLING_FACTS, "engine", "weights_bytes")
+
+
+def _check_types(data: dict[str, Any]) -> None:
+    """A wrong value would otherwise raise much later, inside a rule on the live screen."""
+    numbers = [value for entry in data["bands"] for part in ("band", "rates") for value in dict(entry[part]).values()]
+    texts = [*dict(data["settings"]).values(), *data.get("gpus", ()), data.get("machine", "")]
+    is_sound = (
+        isinstance(data["settings"], dict)
+        and all(map(math.isfinite, numbers))
+        and all(isinstance(text, str) for text in texts)
+    )
+    if not is_sound:
+        raise ValueError("a damaged summary")
+
+
+class SpeedProfile(NamedTuple):
+    facts: Facts
+    settings: dict[str, str]
+    bands: dict[Band, BandRates]
+    # The names of the GPUs that it ran on.
+    gpus: tuple[str, ...] = ()
+    # The name that a server on another machine was watched under. It is empty for this machine.
+    machine: str = ""
+
+    @classmethod
+    def of(cls, launch: Launch, gpus: Iterable[Gpu] = (), placement: Placement | None = None) -> "SpeedProfile":
+        facts = launch.facts
+        telling = Facts(**{name: getattr(facts, name) for name in _KEPT_FACTS})
+        bands = {band: replace(rates) for band, rates in launch.speed.by_load.bands.items()}
+        names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
+        machine = placement.group if placement and not placement.local else ""
+        return cls(telling, launch.settings, bands, tuple(sorted(names)), machine)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "facts": {name: getattr(self.facts, name) for name in _KEPT_FACTS},
+            "settings": self.settings,
+            "bands": [{"band": band._asdict(), "rates": asdict(rates)} for band, rates in self.bands.items()],
+            "gpus": list(self.gpus),
+            "machine": self.machine,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "SpeedProfile":
+        """Raises KeyError, TypeError or ValueError if `data` is not as `to_json` writes it."""
+        _check_types(data)
+        bands = {Band(**entry["band"]): BandRates(**entry["rates"]) for entry in data["bands"]}
+        gpus = tuple(data.get("gpus", ()))
+        return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""))

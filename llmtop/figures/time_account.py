@@ -1,0 +1,157 @@
+"""Where the time of a launch, or of several, went. Every part is a sum over requests."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from llmtop.model.launches.launch import Launch
+from llmtop.model.queue.meter import QueueMeter
+from llmtop.model.requests.totals import Totals
+from llmtop_parsers.events import Histogram
+
+QueueSource = Literal["histogram", "polls", "log"]
+
+
+class TimeAccount(NamedTuple):
+    """The wait is beside the busy time, and no part of it."""
+
+    busy_s: float | None = None
+    decode_s: float | None = None
+    prefill_new_s: float | None = None
+    prefill_repeated_s: float | None = None
+    queued_s: float | None = None
+    # Both kinds of prefill together, which is all that counters tell.
+    prefill_s: float | None = None
+    # These three are about the busy time and its parts.
+    period: Literal["log", "watched", "since start"] | None = None
+    is_estimate: bool = False
+    is_lower_bound: bool = False
+    # All but a histogram give an estimate, which covers `queue_watched_s` of the clock. A histogram covers `period`.
+    queue_source: QueueSource | None = None
+    queue_watched_s: float | None = None
+    # The wait, over the wait and the busy time of the same period together.
+    queued_share: float | None = None
+    # Means over that period: with the wait, and without it.
+    felt_ttft_s: float | None = None
+    server_ttft_s: float | None = None
+
+
+class _Wait(NamedTuple):
+    """One launch's."""
+
+    source: QueueSource
+    seconds: float
+    served_s: float | None
+    watched_s: float | None = None
+    # The requests that the two means are over.
+    requests: float = 0
+    felt_ttft_s: float = 0.0
+    server_ttft_s: float = 0.0
+
+
+def _mean(histogram: Histogram | None) -> float | None:
+    return histogram.total / histogram.counts[-1] if histogram and histogram.counts[-1] > 0 else None
+
+
+def _known_sum(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _prefill_behind_first_token(launch: Launch, watched: bool) -> float | None:
+    """For an engine that does not time its prefill."""
+    counters = launch.counters(watched=watched)
+    if counters is None or counters.first_token is None or counters.queue_wait is None:
+        return None
+    return max(0.0, counters.first_token.total - counters.queue_wait.total)
+
+
+def _counted_wait(launch: Launch, watched: bool) -> _Wait | None:
+    counters = launch.counters(watched=watched)
+    if counters is None or counters.queue_wait is None:
+        return None
+    prefill_s = counters.prompt_seconds
+    if prefill_s is None:
+        prefill_s = _prefill_behind_first_token(launch, watched)
+    served_s = None if prefill_s is None or counters.decode_seconds is None else prefill_s + counters.decode_seconds
+    wait = _Wait("histogram", counters.queue_wait.total, served_s)
+    # These engines time the first token from the request's arrival.
+    felt_s = _mean(counters.first_token)
+    waited_s = _mean(counters.queue_wait)
+    if felt_s is None or waited_s is None:
+        return wait
+    requests = counters.queue_wait.counts[-1]
+    return wait._replace(requests=requests, felt_ttft_s=felt_s, server_ttft_s=max(0.0, felt_s - waited_s))
+
+
+def _metered_wait(launch: Launch) -> _Wait | None:
+    polled = launch.polled_queue
+    # The two never cover the same time.
+    meters: list[QueueMeter] = [meter for meter in (polled, launch.logged_queue) if meter.watched_s]
+    if not meters:
+        return None
+    wait = _Wait(
+        "polls" if polled.watched_s else "log",
+        sum(meter.waited_s for meter in meters),
+        sum(meter.served_s for meter in meters),
+        sum(meter.watched_s for meter in meters),
+    )
+    if not polled.requests:
+        return wait
+    # Requests that are still in the server have done some of the waiting.
+    present = polled.last.running + polled.last.queued if polled.last else 0
+    own_s = polled.prefill_s / polled.requests
+    felt_s = own_s + polled.waited_s / (polled.requests + present)
+    return wait._replace(requests=polled.requests, felt_ttft_s=felt_s, server_ttft_s=own_s)
+
+
+def _with_waits(account: TimeAccount, waits: Sequence[_Wait]) -> TimeAccount:
+    if not waits:
+        return account
+    queued_s = sum(wait.seconds for wait in waits)
+    in_server_s = queued_s + sum(wait.served_s or 0.0 for wait in waits)
+    has_share = in_server_s > 0 and all(wait.served_s is not None for wait in waits)
+    account = account._replace(
+        queued_s=queued_s,
+        queue_source=next((wait.source for wait in waits if wait.source != "histogram"), "histogram"),
+        queue_watched_s=_known_sum(wait.watched_s for wait in waits),
+        queued_share=queued_s / in_server_s if has_share else None,
+    )
+    if requests := sum(wait.requests for wait in waits):
+        account = account._replace(
+            felt_ttft_s=sum(wait.felt_ttft_s * wait.requests for wait in waits) / requests,
+            server_ttft_s=sum(wait.server_ttft_s * wait.requests for wait in waits) / requests,
+        )
+    return account
+
+
+def _busy_time(launches: Sequence[Launch], totals: Totals, repeated_s: float | None, watched: bool) -> TimeAccount:
+    account = TimeAccount(decode_s=totals.decode_seconds, period=totals.period, is_lower_bound=totals.is_lower_bound)
+    prefill_s = totals.prompt_seconds
+    if prefill_s is None:
+        prefill_s = _known_sum(_prefill_behind_first_token(launch, watched) for launch in launches)
+        account = account._replace(is_estimate=prefill_s is not None)
+    account = account._replace(prefill_s=prefill_s)
+    if prefill_s is not None and repeated_s is not None:
+        account = account._replace(prefill_new_s=max(0.0, prefill_s - repeated_s), prefill_repeated_s=repeated_s)
+    if prefill_s is not None and totals.decode_seconds is not None:
+        return account._replace(busy_s=prefill_s + totals.decode_seconds)
+    if totals.source == "log":
+        # A log of intervals tells how many requests ran, and not what they did.
+        served_s = _known_sum(launch.logged_queue.served_s for launch in launches if launch.logged_queue.watched_s)
+        return account._replace(busy_s=served_s, is_estimate=served_s is not None)
+    return account
+
+
+def time_account(
+    launches: Sequence[Launch], totals: Totals, repeated_s: float | None, *, watched: bool = False
+) -> TimeAccount:
+    """`totals` are those of `launches`, with the same `watched`. `repeated_s` is known only from a log of requests."""
+    waits = [wait for launch in launches if (wait := _counted_wait(launch, watched) or _metered_wait(launch))]
+    return _with_waits(_busy_time(launches, totals, repeated_s, watched), waits)
+
+
+def account_of(launch: Launch, *, per_request: bool) -> TimeAccount:
+    """Over the launch's life, as far as that is known."""
+    totals = launch.totals()
+    repeated_s = launch.log_totals.missed_seconds if per_request and totals.source == "log" else None
+    return time_account([launch], totals, repeated_s)

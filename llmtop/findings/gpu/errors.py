@@ -1,0 +1,71 @@
+"""Rules on a card that is lost, or whose driver reports an error. They hold whether it has work or not."""
+
+from typing import NamedTuple
+
+from llmtop.findings.finding import SEVERITIES, Evidence, Severity, Verdict
+from llmtop.model.gpu.card import Gpu
+from llmtop_parsers.gpu_vendors import vendor_named
+
+# A source that repeats its last code for ever is believed for this long, unless the code needs a reset.
+_NEWS_S = 60.0
+
+
+class _Xid(NamedTuple):
+    severity: Severity
+    meaning: str
+    step: str
+
+
+_RESET = "Reboot. If it comes back, check the card's power, seating and cooling"
+_MEMORY = "Reboot. If it comes back, undo any memory overclock, or have the card replaced"
+_PROGRAM = "Restart the program that failed. If it comes back, try another build, and undo any overclock"
+_WATCH = "None needed unless it comes back"
+_XIDS = {
+    13: _Xid("warning", "a program's kernel faulted", _PROGRAM),
+    31: _Xid("warning", "a program used a bad memory address", _PROGRAM),
+    43: _Xid("warning", "a program was stopped after a fault", _PROGRAM),
+    45: _Xid("info", "a program's work was cleared away, as when it is killed", _WATCH),
+    48: _Xid("critical", "a memory error that ECC could not correct", _MEMORY),
+    62: _Xid("critical", "its microcontroller halted", _RESET),
+    63: _Xid("info", "a weak part of its memory was set aside", _WATCH),
+    64: _Xid("critical", "a weak part of its memory could not be set aside", _MEMORY),
+    74: _Xid("critical", "an NVLink error", _RESET),
+    79: _Xid("critical", "it fell off the bus", _RESET),
+    92: _Xid("info", "ECC is correcting many memory errors", _WATCH),
+    94: _Xid("warning", "a memory error that hit one program", "Restart the program that failed"),
+    95: _Xid("critical", "a memory error that hit every program", _MEMORY),
+    119: _Xid("critical", "its firmware timed out", _RESET),
+    120: _Xid("critical", "its firmware failed", _RESET),
+    140: _Xid("critical", "a memory error that it could not recover from", _MEMORY),
+}
+_OTHER = _Xid("warning", "an error in the card or its driver", "Look the code up in NVIDIA's Xid catalog")
+
+
+def gpu_lost(gpu: Gpu) -> Verdict:
+    message = f"GPU {gpu.sample.index} no longer answers its driver."
+    vendor = vendor_named(gpu.sample.vendor)
+    return Verdict(
+        "gpu_lost", "critical", message, f"Look for {vendor.fault}: {vendor.show_fault}", {}, command=vendor.show_fault
+    )
+
+
+def gpu_error(gpu: Gpu) -> Verdict | None:
+    sample = gpu.sample
+    if not sample.xid:
+        return None
+    # Of equally grave codes, the first is the likeliest cause of the rest.
+    code = max(sample.xid, key=lambda code: SEVERITIES.index(_XIDS.get(code, _OTHER).severity))
+    severity, meaning, step = _XIDS.get(code, _OTHER)
+    is_undated = bool(sample.refresh_s) and gpu.xid_changed_at is None
+    if sample.refresh_s and severity != "critical":
+        if gpu.time - (gpu.xid_changed_at or gpu.first_time) > _NEWS_S:
+            return None
+        if is_undated:
+            severity = "info"
+    when = ", at some time before llmtop started" if is_undated else ""
+    message = f"GPU {sample.index} reported Xid {code}: {meaning}{when}."
+    evidence: Evidence = {"xid": code, "all_xids": ", ".join(map(str, sample.xid))}
+    command = vendor_named(sample.vendor).show_fault
+    step = f"{step}. For details: {command}"
+    headline = f"Xid {code} on GPU {sample.index}: {meaning.partition(',')[0]}."
+    return Verdict("gpu_error", severity, message, step, evidence, headline=headline, command=command)

@@ -1,0 +1,93 @@
+"""The rule on requests that wait."""
+
+from llmtop.findings.advice import advice_for
+from llmtop.findings.finding import Change, Evidence, Loss, Verdict
+from llmtop.findings.settings import Settings
+from llmtop.model.queue.buildup import Buildup, Cause, stream_limit
+from llmtop.model.requests.request import Request
+from llmtop.model.server import Server
+from llmtop.units import duration, plural
+
+# The reading that shows the queue empty ends the wait, and the rules run a moment after it.
+_JUST_ENDED_S = 2.0
+# One reading may have caught a request on its way in.
+_LEAST_READINGS = 2
+# With many streams, seconds add up fast. A wait this small beside the work done meanwhile is not felt.
+_LEAST_SHARE = 0.05
+_SEND_FEWER = "Send fewer requests at once."
+
+
+def _is_long_enough(buildup: Buildup, settings: Settings) -> bool:
+    """Where requests spend most of their time waiting, half as much shows it."""
+    if buildup.waited_s >= 2 * buildup.served_s:
+        return buildup.waited_s >= settings.queueing_seconds / 2
+    return buildup.waited_s >= settings.queueing_seconds and buildup.causes.total() >= _LEAST_READINGS
+
+
+def _wait_words(buildup: Buildup) -> str:
+    share = buildup.waited_s / (buildup.waited_s + buildup.served_s)
+    if (each_s := buildup.mean_wait_s) is None:
+        return f"Requests spent ~{share:.0%} of their time queued, {duration(buildup.waited_s, True)} in all"
+    return f"Each request queued for {duration(each_s, True)} of its {duration(each_s / share, True)}"
+
+
+def _cause_words(buildup: Buildup, cause: Cause, limit: int | None) -> str:
+    waiting = f"up to {buildup.peak_queued:,} waited"
+    if cause == "cache":
+        return f"{waiting} for room in the KV cache"
+    if cause == "prefill":
+        allowed = f" of {limit:,} allowed" if limit else ""
+        return f"{waiting}, most likely behind long prefills, with at most {buildup.peak_running:,} running{allowed}"
+    return f"{waiting} for {plural(limit, 'slot')}" if limit else f"{waiting} behind {buildup.peak_running:,} running"
+
+
+def _is_short_of_context(server: Server) -> bool:
+    """Whether something has not fitted in this launch."""
+    began = server.launch.began or 0.0
+    episode = server.incidents.episodes.get("context")
+    if episode and episode.latest_at.time >= began:
+        return True
+    return any(time >= began and isinstance(event, Request) and event.overflowed for time, event in server.incidents)
+
+
+def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
+    advice = advice_for(server.engine)
+    if cause == "cache":
+        return advice.more_cache, advice.more_cache_changes
+    if cause == "prefill":
+        return advice.faster_prefill, ()
+    if advice.slots_split_context and not server.facts.shared_context and _is_short_of_context(server):
+        return f"{_SEND_FEWER} More slots would each have less context, and that is short already.", ()
+    return advice.more_streams, ("more streams",)
+
+
+def queueing(server: Server, settings: Settings) -> Verdict | None:
+    buildup = server.queue.buildup
+    if buildup is None or buildup.launch != server.launch.number or not buildup.waited_s:
+        return None
+    now = server.now or 0.0
+    if (now - buildup.latest_at > _JUST_ENDED_S and not server.queued) or not _is_long_enough(buildup, settings):
+        return None
+    cause = buildup.causes.most_common(1)[0][0]
+    step, changes = _step(server, cause)
+    total_s = server.queue.waited_s or 0.0
+    evidence: Evidence = {
+        "queued": server.queued,
+        "seconds": buildup.latest_at - buildup.began,
+        "peak_queued": buildup.peak_queued,
+        "queued_s": buildup.waited_s,
+        "mean_wait_s": buildup.mean_wait_s,
+        "cause": cause,
+    }
+    return Verdict(
+        "queueing",
+        "warning" if buildup.waited_s >= _LEAST_SHARE * buildup.served_s else "info",
+        f"{_wait_words(buildup)}: {_cause_words(buildup, cause, stream_limit(server.launch))}.",
+        step,
+        evidence,
+        buildup.began,
+        losses=(Loss(total_s - buildup.waited_s, total_s, buildup.waited_s),),
+        changes=changes,
+        other_step=_SEND_FEWER,
+        headline=f"{_wait_words(buildup)}.",
+    )

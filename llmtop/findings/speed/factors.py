@@ -1,0 +1,78 @@
+"""What the speed rules share: the two factors of a fall in words, what it cost, and when its samples are too old."""
+
+import math
+from collections.abc import Iterable
+
+from llmtop.findings.finding import Evidence, Loss
+from llmtop.findings.server.incidents import LINGER_S
+from llmtop.model.server import Server
+from llmtop.model.speed.baselines import DraftSample, StepSample
+
+# One odd request is the text. Three in a row, or six seconds of one, are a change.
+RUN = 3
+# Samples a little short of the threshold do not break a run, or a finding would flap around it.
+NEAR = 0.75
+_UNCHANGED = 0.1
+# More samples, and more seconds, than one launch can have.
+_LAUNCH_SPAN = 1e9
+
+# A factor's usual value, and its present one.
+Factor = tuple[float, float] | None
+
+
+def factor_text(name: str, change: Factor, mark: str) -> str:
+    if change is None:
+        return f"{name} not comparable"
+    usual, now = change
+    if abs(now / usual - 1) < _UNCHANGED:
+        return f"{name} unchanged"
+    return f"{name} {usual:.1f} → {mark}{now:.1f}"
+
+
+def fall_of(*changes: Factor) -> float:
+    return 1 - math.prod(now / usual for usual, now in filter(None, changes))
+
+
+def factor_evidence(per_step: Factor, step_rate: Factor) -> Evidence:
+    usual_per_step, now_per_step = per_step or (None, None)
+    usual_rate, now_rate = step_rate or (None, None)
+    return {
+        "tokens_per_step": now_per_step,
+        "usual_tokens_per_step": usual_per_step,
+        "steps_per_s": now_rate,
+        "usual_steps_per_s": usual_rate,
+    }
+
+
+def is_outdated(server: Server, time: float) -> bool:
+    """A sample says nothing of a server that has since been idle. A long request that followed it is no idling."""
+    limit = time + LINGER_S
+    if server.now is None or server.now <= limit:
+        return False
+    return all((request.started or 0.0) > limit for request in server.ledger.running.values())
+
+
+def launch_origin(server: Server) -> float:
+    """Where the current launch begins on an axis of losses that is not time."""
+    return server.launch.number * _LAUNCH_SPAN
+
+
+def losses_of(server: Server, shares: Iterable[tuple[DraftSample | StepSample, float]]) -> tuple[Loss, ...]:
+    """Each sample comes with the share of its time that was lost.
+
+    Polls and finished requests tell of the same seconds, so both are laid on the clock, where each counts once.
+    """
+    if server.now is None:
+        origin = launch_origin(server)
+        return tuple(
+            Loss(origin + sample.number, origin + sample.number + 1, max(0.0, share) * (sample.time - sample.start))
+            for sample, share in shares
+        )
+    losses = []
+    reached = -math.inf
+    for sample, share in shares:
+        start = max(sample.start, reached)
+        if sample.time > start:
+            losses.append(Loss(start, sample.time, max(0.0, share) * (sample.time - start) * sample.streams))
+            reached = sample.time
+    return tuple(losses)

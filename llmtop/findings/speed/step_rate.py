@@ -1,0 +1,71 @@
+"""Steps/s fell by more than the load explains."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from statistics import fmean
+
+from llmtop.findings.finding import Verdict
+from llmtop.findings.settings import Settings
+from llmtop.findings.speed.factors import NEAR, RUN, factor_evidence, factor_text, fall_of, is_outdated, losses_of
+from llmtop.model.gpu.card import Gpu
+from llmtop.model.server import Server
+from llmtop.model.speed.baselines import StepSample, Track
+
+_MIN_LIVE_SLOW_S = 5.0
+# Steps/s hardly depend on the text, so this long at a low rate is enough, in however few requests.
+_LONG_SLOW_S = 15.0
+_GPU_TOOLS = {"NVIDIA": "nvidia-smi pmon", "AMD": "amd-smi process"}
+
+
+def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
+    def is_low(sample: StepSample) -> bool:
+        return sample.rate <= sample.floor * (1 - NEAR * drop)
+
+    if not track.steps or (track.steps[-1].like_for_like and not is_low(track.steps[-1])):
+        return []
+    # A sample under an unfamiliar load can show a drop, but cannot show that all is well.
+    since_well = takewhile(lambda sample: not sample.like_for_like or is_low(sample), reversed(track.steps))
+    run = [sample for sample in since_well if is_low(sample)][::-1]
+    for low in (run, run[-RUN:]) if run else ():
+        seconds = sum(sample.time - sample.start for sample in low)
+        enough = seconds >= (min_seconds if len(low) >= RUN else _LONG_SLOW_S)
+        if enough and fmean(sample.rate / sample.floor for sample in low) <= 1 - drop:
+            return low
+    return []
+
+
+def step_rate_drop(
+    server: Server, settings: Settings, gpu_causes: Iterable[Verdict], gpus: Iterable[Gpu] = ()
+) -> Verdict | None:
+    speed = server.launch.speed
+    drop = settings.step_rate_drop
+    low = _slowed(speed.finished, drop, 0.0)
+    if low and is_outdated(server, low[-1].time):
+        low = []
+    mark = "" if low or not speed.usual else "~"
+    low = low or _slowed(speed.live, drop, _MIN_LIVE_SLOW_S)
+    if not low or is_outdated(server, low[-1].time):
+        return None
+    step_rate = fmean(sample.usual for sample in low), fmean(sample.rate for sample in low)
+    now_per_step = fmean(sample.tokens_per_step for sample in low)
+    per_step = (1 + speed.usual.gain, now_per_step) if speed.usual else (now_per_step, now_per_step)
+    cause = next(iter(gpu_causes), None)
+    fall = fall_of(per_step, step_rate)
+    lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Steps got slower"
+    point = f"{lead}: {factor_text('steps/s', step_rate, mark)}"
+    why = f"At the same time: {cause.message}" if cause else "No cause was seen."
+    message = f"{point}, {factor_text('tokens/step', per_step, mark)}. {why}"
+    step = cause.next_step if cause else _look_for_other_work(gpus)
+    evidence = factor_evidence(per_step, step_rate) | {"cause": cause.kind if cause else None}
+    # Against the floor, so that what the load may explain is not counted as lost.
+    losses = losses_of(server, ((sample, 1 - sample.rate / sample.floor) for sample in low))
+    verdict = Verdict("step_rate_drop", "warning", message, step, evidence, low[0].start, losses=losses)
+    verdict = verdict._replace(is_estimate=bool(mark))
+    if cause is None:
+        return verdict._replace(headline=f"{point}, with no cause seen.")
+    return verdict._replace(headline=f"{point}.", changes=cause.changes, command=cause.command)
+
+
+def _look_for_other_work(gpus: Iterable[Gpu]) -> str:
+    tools = sorted({_GPU_TOOLS[gpu.sample.vendor] for gpu in gpus if gpu.sample.vendor in _GPU_TOOLS})
+    return f"Look for other work on the machine: {', and '.join(['top', *tools])}."

@@ -1,1 +1,0 @@
-"""A launch's usual acceptance and step rates, which findings hold the latest samples against."""

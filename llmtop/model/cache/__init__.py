@@ -1,0 +1,1 @@
+"""Conversations, and the prompt that their turns read again."""

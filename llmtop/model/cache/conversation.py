@@ -1,0 +1,184 @@
+"""One conversation, and how well a request fits as its next turn. Only sizes are known, never text."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from llmtop.model.cache.turn import Cause
+from llmtop.model.requests.request import Request
+
+# A prompt that begins with this share of the last one differs only in its tail, which may well be new text.
+_KEPT_SHARE = 0.6
+# A template may write the end of the last prompt anew, and a hybrid model resumes a little before it.
+_APPENDED_SHARE = 0.97
+# Reused tokens are derived, and a similarity has three decimals.
+_SLACK_TOKENS = 32
+_SLACK_SHARE = 0.001
+# How far from the last turn's size the next may be: anywhere, and straight after it in its own slot.
+_NEAR = 0.12
+_FAR = 0.3
+_MAX_GROWTH = 0.5
+# The least that a template puts around a new message.
+_LEAST_MESSAGE_TOKENS = 4
+# Benchmarks aim at a size, and miss it by a little.
+_ONE_SIZE = 0.03
+_SAME_SIZE = 0.001
+# Clients trim only what has outgrown a context window.
+_LEAST_TRIMMED_TOKENS = 10_000
+_STAMP_SLACK_S = 0.05
+
+
+class SizeMatch(Enum):
+    """How a prompt's size stands to the last turn's. Each value is its weight as evidence of a conversation."""
+
+    # Just past the last reply.
+    FOLLOWS = 1.0
+    GROWS = 0.5
+    # Long, and about as long as before.
+    HOVERS = 0.4
+    RESEMBLES = 0.0
+
+
+class PossibleTurn(NamedTuple):
+    """A request that may be a turn, and what it read again if so."""
+
+    request: Request
+    cause: Cause
+    tokens: int
+
+
+@dataclass(slots=True, eq=False)
+class Conversation:
+    """Until it has a number, it is only a row of requests that may be one."""
+
+    last: Request
+    # The size of its last prompt, and that with the reply.
+    prompt: int
+    context: int
+    first_prompt: int
+    smallest: int
+    largest: int
+    # The launch's counts of requests and of evictions at its last turn.
+    seen_at: int = 0
+    evictions: int = 0
+    number: int | None = None
+    turns: int = 1
+    # The server has reused one of its turns for the next, or it has grown for longer than chance explains.
+    is_proven: bool = False
+    # How many later prompts began with all of the last one, and how many with most of it.
+    appends: int = 0
+    branches: int = 0
+    # Reasoning models' replies are mostly left out of the next prompt.
+    keeps_replies: bool = True
+    # A running mean of the tokens that a turn adds.
+    usual_addition: float = 0.0
+    # What the client last did to it. An append does not clear this, since clients trim only now and then.
+    habit: Cause | None = None
+    # How many turns in a row had the size of the one before.
+    same_sizes: int = 0
+    # What its sizes have said for its being a conversation, since they last spoke against it; and how often they did.
+    evidence: float = 0.0
+    breaks: int = 0
+    opening: Request | None = None
+    doubts: list[PossibleTurn] = field(default_factory=list)
+    # While it is a row of two: the first alone, and the second's doubt. They may yet prove to open two conversations.
+    first_link: "tuple[Conversation, PossibleTurn] | None" = None
+
+    @classmethod
+    def opened_by(cls, request: Request) -> "Conversation":
+        prompt = request.prompt_tokens or 0
+        return cls(request, prompt, _context_of(request, prompt), prompt, prompt, prompt, opening=request)
+
+    def break_off(self) -> None:
+        """A request that did not fit as a turn leaves the doubts about the earlier ones for good."""
+        self.evidence = 0.0
+        self.breaks += 1
+        self.opening = None
+        self.doubts.clear()
+
+    def ended_before(self, request: Request) -> bool:
+        ended = self.last.ended
+        return ended is None or request.started is None or request.started >= ended - _STAMP_SLACK_S
+
+    def is_start_of(self, shared: int) -> bool:
+        """Whether a prompt that begins with this many known tokens can have them from here."""
+        return _KEPT_SHARE * self.prompt <= shared <= self.context + _slack(self.context)
+
+    def is_appended_to(self, prompt: int, shared: int) -> bool:
+        return prompt > self.prompt and shared >= min(_APPENDED_SHARE * self.prompt, self.prompt - _SLACK_TOKENS)
+
+    def diverges_at(self, shared: int) -> int | None:
+        return shared if shared < self.prompt - _slack(self.prompt) else None
+
+    def note_append(self, prompt: int, shared: int) -> None:
+        self.appends += 1
+        self.is_proven = self.is_proven or self._mostly_appends()
+        self.keeps_replies = shared >= self.context - _slack(self.context)
+        self.usual_addition += (prompt - shared - self.usual_addition) / min(self.turns, 8)
+
+    def note_branch(self) -> None:
+        self.branches += 1
+        self.is_proven = self.is_proven and self._mostly_appends()
+
+    def _mostly_appends(self) -> bool:
+        """Jobs that share long instructions also extend one another now and then, by chance."""
+        return self.appends > self.branches
+
+    def distance(self, prompt: int) -> int:
+        return max(self.prompt - prompt, prompt - self.context, 0)
+
+    def fit(self, prompt: int, *, is_next_in_slot: bool) -> SizeMatch | None:
+        """For a prompt that shares little with this conversation."""
+        added = prompt - self.context
+        if added >= _LEAST_MESSAGE_TOKENS:
+            if self.is_followed_by(prompt):
+                return SizeMatch.FOLLOWS
+            return SizeMatch.GROWS if added <= (_FAR if self.is_proven else _MAX_GROWTH) * self.context else None
+        if self.distance(prompt) > (_FAR if is_next_in_slot else _NEAR) * self.prompt or self._starts_over(prompt):
+            return None
+        if self._hovers(prompt):
+            return SizeMatch.HOVERS
+        # Without the last reply, a turn still grows past the last prompt.
+        return SizeMatch.GROWS if prompt >= self.largest + _LEAST_MESSAGE_TOKENS else SizeMatch.RESEMBLES
+
+    def is_followed_by(self, prompt: int) -> bool:
+        return _LEAST_MESSAGE_TOKENS <= prompt - self.context <= _NEAR * self.context
+
+    def _starts_over(self, prompt: int) -> bool:
+        """It is back at the size of its opening, as a new chat with the same instructions is."""
+        only_grew = self.is_proven and self.habit is None and self.prompt > self.first_prompt
+        return only_grew and prompt < self.prompt and abs(prompt - self.first_prompt) <= _ONE_SIZE * prompt
+
+    def _hovers(self, prompt: int) -> bool:
+        largest = max(self.largest, prompt)
+        spread = 1 - min(self.smallest, prompt) / largest
+        return prompt >= _LEAST_TRIMMED_TOKENS and _ONE_SIZE < spread <= 1.5 * _NEAR
+
+    def has_same_size(self, prompt: int) -> bool:
+        return prompt < self.context + _LEAST_MESSAGE_TOKENS and abs(prompt - self.prompt) <= _SAME_SIZE * prompt
+
+    def has_shrunk(self, prompt: int) -> bool:
+        """Whether something was taken out: the prompt is shorter than the last turn alone would make it."""
+        return prompt < (self.context if self.usual_addition and self.keeps_replies else self.prompt)
+
+    def known_tokens(self, prompt: int, *, is_trimmed: bool) -> int:
+        """How much of the prompt the server had read before."""
+        held = self.context if self.keeps_replies and prompt > self.context else self.prompt
+        added = min(self.usual_addition, _NEAR * prompt) if is_trimmed else 0
+        return min(held, prompt - round(added))
+
+    def advance(self, request: Request, prompt: int) -> None:
+        self.same_sizes = self.same_sizes + 1 if self.has_same_size(prompt) else 0
+        self.last = request
+        self.prompt = prompt
+        self.context = _context_of(request, prompt)
+        self.smallest = min(self.smallest, prompt)
+        self.largest = max(self.largest, prompt)
+
+
+def _context_of(request: Request, prompt: int) -> int:
+    return prompt + (request.generated or 0)
+
+
+def _slack(tokens: int) -> float:
+    return _SLACK_TOKENS + _SLACK_SHARE * tokens

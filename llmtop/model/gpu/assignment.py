@@ -1,0 +1,63 @@
+"""Which of its machine's GPUs a server uses, and when it works on them."""
+
+from collections.abc import Collection, Sequence
+
+from llmtop.model.gpu.card import Gpu
+from llmtop.model.server import Server
+from llmtop_parsers.gpu_sample import GpuSample
+
+# A driver and a desktop hold less than this. With more in use and no process listed, the list leaves one out.
+_UNOWNED_BYTES = 1 << 30
+
+
+def _holds(sample: GpuSample, pids: Collection[int]) -> bool:
+    return any(pid in pids for pid, _ in sample.processes)
+
+
+def _lists_every_process(sample: GpuSample) -> bool:
+    if sample.processes_hidden:
+        return False
+    is_empty = sample.asleep or (sample.memory_used is not None and sample.memory_used < _UNOWNED_BYTES)
+    return is_empty or bool(sample.processes)
+
+
+class GpuUse:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._active_at = server.active_at
+        # The cards that it was last seen on, and its main process at that time.
+        self._seen_on: list[Gpu] = []
+        self._seen_as: int | None = None
+
+    @property
+    def _pids(self) -> tuple[int, ...]:
+        placement = self._server.placement
+        return placement.pids if placement else ()
+
+    def among(self, gpus: Sequence[Gpu]) -> list[Gpu]:
+        """Those that hold its processes. Failing that, those that may."""
+        pids = self._pids
+        if used := [gpu for gpu in gpus if _holds(gpu.sample, pids)]:
+            self._seen_on = used
+            self._seen_as = pids[0]
+        elif not pids or pids[0] == self._seen_as:
+            # It has unloaded its model, or crashed. What is known of its work is still of those cards.
+            used = self._seen_on
+        # A card that was lost before we looked cannot tell whose it was.
+        unknown = [gpu for gpu in gpus if gpu.sample.lost and gpu.peak_memory is None]
+        if not used:
+            # Beside a card, a processor's own graphics most likely only drive the desktop.
+            likely = [gpu for gpu in gpus if not gpu.sample.unified] or gpus
+            used = [gpu for gpu in likely if not (pids and _lists_every_process(gpu.sample))]
+        return [gpu for gpu in gpus if gpu in used or gpu in unknown]
+
+    def take_work(self) -> bool:
+        """Whether it has worked since the last call. A request may begin and end between two readings."""
+        server = self._server
+        was_active = server.active_at != self._active_at
+        self._active_at = server.active_at
+        return server.phase != "loading" and (was_active or bool(server.running))
+
+    def reaches(self, sample: GpuSample) -> bool:
+        """Whether its work is done on this card. One that is only guessed to be its own must show some load."""
+        return sample.load != 0 or _holds(sample, self._pids)

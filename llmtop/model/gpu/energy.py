@@ -1,0 +1,37 @@
+"""The energy that a server's GPUs drew while it was busy and had them to itself."""
+
+from collections.abc import Iterable, Sequence
+
+from llmtop.model.gpu.card import Gpu
+
+_MAX_POWER_LIMITS = 1000
+
+
+def power_limit(gpus: Sequence[Gpu]) -> int | None:
+    """The limit that someone set. A laptop's is not one: Dynamic Boost moves it with the load."""
+    limits = [gpu.sample.limit_w for gpu in gpus if gpu.sample.limit_w and not gpu.sample.laptop]
+    return round(sum(limits)) if len(limits) == len(gpus) else None
+
+
+class Energy:
+    def __init__(self) -> None:
+        self.since: float | None = None
+        # Joules and seconds, by power limit.
+        self._spent: dict[float | None, tuple[float, float]] = {}
+        self._was_busy = False
+
+    def read(self, gpus: Sequence[Gpu], seconds: float, *, busy: bool) -> None:
+        """`seconds` is how long this reading stands for, or 0 where the energy is not this server's alone."""
+        limit = power_limit(gpus)
+        draws = [gpu.mean_power_w for gpu in gpus if gpu.mean_power_w is not None]
+        self.since = self.since or gpus[0].time
+        was_busy = self._was_busy
+        self._was_busy = busy
+        known = limit in self._spent or len(self._spent) < _MAX_POWER_LIMITS
+        if was_busy and busy and len(draws) == len(gpus) and seconds and known:
+            joules, counted = self._spent.get(limit, (0.0, 0.0))
+            self._spent[limit] = joules + sum(draws) * seconds, counted + seconds
+
+    def mean_power_w(self, limits: Iterable[float | None] | None = None) -> float | None:
+        spent = [self._spent[limit] for limit in (self._spent if limits is None else limits) if limit in self._spent]
+        return sum(joules for joules, _ in spent) / sum(seconds for _, seconds in spent) if spent else None

@@ -1,0 +1,85 @@
+"""What a single reading says of a GPU."""
+
+from typing import Literal
+
+from llmtop_parsers.gpu_sample import GpuSample
+from llmtop_parsers.gpu_vendors import vendor_named
+
+ThrottleCause = Literal["capped", "thermal", "slowdown"]
+
+_BUSY_LOAD = 0.3
+# A card that is held at its limit hovers a few percent under it, and further where its draw is uneven.
+_AT_LIMIT = 0.95
+_NEAR_LIMIT = 0.9
+# Under this share of its limit, power is not what keeps a card's clocks down.
+LOW_DRAW = 0.7
+_LOWERED_CLOCK = 0.7
+_LOWERED = 0.99
+# A laptop whose highest limit is nearer to its base than this has little to gain.
+_WORTHWHILE_BOOST = 1.25
+# For a card that tells neither its load nor its limit.
+_MODEST_LIMIT_W = 150.0
+
+
+def is_busy(gpu: GpuSample) -> bool:
+    """By its own load, for any program."""
+    if gpu.load is not None:
+        return gpu.load >= _BUSY_LOAD
+    return (gpu.power_w or 0.0) > (gpu.limit_w or gpu.default_limit_w or _MODEST_LIMIT_W) / 2
+
+
+def free_memory(gpu: GpuSample) -> int | None:
+    """Without the driver's reserve, where that is known."""
+    if gpu.memory_free is not None:
+        return gpu.memory_free
+    if not gpu.memory_total or gpu.memory_used is None:
+        return None
+    return max(0, gpu.memory_total - gpu.memory_used)
+
+
+def limit_is_lowered(gpu: GpuSample) -> bool:
+    return bool(gpu.limit_w and gpu.default_limit_w and gpu.limit_w < _LOWERED * gpu.default_limit_w)
+
+
+def is_boosted(gpu: GpuSample) -> bool:
+    """A laptop's default limit is its base. Dynamic Boost adds to it what the processor leaves."""
+    return bool(gpu.laptop and gpu.limit_w and gpu.default_limit_w and _LOWERED * gpu.limit_w > gpu.default_limit_w)
+
+
+def could_boost(gpu: GpuSample) -> bool:
+    base_w = gpu.default_limit_w
+    return bool(gpu.laptop and base_w and gpu.max_limit_w and gpu.max_limit_w >= _WORTHWHILE_BOOST * base_w)
+
+
+def is_at_limit(gpu: GpuSample) -> bool:
+    """The draw decides. The driver's cap bit is set on idle cards and clear on pinned ones, so it only tips a doubt."""
+    if not gpu.limit_w or not gpu.power_w:
+        return False
+    draw = gpu.power_w / gpu.limit_w
+    if "power" not in (gpu.throttles or ()):
+        return draw >= _AT_LIMIT
+    is_slow = bool(gpu.clock_mhz and gpu.clock_mhz < _LOWERED_CLOCK * (gpu.max_clock_mhz or 0))
+    return draw >= (LOW_DRAW if is_slow else _NEAR_LIMIT)
+
+
+def is_too_hot(gpu: GpuSample) -> bool:
+    """At or over its slowdown temperature. A card that gives neither that nor reasons is held to its vendor's usual."""
+    threshold = gpu.slowdown_c
+    if threshold is None and gpu.throttles is None:
+        threshold = vendor_named(gpu.vendor).usual_slowdown_c
+    return bool(threshold and gpu.temperature_c and gpu.temperature_c >= threshold)
+
+
+def restraint_at_work(gpu: GpuSample) -> ThrottleCause | None:
+    """What holds back a card that has work. Sitting at the default limit is how a card should run."""
+    throttles = set(gpu.throttles or ())
+    if throttles & {"hardware", "hardware_thermal", "power_brake"}:
+        return "slowdown"
+    if "thermal" in throttles or is_too_hot(gpu):
+        return "thermal"
+    return "capped" if limit_is_lowered(gpu) and is_at_limit(gpu) else None
+
+
+def restraint(gpu: GpuSample) -> ThrottleCause | None:
+    """What holds the card back, as far as one reading can tell with no word from a server."""
+    return restraint_at_work(gpu) if is_busy(gpu) else None

@@ -1,0 +1,179 @@
+"""One load of a model, with its build and its settings. Requests, baselines and totals belong to one."""
+
+from collections import Counter
+
+from llmtop.model.cache.conversation_tracker import Conversations
+from llmtop.model.gpu.energy import Energy
+from llmtop.model.launches.loaded_model import LoadedModel
+from llmtop.model.memory.model_shape import ModelShape
+from llmtop.model.memory.shape_from_header import shape_of
+from llmtop.model.queue.meter import PolledQueue, QueueMeter
+from llmtop.model.readers.counter_reader import CounterReader
+from llmtop.model.readers.interval_log import IntervalLog
+from llmtop.model.readers.ownership import Ownership, Readers
+from llmtop.model.readers.request_log import RequestLog
+from llmtop.model.readers.slot_polls import SlotPolls
+from llmtop.model.readers.step_counters import StepCounters
+from llmtop.model.requests.ledger import Ledger
+from llmtop.model.requests.totals import LogTotals, Totals, without_gaps
+from llmtop.model.speed.baselines import SpeedHistory
+from llmtop.model.speed.decode_intervals import DecodeIntervals
+from llmtop.model.speed.drafting import Drafting
+from llmtop.model.speed.token_timeline import TokenTimeline
+from llmtop.model.wall_clock import Moment, WallClock
+from llmtop.records import Placement
+from llmtop_parsers.events import CacheAction, CacheState, Counters, Facts
+
+# /metrics prints six digits.
+_COUNTER_ROUNDING = 1e-5
+# With polls further apart than this, a server that was down may have come, served and gone between two.
+_SHORTEST_LAUNCH_S = 3.0
+
+
+class Launch:
+    def __init__(
+        self, number: int, ledger: Ledger, timeline: TokenTimeline, ownership: Ownership, clock: WallClock
+    ) -> None:
+        self.number = number
+        # `began` is unknown for a launch that was there before us. `ran_at` is when it was first seen to serve.
+        self.began: float | None = None
+        self.ran_at: float | None = None
+        self.ended: float | None = None
+        self.loaded = LoadedModel()
+        self.drafting = Drafting()
+        self.speed = SpeedHistory()
+        self.intervals = DecodeIntervals(ledger)
+        self.energy = Energy()
+        self.polled_queue = PolledQueue()
+        self.logged_queue = QueueMeter()
+        self.cache_actions: Counter[CacheAction] = Counter()
+        self.cache_state: CacheState | None = None
+        self.conversations = Conversations(self.loaded, self.cache_actions)
+        parts = timeline, self.drafting, self.speed, self.intervals
+        self.readers = Readers(RequestLog(ledger), SlotPolls(ledger, *parts), IntervalLog(*parts), StepCounters(*parts))
+        self.readers.slot_polls.launch = number
+
+        # What each source knows it by, and so how it can tell the next launch from this one.
+        self.process: Placement | None = None
+        self.boot = ""
+        self.model_by_route: dict[str, str] = {}
+        self.log_saw_start = False
+        self.log_saw_it_serve = False
+
+        # The process may have done work after the last reading of its counters.
+        self.may_have_unread_work = False
+        # The counters have shown tokens that the log should have told of by now.
+        self.log_falls_short = False
+        self._first_start: Moment | None = None
+        self._ownership = ownership
+        self._clock = clock
+
+    @property
+    def routes(self) -> CounterReader:
+        return self._ownership.route_reader(self.readers)
+
+    @property
+    def log_totals(self) -> LogTotals:
+        return self.readers.request_log.totals
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return self.loaded.settings
+
+    @property
+    def facts(self) -> Facts:
+        """What the server said, filled in from the command line and the drafters' own lines."""
+        facts = self.loaded.facts
+        from_command = self.process.draft_length if self.process else None
+        return facts._replace(
+            draft_length=facts.draft_length or from_command or None, drafter=self.drafting.names or facts.drafter
+        )
+
+    @property
+    def shape(self) -> ModelShape | None:
+        return shape_of(self.loaded, self.process.header if self.process else None)
+
+    @property
+    def draft_length(self) -> int | None:
+        facts = self.facts
+        return facts.draft_length or self.drafting.full_length(facts)
+
+    @property
+    def has_work(self) -> bool:
+        totals = self.totals(watched=True)
+        tokens = totals.generated_tokens or totals.generated_tokens_estimate or totals.prompt_tokens_processed
+        return bool(tokens or self.log_totals.requests or self.intervals.paces)
+
+    @property
+    def cache_hit_rate(self) -> float | None:
+        counted = self.totals().cache_hit_rate
+        return self.readers.interval_log.cache_hit_rate if counted is None else counted
+
+    @property
+    def started_at(self) -> Moment | None:
+        if self._first_start:
+            return self._first_start
+        if self.process and self.process.started_at:
+            return Moment(self.process.started_at)
+        counters = self.routes.history.latest
+        if counters and counters.process_started_at:
+            return Moment(counters.process_started_at)
+        return self.moment(self.began)
+
+    def moment(self, time: float | None) -> Moment | None:
+        if time is None:
+            return None
+        start = self.started_at if self.process and self.process.started_at else None
+        if start and self.log_saw_start and self.began is not None:
+            return self._clock.moment(time, start.seconds - self.began)
+        return self._clock.moment(time)
+
+    def is_like(self, other: "Launch") -> bool:
+        """Whether nothing that is known of both differs."""
+        return self.loaded.is_like(other.loaded)
+
+    def counters(self, *, watched: bool = False) -> Counters | None:
+        history = self.routes.history
+        return history.watched if watched and self._has_watched_period() else history.total
+
+    def totals(self, *, watched: bool = False) -> Totals:
+        """With `watched`, counters cover the same time as the rates: from their first reading on."""
+        owner = self._ownership.of_totals(self.readers)
+        totals = owner.counted(watched=watched and self._has_watched_period()) if owner else None
+        if totals is None:
+            return Totals()
+        if owner is self.routes:
+            may_follow_unseen = self.routes.history.from_zero and self.routes.interval > _SHORTEST_LAUNCH_S
+            totals.is_lower_bound = self.may_have_unread_work or may_follow_unseen
+        elif not self.readers.log_is_whole:
+            totals.is_lower_bound = totals.is_lower_bound or self.log_falls_short or self.readers.log_is_behind
+        return without_gaps(totals, self._ownership.gaps) if owner is self.readers.request_log else totals
+
+    def _has_watched_period(self) -> bool:
+        """Of a server that did nothing while we watched, its life so far is all there is to tell."""
+        watched = self.routes.history.watched
+        did_work = watched is not None and (watched.generated or watched.streamed or watched.prompt_processed)
+        return bool(did_work) or self.ended is not None
+
+    def tokens_missing_from_log(self) -> bool:
+        history = self.routes.history
+        if not self.log_totals.requests or self.log_totals.cancelled or not history.watched or not history.latest:
+            return False
+        rounding = _COUNTER_ROUNDING * (history.latest.generated or 0)
+        return (history.watched.generated or 0) - rounding > self.log_totals.generated
+
+    def take_process(self, process: Placement | None) -> None:
+        self.process = process
+        if process is None or process.settings:
+            self.loaded.set_command(process.settings if process else ())
+
+    def resume(self, reload: "Launch") -> None:
+        """Carries on in the process of `reload`, which has done nothing yet."""
+        self._first_start = self.started_at
+        self.ended = None
+        self.boot = reload.boot
+        self.process = reload.process
+        self.readers.log_is_whole = False
+        self.routes.expect_from_zero(reload.began)
+        self.readers.interval_log.restart()
+        self.drafting.restart()

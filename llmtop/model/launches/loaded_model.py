@@ -1,0 +1,152 @@
+"""What a server is running, and where it put it."""
+
+from collections.abc import Sequence
+
+from llmtop.model.memory.logged_sizes import LoggedSizes
+from llmtop_parsers.events import Buffer, Device, Facts, LaunchSettings, Offload, Resident
+
+_MAX_BUFFERS = 1024
+_MAX_DEVICES = 64
+_MAX_SETTINGS = 256
+_IDENTIFYING_FACTS = ("model", "build", "slots", "slot_context", "speculative", "drafter", "draft_length")
+
+
+def is_host_memory(device: str) -> bool:
+    return device.startswith(("CPU", "Host", "BLAS", "AMX")) or device.endswith("_Host")
+
+
+class LoadedModel:
+    def __init__(self) -> None:
+        self.facts = Facts()
+        self.offload: Offload | None = None
+        self.logged = LoggedSizes()
+        self._buffers: dict[tuple[str, str, int], int] = {}
+        self._contexts = 0
+        self._devices: dict[str, Device] = {}
+        self._residents: set[str] = set()
+        self._from_command: dict[str, str] = {}
+        self._from_server: dict[str, str] = {}
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return dict(sorted((self._from_server | self._from_command).items()))
+
+    @property
+    def lists_devices(self) -> bool:
+        return bool(self._devices)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """The GPUs that the model went on or, where the log does not say which, all that it lists."""
+        listed = tuple(self._devices.values())
+        return tuple(device for device in listed if device.is_used) or listed
+
+    def _add_device(self, device: Device) -> None:
+        known = self._devices.get(device.label)
+        # A draft model's line tells what the target has left free.
+        if (known and known.is_used) or (not known and len(self._devices) >= _MAX_DEVICES):
+            return
+        self._devices[device.label] = device._replace(
+            total_mib=device.total_mib or (known.total_mib if known else None)
+        )
+
+    def set_command(self, settings: LaunchSettings) -> None:
+        self._from_command = dict(settings)
+
+    def has_other_command(self, settings: LaunchSettings) -> bool:
+        return bool(settings and self._from_command) and dict(settings) != self._from_command
+
+    def is_like(self, other: "LoadedModel") -> bool:
+        """Whether nothing that is known of both differs. A command line is known whole, so its silences count."""
+        if other.has_other_command(tuple(self._from_command.items())):
+            return False
+        ours = self._identity()
+        theirs = other._identity()
+        return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
+
+    def _identity(self) -> dict[str, object]:
+        facts = {name: value for name in _IDENTIFYING_FACTS if (value := getattr(self.facts, name)) is not None}
+        return facts | self._from_server | self._from_command
+
+    def learn(self, facts: Facts) -> None:
+        """Of a target and its draft model, the target's sizes and settings are printed first."""
+        self.logged.learn(facts)
+        if facts.figure:
+            if facts.figure.name == "tensors" and not self.logged.is_placed:
+                # Any buffers so far were those of a dry run, and are gone.
+                self._buffers.clear()
+            return
+        if facts.projector_device:
+            # Its compute buffer is in addition to the model's.
+            self._contexts += 1
+        if facts.device:
+            self._add_device(facts.device)
+        facts = facts._replace(device=None, kv_cache=None)
+        known = self.facts
+        for name, value in facts.settings or ():
+            if len(self._from_server) < _MAX_SETTINGS:
+                self._from_server.setdefault(name, value)
+        if known.experts is not None or known.weights_bytes is not None:
+            facts = facts._replace(experts=known.experts, weights_bytes=known.weights_bytes or facts.weights_bytes)
+        self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
+
+    def gains_a_model(self, models: Sequence[Resident]) -> bool:
+        return bool(self._residents) and any(model.name not in self._residents for model in models)
+
+    def learn_residents(self, models: Sequence[Resident]) -> None:
+        """Of several models, the one with least on the GPU is the one to tell of."""
+        sized = [
+            Offload(m.gpu_bytes, m.size_bytes, "bytes") for m in models if m.size_bytes and m.gpu_bytes is not None
+        ]
+        self.offload = min(sized, key=lambda offload: offload.on_gpu / offload.total, default=None)
+        self._residents.update(model.name for model in models)
+        context = models[0].context if len(models) == 1 else None
+        self.learn(Facts(model=", ".join(model.name for model in models) or None, slot_context=context))
+
+    def reload(self) -> None:
+        """The model is being loaded again, so its buffers will be listed again."""
+        self.offload = None
+        self._contexts = 0
+        self._buffers.clear()
+        self.logged = LoggedSizes()
+
+    def add_offload(self, offload: Offload) -> None:
+        if self.offload is None:
+            self.offload = offload
+
+    def add_buffer(self, buffer: Buffer) -> None:
+        self.logged.add_buffer(buffer, on_host=is_host_memory(buffer.device))
+        if buffer.use == "output":
+            self._contexts += 1
+        elif len(self._buffers) < _MAX_BUFFERS:
+            # A context reserves its compute buffer more than once, and keeps only the last.
+            key = buffer.device, buffer.use, self._contexts
+            earlier = 0 if buffer.use == "compute" else self._buffers.get(key, 0)
+            self._buffers[key] = earlier + buffer.size_bytes
+
+    def weights_on_cpu(self) -> tuple[int, int] | None:
+        """Their bytes, and those of all weights. None if no GPU's buffer was listed."""
+        on_cpu = 0
+        on_gpu = 0
+        for (device, use, _), size in self._buffers.items():
+            if use == "weights" and is_host_memory(device):
+                on_cpu += size
+            elif use == "weights":
+                on_gpu += size
+        if not on_gpu:
+            return None
+        if self.facts.weights_bytes:
+            # A mapped buffer spans all that lies between its tensors in the file, so it can overstate.
+            on_cpu = min(on_cpu, max(0, self.facts.weights_bytes - on_gpu))
+        return on_cpu, on_cpu + on_gpu
+
+    def memory(self) -> dict[str, dict[str, int]]:
+        """Bytes by device and use."""
+        devices: dict[str, dict[str, int]] = {}
+        for (device, use, _), size in self._buffers.items():
+            uses = devices.setdefault(device, {})
+            uses[use] = uses.get(use, 0) + size
+        if devices and self.facts.projector_device and self.facts.projector_bytes:
+            uses = devices.setdefault(self.facts.projector_device, {})
+            uses["weights"] = uses.get("weights", 0) + self.facts.projector_bytes
+        return devices

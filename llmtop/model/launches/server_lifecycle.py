@@ -1,0 +1,203 @@
+"""Follows a server through loading, sleep, stops and restarts, as each of its sources sees them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from llmtop.model.launches.loaded_model import LoadedModel
+from llmtop.model.launches.sequence import Launches
+from llmtop.model.requests.ledger import Ledger
+from llmtop.model.speed.token_timeline import TokenTimeline
+from llmtop.records import Placement, Reply, Status
+from llmtop_parsers import events as ev
+
+_CHILD_PHASES: dict[str, ev.Phase] = {"loading": "loading", "loaded": "ready", "sleeping": "sleeping"}
+
+
+@dataclass(slots=True)
+class Outage:
+    """A time in which a server that had answered did not."""
+
+    began: float
+    detail: str
+    was_busy: bool
+    # Its log showed it stopping in good order.
+    orderly: bool
+    ended: float | None = None
+
+
+class ServerLifecycle:
+    def __init__(
+        self,
+        launches: Launches,
+        ledger: Ledger,
+        timeline: TokenTimeline,
+        sources: Mapping[str, Status],
+        on_phase: Callable[[ev.Phase], None],
+    ) -> None:
+        self.phase: ev.Phase | None = None
+        self.ready_at: float | None = None
+        self.has_slept = False
+        self.outage: Outage | None = None
+        # A router's model, or Ollama's, is unloaded when idle and loaded again when asked for.
+        self.loads_on_demand = False
+        self._launches = launches
+        self._ledger = ledger
+        self._timeline = timeline
+        self._sources = sources
+        self._on_phase = on_phase
+        self._has_answered = False
+
+    @property
+    def log_has_slots(self) -> bool:
+        """Whether a llama-server has loaded or worked in this log."""
+        return self.ready_at is not None or bool(self._ledger.running or self._ledger.last_in_slot)
+
+    def _enter(self, time: float | None, phase: ev.Phase) -> None:
+        if phase == "sleeping":
+            self.has_slept = True
+        elif phase == "ready":
+            self.ready_at = time or 0.0
+        elif phase == "stopping" and self.outage and self.outage.ended is None:
+            self.outage.orderly = True
+        if phase != self.phase:
+            self.phase = phase
+            self._on_phase(phase)
+
+    def log_enters(self, time: float | None, phase: ev.Phase, model: str | None) -> None:
+        before = self.phase
+        if phase == "restarted" and before == "loading" and not self._log_saw_it_serve():
+            self._launches.of_log.loaded = LoadedModel()
+        if phase == "restarted" or (phase == "loading" and before not in ("loading", "waking")):
+            self.log_shows_start(time)
+        launch = self._launches.of_log
+        if phase == "loading" and before != "loading":
+            launch.loaded.reload()
+        if model and (launch.loaded.facts.model is None or before != "loading"):
+            launch.loaded.learn(ev.Facts(model=model))
+        if phase == "stopping":
+            self._ledger.abandon(time)
+        elif phase == "ready":
+            self._mark_serving(time)
+        if phase != "restarted":
+            self._enter(time, phase)
+
+    def log_shows_start(self, time: float | None) -> None:
+        """Several lines of one start say so, and only the first begins a launch."""
+        launches = self._launches
+        old = launches.of_log
+        # A launch that was up before we came has printed its start already.
+        start_is_past = old is not launches.current and not old.log_saw_start and not old.routes.history.from_zero
+        if self._log_saw_it_serve() or start_is_past:
+            self._move_log_on(time)
+        elif self.phase == "stopping":
+            # It never loaded, so this is another try at the same launch.
+            old.loaded = LoadedModel()
+            old.take_process(old.process)
+            old.log_saw_start = False
+            self._enter(time, "restarted")
+        launch = launches.of_log
+        if not launch.log_saw_start:
+            launch.log_saw_start = True
+            launch.began = time
+
+    def log_starts_task(self, time: float | None, task: int) -> None:
+        """A log that was cut down to its requests shows a restart only by using a task's number again."""
+        if self._launches.of_log is not self._launches.current and self._ledger.is_settled(task):
+            self._move_log_on(time)
+
+    def _move_log_on(self, time: float | None) -> None:
+        launches = self._launches
+        is_first_to_see = launches.of_log is launches.current
+        self._ledger.abandon(time)
+        launches.of_log.readers.interval_log.flush()
+        log = self._sources.get("log")
+        launches.move_log_on(time, in_its_past=log is not None and log.state == "loading")
+        self._ledger.move_to_launch(launches.of_log.number)
+        if is_first_to_see:
+            self._timeline.recent.clear()
+            self._enter(time, "restarted")
+        else:
+            self.phase = "restarted"
+
+    def _log_saw_it_serve(self) -> bool:
+        return self._launches.of_log.log_saw_it_serve or any(one.in_log for one in self._ledger.running.values())
+
+    def _mark_serving(self, time: float | None) -> None:
+        launch = self._launches.of_log
+        launch.log_saw_it_serve = True
+        if launch.ran_at is None:
+            launch.ran_at = time
+
+    def log_shows_work(self, time: float | None) -> None:
+        if self.loads_on_demand:
+            self._resume_if_alike()
+        if not self._launches.of_log.log_saw_it_serve:
+            self._mark_serving(time)
+        if self.phase in (None, "loading", "waking"):
+            self.phase = "ready"
+
+    def _resume_if_alike(self) -> None:
+        if self._launches.resume_if_alike():
+            self._ledger.move_to_launch(self._launches.current.number)
+
+    def _begin_launch(self, time: float) -> None:
+        """The routes or the process table have seen a restart before any log has."""
+        self._ledger.drop_running(time, logged_too=True)
+        launch = self._launches.begin(time)
+        if "log" not in self._sources:
+            self._ledger.abandon(time)
+            self._launches.of_log = launch
+            self._ledger.launch = launch.number
+        self._timeline.recent.clear()
+        self._enter(time, "restarted")
+
+    def see_process(self, placement: Placement) -> None:
+        if self._launches.is_new_process(placement):
+            self._begin_launch(placement.time)
+        self._launches.current.take_process(placement)
+
+    def see_reply(self, reply: Reply, events: Sequence[ev.Event]) -> None:
+        is_back = self.outage is not None and self.outage.ended is None
+        if self.outage and is_back:
+            self.outage.ended = reply.time
+        self._has_answered = True
+        if self._launches.is_new_launch(reply, events):
+            self._begin_launch(reply.time)
+        launch = self._launches.current
+        if is_back and reply.boot and reply.boot == launch.boot:
+            # It is the same process, so its counters hold all that it did meanwhile.
+            launch.may_have_unread_work = False
+        launch.boot = reply.boot or launch.boot
+        if launch.ran_at is None:
+            launch.ran_at = reply.time
+        for event in events:
+            if isinstance(event, ev.Facts) and event.model:
+                launch.model_by_route[reply.path] = event.model
+            elif isinstance(event, ev.Counters) and self.loads_on_demand:
+                self._resume_if_alike()
+
+    def routes_lost(self, status: Status, *, was_busy: bool) -> None:
+        launch = self._launches.current
+        if status.state == "down" and self._has_answered and (self.outage is None or self.outage.ended is not None):
+            self.outage = Outage(status.time, status.detail, was_busy, orderly=self.phase == "stopping")
+        if status.state not in ("down", "loading", "absent"):
+            return
+        if launch.routes.history.latest is None:
+            launch.routes.expect_from_zero(status.time)
+        else:
+            launch.routes.zero_at = status.time
+            launch.may_have_unread_work = True
+
+    def see_child(self, time: float, child: ev.Child, *, has_log: bool) -> None:
+        """A log says the same of its phase, and sooner."""
+        phase = _CHILD_PHASES.get(child.state, "stopping")
+        launch = self._launches.current
+        loads_again = not has_log and self.phase == "stopping" and launch.ran_at is not None
+        if phase != "stopping" and (loads_again or launch.loaded.has_other_command(child.settings)):
+            self._begin_launch(time)
+        if phase != "stopping" and child.settings:
+            self._launches.current.loaded.set_command(child.settings)
+        if not has_log and phase != self.phase:
+            if phase == "stopping":
+                self._ledger.abandon(time)
+            self._enter(time, phase)

@@ -1,0 +1,1 @@
+"""The sizes of a model's weights and caches."""

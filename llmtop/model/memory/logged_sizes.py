@@ -1,0 +1,127 @@
+"""What llama.cpp's log says of the target model as it loads, kept apart from a drafter's and a dry run's lines."""
+
+from llmtop.model.memory.model_shape import CACHE_TYPE_BYTES, Cache
+from llmtop_parsers.events import Buffer, Facts, KvCache
+
+_MAX_CACHES = 16
+# Gate, up and down.
+_MATRICES_PER_EXPERT = 3
+# A model's type, such as 35B.A3B, gives its active parameters in round numbers.
+_LEAST_OF_NAMED = 0.85
+
+
+class LoggedSizes:
+    def __init__(self) -> None:
+        self.weights_bytes: int | None = None
+        self.host_bytes = 0
+        self.gpu_bytes = 0
+        # A mapped buffer spans all that lies between its tensors in the file, so it can overstate.
+        self._gpu_is_mapped = False
+        self._figures: dict[str, int] = {}
+        self._contexts = 0
+        self._caches: list[tuple[KvCache, bool]] = []
+        self._past_target = False
+
+    @property
+    def is_placed(self) -> bool:
+        """A dry run, which tries what would fit, lists only empty buffers."""
+        return bool(self.host_bytes or self.gpu_bytes)
+
+    def learn(self, facts: Facts) -> None:
+        if facts.kv_cache:
+            if self.is_placed and len(self._caches) < _MAX_CACHES:
+                self._caches.append((facts.kv_cache, self._past_target or self._contexts > 1))
+        elif facts.figure and facts.figure.name == "tensors":
+            self._begin_model()
+        elif not self.is_placed:
+            self.weights_bytes = facts.weights_bytes or self.weights_bytes
+            if facts.figure:
+                self._figures[facts.figure.name] = facts.figure.value
+            if facts.experts is not None:
+                self._figures["n_expert"] = facts.experts
+
+    def _begin_model(self) -> None:
+        if self.is_placed:
+            self._past_target = True
+        else:
+            self._figures.clear()
+
+    def add_buffer(self, buffer: Buffer, *, on_host: bool) -> None:
+        if buffer.use == "output" and self.is_placed:
+            self._contexts += 1
+        if buffer.use != "weights" or self._past_target or self._contexts:
+            return
+        if on_host:
+            self.host_bytes += buffer.size_bytes
+        else:
+            self.gpu_bytes += buffer.size_bytes
+            self._gpu_is_mapped |= "Mapped" in buffer.device or buffer.device == "Metal"
+
+    def caches(self) -> tuple[Cache, ...] | None:
+        own = [cache for cache, is_draft in self._caches if not is_draft]
+        is_known = all(c.cells and {c.type_k, c.type_v} <= CACHE_TYPE_BYTES.keys() for c, _ in self._caches)
+        if not own or not is_known:
+            return None
+        # With a sliding window, the cache of the layers that have it is listed last.
+        window = self._figures.get("n_swa") or None
+        return tuple(
+            Cache(
+                keys=round(cache.key_bytes / cache.cells / CACHE_TYPE_BYTES[cache.type_k]),
+                values=round(cache.value_bytes / cache.cells / CACHE_TYPE_BYTES[cache.type_v]),
+                type_k=cache.type_k,
+                type_v=cache.type_v,
+                window=window if cache is own[-1] else None,
+                grows=cache.cells >= own[0].cells,
+                is_draft=is_draft,
+            )
+            for cache, is_draft in self._caches
+        )
+
+    def _figure(self, name: str) -> int:
+        return self._figures.get(name, 0)
+
+    def _table_values(self) -> int:
+        per_layer = self._figure("n_layer") * self._figure("embedding_length_per_layer_input")
+        return self._figure("n_vocab") * (self._figure("n_embd") + per_layer)
+
+    def _widest_type_bytes(self, mean_bytes: float) -> float:
+        """Every model lists f32 tensors, but a quantised one keeps only its small ones so."""
+        if mean_bytes > CACHE_TYPE_BYTES["f16"] * 1.05:
+            return CACHE_TYPE_BYTES["f32"]
+        is_all_quantised = self._figure("f32") and not (self._figure("f16") or self._figure("bf16"))
+        return CACHE_TYPE_BYTES["q8_0" if is_all_quantised else "f16"]
+
+    def table_bytes(self) -> int | None:
+        """The most that the embedding tables can take. The log does not give their type."""
+        params = self._figure("params")
+        if not (self.weights_bytes and params and self._table_values()):
+            return None
+        most = round(self._table_values() * self._widest_type_bytes(self.weights_bytes / params))
+        # They stay in the host's memory, however much is offloaded.
+        return min(most, self.host_bytes or most)
+
+    def read_per_step(self) -> int | None:
+        """A lower bound."""
+        table_bytes = self.table_bytes()
+        if table_bytes is None or self.weights_bytes is None or "n_expert" not in self._figures:
+            return None
+        if self._figure("n_expert") > 1:
+            # The mean size of a parameter errs low, since the experts are quantised hardest.
+            read = self._active_params() * self.weights_bytes / self._figure("params")
+        else:
+            # A table that is also the output matrix is copied to the GPU, and counts there.
+            read = max(self.weights_bytes - table_bytes, 0 if self._gpu_is_mapped else self.gpu_bytes)
+        # The target's step leaves out an MTP head, which we take to be up to twice the size of a layer.
+        read *= 1 - 2 * self._figure("nextn_predict_layers") / max(1, self._figure("n_layer"))
+        return int(read) if read > 0 else None
+
+    def _active_params(self) -> float:
+        """Not above 0 if unknown."""
+        figure = self._figure
+        width = figure("expert_feed_forward_length") or figure("n_ff_exp") or figure("n_ff")
+        layers = figure("n_layer") - figure("leading_dense_block_count")
+        one_expert = layers * _MATRICES_PER_EXPERT * figure("n_embd") * width
+        shared = figure("params") - self._table_values() - one_expert * figure("n_expert")
+        if not one_expert or shared <= 0:
+            return figure("active_params") * _LEAST_OF_NAMED - self._table_values()
+        return shared + one_expert * figure("n_expert_used")

@@ -1,0 +1,1 @@
+"""The time that requests wait before the server takes them up."""

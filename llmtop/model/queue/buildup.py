@@ -1,0 +1,158 @@
+"""A server's queue: feeds each launch's meters, and follows the present buildup of waiting."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llmtop.model.launches.launch import Launch
+from llmtop.model.queue.meter import QueueMeter, QueueReading
+from llmtop.model.requests.request import Request
+from llmtop_parsers.events import Counters
+
+# Clients that send in rounds let the queue empty for a while, and it is still the same trouble.
+_SPELL_GAP_S = 30.0
+# Polls are never set further apart than this. A longer gap is a machine that slept.
+_MAX_POLL_GAP_S = 120.0
+# A log may fall silent during a long prefill, while its queue stands.
+_MAX_SILENCE_S = 60.0
+# The scheduler admits no request whose prompt would not fit, so it stops well short of full.
+_KV_NEARLY_FULL = 0.85
+_CORRECTION_S = 5.0
+_LIMIT_FLAGS = ("--max-num-seqs", "--max-running-requests")
+
+Cause = Literal["slots", "prefill", "cache"]
+
+
+@dataclass(slots=True)
+class Buildup:
+    """Waiting with no long break in it. Its seconds are sums over requests."""
+
+    launch: int
+    began: float
+    latest_at: float
+    waited_s: float = 0.0
+    served_s: float = 0.0
+    # Those that ended, and those still in the server at the last reading.
+    ended: int = 0
+    present: int = 0
+    peak_queued: int = 0
+    # Of the readings that showed a queue: the most that ran, and how many point to each cause.
+    peak_running: int = 0
+    causes: Counter[Cause] = field(default_factory=Counter)
+
+    @property
+    def mean_wait_s(self) -> float | None:
+        """Known only where a log counts the requests."""
+        return self.waited_s / (self.ended + self.present) if self.ended else None
+
+
+def stream_limit(launch: Launch) -> int | None:
+    """How many requests may run at once."""
+    given = (launch.settings.get(flag, "") for flag in _LIMIT_FLAGS)
+    return next((int(value) for value in given if value.isdecimal()), launch.facts.slots)
+
+
+class QueueWatch:
+    def __init__(self) -> None:
+        # Over all launches. It never falls, and is None until a queue has been watched.
+        self.waited_s: float | None = None
+        self.buildup: Buildup | None = None
+        self._peak_running = 0.0
+        self._peak_launch = 0
+
+    def current_buildup(self, launch: Launch, now: float | None) -> Buildup | None:
+        buildup = self.buildup
+        if buildup and buildup.launch == launch.number and (now or 0.0) - buildup.latest_at <= _SPELL_GAP_S:
+            return buildup
+        return None
+
+    def read_poll(self, launch: Launch, time: float, took: float, change: Counters, *, per_request: bool) -> None:
+        """A server in a long prefill answers late, and its queue has stood meanwhile."""
+        work_s = None
+        if per_request and change.decode_seconds is not None:
+            work_s = change.decode_seconds + (change.prompt_seconds or 0.0)
+        self._read(launch, launch.polled_queue, time, change, _MAX_POLL_GAP_S + took, work_s, per_request=per_request)
+
+    def read_log(self, launch: Launch, time: float, *, speaks: bool) -> None:
+        """Unless it `speaks`, the counters tell of this time."""
+        reader = launch.readers.interval_log
+        meter = launch.logged_queue
+        gauges = reader.gauges(time)
+        if gauges is None or not speaks:
+            meter.lose_sight()
+            return
+        max_gap_s = _MAX_SILENCE_S if meter.last and meter.last.queued and gauges.queued else reader.lag
+        self._read(launch, meter, time, gauges, max_gap_s, None, per_request=False)
+
+    def add_request(self, launch: Launch, request: Request) -> None:
+        """One that the log has just shown to end."""
+        if launch.polled_queue.last is None or request.prompt_seconds is None:
+            return
+        launch.polled_queue.requests += 1
+        launch.polled_queue.prefill_s += request.prompt_seconds
+        if buildup := self.current_buildup(launch, request.ended):
+            buildup.ended += 1
+
+    def _read(
+        self,
+        launch: Launch,
+        meter: QueueMeter,
+        time: float,
+        gauges: Counters,
+        max_gap_s: float,
+        work_s: float | None,
+        *,
+        per_request: bool,
+    ) -> None:
+        if gauges.queued is None:
+            meter.lose_sight()
+            return
+        load = QueueReading(time, gauges.running or 0.0, gauges.queued)
+        last = meter.last
+        waited_before_s = meter.waited_s
+        served_before_s = meter.served_s
+        meter.read(load, max_gap_s, work_s)
+        waited_s = meter.waited_s - waited_before_s
+        if meter.watched_s:
+            self.waited_s = (self.waited_s or 0.0) + waited_s
+        if launch.number != self._peak_launch:
+            self._peak_launch = launch.number
+            self._peak_running = 0.0
+        # A queue that stood at the last reading is the same buildup, however late this one comes.
+        buildup = self.current_buildup(launch, last.time if last and last.queued and waited_s else time)
+        if buildup is None and load.queued:
+            buildup = Buildup(launch.number, time, time)
+            self.buildup = buildup
+        if buildup:
+            # The meter may correct its sum once the server is idle, which can be long after the last wait.
+            just_waited = bool(last and last.queued) or time - buildup.latest_at <= _CORRECTION_S
+            _extend(buildup, load, waited_s, meter.served_s - served_before_s, just_waited=just_waited)
+            if load.running > self._peak_running and not per_request and not stream_limit(launch):
+                # The level that looked like a limit was none.
+                buildup.causes["prefill"] += buildup.causes.pop("slots", 0)
+            if load.queued:
+                buildup.causes["slots" if per_request else self._cause(launch, gauges, last)] += 1
+        self._peak_running = max(self._peak_running, load.running)
+
+    def _cause(self, launch: Launch, gauges: Counters, last: QueueReading | None) -> Cause:
+        """With room in the cache and streams to spare, what holds a request back is the prefill of others."""
+        running = gauges.running or 0.0
+        if limit := stream_limit(launch):
+            is_at_limit = running >= limit
+        else:
+            # A limit shows as a level that the running requests keep to, and have never passed.
+            is_at_limit = running > 0 and running >= self._peak_running and (last is None or running == last.running)
+        if (gauges.kv_usage or 0.0) >= _KV_NEARLY_FULL:
+            return "cache"
+        return "slots" if is_at_limit else "prefill"
+
+
+def _extend(buildup: Buildup, load: QueueReading, waited_s: float, served_s: float, *, just_waited: bool) -> None:
+    buildup.waited_s += waited_s
+    buildup.served_s += served_s
+    buildup.present = round(load.running + load.queued)
+    if load.queued or (waited_s and just_waited):
+        buildup.latest_at = load.time
+    if load.queued:
+        buildup.peak_queued = max(buildup.peak_queued, round(load.queued))
+        buildup.peak_running = max(buildup.peak_running, round(load.running))

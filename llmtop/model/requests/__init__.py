@@ -1,0 +1,1 @@
+"""Each request from its start to its end, and their totals."""

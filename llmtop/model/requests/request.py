@@ -1,0 +1,165 @@
+"""One request, and the figures that follow from it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from llmtop.model.cache.turn import Cause, Correction, Reread, Turn
+from llmtop.model.speed.decode_pace import Pace
+
+# "ended" is a request that left without timings or a reason: an embedding, one that a crash took
+# with it, or one that was seen only through /slots.
+RequestStatus = Literal["running", "completed", "failed", "cancelled", "ended"]
+
+# Reading fewer tokens again than this is no loss.
+LEAST_MISS_TOKENS = 32
+# A similarity is printed to three decimals.
+_SIMILARITY_ROUNDING = 0.0005
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """It changes only while it runs, except that a later turn may show it to be part of a conversation."""
+
+    number: int
+    slot: int | None
+    task: int | None
+    started: float | None
+    status: RequestStatus = "running"
+    ended: float | None = None
+    error: str | None = None
+    lines: list[str] = field(default_factory=list)
+
+    prompt_size: int | None = None
+    processed: int | None = None
+    cached: int | None = None
+    cached_is_estimate: bool = False
+    prompt_seconds: float | None = None
+    prefill_progress: float | None = None
+    prefill_rate: float | None = None
+    overflowed: bool = False
+    # The size of a prompt that did not fit, before any cut.
+    oversize: int | None = None
+    truncated: bool = False
+    # What the slot held before, and how much of it the prompt begins with.
+    previous_context: int | None = None
+    shared: int | None = None
+    similarity: float | None = None
+    reprocessed: bool = False
+    context: int | None = None
+
+    generated: int | None = None
+    decode_seconds: float | None = None
+    decode_tps: float | None = None
+    accepted: int | None = None
+    drafted: int | None = None
+    by_position: tuple[float, ...] = ()
+    # Set once it has completed: all of it as one stretch, and the tokens that the server had read before.
+    pace: Pace | None = None
+    missed_tokens: int = 0
+
+    # The most requests that ran at once during this one, and the time-weighted mean.
+    peak_streams: int = 1
+    mean_streams: float | None = None
+    # Its share of the server's busy time. The shares of all requests add up to that time.
+    busy_seconds: float | None = None
+    power_limit_w: float | None = None
+    mark: str | None = None
+
+    # Progress while it runs: the tokens counted so far, and when.
+    seen_tokens: int = 0
+    seen_at: float | None = None
+    live_tps: float | None = None
+    paced: bool = False
+    in_log: bool = False
+    in_slots: bool = False
+    cancel_asked: bool = False
+    released_at: float | None = None
+    load_at_start: tuple[float, float] = (0.0, 0.0)
+    # The number of its launch.
+    launch: int = 0
+    # Tokens that it had when first seen. They go on the timeline once its timings say when they were made.
+    unplaced_tokens: int = 0
+
+    turn: Turn | None = None
+    miss_cause: Cause | None = None
+    # What it has shown about the turns before it.
+    corrections: tuple[Correction, ...] = ()
+    # About when its prefill ended, as seen while it ran.
+    first_token_at: float | None = None
+
+    @property
+    def steps(self) -> int | None:
+        """Passes of the target model. Each gives one token, plus the accepted draft tokens."""
+        if self.generated is None or self.generated <= (self.accepted or 0):
+            return None
+        return self.generated - (self.accepted or 0)
+
+    @property
+    def tokens_per_step(self) -> float | None:
+        steps = self.steps
+        return self.generated / steps if steps and self.generated else None
+
+    @property
+    def steps_per_s(self) -> float | None:
+        per_step = self.tokens_per_step
+        return self.decode_tps / per_step if per_step and self.decode_tps else None
+
+    @property
+    def acceptance(self) -> float | None:
+        return (self.accepted or 0) / self.drafted if self.drafted else None
+
+    @property
+    def prefill_tps(self) -> float | None:
+        return self.processed / self.prompt_seconds if self.processed and self.prompt_seconds else None
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        if self.prompt_size is not None or self.processed is None or self.prompt_seconds is None:
+            return self.prompt_size
+        return self.processed + (self.cached or 0)
+
+    @property
+    def fill(self) -> int | None:
+        """The tokens that it holds in its slot, or left there."""
+        if self.context is not None:
+            return self.context
+        if self.prompt_size is not None and self.seen_tokens:
+            return self.prompt_size + self.seen_tokens
+        if self.cached is None or self.processed is None:
+            return None
+        return self.cached + self.processed + self.seen_tokens
+
+    @property
+    def decode_started(self) -> float | None:
+        if self.ended is None or self.decode_seconds is None:
+            return None
+        return self.ended - self.decode_seconds
+
+    def conclude(self) -> None:
+        """Works out what many will ask of it, now that it changes no more."""
+        if self.status == "completed" and self.decode_tps and self.generated:
+            seconds = self.generated / self.decode_tps
+            end = self.ended or 0.0
+            self.pace = Pace(end - seconds, end, self.generated, seconds, self.steps, self.drafted, self.accepted)
+        shared = self.shared_tokens
+        if shared and self.cached is not None and self.processed:
+            # The last token is always processed again, to get its logits.
+            missed = min(shared - self.cached, self.processed - 1)
+            if missed >= LEAST_MISS_TOKENS + _SIMILARITY_ROUNDING * (self.cached + self.processed):
+                self.missed_tokens = missed
+
+    @property
+    def shared_tokens(self) -> int | None:
+        """How many of the prompt's first tokens its slot held, where the log says."""
+        if self.shared is None and self.similarity and (prompt := self.prompt_tokens):
+            return round(self.similarity * prompt)
+        return self.shared
+
+    @property
+    def missed_seconds(self) -> float:
+        rate = self.prefill_tps
+        return self.missed_tokens / rate if rate else 0.0
+
+    @property
+    def reread(self) -> Reread | None:
+        return Reread(self.miss_cause, self.missed_tokens, self.missed_seconds) if self.miss_cause else None

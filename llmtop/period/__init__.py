@@ -1,0 +1,1 @@
+"""Cuts a run down to what came since some time."""

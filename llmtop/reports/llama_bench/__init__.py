@@ -1,0 +1,1 @@
+"""The report on what llama-bench and llama-batched-bench printed."""
