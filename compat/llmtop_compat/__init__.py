@@ -52,14 +52,25 @@ class _Forward:
         setattr(attrgetter(holder)(instance) if holder else instance, name, value)
 
 
+class _Method:
+    """An old method, which is now the function at `path`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return _look_up(self._path).__get__(instance, owner)
+
+
 def keep_old_names(module: str) -> None:
     """Called last in a module that has lost a released name, or whose classes have lost an attribute."""
     namespace = vars(sys.modules[module])
     namespace["__getattr__"] = _name_finder(module)
     for old, new in MOVED.items():
-        if old.startswith(f"{module}:") and new.startswith("."):
-            owner, attribute = old.partition(":")[2].split(".")
-            setattr(namespace[owner], attribute, _Forward(new.removeprefix(".")))
+        home, _, name = old.partition(":")
+        if home == module and "." in name:
+            owner, attribute = name.split(".")
+            setattr(namespace[owner], attribute, _Forward(new[1:]) if new.startswith(".") else _Method(new))
 
 
 class _OldModules:

@@ -3,6 +3,7 @@
     "old.module": "new.module"                    all of its names that no other row lists
     "old.module:Name": "new.module:NewName"       one name
     "module:Class.old": ".path.on.the.object"     an attribute, filed under its class's present home
+    "module:Class.old": "new.module:function"     a method, filed likewise
 
 A module that still exists, and has rows here, ends with `keep_old_names(__name__)`.
 """
@@ -36,6 +37,8 @@ MOVED = {
     "llmtop.model.latency": "llmtop.figures.latency",
     "llmtop.model.ledger": "llmtop.model.requests.ledger",
     "llmtop.model.pace": "llmtop.model.speed.decode_pace",
+    "llmtop.model.pace:Rates": "llmtop.figures.rates:Rates",
+    "llmtop.model.pace:rates_of": "llmtop.figures.rates:rates_of",
     "llmtop.model.polls": "llmtop.model.readers.slot_polls",
     "llmtop.model.polls:Polls": "llmtop.model.readers.slot_polls:SlotPolls",
     "llmtop.model.request": "llmtop.model.requests.request",
@@ -59,6 +62,8 @@ MOVED = {
     "llmtop.model.server:Server.stretches": ".launch.intervals",
     "llmtop.model.server:Server.summaries": ".launch.readers.interval_log",
     "llmtop.model.speed": "llmtop.model.speed.baselines",
+    "llmtop.model.speed.decode_pace:RecentPaces.rates": "llmtop.released.methods:rates",
+    "llmtop.model.speed.token_timeline:TokenTimeline.last_finished": "llmtop.released.methods:last_finished",
     "llmtop.model.step_rates": "llmtop.model.speed.step_rates",
     "llmtop.model.streaming": "llmtop.model.readers.step_counters",
     "llmtop.model.streaming:Streaming": "llmtop.model.readers.step_counters:StepCounters",

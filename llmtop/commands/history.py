@@ -6,10 +6,9 @@ from argparse import Namespace
 
 from llmtop import plots
 from llmtop.commands import setup
+from llmtop.figures.dates import local_time
 from llmtop.history.entry import Entry
 from llmtop.history.store import Store
-from llmtop.model.wall_clock import Moment
-from llmtop.reports import clock
 from llmtop.reports.data import SCHEMA, Data
 from llmtop.reports.history import write_history
 from llmtop.when import parse_when
@@ -29,7 +28,7 @@ def _launch_data(store: Store, entry: Entry) -> Data:
         "engine": entry.engine,
         "build": entry.build,
         "gpus": entry.gpus,
-        "listed_at": clock.start_keys(Moment(entry.time))["started_at"],
+        "listed_at": local_time(entry.time),
         "has_recording": store.has_recording(entry),
     }
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from llmtop.comparison.draft_length import draft_advice
 from llmtop.comparison.sweep_table import sweep_table
-from llmtop.reports import clock
+from llmtop.figures.dates import Start, shown_start
 from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.tables.sections import Format, depth_label
@@ -73,7 +73,7 @@ def _runs_table(runs: Sequence[Data], *, public: bool) -> Table:
             run["label"],
             "" if public else run["name"],
             run["model"] or UNKNOWN,
-            clock.shown(run),
+            shown_start(Start(run["started_at"], run["time_of_day"])),
             ", ".join(f["kind"] for f in run["findings"] if f["severity"] != "info"),
             fixed(run["samples"]),
         ]

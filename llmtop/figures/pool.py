@@ -36,17 +36,30 @@ class Pool:
 
     @cached_property
     def steps(self) -> Ratio | None:
-        return ratio((pace.steps, pace.stream_seconds) for pace in self.paces)
+        found = ratio((pace.steps, pace.stream_seconds) for pace in self.paces)
+        if not (found and self.decode and self.per_step):
+            return None
+        # Some samples may not know their steps, and tok/s = steps/s × tokens/step must still hold.
+        return found._replace(value=self.decode.value / self.per_step.value)
 
     @cached_property
     def per_step(self) -> Ratio | None:
-        # Over the same samples as the two rates, so that tok/s = steps/s × tokens/step holds exactly.
-        timed = [pace for pace in self.paces if pace.stream_seconds]
-        return ratio((pace.tokens, pace.steps) for pace in timed or self.paces)
+        timed = [pace for pace in self.paces if pace.stream_seconds and pace.steps]
+        found = ratio((pace.tokens, pace.steps) for pace in timed or self.paces)
+        if not (found and found.value):
+            return None
+        # Tokens and steps are polled a moment apart, so a short span can seem to have under one token a step.
+        return found._replace(value=max(1.0, found.value))
 
     @cached_property
     def acceptance(self) -> Ratio | None:
-        return ratio((pace.accepted, pace.drafted) for pace in self.paces)
+        found = ratio((pace.accepted or 0, pace.drafted) for pace in self.paces)
+        # The same goes for the tokens drafted and accepted.
+        return found and found._replace(value=min(1.0, max(0.0, found.value)))
+
+    @property
+    def is_estimate(self) -> bool:
+        return any(pace.estimated for pace in self.paces)
 
     @cached_property
     def prefill(self) -> Ratio | None:

@@ -78,6 +78,10 @@ def ratio(pairs: Iterable[tuple[float | None, float | None]]) -> Ratio | None:
     return Ratio(sum(tops) / whole, tops, bottoms) if (whole := sum(bottoms)) else None
 
 
+def value_of(ratio: Ratio | None) -> float | None:
+    return ratio.value if ratio else None
+
+
 def student_t(freedom: float) -> float:
     """The 97.5th percentile, to within 1%, and never too small where samples are few."""
     if freedom < 3:

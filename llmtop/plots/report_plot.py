@@ -7,12 +7,12 @@ from typing import NamedTuple
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
+from llmtop.figures.dates import shown_start, start_of
 from llmtop.findings.finding import Finding
 from llmtop.model.server import Server
 from llmtop.plots import canvas, depth, timeline
 from llmtop.plots.samples import Samples, samples_of
 from llmtop.plots.timeline import Event, Panel, Timeline
-from llmtop.reports import clock
 from llmtop.reports.data import Data, reported_servers
 from llmtop.reports.period_data import period_words
 from llmtop.reports.tables import launches as launch_table
@@ -50,7 +50,7 @@ def _clock_at(start: float, server: Server, samples: Samples) -> str:
     """The first request may have begun before the clock could be read."""
     first = samples.all[0]
     moment = server.launches[first.launch].moment(first.end)
-    return clock.shown(clock.start_keys(moment and moment._replace(seconds=moment.seconds - (first.end - start))))
+    return shown_start(start_of(moment and moment._replace(seconds=moment.seconds - (first.end - start))))
 
 
 def _launch_starts(server: Server, data: Data, samples: Samples) -> list[Event]:

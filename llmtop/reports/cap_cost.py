@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from llmtop.figures import pool as groups
-from llmtop.figures.batches import Batches
-from llmtop.figures.pool import Pool
-from llmtop.figures.stats import Gain, Ratio, gain
+from llmtop.figures.power_limits import rate_kept
+from llmtop.figures.stats import Gain
 from llmtop.findings.finding import Finding
 from llmtop.model.server import Server
 from llmtop.model.session import Session
@@ -20,26 +19,12 @@ class _Cap(NamedTuple):
     cost_s: float
 
 
-def _commonest_load(by_limit: dict[int, Pool], limit: int, default: int) -> tuple[Pool, Pool] | None:
-    """At one number of streams, or a busier stretch would pass for a slower card."""
-    capped = groups.by_concurrency(by_limit[limit])
-    free = groups.by_concurrency(by_limit[default])
-    streams = max(capped.keys() & free.keys(), key=lambda level: len(capped[level].paces), default=None)
-    return None if streams is None else (free[streams], capped[streams])
-
-
-def _step_rate(pool: Pool) -> Ratio | None:
-    """A cap moves steps/s, and the text moves tokens/step."""
-    return Batches(pool).ratio(lambda part: part.steps or part.decode)
-
-
 def _caps(server: Server, default: int, warmup: int) -> Iterator[_Cap]:
     pools = groups.by_launch(server, warmup)
     for setup in groups.setups(list(server.launches)):
         by_limit = groups.by_power_limit(groups.joined([pools[launch.number] for launch in setup]))
         for limit in by_limit if default in by_limit else ():
-            pair = _commonest_load(by_limit, limit, default) if limit < default else None
-            if pair and (kept := gain(*map(_step_rate, pair))):
+            if limit < default and (kept := rate_kept(by_limit[limit], by_limit[default])):
                 seconds = sum(pace.stream_seconds for pace in by_limit[limit].paces)
                 yield _Cap(limit, default, kept, seconds * max(0.0, 1 - kept.value))
 

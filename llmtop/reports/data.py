@@ -4,20 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from llmtop import input_problems
 from llmtop.figures import pool as groups
-from llmtop.findings.finding import SEVERITIES, Finding
+from llmtop.figures.dates import start_of
+from llmtop.figures.json_form import to_json
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.requests.totals import sum_of
 from llmtop.model.server import Server
 from llmtop.model.session import Session
-from llmtop.model.wall_clock import Moment
 from llmtop.records import Status
-from llmtop.reports import clock
-from llmtop.reports.cap_cost import with_measured_cap
 from llmtop.reports.conversation_data import conversation_data, turn_data
 from llmtop.reports.figures import Data as Data
 from llmtop.reports.figures import Scope, figures, time_data
 from llmtop.reports.figures import value_of as value_of
+from llmtop.reports.findings import reported_findings
 from llmtop.reports.llama_bench.report import with_bench
 from llmtop.reports.tables.gpus import gpu_data as gpu_data
 from llmtop.run import Run
@@ -68,7 +67,7 @@ def _request_rows(server: Server) -> list[Data]:
             **request_row(request),
             **turn_data(request),
             **origins.get(request.launch, unknown),
-            **clock.start_keys(server.moment(request.launch, request.started)),
+            **start_of(server.moment(request.launch, request.started))._asdict(),
         }
         for request in listed_requests(server)
     ]
@@ -137,39 +136,6 @@ def server_data(session: Session, server: Server, warmup: int) -> Data:
     }
 
 
-def _moment(server: Server | None, time: float | None) -> Moment | None:
-    if time is None:
-        return None
-    if server is None:
-        # Only a GPU has no server, and GPUs are read by this machine's clock.
-        return Moment(time, zoned=True, dated=True)
-    began_by_then = (launch for launch in reversed(server.launches) if launch.began is None or launch.began <= time)
-    return server.moment(next(began_by_then, server.launches[0]).number, time)
-
-
-def _finding(finding: Finding, origin: float | None, server: Server | None) -> Data:
-    def since_start(time: float | None) -> float | None:
-        return None if time is None or origin is None else round(max(0.0, time - origin), 3)
-
-    verdict = finding.worst
-    return {
-        "kind": verdict.kind,
-        "severity": verdict.severity,
-        "message": verdict.message,
-        "next_step": verdict.next_step,
-        "subject": finding.subject,
-        "open": finding.is_open,
-        "start_s": since_start(finding.spans[0][0]),
-        "end_s": since_start(finding.spans[-1][1]),
-        **clock.start_keys(_moment(server, finding.spans[0][0])),
-        "ended_at": clock.start_keys(_moment(server, finding.spans[-1][1]))["started_at"],
-        "times": finding.times,
-        "cost_s": finding.cost_s,
-        "worst_episode_cost_s": verdict.cost_s,
-        "evidence": verdict.evidence,
-    }
-
-
 def gpus_used(server: Data, all_gpus: Sequence[Data]) -> list[Data]:
     rig = server["rig"]
     return [gpu for gpu in all_gpus if gpu["index"] in rig["gpus"] and gpu["gpu_url"] == rig["gpu_url"]]
@@ -181,26 +147,17 @@ def reported_servers(session: Session) -> list[Server]:
 
 def summarise(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> Data:
     session = run.session
-    starts = [server.first_time for server in session.servers] + [gpu.first_time for gpu in session.gpus.values()]
-    origin = min((start for start in starts if start is not None), default=None)
     failing = [
         input_problems.describe(status)
         for status in session.gpu_status.values()
         if status.state in input_problems.TROUBLED
     ]
-    by_name = {server.name: server for server in session.servers}
-    findings = [
-        _finding(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
-        for finding in (with_measured_cap(found, session, warmup) for found in run.tracker.findings())
-    ]
-    # The screen puts what is open first. Looking back on a run, a warning that has cleared outweighs a note.
-    findings.sort(key=lambda finding: -SEVERITIES.index(finding["severity"]))
     summary = {
         "schema": SCHEMA,
         "since": None,
         "servers": [server_data(session, server, warmup) for server in reported_servers(session)],
         "gpus": [gpu_data(gpu) for gpu in session.gpus.values()],
-        "findings": findings,
+        "findings": to_json(reported_findings(run)),
         "notices": [*extra_notices, *failing, *input_problems.skipped_servers(session)],
     }
     return with_bench(summary, run) if run.bench else summary

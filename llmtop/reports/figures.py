@@ -9,6 +9,7 @@ from llmtop.figures import efficiency
 from llmtop.figures import pool as groups
 from llmtop.figures.ceiling import Ceiling, ceiling_of, loads_of
 from llmtop.figures.context_room import fit_of
+from llmtop.figures.dates import start_of
 from llmtop.figures.latency import latencies
 from llmtop.figures.pool import Pool
 from llmtop.figures.stats import Ratio, ratio, spread
@@ -17,7 +18,6 @@ from llmtop.model.gpu.card import Gpu
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.totals import Totals
 from llmtop.model.server import Server
-from llmtop.reports import clock
 from llmtop.reports.tables.ceiling import ceiling_data
 from llmtop_parsers.events import Histogram
 
@@ -238,7 +238,7 @@ def figures(scope: Scope) -> Data:
     return {
         "engine": scope.server.engine,
         "model": last.facts.model,
-        **clock.start_keys(scope.launches[0].started_at),
+        **start_of(scope.launches[0].started_at)._asdict(),
         "settings": dict(last.settings),
         "rig": _rig(scope),
         "has_work": any(launch.has_work for launch in scope.launches),

@@ -4,9 +4,9 @@ from itertools import islice
 from typing import Literal
 
 from llmtop.figures.ceiling import StreamDepth, loads_of
+from llmtop.figures.rates import Rates, last_finished_rates, launch_rates, recent_rates
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
-from llmtop.model.speed.decode_pace import Pace, Rates, rates_of
 from llmtop.snapshot.prefill import batch_seconds
 
 # The log reports progress every 3 s. A rate older than this is no longer the present.
@@ -25,7 +25,7 @@ def last_finished(server: Server, launch: Launch) -> Rates | None:
     if is_unloaded(server):
         return None
     has_finished_one = launch.log_totals.decode_seconds or launch.intervals.paces
-    return server.timeline.last_finished() if has_finished_one or launch.number == 0 else None
+    return last_finished_rates(server.timeline) if has_finished_one or launch.number == 0 else None
 
 
 def decoding_streams(server: Server) -> int:
@@ -47,18 +47,12 @@ def rate_over_streams(rates: Rates | None, streams: int) -> float | None:
 
 def shown_rates(server: Server, launch: Launch) -> tuple[Literal["now", "last request", "whole log"], Rates | None]:
     timeline = server.timeline
-    totals = launch.log_totals
-    if not server.is_live and totals.decode_seconds and totals.generated:
-        steps = totals.generated - totals.accepted
-        drafted = totals.drafted
-        whole = Pace(0, totals.decode_seconds, totals.generated, totals.decode_seconds, steps, drafted, totals.accepted)
-        return "whole log", rates_of([whole])._replace(total=None)
-    if not server.is_live and launch.intervals.paces:
-        return "whole log", rates_of([pace for pace in launch.intervals.paces if pace.tokens])
+    if not server.is_live and (whole := launch_rates(launch)):
+        return "whole log", whole
     if is_unloaded(server):
         return "last request", None
     latest = timeline.recent.latest
-    rates = timeline.recent.rates()
+    rates = recent_rates(timeline.recent)
     fresh = latest and (server.now or 0.0) - latest.end <= max(FRESH_S, 1.5 * min(10.0, latest.end - latest.start))
     if not (decoding_streams(server) and fresh and rates):
         return "last request", last_finished(server, launch)

@@ -8,6 +8,7 @@ from llmtop import units
 from llmtop.figures.ceiling import Ceiling
 from llmtop.figures.context_room import Fit
 from llmtop.figures.latency import Latency
+from llmtop.figures.rates import Rates
 from llmtop.figures.time_account import TimeAccount
 from llmtop.findings.finding import Finding
 from llmtop.model.cache.turn import Cause, CauseTotals
@@ -17,7 +18,7 @@ from llmtop.model.requests.request import Request
 from llmtop.model.requests.totals import Totals
 from llmtop.model.requests.workload import WorkloadHistory
 from llmtop.model.series import Series
-from llmtop.model.speed.decode_pace import Pace, Rates
+from llmtop.model.speed.decode_pace import Pace
 from llmtop.records import Status
 from llmtop_parsers.events import CacheAction, CacheState, Facts, Phase
 from llmtop_parsers.gpu_sample import GpuSample

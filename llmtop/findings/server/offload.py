@@ -1,5 +1,6 @@
 """The rule on weights that are left on the CPU."""
 
+from llmtop.figures.rates import launch_rates
 from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.settings import Settings
@@ -101,10 +102,8 @@ def _on_experts(server: Server) -> Verdict | None:
 
 
 def _slow_rate(server: Server) -> float | None:
-    totals = server.launch.log_totals
-    if totals.generated < _LEAST_TOKENS or totals.generated >= totals.decode_seconds * _SLOW_TOKENS_PER_S:
-        return None
-    return totals.generated / totals.decode_seconds
+    rates = launch_rates(server.launch) if server.launch.log_totals.generated >= _LEAST_TOKENS else None
+    return rates.per_stream if rates and (rates.per_stream or 0.0) < _SLOW_TOKENS_PER_S else None
 
 
 def _on_failed_fit(server: Server) -> Verdict | None:

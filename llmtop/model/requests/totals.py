@@ -6,6 +6,7 @@ from typing import Literal
 
 from llmtop.model.cache.turn import Cause, CauseTotals, Reread
 from llmtop.model.requests.request import Request
+from llmtop.model.speed.decode_pace import Pace
 from llmtop_parsers.engine import Gaps
 from llmtop_parsers.events import Counters
 
@@ -72,6 +73,8 @@ class LogTotals:
     uncounted: int = 0
     processed_unknown: int = 0
     steps: int = 0
+    # The paces of all completed requests, summed apart by whether they know their steps and their drafts.
+    summed_paces: dict[tuple[bool, bool], Pace] = field(default_factory=dict)
 
     @property
     def requests(self) -> int:
@@ -107,6 +110,10 @@ class LogTotals:
         self.drafted += request.drafted or 0
         self.decode_seconds += request.decode_seconds or 0.0
         self.prompt_seconds += request.prompt_seconds or 0.0
+        if pace := request.pace:
+            kind = bool(pace.steps), bool(pace.drafted)
+            earlier = self.summed_paces.get(kind)
+            self.summed_paces[kind] = earlier.plus(pace) if earlier else pace
         if reread := request.reread:
             self._add_reread(reread)
         for counted, actual in request.corrections:

@@ -8,7 +8,6 @@ from llmtop.model.speed.decode_pace import Pace
 _MAX_STRETCHES = 20_000
 # Neighbouring seconds are too much alike to count as samples of their own.
 _SHORTEST_S = 5.0
-_SUMS = ("tokens", "stream_seconds", "steps", "drafted", "accepted")
 
 
 def _kind(pace: Pace) -> tuple[object, ...]:
@@ -37,11 +36,6 @@ class DecodeIntervals:
         self.stream_seconds += pace.stream_seconds or (pace.end - pace.start) * (pace.peak_streams or 1)
         last = self.paces[-1] if self.paces else None
         if last and last.end == pace.start and last.end - last.start < _SHORTEST_S and _kind(last) == _kind(pace):
-            sums = {
-                name: getattr(last, name) + (getattr(pace, name) or 0)
-                for name in _SUMS
-                if getattr(last, name) is not None
-            }
-            self.paces[-1] = last._replace(end=pace.end, estimated=last.estimated or pace.estimated, **sums)
+            self.paces[-1] = last.plus(pace)
         else:
             self.paces.append(pace)

@@ -1,8 +1,10 @@
-"""How fast decoding went over a stretch of time, and the live figures of the last few seconds."""
+"""The sample behind every decode rate: the tokens, steps and drafts of a span of time."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from llmtop_compat import keep_old_names
 
 # One second is too noisy for tokens/step, and a change should show within five.
 _WINDOW_S = 2.5
@@ -29,16 +31,21 @@ class Pace(NamedTuple):
     power_limit_w: float | None = None
     mark: str | None = None
 
+    def plus(self, later: "Pace") -> "Pace":
+        """Returns both as one. A count that this one lacks stays unknown."""
+        return self._replace(
+            end=later.end,
+            tokens=self.tokens + later.tokens,
+            stream_seconds=self.stream_seconds + later.stream_seconds,
+            steps=_sum(self.steps, later.steps),
+            drafted=_sum(self.drafted, later.drafted),
+            accepted=_sum(self.accepted, later.accepted),
+            estimated=self.estimated or later.estimated,
+        )
 
-class Rates(NamedTuple):
-    """`per_stream` = `steps_per_s` × `tokens_per_step`. `total` is over all streams."""
 
-    total: float | None
-    per_stream: float | None
-    steps_per_s: float | None
-    tokens_per_step: float | None
-    acceptance: float | None
-    estimated: bool
+def _sum(first: float | None, second: float | None) -> float | None:
+    return None if first is None else first + (second or 0)
 
 
 def covered_seconds(paces: Iterable[Pace]) -> float:
@@ -50,41 +57,23 @@ def covered_seconds(paces: Iterable[Pace]) -> float:
     return seconds
 
 
-def rates_of(paces: Sequence[Pace]) -> Rates:
-    tokens = sum(p.tokens for p in paces)
-    stream_seconds = sum(p.stream_seconds for p in paces)
-    covered = covered_seconds(paces)
-    per_stream = sum(p.tokens for p in paces if p.stream_seconds) / stream_seconds if stream_seconds else None
-    stepped = [pace for pace in paces if pace.steps]
-    per_step = sum(p.tokens for p in stepped) / sum(p.steps or 0 for p in stepped) if stepped else None
-    per_step = per_step and max(1.0, per_step)
-    drafted = sum(pace.drafted or 0 for pace in paces)
-    accepted = sum(pace.accepted or 0 for pace in paces if pace.drafted)
-    return Rates(
-        total=tokens / covered if covered else None,
-        per_stream=per_stream,
-        steps_per_s=per_stream / per_step if per_stream and per_step else None,
-        tokens_per_step=per_step,
-        acceptance=min(1.0, max(0.0, accepted / drafted)) if drafted else None,
-        estimated=any(pace.estimated for pace in paces),
-    )
-
-
 class RecentPaces:
+    """The paces of the last few seconds, from which the live rates come."""
+
     def __init__(self) -> None:
-        self._paces: deque[Pace] = deque(maxlen=_MAX_PACES)
+        self.paces: deque[Pace] = deque(maxlen=_MAX_PACES)
 
     def add(self, pace: Pace) -> None:
-        self._paces.append(pace)
-        while self._paces[0].end < pace.end - _WINDOW_S:
-            self._paces.popleft()
+        self.paces.append(pace)
+        while self.paces[0].end < pace.end - _WINDOW_S:
+            self.paces.popleft()
 
     def clear(self) -> None:
-        self._paces.clear()
+        self.paces.clear()
 
     @property
     def latest(self) -> Pace | None:
-        return self._paces[-1] if self._paces else None
+        return self.paces[-1] if self.paces else None
 
-    def rates(self) -> Rates | None:
-        return rates_of(self._paces) if self._paces else None
+
+keep_old_names(__name__)

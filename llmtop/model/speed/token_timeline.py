@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from llmtop.model.requests.request import Request
 from llmtop.model.series import Series
-from llmtop.model.speed.decode_pace import Pace, Rates, RecentPaces, rates_of
+from llmtop.model.speed.decode_pace import Pace, RecentPaces
+from llmtop_compat import keep_old_names
 from llmtop_parsers.events import DecodeProgress
 
 
@@ -18,21 +19,10 @@ class TokenTimeline:
         self.recent = RecentPaces()
         # Every token generated before this moment has been reported.
         self.known_until: float | None = None
-        self._finished: Pace | None = None
+        # The pace of the request that ended last.
+        self.finished: Pace | None = None
         self.draws = draw
         self._watching = False
-
-    def last_finished(self) -> Rates | None:
-        if self._finished is None:
-            return None
-        rates = rates_of([self._finished])
-        if rates.tokens_per_step is None and self.recent.latest is not self._finished:
-            # Older counters tell nothing of drafts, so the last live estimate stands in.
-            live = self.recent.rates()
-            if live and live.tokens_per_step and rates.per_stream:
-                steps_per_s = rates.per_stream / live.tokens_per_step
-                return live._replace(total=rates.total, per_stream=rates.per_stream, steps_per_s=steps_per_s)
-        return rates
 
     def deposit(self, start: float, end: float, tokens: float) -> None:
         if self.draws and tokens > 0:
@@ -57,7 +47,7 @@ class TokenTimeline:
             series.add(pace.start, pace.end, pace.accepted or 0.0, pace.drafted)
 
     def add_finished(self, pace: Pace, *, already_paced: bool) -> None:
-        self._finished = pace
+        self.finished = pace
         if not already_paced:
             self.add_pace(pace)
         elif self.draws and pace.drafted:
@@ -82,7 +72,7 @@ class TokenTimeline:
 
     def finish(self, request: Request) -> None:
         pace = request.pace
-        self._finished = pace or self._finished
+        self.finished = pace or self.finished
         if request.ended is None or request.generated is None or not self.draws:
             return
         self.advance(request, request.ended, request.generated, request.decode_started)
@@ -108,3 +98,6 @@ class TokenTimeline:
         """What happens until the next `watch` is drawn as a gap, not as zero."""
         self._watching = False
         self.recent.clear()
+
+
+keep_old_names(__name__)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from llmtop.figures.json_form import from_json
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.figures import Data
+from llmtop.reports.findings import ReportedFinding
 from llmtop.reports.llama_bench import rows as bench_rows
 from llmtop.reports.tables.findings import finding_blocks
 from llmtop.reports.tables.gpus import gpus_table
@@ -61,7 +63,7 @@ def report_blocks(summary: Data) -> Iterator[Block]:
         yield Sentence("× N is the number of sequences, and the rate is of them all together.", "note")
     if findings := [finding for finding in summary["findings"] if finding["subject"].startswith("GPU ")]:
         yield Heading("Findings")
-        yield from finding_blocks(findings, {})
+        yield from finding_blocks([from_json(ReportedFinding, one) for one in findings], {})
     yield gpus_table(summary["gpus"])
 
 

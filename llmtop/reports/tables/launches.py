@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from llmtop.reports import clock
+from llmtop.figures.dates import Start, shown_start
 from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Sentence, Table
 from llmtop.units import UNKNOWN, fixed, percent, plural, rate
@@ -70,7 +70,12 @@ def numbers(server: Data, indices: Sequence[int]) -> str:
 
 def _row(number: str, label: str, figures: Data) -> list[str]:
     if not figures["has_work"]:
-        return [number, clock.shown(figures), " · ".join(filter(None, [label, "no work"])), *[""] * len(_FIGURES)]
+        return [
+            number,
+            shown_start(Start(figures["started_at"], figures["time_of_day"])),
+            " · ".join(filter(None, [label, "no work"])),
+            *[""] * len(_FIGURES),
+        ]
     totals = figures["totals"]
     overall = figures["overall"]
     estimated = overall["is_estimate"]
@@ -78,7 +83,7 @@ def _row(number: str, label: str, figures: Data) -> list[str]:
     drafts = figures["rig"]["speculative"]
     return [
         number,
-        clock.shown(figures),
+        shown_start(Start(figures["started_at"], figures["time_of_day"])),
         label,
         counted(totals, "completed"),
         generated(totals),

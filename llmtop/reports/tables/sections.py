@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from llmtop import units
-from llmtop.reports import clock
+from llmtop.figures.dates import Start, shown_start
+from llmtop.figures.json_form import from_json
 from llmtop.reports.data import Data
 from llmtop.reports.document import Block, Heading, Sentence, Table
+from llmtop.reports.findings import ReportedFinding
 from llmtop.reports.period_data import period_words
 from llmtop.reports.tables import launches as launch_table
 from llmtop.reports.tables import time_account as time_table
@@ -34,7 +36,7 @@ def _figure_blocks(figures: Data, gpus: Sequence[Data], warmup: int) -> Iterator
     """The tables of one launch, or of like launches together."""
     rig = rig_rows(figures, gpus)
     rig["Settings"] = launch_table.as_flags(figures["settings"])
-    rig["Started"] = clock.shown(figures)
+    rig["Started"] = shown_start(Start(figures["started_at"], figures["time_of_day"]))
     yield Table("Rig", (), list(rig.items()))
     yield totals_table(figures)
     yield from ceiling_tables(figures)
@@ -121,7 +123,7 @@ def report_blocks(summary: Data, *, public: bool) -> Iterator[Block]:
         yield from (Sentence(notice, "warning") for notice in server["notices"])
         yield from _time_blocks(server, summary["gpus"])
     yield Heading("Findings")
-    yield from finding_blocks(summary["findings"], names)
+    yield from finding_blocks([from_json(ReportedFinding, one) for one in summary["findings"]], names)
     if not summary["findings"]:
         yield Sentence("None.")
     for server, title in zip(servers, titles, strict=True):

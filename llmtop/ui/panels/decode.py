@@ -1,7 +1,7 @@
 """The Decode panel: the rate, or the prefill that it waits for."""
 
 from llmtop import units
-from llmtop.model.speed.decode_pace import Rates
+from llmtop.figures.rates import Rates
 from llmtop.snapshot import Prefill, ServerView
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.figure import basis_corner, big_figure

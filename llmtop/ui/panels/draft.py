@@ -1,7 +1,7 @@
 """The Draft panel: how much of the drafts is accepted."""
 
 from llmtop import units
-from llmtop.model.speed.decode_pace import Rates
+from llmtop.figures.rates import Rates
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.figure import basis_corner, big_figure, last_corner
 from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, is_big, is_open, title, total

@@ -1,0 +1,78 @@
+"""A run's findings as its report holds them: dated, and the gravest first."""
+
+from dataclasses import dataclass
+
+from llmtop.figures.dates import Start, start_of
+from llmtop.findings.finding import SEVERITIES, Evidence, Finding, Kind, Severity
+from llmtop.model.server import Server
+from llmtop.model.wall_clock import Moment
+from llmtop.reports.cap_cost import with_measured_cap
+from llmtop.run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportedFinding:
+    kind: Kind
+    severity: Severity
+    message: str
+    next_step: str
+    subject: str
+    open: bool
+    # In seconds since the run began.
+    start_s: float | None
+    end_s: float | None
+    started_at: str | None
+    time_of_day: str | None
+    ended_at: str | None
+    times: int
+    cost_s: float | None
+    worst_episode_cost_s: float | None
+    evidence: Evidence
+
+
+def _date(server: Server | None, time: float | None) -> Start:
+    if time is None:
+        return start_of(None)
+    if server is None:
+        # Only a GPU has no server, and GPUs are read by this machine's clock.
+        return start_of(Moment(time, zoned=True, dated=True))
+    began_by_then = (launch for launch in reversed(server.launches) if launch.began is None or launch.began <= time)
+    return start_of(server.moment(next(began_by_then, server.launches[0]).number, time))
+
+
+def _reported(finding: Finding, origin: float | None, server: Server | None) -> ReportedFinding:
+    def since_start(time: float | None) -> float | None:
+        return None if time is None or origin is None else round(max(0.0, time - origin), 3)
+
+    verdict = finding.worst
+    start = _date(server, finding.spans[0][0])
+    return ReportedFinding(
+        kind=verdict.kind,
+        severity=verdict.severity,
+        message=verdict.message,
+        next_step=verdict.next_step,
+        subject=finding.subject,
+        open=finding.is_open,
+        start_s=since_start(finding.spans[0][0]),
+        end_s=since_start(finding.spans[-1][1]),
+        started_at=start.started_at,
+        time_of_day=start.time_of_day,
+        ended_at=_date(server, finding.spans[-1][1]).started_at,
+        times=finding.times,
+        cost_s=finding.cost_s,
+        worst_episode_cost_s=verdict.cost_s,
+        evidence=verdict.evidence,
+    )
+
+
+def reported_findings(run: Run) -> list[ReportedFinding]:
+    session = run.session
+    starts = [server.first_time for server in session.servers] + [gpu.first_time for gpu in session.gpus.values()]
+    origin = min((start for start in starts if start is not None), default=None)
+    by_name = {server.name: server for server in session.servers}
+    findings = [
+        _reported(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
+        for finding in (with_measured_cap(found, session, 0) for found in run.tracker.findings())
+    ]
+    # The screen puts what is open first. Looking back on a run, a warning that has cleared outweighs a note.
+    return sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))
