@@ -82,11 +82,12 @@ def stand_in():
 @pytest.fixture
 def llama_server(tmp_path):
     """Starts a real llama-server. With no flags it runs MTP, with /metrics on."""
+    # Before the test's body, which may download a model.
+    llama.require(9222)
     started = []
 
     def start(*flags, build=9222, **options):
-        if not llama.program(build).exists():
-            missing(f"llama.cpp b{build} is not installed; run scripts/install-programs")
+        llama.require(build)
         flags = flags or ("-m", llama.model("mtp"), "--metrics", *llama.MTP)
         started.append(llama.LlamaServer(tmp_path / f"server-{len(started)}.log", *flags, build=build, **options))
         return started[-1]

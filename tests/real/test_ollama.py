@@ -51,10 +51,11 @@ def run_beside_ollama(script, kind, tmp_path, monkeypatch):
         or subprocess.run(["sh", "-c", f"{shlex.join(isolated)} ip link"]).returncode
     ):
         missing("needs Ollama from scripts/install-programs, ip, and the right to make a network namespace")
+    # Before HOME moves, since the cache of downloads lies under it.
+    (tmp_path / "Modelfile").write_text(f"FROM {model(kind)}\n")
     monkeypatch.setenv("PATH", str(PROGRAMS / "ollama/bin"), prepend=":")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("OLLAMA_NO_CLOUD", "1")
-    (tmp_path / "Modelfile").write_text(f"FROM {model(kind)}\n")
     command = [*isolated, "bash", "-c", script.format(llmtop=shlex.join(LLMTOP), python=shlex.quote(sys.executable))]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr

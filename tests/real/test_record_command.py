@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.support import llama
-from tests.support.tools import free_port, llmtop, missing
+from tests.support.tools import free_port, llmtop
 
 pytestmark = pytest.mark.real
 
@@ -33,8 +33,7 @@ finally:
 
 @pytest.mark.parametrize("build", [9222, 8646])
 def test_a_log_that_is_appended_to_gives_only_this_commands_requests(tmp_path, build):
-    if not llama.program(build).exists():
-        missing(f"llama.cpp b{build} is not installed; run scripts/install-programs")
+    llama.require(build)
     server = (llama.program(build), "-m", llama.model("dense"), "-t", 1, "-c", 512, "-ub", 64)
     command = (sys.executable, "-c", SCRIPT, free_port(), *server)
     for _ in range(2):

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support import llama
-from tests.support.tools import REPOSITORY, free_port, llmtop, missing
+from tests.support.tools import REPOSITORY, free_port, llmtop
 
 pytestmark = pytest.mark.real
 
@@ -40,8 +40,7 @@ print(json.dumps(told), file=open("client.jsonl", "a"))
 
 
 def swept(folder, loop, model, *load):
-    if not llama.program(9222).exists():
-        missing("llama.cpp b9222 is not installed; run scripts/install-programs")
+    llama.require(9222)
     (folder / "client.py").write_text(CLIENT)
     client = shlex.join([sys.executable, "client.py", *map(str, load)])
     for name, text in (("try-each.sh", loop), ("load.sh", f"#!/bin/sh\nexec {client}\n")):

@@ -8,28 +8,51 @@ import threading
 from pathlib import Path
 
 import httpx
+import pytest
 
-from tests.support.tools import REPOSITORY, free_port, wait_for
+from tests.support.tools import REPOSITORY, free_port, missing, wait_for
 
 PROGRAMS = Path(os.environ.get("LLMTOP_PROGRAMS") or REPOSITORY / ".programs")
 MTP = ("--spec-type", "draft-mtp", "--spec-draft-n-max", "2")
 DRAFT_MODEL = ("--draft-max", "3", "--draft-min", "0", "--draft-p-min", "0")
+# Why each model could not be downloaded, so that only one test waits to find out.
+_unavailable = {}
 
 
 def program(build):
     return PROGRAMS / f"llama-{build}" / "bin" / "llama-server"
 
 
+def require(build):
+    if not program(build).exists():
+        missing(f"llama.cpp b{build} is not installed; run scripts/install-programs")
+
+
 def model(kind):
-    """Kind "smol" is a real chat model, whose weights are downloaded once. The others are made up on the spot."""
+    """Kind "smol" is a real chat model, whose weights are downloaded once. The others are made up on the spot.
+
+    A failed download skips the test, in CI too: it is no fault of llmtop's.
+    """
     path = PROGRAMS / "models" / f"{kind}.gguf"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        script = ["smol_model.py"] if kind == "smol" else ["tiny_model.py", kind]
-        subprocess.run([sys.executable, *script, draft], check=True, cwd=REPOSITORY / "tests/lab")
-        draft.replace(path)
+    if not path.exists() and kind not in _unavailable:
+        _write_model(kind, path)
+    if kind in _unavailable:
+        pytest.skip(f"the model {kind!r} could not be downloaded: {_unavailable[kind]}")
     return path
+
+
+def _write_model(kind, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.getpid()}")
+    script = ["smol_model.py"] if kind == "smol" else ["tiny_model.py", kind]
+    done = subprocess.run(
+        [sys.executable, *script, draft], cwd=REPOSITORY / "tests/lab", capture_output=True, text=True
+    )
+    if done.returncode == os.EX_UNAVAILABLE:
+        _unavailable[kind] = done.stderr.splitlines()[-1]
+    else:
+        assert done.returncode == 0, done.stderr
+        draft.replace(path)
 
 
 class LlamaServer:
