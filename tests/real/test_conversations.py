@@ -22,7 +22,10 @@ def chat(server, turns, system):
 
 def report_of(server):
     wait_for(lambda: server.log.read_text().count("stop processing") == len(server.timings))
-    return report(server.log)
+    # With the default, a fast core would lose too few seconds for a finding.
+    config = server.log.with_name("config.toml")
+    config.write_text("[thresholds]\nreprocessing_seconds = 0.01\n")
+    return report(server.log, "--config", config)
 
 
 def test_appending_turns_stay_quiet(llama_server):

@@ -1,39 +1,54 @@
 """Real launches, each under an llmtop of its own, with only the history between them."""
 
-import json
-import subprocess
 import time
 
 import pytest
 
+from llmtop.history.store import Store
 from tests.support import llama
-from tests.support.tools import LLMTOP, report
+from tests.support.terminal import Terminal
+from tests.support.tools import report, wait_for
 
 pytestmark = pytest.mark.real
 
-# At this size, threads spend their time waiting for each other.
-SLOWER = ("--threads", "6", "--poll", "0")
-
-
-def slowdowns(server, recording):
-    command = [*LLMTOP, "record", server.url, "-o", recording, "--format", "json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as recorder:
-        began = time.monotonic()
-        while time.monotonic() - began < 8:
-            server.complete(200, ignore_eos=True)
-        recorder.terminate()
-        summary = json.load(recorder.stdout)
-    return [finding for finding in summary["findings"] if finding["kind"] == "slower_than_before"]
+TOKENS = 100
+# Starts that are closer than a few seconds may be taken for those of one launch.
+APART_S = 5
 
 
 def test_a_slower_launch_is_held_against_the_stored_one(llama_server, tmp_path):
     model = ("-m", llama.model("dense"))
-    first = llama_server(*model).ready()
-    assert not slowdowns(first, tmp_path / "first.jsonl.gz")
+    first = llama_server(*model, "-ub", 128).ready()
+    for _ in range(8):
+        first.complete(TOKENS, ignore_eos=True)
+    with Terminal(first.url, first.log) as screen:
+        screen.shows("8 done", 60)
+        wait_for(Store().launches, 60)
+        screen.press("q")
+        assert screen.process.wait(60) == 0
     first.kill()
-    second = llama_server(*model, *SLOWER).ready()
-    (finding,) = slowdowns(second, tmp_path / "second.jsonl.gz")
-    assert "slower than" in finding["message"] and "--threads 1 → 6" in finding["message"]
-    assert finding["evidence"]["earlier"] == "@1"
-    replayed = report(tmp_path / "second.jsonl.gz")["findings"]
-    assert "slower_than_before" not in [one["kind"] for one in replayed]
+    (stored,) = Store().launches()
+    assert stored.totals["completed"] == 8
+    wait_for(lambda: time.time() > stored.time + APART_S)
+
+    # Whatever the machine and its load, each reply takes several times as long as the first launch's slowest.
+    pause_s = 4 * max(timing["predicted_ms"] for timing in first.timings) / 1000
+    second = llama_server(*model, "-ub", 64).ready()
+    recording = tmp_path / "second.jsonl.gz"
+    with Terminal(second.url, second.log, "--record", recording, size=(300, 60)) as screen:
+        screen.shows("dense", 60)
+        screen.press("f")
+
+        def is_told_after_one_more():
+            second.complete_with_pause(TOKENS, pause_s)
+            return "slower_than_before" in screen.text
+
+        wait_for(is_told_after_one_more, 60 + 20 * pause_s)
+        for words in ("slower than", "--ubatch-size 128 → 64", "@1"):
+            screen.shows(words)
+        screen.press("q")
+        assert screen.process.wait(60) == 0
+
+    replayed = report(recording)
+    assert replayed["servers"][0]["totals"]["completed"] >= 2
+    assert "slower_than_before" not in [finding["kind"] for finding in replayed["findings"]]

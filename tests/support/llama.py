@@ -1,10 +1,13 @@
 """A real llama-server with a tiny model, and a client that remembers what it was told."""
 
 import contextlib
+import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import httpx
@@ -95,6 +98,19 @@ class LlamaServer:
         if reply.status_code == 200:
             self.timings.append(reply.json()["timings"])
         return reply
+
+    def complete_with_pause(self, tokens, seconds):
+        """Stops the process for `seconds` after the first token. The server counts that as decode time."""
+        body = {"prompt": "bal der fin", "n_predict": tokens, "temperature": 0.2, "ignore_eos": True, "stream": True}
+        url = self.url + "/completion"
+        with httpx.stream("POST", url, json=body, headers=self._headers, timeout=120, trust_env=False) as reply:
+            lines = reply.raise_for_status().iter_lines()
+            next(lines)
+            self.process.send_signal(signal.SIGSTOP)
+            time.sleep(seconds)
+            self.process.send_signal(signal.SIGCONT)
+            *_, last = filter(None, lines)
+        self.timings.append(json.loads(last.removeprefix("data: "))["timings"])
 
     def chat(self, messages, tokens=8):
         """Returns the reply, as a message to append."""
