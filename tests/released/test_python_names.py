@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import json
 import re
 import subprocess
 import sys
@@ -10,12 +9,10 @@ import sys
 import pytest
 
 from llmtop_compat.table import MOVED
-from tests.support.tools import REPOSITORY
+from tests.released.releases import FIRST, FOLDERS, offered, pinned
 
-RELEASED = REPOSITORY / "tests/data/released/0d6cf57"
 # Each module's constants, functions and classes, and each class's members. A function has its parameters.
-NAMES = json.loads((RELEASED / "names.json").read_text())
-CALLS = json.loads((RELEASED / "offered.json").read_text())["python"]
+NAMES = pinned(FIRST, "names.json")
 
 
 def assert_takes(function, old_parameters):
@@ -48,8 +45,9 @@ def test_a_module_keeps_its_names(module_name):
             assert_takes(getattr(found, member) if member else found, parameters)
 
 
-def test_each_function_and_class_takes_its_old_arguments():
-    for path, parameters in CALLS.items():
+@pytest.mark.parametrize("release", FOLDERS)
+def test_each_function_and_class_takes_its_old_arguments(release):
+    for path, parameters in offered(release, "python").items():
         module, name = path.split(":")
         found = getattr(importlib.import_module(module), name)
         if parameters or not (isinstance(found, type) and issubclass(found, Exception)):
