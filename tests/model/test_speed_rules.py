@@ -87,6 +87,24 @@ def test_deep_and_concurrent_requests_name_both_causes():
     assert "alone" in verdict.next_step
 
 
+def beside_a_neighbour(number, own_s, neighbours_prefill_s):
+    """The two start and end together. The neighbour's reply is too short to be a sample itself."""
+    start = 1 + 20 * number
+    prompt = round(1000 * neighbours_prefill_s)
+    own = request_lines(2 * number, start, slot=0, cached=8000, **plain(own_s))
+    short = plain(own_s + 0.04 - neighbours_prefill_s, tokens=10)
+    other = request_lines(2 * number + 1, start, slot=1, prompt=prompt, cached=8040 - prompt, **short)
+    return [own[0], other[0], *own[1:], *other[1:]]
+
+
+@pytest.mark.parametrize(("neighbours_prefill_s", "is_drop"), [(6.04, False), (0.04, True)])
+def test_the_wait_for_a_neighbours_prefill_is_no_slowdown(neighbours_prefill_s, is_drop):
+    usual = [beside_a_neighbour(number, 4.0, 0.04) for number in range(5)]
+    longer = [beside_a_neighbour(number, 10.0, neighbours_prefill_s) for number in range(5, 11)]
+    log = "".join(f"{line}\n" for pair in usual + longer for line in pair)
+    assert bool(found(log, "step_rate_drop")) == is_drop
+
+
 @pytest.mark.parametrize("written", [str, unstamped])
 @pytest.mark.parametrize(
     ("kind", "later", "each_s"),

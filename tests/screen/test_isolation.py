@@ -1,46 +1,44 @@
 """A snapshot stays as it was taken, and drawing it changes nothing."""
 
-import copy
+import dataclasses
 import pickle
 import random
 import tracemalloc
 
 import pytest
-from textual.geometry import Size
 
 from llmtop.model.series import FINE_SECONDS, Series
-from llmtop.released.compose import Context, compose
-from llmtop.snapshot import snapshot_of
-from llmtop.ui.parts import PANEL_KEYS
-from llmtop.ui.state import ViewState
-from tests.support.screen import StillDemo, showing
-
-PAGES = (None, "events", "findings", "detail", "help", "overview", *PANEL_KEYS)
+from tests.support.screen import PAGES, StillDemo, showing
 
 
-def draw(snapshot, state):
-    return compose(snapshot, state, Context("", [], False, False), Size(140, 44))
-
-
-def test_a_snapshot_and_its_frames_stay_as_they_were_while_the_run_goes_on():
+async def test_a_snapshot_and_its_pages_stay_as_they_were_while_the_run_goes_on():
     feed = StillDemo(20)
-    snapshot = snapshot_of(feed.run)
-    running = next(request for request in snapshot.servers[0].requests if request.status == "running")
-    states = [ViewState(page=page, request=running.number) for page in PAGES]
-    frames = [draw(snapshot, state) for state in states]
-    contents = pickle.dumps(snapshot)
-    feed.advance(300)
-    assert [draw(snapshot, state) for state in states] == frames
-    assert pickle.dumps(snapshot) == contents
-    assert draw(snapshot_of(feed.run), states[0]) != frames[0]
+    async with showing(feed) as screen:
+        await screen.shows("running")
+        await screen.press("p")
+        snapshot = screen.app.snapshot
+        running = next(request for request in snapshot.servers[0].requests if request.status == "running")
+        screen.app.state.request = running.number
+        pages = await screen.pages()
+        contents = pickle.dumps(snapshot)
+        feed.advance(300)
+        assert await screen.pages() == pages
+        assert pickle.dumps(snapshot) == contents
+        await screen.press("p")
+        assert (await screen.pages([None]))[None]["requests"] != pages[None]["requests"]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_drawing_leaves_the_view_state_alone(page):
-    state = ViewState(page=page, scroll=10**6, request_top=10**6, request=3)
-    before = copy.copy(state)
-    draw(snapshot_of(StillDemo(20).run), state)
-    assert state == before
+async def test_drawing_leaves_the_run_and_the_users_choices_alone():
+    async with showing(StillDemo(20)) as screen:
+        state = screen.app.state
+        state.request, state.sort, state.zoom, state.event_filter, state.search = 3, 2, 1, 1, "a"
+        choices = dataclasses.replace(state)
+        summary = screen.summary
+        for page in PAGES:
+            await screen.pages([page])
+            # The dashboard's table keeps its place in the state.
+            assert state == dataclasses.replace(choices, page=page, request_top=state.request_top)
+            assert screen.summary == summary, page
 
 
 async def test_scrolling_back_from_the_end_moves_at_once():

@@ -1,5 +1,6 @@
 """Seeded damage to real logs and recordings, and everything that llmtop then does with them."""
 
+import asyncio
 import copy
 import functools
 import gzip
@@ -7,17 +8,15 @@ import io
 import json
 import re
 
-from textual.geometry import Size
-
+from llmtop.commands.launch_comparison import compare_launches
 from llmtop.recording import Recording
-from llmtop.released.compose import Context, compose
 from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
-from llmtop.snapshot import snapshot_of
-from llmtop.ui.state import ViewState
+from llmtop.ui.state import EVENT_FILTERS
 from llmtop_parsers.messages import RULES
 from tests.support.engines import vllm_log
 from tests.support.logs import CAPTURE_NAMES, capture_text, new_run, run_of
+from tests.support.screen import HISTORY_PAGES, RUN_PAGES, Still, showing, text_of
 from tests.support.tools import REPOSITORY
 
 SAMPLE_RECORDING = REPOSITORY / "tests/data/recordings/version-1.jsonl.gz"
@@ -119,20 +118,35 @@ def damaged_recording(rng):
     return data[: rng.choice((len(data), len(data), rng.randint(200, len(data))))]
 
 
+async def _show_run(run):
+    async with showing(Still(run)) as screen:
+        app = screen.app
+        shown = text_of(await screen.pages([None]))
+        app.state.event_filter = EVENT_FILTERS.index("all")
+        for index, view in enumerate(app.snapshot.servers[:2]):
+            app.choose_server(index)
+            app.state.request = view.requests[0].number if view.requests else None
+            shown += text_of(await screen.pages(RUN_PAGES))
+    return shown
+
+
+async def _show_history():
+    async with showing(Still(new_run()), compare=compare_launches) as screen:
+        screen.app.state.marked = (1, 2)
+        return text_of(await screen.pages(HISTORY_PAGES))
+
+
+def history_on_screen():
+    return asyncio.run(_show_history())
+
+
 def _show_and_report(run):
     """Returns all that a user could be shown."""
-    out, summary, snapshot = io.StringIO(), summarise(run), snapshot_of(run)
+    out, summary = io.StringIO(), summarise(run)
     json.dumps(summary, allow_nan=False)
     for format_name in ("markdown", "csv"):
         write_report(summary, format_name, out)
-    for server in range(min(2, len(snapshot.servers))):
-        for page in (None, "findings", "events", "overview", "detail"):
-            state = ViewState(page=page, server=server, request=1, event_filter=1)
-            frames = compose(snapshot, state, Context("", [], False, False), Size(140, 44))
-            for frame, _ in frames.values():
-                for line in (frame.title, frame.corner, frame.footer, *frame.lines):
-                    out.writelines(piece[0] for piece in line if type(piece) is tuple)
-    return out.getvalue()
+    return out.getvalue() + asyncio.run(_show_run(run))
 
 
 def use_log(data):

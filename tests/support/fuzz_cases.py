@@ -100,7 +100,9 @@ def bench_table(rng, folder):
 
 def _use_history(rng, folder):
     with mock.patch.dict(os.environ, XDG_STATE_HOME=str(folder)):
-        shown = _shown_by("history", "--format", rng.choice(_FORMATS))
+        # The first to open a damaged history mends it.
+        uses = [damage.history_on_screen, lambda: _shown_by("history", "--format", rng.choice(_FORMATS))]
+        shown = "".join(use() for use in rng.sample(uses, 2))
         shown += _shown_by("report", rng.choice(("@1", "@last")), "--format", rng.choice(_FORMATS))
         with contextlib.suppress(UserError):
             past_launches(Store(), SpeedProfile(Facts(model=rng.choice(("one", "two"))), {}, {}), 2e9, set())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 
 from rich.cells import cell_len
 
@@ -9,12 +10,33 @@ from llmtop.monitor import Monitor
 from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.live import LivePlayback
 from llmtop.reports.data import reported_servers, summarise
+from llmtop.snapshot import snapshot_of
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import give_keys, parse_targets
+from llmtop.ui import keys
 from llmtop.ui.app import MonitorApp
 from tests.support.logs import new_run
 from tests.support.mouse import drag
 from tests.support.tools import until
+
+_ACTIONS = " ".join(binding.action for section in keys.SECTIONS.values() for binding in section)
+# The dashboard, each page that a key opens, and those that a chosen row leads to.
+PAGES = (None, *re.findall(r"page\('(\w+)'\)", _ACTIONS), "detail", "comparison")
+HISTORY_PAGES = ("history", "comparison")
+RUN_PAGES = tuple(page for page in PAGES if page not in HISTORY_PAGES)
+
+
+class Still:
+    """A feed of a run that only the test changes."""
+
+    badge = ""
+
+    def __init__(self, run):
+        self.run = run
+        self.notices = []
+
+    async def play(self):
+        pass
 
 
 class StillDemo(DemoPlayback):
@@ -52,6 +74,22 @@ class Screen:
         servers = reported_servers(self.app.feed.run.session)
         return dataclasses.asdict(servers[0].totals()) if servers else {}
 
+    async def pages(self, names=PAGES):
+        """Opens each in turn. Returns each page's panels, as text by name."""
+        await self.until(lambda: len(self.app.snapshot.servers) == len(snapshot_of(self.app.feed.run).servers))
+        drawn = {}
+        for name in names:
+            await self.app.open_page(name)
+            await self.pilot.pause(0)
+            await self.until(self._is_drawn)
+            drawn[name] = {key: panel.text for key, panel in self.app.panels.items() if panel.place is not None}
+        return drawn
+
+    def _is_drawn(self):
+        assert self.app.return_code is None, "the screen has ended"
+        is_read = self.app.state.page not in HISTORY_PAGES or "Reading…" not in self.panel(self.app.state.page)
+        return is_read and all(panel.text for panel in self.app.panels.values() if panel.place is not None)
+
     def where(self, text):
         """The first cell on the screen at which `text` stands."""
         rows = self.text.split("\n")
@@ -76,6 +114,11 @@ async def showing(feed, size=(140, 44), **options):
     async with app.run_test(size=size, notifications=True) as pilot:
         await pilot.pause()
         yield Screen(app, pilot)
+
+
+def text_of(pages):
+    """All that `Screen.pages` drew."""
+    return "\n".join(text for panels in pages.values() for text in panels.values())
 
 
 def watching(*sources, key=None, recorder=None, size=(140, 44), **options):
