@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from llmtop.comparison.gains import measure_of
 from llmtop.figures.batches import Batches
+from llmtop.figures.catalogue import DECODE
 from llmtop.figures.pool import Pool, measured
 from llmtop.figures.stats import gain
 from llmtop.model.requests.request import Request
@@ -27,7 +27,7 @@ def _slowed(request: Request) -> Request:
 
 
 def _differ(first: Sequence[Request], second: Sequence[Request]) -> bool:
-    found = gain(*(Batches(Pool(part)).ratio(measure_of("decode_tps")) for part in (first, second)))
+    found = gain(*(Batches(Pool(part)).ratio(DECODE.of_pool) for part in (first, second)))
     return found is not None and found.within_noise is False
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import llmtop
 from benchmarks.harness import Result
 from llmtop.figures.ceiling import ceiling_of, loads_of
-from llmtop.reports.data import Data
+from llmtop.figures.json_form import Data
 from tests.support.field import FIELD, faults_of, is_named_rightly, totals_of, warnings_in
 from tests.support.logs import run_of
 

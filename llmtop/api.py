@@ -11,6 +11,7 @@ from llmtop.commands.compare import comparison_from
 from llmtop.commands.report import report_from
 from llmtop.defaults import INTERVAL_S, MAX_REQUESTS, MIN_SECONDS
 from llmtop.errors import UserError
+from llmtop.figures.json_form import to_json
 
 Source = str | os.PathLike[str]
 
@@ -47,7 +48,7 @@ def report(
         since=_since_text(since),
         **_shared_options(warmup, max_requests, config),
     )
-    return report_from(arguments, embedded=True)
+    return dict(to_json(report_from(arguments, embedded=True)))
 
 
 def compare(
@@ -58,7 +59,7 @@ def compare(
     The options are those of `llmtop compare`. Raises `UserError` for a wrong option or an unusable run.
     """
     arguments = Namespace(runs=[_as_text(run) for run in runs], **_shared_options(warmup, max_requests, config))
-    return comparison_from(arguments, embedded=True)
+    return dict(to_json(comparison_from(arguments, embedded=True)))
 
 
 def _shared_options(warmup: int, max_requests: int, config: Source | None) -> dict[str, object]:

@@ -61,6 +61,10 @@ def unknown_rates(server: Server) -> list[str]:
     return [f"Rates are unknown: {reason}."] if reason and server.log_totals.completed else []
 
 
+def failing_gpus(session: Session) -> list[str]:
+    return [describe(status) for status in session.gpu_status.values() if status.state in TROUBLED]
+
+
 def skipped_servers(session: Session) -> list[str]:
     return [f"Only the first {MAX_SERVERS} servers are counted."] if session.skipped_servers else []
 

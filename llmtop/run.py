@@ -32,3 +32,7 @@ class Run:
 
     def _judge(self, server: Server) -> None:
         self.tracker.judge_server(server, self.session.gpus_of(server))
+
+
+def default_run() -> Run:
+    return Run(Settings(), Retention())

@@ -53,3 +53,8 @@ def test_a_stored_summary_with_a_damaged_figure_is_not_taken(seconds):
     band["rates"]["seconds"] = seconds
     with pytest.raises((TypeError, ValueError)):
         SpeedProfile.from_json(data)
+
+
+@pytest.mark.parametrize("seed", [501, 1117])
+def test_the_history_page_lists_a_launch_whose_summary_is_damaged(seed, tmp_path):
+    assert CONTROLS.isdisjoint(fuzz_cases.history_index(random.Random(seed), tmp_path))

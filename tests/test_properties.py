@@ -7,7 +7,7 @@ import random
 import pytest
 
 from llmtop.recording import Recording
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.simulation import Conditions
 from llmtop_parsers.log import LogParser
 from llmtop_parsers.text import LineSplitter

@@ -13,7 +13,7 @@ from llmtop.playback import seek_index, spool
 from llmtop.playback.demo import DEMO
 from llmtop.playback.replay import ReplayPlayback
 from llmtop.recording import Recording
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.run import Run
 from llmtop.snapshot import snapshot_of
 from tests.support.damage import SAMPLE_RECORDING

@@ -6,31 +6,13 @@ from argparse import Namespace
 
 from llmtop import plots
 from llmtop.commands import setup
-from llmtop.figures.dates import local_time
-from llmtop.history.entry import Entry
+from llmtop.history.listing import stored_launch
 from llmtop.history.store import Store
-from llmtop.reports.data import SCHEMA, Data
 from llmtop.reports.history import write_history
 from llmtop.when import parse_when
 from llmtop_parsers.text import printable
 
 _LISTED = 30
-
-
-def _launch_data(store: Store, entry: Entry) -> Data:
-    return {
-        "id": entry.id,
-        "model": entry.model,
-        "started_at": entry.started_at,
-        "settings": entry.settings,
-        "totals": entry.totals,
-        "overall": entry.overall,
-        "engine": entry.engine,
-        "build": entry.build,
-        "gpus": entry.gpus,
-        "listed_at": local_time(entry.time),
-        "has_recording": store.has_recording(entry),
-    }
 
 
 def _why_empty(store: Store, arguments: Namespace) -> str:
@@ -53,12 +35,12 @@ def run(arguments: Namespace) -> int:
     if store.notices:  # Damage may have shown only now, and the recordings give back the rows that it cost.
         store.recover()
         entries = store.launches(model_contains=arguments.model, since=since, limit=limit)
-    launches = [_launch_data(store, entry) for entry in entries]
+    launches = [stored_launch(store, entry) for entry in entries]
     listed = launches[-_LISTED:] if is_text else launches
-    write_history({"schema": SCHEMA, "launches": listed}, len(listed) < len(launches), arguments.format, sys.stdout)
+    write_history(listed, len(listed) < len(launches), arguments.format, sys.stdout)
     if not launches:
         print(_why_empty(store, arguments), file=sys.stdout if is_text else sys.stderr)
     for notice in store.notices:
         print(f"llmtop: {printable(notice)}", file=sys.stderr)
-    plots.draw_history(arguments.plot, {"schema": SCHEMA, "launches": launches})
+    plots.draw_history(arguments.plot, launches)
     return 0

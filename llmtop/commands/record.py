@@ -16,13 +16,13 @@ from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.bench_output import is_bench, keeping_results
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.commands.mark_inbox import taking_marks
-from llmtop.commands.report import print_report
-from llmtop.commands.signals import on_stop_signal
+from llmtop.commands.report import show_report
 from llmtop.errors import UserError
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
 from llmtop.records import Record
-from llmtop.reports.data import summarise
+from llmtop.reports.report import report_of
+from llmtop.signals import on_stop_signal
 from llmtop.sources.spec import Target
 
 # How long the command waits for a slow server's first answer.
@@ -106,7 +106,7 @@ def run(arguments: Namespace) -> int:
         check_answers(this_run.session, targets, watched=True)
     elif is_bench(command) and not any(result.row for result in this_run.bench):
         print(f"llmtop: {command[0]} printed no result on its standard output", file=sys.stderr)
-    print_report(summarise(this_run, arguments.warmup), arguments.format)
+    show_report(report_of(this_run, arguments.warmup), arguments.format)
     if recorder.failure:
         print(f"llmtop: {recorder.failure}", file=sys.stderr)
         return status or 2

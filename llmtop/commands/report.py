@@ -12,20 +12,20 @@ from llmtop.errors import UserError
 from llmtop.findings.finding import SEVERITIES
 from llmtop.monitor import Monitor
 from llmtop.period.replay import KeepingRun, replay_since
-from llmtop.reports.data import Data, summarise
-from llmtop.reports.output import write_report
-from llmtop.reports.period_data import with_period
+from llmtop.reports.output import write
+from llmtop.reports.report import Report, covering_period, report_of
 from llmtop.run import Run
 from llmtop.sources.spec import Target
 from llmtop.when import parse_when
+from llmtop_compat import keep_old_names
 
 
-def print_report(summary: Data, format_name: str) -> None:
-    write_report(summary, format_name, sys.stdout)
+def show_report(report: Report, format_name: str) -> None:
+    write(report, format_name, sys.stdout)
     if format_name == "csv":  # A CSV has no place for notices.
-        for notice in summary["notices"] + [text for server in summary["servers"] for text in server["notices"]]:
+        for notice in (*report.notices, *(text for server in report.servers for text in server.notices)):
             print(f"llmtop: {notice}", file=sys.stderr)
-        if "bench" not in summary and not any(server["requests"] for server in summary["servers"]):
+        if not report.bench and not any(server.requests for server in report.servers):
             print("llmtop: CSV has a row for each request, and only llama-server's log lists them", file=sys.stderr)
 
 
@@ -49,24 +49,26 @@ def _read(this_run: Run, targets: list[Target], arguments: Namespace, *, embedde
     return notices
 
 
-def _report(targets: list[Target], arguments: Namespace, *, embedded: bool) -> tuple[Run, Data]:
+def _report(targets: list[Target], arguments: Namespace, *, embedded: bool) -> tuple[Run, Report]:
     this_run = setup.report_run(arguments)
     # Callers from before --since do not set it.
     when = getattr(arguments, "since", None)
     if when is None:
         notices = _read(this_run, targets, arguments, embedded=embedded)
-        return this_run, summarise(this_run, arguments.warmup, notices)
+        return this_run, report_of(this_run, arguments.warmup, notices)
     since = parse_when(when, time.time())
     first = KeepingRun()
     notices = _read(first, targets, arguments, embedded=embedded)
     if first.bench:
         raise UserError("--since is for a server's run, and this is llama-bench's")
     period = replay_since(first, since, this_run)
-    return this_run, with_period(summarise(this_run, arguments.warmup, notices), period)
+    return this_run, covering_period(
+        report_of(this_run, arguments.warmup, notices), since, assumes_local_time=period.is_local
+    )
 
 
-def report_from(arguments: Namespace, *, embedded: bool = False) -> Data:
-    """The Python API calls this, with `embedded` set."""
+def report_from(arguments: Namespace, *, embedded: bool = False) -> Report:
+    """Reads the sources and reports on them. The Python API calls this, with `embedded` set."""
     return _report(setup.targets_from(arguments), arguments, embedded=embedded)[1]
 
 
@@ -74,8 +76,11 @@ def run(arguments: Namespace) -> int:
     targets = setup.targets_from(arguments)
     plot = getattr(arguments, "plot", None)
     plots.check(plot, setup.files_of(targets))
-    this_run, summary = _report(targets, arguments, embedded=False)
-    print_report(summary, arguments.format)
-    plots.draw_report(plot, this_run, summary)
+    this_run, report = _report(targets, arguments, embedded=False)
+    show_report(report, arguments.format)
+    plots.draw_report(plot, this_run, report)
     failing = SEVERITIES[SEVERITIES.index(arguments.fail_on) :] if arguments.fail_on else ()
-    return 1 if any(finding["severity"] in failing for finding in summary["findings"]) else 0
+    return 1 if any(finding.severity in failing for finding in report.findings) else 0
+
+
+keep_old_names(__name__)

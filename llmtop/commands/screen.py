@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from llmtop.commands import setup
 from llmtop.commands.bench_input import refuse_table
@@ -20,6 +20,7 @@ from llmtop.playback.replay import ReplayPlayback
 from llmtop.run import Run
 
 if TYPE_CHECKING:
+    from llmtop.comparison.result import Comparison
     from llmtop.playback.demo import DemoPlayback
 
 
@@ -52,7 +53,7 @@ def _demo(run: Run) -> "DemoPlayback":
     return DemoPlayback(run)
 
 
-def _compare_launches(ids: Sequence[int]) -> dict[str, Any]:
+def _compare_launches(ids: Sequence[int]) -> "Comparison":
     # Loaded here, so that the first frame does not wait for the reports.
     from llmtop.commands.launch_comparison import compare_launches
 

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import webencodings
 
 from llmtop.commands import bench_input
-from llmtop.commands.signals import on_stop_signal
 from llmtop.errors import UserError
 from llmtop.findings.settings import Settings, parse_settings
 from llmtop.model.server import Retention
@@ -22,6 +21,7 @@ from llmtop.monitor import Monitor
 from llmtop.recording import Recording, is_recording
 from llmtop.records import Record
 from llmtop.run import Run
+from llmtop.signals import on_stop_signal
 from llmtop.sources.attachment import Options
 from llmtop.sources.logs.file import Progress
 from llmtop.sources.spec import Target, give_gpu_urls, give_keys, parse_targets

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean, linear_regression
 
+from llmtop.comparison.result import NextDraft
 from llmtop.comparison.sides import Side
-from llmtop.reports.data import Data
+from llmtop.model.launches.setup import Setup, are_alike
 from llmtop.units import percent, rate
 
 # Acceptance and cost are carried this many positions past the longest draft that was tried, and no further.
@@ -15,18 +16,20 @@ _LENGTH_FLAGS = {"--spec-draft-n-max", "--speculative-config.num-speculative-tok
 
 
 def _length(side: Side) -> int | None:
-    """An n-gram draft is as long as its match, so its cost does not follow the limit."""
-    rig = side.server["rig"]
-    is_ngram = "ngram" in f"{rig['drafter']} {side.server['settings']}"
+    """Returns the side's draft length, if its cost follows that. An n-gram draft is as long as its match."""
+    rig = side.figures.rig
+    is_ngram = "ngram" in f"{rig.drafter} {side.figures.settings}"
     has_rates = side.pool.steps and side.pool.per_step and side.pool.decode
-    return rig["draft_length"] if side.drafts and has_rates and not is_ngram else None
+    return rig.draft_length if side.drafts and has_rates and not is_ngram else None
 
 
-def _all_but_length(side: Side) -> tuple[object, ...]:
-    server = side.server
-    flags = {flag: value for flag, value in server["settings"].items() if flag not in _LENGTH_FLAGS}
-    limits = [row["power_limit_w"] for row in server["by_power_limit"]]
-    return server["model"], server["rig"]["build"], flags, limits
+def _differ_only_in_length(one: Side, other: Side) -> bool:
+    def without_length(side: Side) -> Setup:
+        setup = side.figures.setup
+        flags = {flag: value for flag, value in setup.settings.items() if flag not in _LENGTH_FLAGS}
+        return setup._replace(facts=setup.facts._replace(draft_length=None), settings=flags)
+
+    return are_alike(without_length(one), without_length(other)) and one.rig["Power limit"] == other.rig["Power limit"]
 
 
 def _completed(known: Sequence[float], accepted_per_step: float, length: int) -> list[float]:
@@ -52,13 +55,13 @@ def _extended(shares: Sequence[float]) -> list[float]:
     return [*shares, *(shares[-1] * kept**step for step in range(1, _REACH + 1))]
 
 
-def next_draft_length(sides: Sequence[Side], leader: int) -> Data | None:
-    """It needs two lengths that differ in nothing else from the leader, for only then is a position's cost known."""
+def next_draft_length(sides: Sequence[Side], leader: int) -> NextDraft | None:
+    """Forecasts the best length, from two or more that differ in nothing else, which show what a position costs."""
     family = [
         (length, side, side.pool.steps.value, side.pool.per_step.value)
         for side in sides
         if (length := _length(side)) and side.pool.steps and side.pool.per_step
-        if _all_but_length(side) == _all_but_length(sides[leader])
+        if _differ_only_in_length(side, sides[leader])
     ]
     lengths = [length for length, *_ in family]
     if len(set(lengths)) < 2:
@@ -67,7 +70,7 @@ def next_draft_length(sides: Sequence[Side], leader: int) -> Data | None:
     # A longer draft cannot make a step cheaper, so a falling line is noise.
     slope = max(0.0, linear_regression(lengths, step_seconds).slope)
     longest, side, _, tokens_per_step = max(family, key=lambda member: member[0])
-    stated = side.server["acceptance_by_position"][:longest]
+    stated = side.figures.acceptance_by_position[:longest]
     # Drafts of one token tell the first position's share, where the server does not.
     first_share = [per_step - 1 for length, _, _, per_step in family if length == 1][:1]
     shares = _extended(_completed(stated or first_share, tokens_per_step - 1, longest))
@@ -77,20 +80,20 @@ def next_draft_length(sides: Sequence[Side], leader: int) -> Data | None:
     best_tried = max(steps_per_s * per_step for _, _, steps_per_s, per_step in family)
     best_forecast = max(forecast[length] for length in lengths if length in forecast)
     is_worth = forecast[choice] > _WORTH_TRYING * max(best_tried, best_forecast)
-    return {
-        "length": choice if is_worth else None,
-        "decode_tps_estimate": forecast[choice] if is_worth else None,
-        "acceptance_by_position": shares[:longest],
-        "acceptance_is_estimate": len(stated) < longest,
-        "position_cost_s": slope,
-    }
+    return NextDraft(
+        length=choice if is_worth else None,
+        decode_tps_estimate=forecast[choice] if is_worth else None,
+        acceptance_by_position=shares[:longest],
+        acceptance_is_estimate=len(stated) < longest,
+        position_cost_s=slope,
+    )
 
 
-def draft_advice(found: Data) -> str:
-    shares = ", ".join(percent(share, found["acceptance_is_estimate"]) for share in found["acceptance_by_position"])
-    cost = rate(1000 * found["position_cost_s"], estimated=True)
+def draft_advice(found: NextDraft) -> str:
+    shares = ", ".join(percent(share, found.acceptance_is_estimate) for share in found.acceptance_by_position)
+    cost = rate(1000 * found.position_cost_s, estimated=True)
     basis = f"Acceptance by position is {shares}, and each position adds {cost} ms to a step."
-    if found["length"] is None:
+    if found.length is None:
         return f"{basis} No other draft length looks worth trying."
-    forecast = rate(found["decode_tps_estimate"], estimated=True)
-    return f"{basis} Try a draft length of {found['length']} next: it may give {forecast} tok/s per stream."
+    forecast = rate(found.decode_tps_estimate, estimated=True)
+    return f"{basis} Try a draft length of {found.length} next: it may give {forecast} tok/s per stream."

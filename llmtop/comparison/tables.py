@@ -1,136 +1,158 @@
-"""A comparison as tables."""
+"""A comparison of runs, as tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from typing import Never
 
 from llmtop.comparison.draft_length import draft_advice
-from llmtop.comparison.sweep_table import sweep_table
-from llmtop.figures.dates import Start, shown_start
-from llmtop.reports.data import Data
+from llmtop.comparison.result import Compared, ComparedRun, Comparison, RankedRate
+from llmtop.comparison.wording import as_change, as_factor
+from llmtop.figures import catalogue
+from llmtop.figures.catalogue import ACCEPTANCE, AGGREGATE, DECODE, ENERGY, FELT_TTFT, PER_STREAM, Figure, depth_label
+from llmtop.figures.dates import shown_start
 from llmtop.reports.document import Block, Heading, Sentence, Table
-from llmtop.reports.tables.sections import Format, depth_label
-from llmtop.units import UNKNOWN, duration, fixed, percent, rate
+from llmtop.units import UNKNOWN, fixed, rate
 
 # A sweep of more has too many columns for the tables that give each run two.
 _MAX_DETAILED = 4
-_OVERALL: dict[str, tuple[str, Format]] = {
-    "decode_tps": ("decode, tok/s", rate),
-    "steps_per_s": ("steps/s", rate),
-    "tokens_per_step": ("tokens/step", partial(fixed, places=2)),
-    "acceptance": ("acceptance", partial(percent, places=1)),
-    "aggregate_tps": ("aggregate, tok/s", rate),
-    "cache_hit_rate": ("cache hit rate", partial(percent, places=1)),
-    "prefill_tokens": ("prefill, tokens/request", fixed),
-    "prefill_tps": ("prefill, tok/s", rate),
-    "mean_ttft_s": ("mean TTFT", duration),
-    "joules_per_token": ("J/token", partial(fixed, places=2, estimated=True)),
-}
 
 
-def _gain(found: Data | None) -> str:
-    if found is None:
-        return UNKNOWN
-    if found["within_noise"] is None:
-        return f"{found['gain']:.2f}× (no interval)"
-    if found["low"] == found["high"] == 1:
-        return "the same"
-    interval = f"{found['gain']:.2f}× ({found['low']:.2f} to {found['high']:.2f})"
-    return f"{interval} within noise" if found["within_noise"] else interval
+def _with_margin(found: RankedRate) -> str:
+    text = rate(found.value, found.is_estimate)
+    if found.low is None or found.high is None:
+        return text
+    # Half the interval, which reaches a little further above the rate than below it.
+    return f"{text} ± {rate((found.high - found.low) / 2)}"
 
 
-def _row(name: str, figure: Data, show: Format) -> list[str]:
-    gains = [_gain(found) for found in figure["gains"]]
-    for index, comparable in enumerate(figure.get("comparable", ())):
+def _place(comparison: Comparison, index: int) -> str:
+    if index == comparison.best:
+        return "best"
+    return "tie" if index in comparison.tied else ""
+
+
+def _ranking_row(comparison: Comparison, index: int) -> list[str]:
+    def cell(figure: Figure[Never], estimated: bool = False) -> str:
+        return figure.text(comparison.overall[figure.key].values[index], estimated)
+
+    run = comparison.runs[index]
+    in_all = comparison.ranking_figure is AGGREGATE
+    return [
+        run.label,
+        run.setup,
+        fixed(run.samples),
+        _with_margin(run.rate),
+        as_change(comparison.overall[comparison.ranked_by].gains[index]) if index else "",
+        cell(PER_STREAM, run.rate.is_estimate) if in_all else UNKNOWN,
+        cell(FELT_TTFT, run.wait_is_estimate) if in_all else UNKNOWN,
+        cell(ACCEPTANCE),
+        cell(ENERGY),
+        _place(comparison, index),
+    ]
+
+
+def _ranking_table(comparison: Comparison) -> Table:
+    """Returns a row for each run, with its rate and that rate's interval."""
+    unit = "tok/s in all" if comparison.ranking_figure is AGGREGATE else "tok/s"
+    headings = (figure.heading for figure in (PER_STREAM, FELT_TTFT, ACCEPTANCE, ENERGY))
+    header = ["", "setup", "n", f"{unit} ± 95%", "gain on A", *headings, ""]
+    return Table("", header, [_ranking_row(comparison, index) for index in range(len(comparison.runs))], text_columns=2)
+
+
+def _row(name: str, found: Compared, figure: Figure[Never], estimated: bool = False) -> list[str]:
+    gains = [as_factor(gain) for gain in found.gains]
+    for index, comparable in enumerate(found.comparable or ()):
         if not comparable:
             gains[index] = "unlike sizes"
-    return [name, *map(show, figure["values"]), *gains[1:]]
+    return [name, *(figure.text(value, estimated) for value in found.values), *gains[1:]]
 
 
-def _rows(figures: Data, names: Mapping[str, tuple[str, Format]]) -> list[list[str]]:
-    return [_row(name, figures[key], show) for key, (name, show) in names.items() if key in figures]
+def _overall_rows(comparison: Comparison) -> list[list[str]]:
+    overall = comparison.overall
+    figures: list[Figure[Never]] = [*catalogue.SAMPLE_FIGURES, ENERGY]
+    return [_row(figure.label, overall[figure.key], figure) for figure in figures if figure.key in overall]
 
 
-def _time_rows(comparison: Data) -> list[list[str]]:
-    time = comparison.get("time_per_request")
-    if time is None:
+def _time_rows(comparison: Comparison) -> list[list[str]]:
+    time = comparison.time_per_request
+    if not time:
         return []
     # Which tokens were read again is inferred, and so is the time that they took.
-    prefill = partial(duration, estimated=any(time["prefill_repeated_s"]["values"]))
-    names: dict[str, tuple[str, Format]] = {"decode_s": ("decoding", duration)}
-    if None in time["prefill_new_s"]["values"]:
-        names["prefill_s"] = ("reading prompts", duration)
-    else:
-        names["prefill_new_s"] = ("reading new prompt", prefill)
-        names["prefill_repeated_s"] = ("reading prompt again", prefill)
-    wait = partial(duration, estimated=any(run["wait_is_estimate"] for run in comparison["runs"]))
-    names["queued_s"] = ("queued, besides", wait)
-    return _rows(time, names)
+    has_rereads = any(time[catalogue.REPEATED_PREFILL.key].values)
+    is_split = None not in time[catalogue.NEW_PREFILL.key].values
+    rows = [
+        _row(part.label, time[part.key], part, part.is_prefill and is_split and has_rereads)
+        for part in catalogue.parts_of_busy(is_split=is_split)
+    ]
+    wait = catalogue.QUEUED
+    return [*rows, _row(wait.label, time[wait.key], wait, any(run.wait_is_estimate for run in comparison.runs))]
 
 
-def _runs_table(runs: Sequence[Data], *, public: bool) -> Table:
+def _warning_kinds(run: ComparedRun) -> str:
+    return ", ".join(dict.fromkeys(finding.kind for finding in run.findings if finding.severity != "info"))
+
+
+def _runs_table(runs: Sequence[ComparedRun], *, public: bool) -> Table:
     listed = [
         [
-            run["label"],
-            "" if public else run["name"],
-            run["model"] or UNKNOWN,
-            shown_start(Start(run["started_at"], run["time_of_day"])),
-            ", ".join(f["kind"] for f in run["findings"] if f["severity"] != "info"),
-            fixed(run["samples"]),
+            run.label,
+            "" if public else run.name,
+            run.model or UNKNOWN,
+            shown_start(run),
+            _warning_kinds(run),
+            fixed(run.samples),
         ]
         for run in runs
     ]
     return Table("Runs", ["", "file", "model", "started", "findings", "n"], listed, 5)
 
 
-def _details(comparison: Data, labels: Sequence[str]) -> Iterator[Block]:
+def _details(comparison: Comparison, labels: Sequence[str]) -> Iterator[Block]:
     columns = [*labels, *(f"{label} / A (95% interval)" for label in labels[1:])]
-    yield Table("Overall", ["", *columns], _rows(comparison["overall"], _OVERALL))
+    yield Table("Overall", ["", *columns], _overall_rows(comparison))
     yield Table("Where the time of a request went", ["", *columns], _time_rows(comparison))
-    if len(depths := comparison["by_depth"]) > 1:
-        rows = [_row(depth_label(row["depth"]), row["decode_tps"], rate) for row in depths]
+    if len(depths := comparison.by_depth) > 1:
+        rows = [_row(depth_label(row.depth), row.decode_tps, DECODE) for row in depths]
         yield Table("Decode by context depth, tok/s", ["depth", *columns], rows)
-    levels = comparison["by_concurrency"]
-    if len(levels) > 1 and any(any(row["decode_tps"]["gains"] + row["aggregate_tps"]["gains"]) for row in levels):
-        for key, what in (("aggregate_tps", "Aggregate"), ("decode_tps", "Per-stream")):
-            yield Table(
-                f"{what} rate by concurrency, tok/s",
-                ["streams", *columns],
-                [_row(str(row["streams"]), row[key], rate) for row in levels],
-            )
+    levels = comparison.by_concurrency
+    if len(levels) > 1 and any(any(row.decode_tps.gains) or any(row.aggregate_tps.gains) for row in levels):
+        rows = [_row(str(row.streams), row.aggregate_tps, AGGREGATE) for row in levels]
+        yield Table("Aggregate rate by concurrency, tok/s", ["streams", *columns], rows)
+        rows = [_row(str(row.streams), row.decode_tps, DECODE) for row in levels]
+        yield Table("Per-stream rate by concurrency, tok/s", ["streams", *columns], rows)
     gains = [
-        [depth_label(row["depth"]), f"{row['on']} / {row['off']}", _gain(row), "below 1" if row["below_one"] else ""]
-        for row in comparison["speculation_by_depth"]
+        [
+            depth_label(row.depth),
+            f"{row.on} / {row.off}",
+            as_factor(row.with_interval),
+            "below 1" if row.below_one else "",
+        ]
+        for row in comparison.speculation_by_depth
     ]
     yield Table("Gain from speculation", ["depth", "on / off", "gain", ""], gains, 4)
 
 
-def _sweep_findings(comparison: Data) -> Iterator[Block]:
-    kinds = dict.fromkeys(f["kind"] for f in comparison["runs"][0]["findings"] if f["severity"] != "info")
-    if kinds:
-        yield Sentence(f"Findings during the sweep: {', '.join(kinds)}. llmtop report explains them.", "note")
-
-
-def comparison_blocks(comparison: Data, *, public: bool = False) -> Iterator[Block]:
-    """A `public` comparison names no host and no file."""
-    runs = comparison["runs"]
-    labels = [run["label"] for run in runs]
-    is_sweep = comparison.get("is_sweep", False)
+def comparison_blocks(comparison: Comparison, *, public: bool = False) -> Iterator[Block]:
+    """Yields the whole comparison. A `public` one names no host and no file."""
+    runs = comparison.runs
+    labels = [run.label for run in runs]
+    is_sweep = comparison.is_sweep
     is_detailed = not is_sweep or len(runs) <= _MAX_DETAILED
     yield Heading("Sweep" if is_sweep else "Comparison")
-    if is_sweep or (len(runs) > 2 and "conclusion" in comparison):
-        yield sweep_table(comparison)
-        yield Sentence(comparison["conclusion"])
-    if comparison.get("next_draft"):
-        yield Sentence(draft_advice(comparison["next_draft"]))
+    if comparison.conclusion and (is_sweep or len(runs) > 2):
+        yield _ranking_table(comparison)
+        yield Sentence(comparison.conclusion)
+    if comparison.next_draft:
+        yield Sentence(draft_advice(comparison.next_draft))
     if is_detailed:
-        yield from map(Sentence, comparison["verdicts"])
-    yield from (Sentence(warning, "warning") for warning in comparison["warnings"])
-    if is_sweep:
-        yield from _sweep_findings(comparison)
-    else:
+        yield from map(Sentence, comparison.verdicts)
+    yield from (Sentence(warning, "warning") for warning in comparison.warnings)
+    if not is_sweep:
         yield _runs_table(runs, public=public)
-    yield Table("The same in all", (), list(comparison.get("rig", {}).items()))
+    elif kinds := _warning_kinds(runs[0]):
+        yield Sentence(f"Findings during the sweep: {kinds}. llmtop report explains them.", "note")
+    if comparison.rig:
+        yield Table("The same in all", (), list(comparison.rig.items()))
     if is_detailed:
-        differences = [[key, *values] for key, values in comparison["rig_differences"].items()]
+        differences = [[key, *values] for key, values in comparison.rig_differences.items()]
         yield Table("What differs between the rigs", ["", *labels], differences, len(labels) + 1)
         yield from _details(comparison, labels)

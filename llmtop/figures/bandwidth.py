@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from llmtop.model.launches.loaded_model import LoadedModel, is_host_memory
+from llmtop.model.gpu.reading import is_host_memory
+from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop_parsers.gpu_sample import GpuSample
 
 # GB/s, as the makers state it. Where parts of one name differ, the highest stands, since it is used as a bound.

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from llmtop.figures.bandwidth import Bandwidth, bandwidth_of
+from llmtop.figures.json_form import json_keys
+from llmtop.model.gpu.reading import is_host_memory
 from llmtop.model.launches.launch import Launch
-from llmtop.model.launches.loaded_model import is_host_memory
 from llmtop.model.memory.model_shape import ModelShape
 from llmtop.model.requests.request import Request
 from llmtop_parsers.gpu_sample import GpuSample
@@ -22,6 +23,7 @@ class StreamDepth(NamedTuple):
     steps: float = 1.0
 
 
+@json_keys(properties=["steps_per_s", "share"])
 class Ceiling(NamedTuple):
     weights_read_bytes: int | None
     # Of all streams. Where it is unknown it is left out, which only raises the ceiling.

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from llmtop.model.gpu.card import Gpu, free_memory
+from llmtop.model.gpu.reading import is_host_memory
 from llmtop.model.launches.launch import Launch
-from llmtop.model.launches.loaded_model import LoadedModel, is_host_memory
+from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.server import Server
 from llmtop_parsers.gpu_sample import GpuSample
 

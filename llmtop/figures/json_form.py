@@ -4,32 +4,39 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 Data = dict[str, Any]
 _Record = TypeVar("_Record")
 _Class = TypeVar("_Class", bound=type)
 
 _SCALARS = frozenset({NoneType, bool, int, float, str})
-_properties: dict[type, Sequence[str]] = {}
-_optional: dict[type, Sequence[str]] = {}
 
 
-def json_keys(*, properties: Sequence[str] = (), optional: Sequence[str] = ()) -> Callable[[_Class], _Class]:
-    """Decorates a class whose JSON also has these `properties`, or leaves `optional` fields out while they are None."""
+class _Keys(NamedTuple):
+    properties: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    renamed: Mapping[str, str] = {}
+
+
+_keys: dict[type, _Keys] = {}
+
+
+def json_keys(
+    *, properties: Sequence[str] = (), optional: Sequence[str] = (), renamed: Mapping[str, str] | None = None
+) -> Callable[[_Class], _Class]:
+    """Decorates a class whose keys are not just its fields. `optional` fields are left out while they are None."""
 
     def register(kind: _Class) -> _Class:
-        _properties[kind] = properties
-        _optional[kind] = optional
+        _keys[kind] = _Keys(properties, optional, renamed or {})
         return kind
 
     return register
 
 
-@cache
 def _field_names(kind: type) -> tuple[str, ...]:
     if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind))
+        return tuple(kind.__dataclass_fields__)
     return getattr(kind, "_fields", ())
 
 
@@ -40,17 +47,18 @@ def members(record: object) -> Data:
     found = (
         dict(zip(names, record, strict=True)) if isinstance(record, tuple) else {n: getattr(record, n) for n in names}
     )
-    for name in _properties.get(kind, ()):
-        found[name] = getattr(record, name)
-    for name in _optional.get(kind, ()):
-        if found[name] is None:
-            del found[name]
+    if keys := _keys.get(kind):
+        found = {
+            keys.renamed.get(name, name): value
+            for name, value in found.items()
+            if value is not None or name not in keys.optional
+        }
+        found |= {name: getattr(record, name) for name in keys.properties}
     return found
 
 
 def is_record(value: object) -> bool:
-    kind: type = type(value)
-    return bool(_field_names(kind))
+    return bool(_field_names(type(value)))
 
 
 def to_json(value: object) -> Any:
@@ -63,13 +71,14 @@ def to_json(value: object) -> Any:
     return value
 
 
-_hints = cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def from_json(kind: type[_Record], data: Mapping[str, Any]) -> _Record:
     """Reads what `to_json` wrote, in any release: a missing key is unknown, and an unknown key is skipped."""
-    hints = _hints(kind)  # type: ignore[arg-type]
-    return kind(**{name: _read(hints[name], data.get(name)) for name in _field_names(kind)})  # type: ignore[arg-type]
+    renamed = _keys.get(kind, _Keys()).renamed
+    hints = _hints(kind)
+    return kind(**{name: _read(hints[name], data.get(renamed.get(name, name))) for name in _field_names(kind)})
 
 
 def _read(hint: Any, value: Any) -> Any:

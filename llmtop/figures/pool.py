@@ -1,4 +1,4 @@
-"""Completed requests, pooled and split the ways that benchmark authors publish them."""
+"""Where samples become rates: completed requests or intervals, pooled and split as benchmark authors do."""
 
 import math
 from collections import defaultdict
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from llmtop.figures.stats import Ratio, ratio
 from llmtop.model.launches.launch import Launch
+from llmtop.model.launches.setup import Setup, are_alike
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.model.speed.decode_pace import Pace, covered_seconds
-from llmtop_parsers.events import Facts
 
 _Key = TypeVar("_Key", bound=Hashable)
 _SHALLOWEST = 1024
@@ -22,13 +22,17 @@ _MAX_SETUPS_TRIED = 30
 
 
 class Pool:
-    """Rates are one sum over another, so that a ten-token reply weighs what it should."""
+    """Samples and their rates. A rate is one sum over another, so that a ten-token reply weighs what it should."""
 
     def __init__(self, requests: Sequence[Request], paces: Iterable[Pace] | None = None) -> None:
         self.requests = requests
         if paces is None:
             paces = (request.pace for request in requests if request.pace)
         self.paces = list(paces)
+
+    @property
+    def samples(self) -> Sequence[Request] | Sequence[Pace]:
+        return self.requests or self.paces
 
     @cached_property
     def decode(self) -> Ratio | None:
@@ -67,11 +71,21 @@ class Pool:
 
     @cached_property
     def ttft(self) -> Ratio | None:
-        return ratio((request.prompt_seconds, 1) for request in self.requests)
+        return self.mean(lambda request: request.prompt_seconds)
+
+    @cached_property
+    def cache_hit_rate(self) -> Ratio | None:
+        """As in the totals, a request that does not say what it reused counts as reusing nothing."""
+        if all(request.cached is None for request in self.requests):
+            return None
+        return ratio((one.cached or 0, (one.cached or 0) + (one.processed or 0)) for one in self.requests)
+
+    def mean(self, amount: Callable[[Request], float | None]) -> Ratio | None:
+        return ratio((amount(request), 1) for request in self.requests)
 
     @cached_property
     def busy_seconds(self) -> float | None:
-        """Unknown where requests overlapped in a log that has no times."""
+        """The time in which any request ran. It is unknown where requests overlapped in a log that has no times."""
         shares = [request.busy_seconds for request in self.requests if request.started or request.busy_seconds]
         known = sum(filter(None, shares))
         return known if known and None not in shares and len(shares) >= 0.9 * len(self.requests) else None
@@ -102,7 +116,7 @@ class Pool:
 
 
 def _from_one_reading(launch: Launch) -> list[Pace]:
-    """Counters that were read once give a single sample: all the work since the server started."""
+    """Returns the single sample of counters that were read once: all the work since the server started."""
     total = launch.counters(watched=True)
     if total is None:
         return []
@@ -137,7 +151,7 @@ def by_launch(server: Server, warmup: int) -> dict[int, Pool]:
 
 
 def joined(pools: Sequence[Pool]) -> Pool:
-    """Requests and stretches of time are not samples of one kind, so stretches count only where there is no request."""
+    """Returns the pools as one. Intervals are not samples of one kind with requests, so they count only without any."""
     if len(pools) == 1:
         return pools[0]
     if requests := [request for pool in pools for request in pool.requests]:
@@ -154,44 +168,40 @@ def has_drafted(launch: Launch) -> bool:
     return bool(launch.totals().draft_generated or launch.speed.live.drafts)
 
 
-class _Kind(NamedTuple):
-    """All that is known of how a launch was set up. A quiet log shows a drafter only by the drafts that it made."""
-
-    facts: Facts
-    settings: tuple[tuple[str, str], ...]
-    drafted: bool
-    draft_length: int | None
-
-    def may_match(self, other: "_Kind") -> bool:
-        lengths = {self.draft_length, other.draft_length} - {None}
-        return self.facts.model == other.facts.model and self.drafted == other.drafted and len(lengths) <= 1
-
-
 def setups(launches: Sequence[Launch]) -> list[list[Launch]]:
-    """The launches that did work, with like ones together, in the order of their first."""
-    by_kind: dict[_Kind, list[Launch]] = defaultdict(list)
+    """Returns the launches that did work, with like ones together, in the order of their first."""
+    groups: list[_Group] = []
     for launch in launches:
-        if launch.has_work:
-            kind = _Kind(launch.facts, tuple(launch.settings.items()), has_drafted(launch), launch.draft_length)
-            by_kind[kind].append(launch)
+        if not launch.has_work:
+            continue
+        setup = launch.setup
+        work = setup.facts.model, has_drafted(launch)
+        group = next((one for one in reversed(groups[-_MAX_SETUPS_TRIED:]) if one.admits(work, setup)), None)
+        if group is None:
+            group = _Group(work, [], [])
+            groups.append(group)
+        group.launches.append(launch)
+        if setup not in group.setups:
+            group.setups.append(setup)
+    return [group.launches for group in groups]
 
-    def is_like_all(kind: _Kind, others: Sequence[_Kind]) -> bool:
-        # All, because a launch of which little is known is like two that are unlike each other.
-        return all(kind.may_match(other) and by_kind[kind][0].is_like(by_kind[other][0]) for other in others)
 
-    found: list[list[_Kind]] = []
-    for kind in by_kind:
-        like = next((kinds for kinds in reversed(found[-_MAX_SETUPS_TRIED:]) if is_like_all(kind, kinds)), None)
-        if like is None:
-            found.append([kind])
-        else:
-            like.append(kind)
-    return [sorted((one for kind in kinds for one in by_kind[kind]), key=attrgetter("number")) for kinds in found]
+class _Group(NamedTuple):
+    """Launches whose samples may be pooled."""
+
+    # Their model, and whether they drafted: a quiet log shows a drafter only by the drafts that it made.
+    work: tuple[str | None, bool]
+    setups: list[Setup]
+    launches: list[Launch]
+
+    def admits(self, work: tuple[str | None, bool], setup: Setup) -> bool:
+        # Like all of them, because a launch of which little is known is like two that are unlike each other.
+        return work == self.work and (setup in self.setups or all(are_alike(setup, one) for one in self.setups))
 
 
 def _split(pool: Pool, key: Callable[[Request | Pace], _Key]) -> dict[_Key, Pool]:
     groups: dict[_Key, list[Any]] = defaultdict(list)
-    for sample in pool.requests or pool.paces:
+    for sample in pool.samples:
         groups[key(sample)].append(sample)
     if len(groups) == 1:
         # The pool itself keeps the rates that it has worked out already.
@@ -215,7 +225,7 @@ def by_concurrency(pool: Pool) -> dict[int, Pool]:
 
 
 def by_depth(pool: Pool, streams: int | None = None) -> tuple[int | None, dict[int, Pool]]:
-    """At one concurrency, or more streams would pass for more depth. By default, the one that spans most."""
+    """Splits by prompt size at one concurrency, or more streams would pass for more depth; by default the widest."""
     levels = {level: _in_order(group, _depth_band) for level, group in by_concurrency(pool).items()}
     if streams is None and levels:
         streams = max(levels, key=lambda level: (len(levels[level]), -level))
@@ -223,8 +233,12 @@ def by_depth(pool: Pool, streams: int | None = None) -> tuple[int | None, dict[i
 
 
 def by_power_limit(pool: Pool) -> dict[int, Pool]:
-    """A request during which the limit changed is in no group."""
+    """Splits by the GPUs' summed limit. A request during which that changed is in no group."""
     return _in_order(pool, lambda sample: sample.power_limit_w)
+
+
+def by_slot(pool: Pool) -> dict[int, Pool]:
+    return _in_order(pool, lambda sample: sample.slot if isinstance(sample, Request) else None)
 
 
 def by_mark(pool: Pool) -> dict[str | None, Pool]:

@@ -1,4 +1,4 @@
-"""The decode rate with its two factors, as one reading for the screen and the rules."""
+"""A launch's rates, and those of the last seconds, as the screen and the rules read them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -39,6 +39,15 @@ def launch_rates(launch: Launch) -> Rates | None:
     if summed := launch.log_totals.summed_paces:
         return rates_of(summed.values())._replace(total=None)
     return rates_of(launch.intervals.paces) if launch.intervals.paces else None
+
+
+def launch_prefill(launch: Launch) -> tuple[float | None, float | None]:
+    """Returns the prefill rate of all that a launch has read, and the mean time that a prompt took."""
+    totals = launch.totals()
+    if not totals.prompt_tokens_processed or not totals.prompt_seconds:
+        return None, None
+    mean_s = totals.prompt_seconds / totals.completed if totals.completed else None
+    return totals.prompt_tokens_processed / totals.prompt_seconds, mean_s
 
 
 def recent_rates(recent: RecentPaces) -> Rates | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.launches.launch import Launch
-from llmtop.model.launches.setup import TELLING_FACTS
+from llmtop.model.launches.setup import TELLING_FACTS, Setup
 from llmtop.model.speed.load_rates import Band, BandRates
 from llmtop.records import Placement
 from llmtop_parsers.events import Facts
@@ -36,6 +36,12 @@ class SpeedProfile(NamedTuple):
     gpus: tuple[str, ...] = ()
     # The name that a server on another machine was watched under. It is empty for this machine.
     machine: str = ""
+    # As in a `Setup`.
+    given_flags: tuple[str, ...] | None = None
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.facts, self.settings, self.given_flags)
 
     @classmethod
     def of(cls, launch: Launch, gpus: Iterable[Gpu] = (), placement: Placement | None = None) -> "SpeedProfile":
@@ -44,7 +50,10 @@ class SpeedProfile(NamedTuple):
         bands = {band: replace(rates) for band, rates in launch.speed.by_load.bands.items()}
         names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
         machine = placement.group if placement and not placement.local else ""
-        return cls(telling, launch.settings, bands, tuple(sorted(names)), machine)
+        given = launch.setup.given_flags
+        return cls(
+            telling, launch.settings, bands, tuple(sorted(names)), machine, None if given is None else tuple(given)
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -53,6 +62,7 @@ class SpeedProfile(NamedTuple):
             "bands": [{"band": band._asdict(), "rates": asdict(rates)} for band, rates in self.bands.items()],
             "gpus": list(self.gpus),
             "machine": self.machine,
+            "given_flags": None if self.given_flags is None else list(self.given_flags),
         }
 
     @classmethod
@@ -61,4 +71,7 @@ class SpeedProfile(NamedTuple):
         _check_types(data)
         bands = {Band(**entry["band"]): BandRates(**entry["rates"]) for entry in data["bands"]}
         gpus = tuple(data.get("gpus", ()))
-        return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""))
+        # A summary that does not say is most likely of a local server, whose command line was read.
+        given = data.get("given_flags", data["settings"] or None)
+        flags = None if given is None else tuple(map(str, given))
+        return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""), flags)

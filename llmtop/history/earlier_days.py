@@ -33,7 +33,7 @@ def _when(day: date, today: date) -> str:
 def _is_earlier(entry: Entry, stored: SpeedProfile, now: SpeedProfile, started_at: float | None) -> bool:
     """An earlier watch may have stored this very launch. With no start to go by, only a change rules that out."""
     if started_at is None:
-        return bool(differences(stored.facts, stored.settings, now.facts, now.settings))
+        return bool(differences(stored.setup, now.setup))
     return entry.time < started_at - _START_SLACK_S
 
 
@@ -44,10 +44,9 @@ def past_launches(
     found = []
     today = date.today()
     for entry in reversed(store.launches(model=now.facts.model, limit=_MAX_LAUNCHES)):
-        # A later llmtop may have stored a summary that this one cannot read.
-        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
-            stored = SpeedProfile.from_json(entry.summary)
-            if entry.id not in own_ids and _is_earlier(entry, stored, now, started_at):
+        stored = entry.profile
+        if stored and entry.id not in own_ids and _is_earlier(entry, stored, now, started_at):
+            with contextlib.suppress(ValueError, OverflowError):
                 day = date.fromtimestamp(entry.time)
                 found.append(PastLaunch(f"@{entry.id}", _when(day, today), day.toordinal(), stored))
     return found

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.model.server import Server
 
 # A server's group, service and child, as the session knows it.
@@ -22,7 +23,7 @@ class Entry(NamedTuple):
     gpus: list[str]
     totals: dict[str, Any]
     overall: dict[str, Any]
-    # For `SpeedProfile.from_json`.
+    # A `SpeedProfile`, as JSON.
     summary: dict[str, Any]
     # The name of the file that holds its end, and which launch of that run it is.
     recording: str
@@ -30,6 +31,14 @@ class Entry(NamedTuple):
     number: int
     # In Unix seconds: when it last worked.
     ended_at: float | None = None
+
+    @property
+    def profile(self) -> SpeedProfile | None:
+        """Its summary, unless that is damaged or is a later llmtop's that this one cannot read."""
+        try:
+            return SpeedProfile.from_json(self.summary)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return None
 
 
 class Clue(NamedTuple):

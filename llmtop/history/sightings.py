@@ -4,14 +4,14 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from llmtop.figures import pool as groups
+from llmtop.figures.json_form import to_json
+from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.entry import Clue, Entry, ServerKey, Sighting
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.model.session import Session
-from llmtop.reports.figures import Scope, figures
 
 # The process table gives a start to about a second.
 _START_SLACK_S = 1.0
@@ -113,28 +113,27 @@ class Sighter:
 
     def sight(self, launches: Sequence[tuple[ServerKey, Launch]], recording: str) -> list[Sighting]:
         servers = self._session.by_key
-        pools = {key: groups.by_launch(servers[key], 0) for key in {key for key, _ in launches}}
+        measured = {key: MeasuredServer(self._session, servers[key]) for key in {key for key, _ in launches}}
         for key, launch in launches:
             self._given[key, launch.number] = _state(launch)
-        return [self._sighting(key, launch, pools[key], recording) for key, launch in launches]
+        return [self._sighting(key, launch, measured[key], recording) for key, launch in launches]
 
-    def _sighting(self, key: ServerKey, launch: Launch, pools: dict[int, groups.Pool], recording: str) -> Sighting:
-        server = self._session.by_key[key]
-        gpus = self._session.gpus_of(server)
-        pool = pools[launch.number]
-        data = figures(Scope(server, gpus, [launch], launch.totals(watched=True), pool, pools))
-        summary = SpeedProfile.of(launch, gpus, server.placement)
+    def _sighting(self, key: ServerKey, launch: Launch, measured: MeasuredServer, recording: str) -> Sighting:
+        server = measured.server
+        pool = measured.pools[launch.number]
+        figures = measured.figures([measured.launches.index(launch)])
+        summary = SpeedProfile.of(launch, measured.gpus, server.placement)
         entry = Entry(
             id=0,
             time=_time_of(server, launch),
             engine=server.engine,
-            model=data["model"],
+            model=figures.model,
             build=launch.facts.build,
-            started_at=data["started_at"],
-            settings=dict(data["settings"]),
+            started_at=figures.started_at,
+            settings=dict(figures.settings),
             gpus=list(summary.gpus),
-            totals=data["totals"],
-            overall=data["overall"],
+            totals=to_json(figures.totals),
+            overall=to_json(figures.overall),
             summary=summary.to_json(),
             recording=recording,
             server=key,

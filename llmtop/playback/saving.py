@@ -41,19 +41,19 @@ def _write_recording(history: Keeper, path: Path) -> None:
         raise
 
 
-async def _write_report(run: Run, path: Path) -> None:
+async def _write(run: Run, path: Path) -> None:
     # Loaded here, so that the screen does not wait for them as it starts.
-    from llmtop.reports.data import summarise
-    from llmtop.reports.output import write_report
+    from llmtop.reports.output import write
+    from llmtop.reports.report import report_of
 
     # The run changes on this thread, so it is read here.
-    summary = summarise(run)
+    report = report_of(run)
 
-    def write() -> None:
+    def save() -> None:
         with path.open("x", encoding="utf-8") as out:
-            write_report(summary, "markdown", out)
+            write(report, "markdown", out)
 
-    await off_loop(write)
+    await off_loop(save)
 
 
 async def save_run(feed: Playback) -> str:
@@ -72,7 +72,7 @@ async def save_run(feed: Playback) -> str:
     except OSError as error:
         return f"Not saved: cannot write ./{stem}{_RECORDING}: {error.strerror}"
     try:
-        await _write_report(feed.monitor.run, Path(stem + _REPORT))
+        await _write(feed.monitor.run, Path(stem + _REPORT))
     except OSError as error:
         return f"Saved ./{stem}{_RECORDING}, but not its report: {error.strerror}"
     return f"Saved ./{stem}{_RECORDING} and ./{stem}{_REPORT}"

@@ -3,42 +3,36 @@
 A command calls `check` before its work, and one of the `draw_` functions after it. Each does nothing without a file.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from llmtop.plots.destination import check as check
-from llmtop.run import Run
 
-_Data = dict[str, Any]
-
-
-def draw_report(file: str | None, run: Run, summary: _Data) -> None:
-    if "bench" in summary:
-        draw_bench(file, summary)
-    elif file is not None:
-        from llmtop.plots import canvas, report_plot
-
-        canvas.save(file, lambda: report_plot.draw(run, summary))
+if TYPE_CHECKING:
+    from llmtop.comparison.llama_bench import BenchComparison
+    from llmtop.comparison.result import Comparison
+    from llmtop.reports.history import StoredLaunch
+    from llmtop.reports.report import Report
+    from llmtop.run import Run
 
 
-def draw_comparison(file: str | None, comparison: _Data) -> None:
-    """Of several runs, or of a sweep's launches."""
-    if "bench" in comparison:
-        draw_bench(file, comparison)
-    elif file is not None:
+def draw_report(file: str | None, run: "Run", report: "Report") -> None:
+    if file is not None:
+        from llmtop.plots import bench_plot, canvas, report_plot
+
+        bench = report.bench
+        canvas.save(file, lambda: bench_plot.draw_run(bench) if bench else report_plot.draw(run, report))
+
+
+def draw_comparison(file: str | None, comparison: "Comparison | BenchComparison") -> None:
+    if file is not None:
         from llmtop.plots import canvas, comparison_plot
 
         canvas.save(file, lambda: comparison_plot.draw(comparison))
 
 
-def draw_bench(file: str | None, data: _Data) -> None:
-    if file is not None:
-        from llmtop.plots import bench_plot, canvas
-
-        canvas.save(file, lambda: bench_plot.draw(data))
-
-
-def draw_history(file: str | None, history: _Data) -> None:
+def draw_history(file: str | None, launches: Sequence["StoredLaunch"]) -> None:
     if file is not None:
         from llmtop.plots import canvas, history_plot
 
-        canvas.save(file, lambda: history_plot.draw(history))
+        canvas.save(file, lambda: history_plot.draw(launches))

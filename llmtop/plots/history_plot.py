@@ -9,9 +9,9 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmtop.model.launches.setup import as_flags, shared_settings
 from llmtop.plots import canvas
-from llmtop.reports.data import Data
-from llmtop.reports.tables.launches import as_flags
+from llmtop.reports.history import StoredLaunch
 
 _MAX_MODELS = 6
 _PANEL_IN = 2.2
@@ -21,39 +21,39 @@ _LABEL_GAP = 0.1
 _LEAST_MARGIN_DAYS = 10 / (24 * 60)
 
 
-def _day(launch: Data) -> float:
+def _day(launch: StoredLaunch) -> float:
     """On the reader's clock, as the history's table has it."""
-    when = datetime.fromisoformat(launch["listed_at"]).replace(tzinfo=None)
+    when = datetime.fromisoformat(launch.listed_at or "").replace(tzinfo=None)
     return float(dates.date2num(when))  # type: ignore[no-untyped-call]
 
 
-def _rate(launch: Data) -> float:
-    return float(launch["overall"]["decode_tps"])
+def _rate(launch: StoredLaunch) -> float:
+    return launch.overall.decode_tps or 0.0
 
 
-def _setup_labels(launches: Sequence[Data]) -> list[str]:
+def _setup_labels(launches: Sequence[StoredLaunch]) -> list[str]:
     """For each launch, those of its settings that not all share."""
-    shared = set.intersection(*(set(launch["settings"].items()) for launch in launches))
-    return [as_flags(dict(sorted(set(launch["settings"].items()) - shared))) for launch in launches]
+    shared = shared_settings(launch.settings for launch in launches)
+    return [as_flags({flag: value for flag, value in one.settings.items() if flag not in shared}) for one in launches]
 
 
-def _draw_builds(axes: Axes, launches: Sequence[Data], span: float) -> None:
-    known = [launch for launch in launches if launch.get("build")]
-    changes = [after for before, after in pairwise(known) if before["build"] != after["build"]]
+def _draw_builds(axes: Axes, launches: Sequence[StoredLaunch], span: float) -> None:
+    known = [launch for launch in launches if launch.build]
+    changes = [after for before, after in pairwise(known) if before.build != after.build]
     labelled_at = float("-inf")
     for launch in [*known[:1], *changes]:
         day = _day(launch)
         axes.axvline(day, color=canvas.FAINT, linestyle=":", linewidth=0.9, zorder=1)
         if day - labelled_at >= _LABEL_GAP * span:
             labelled_at = day
-            label = f"build {canvas.plain(str(launch['build']), 16)}"
+            label = f"build {canvas.plain(str(launch.build), 16)}"
             place = axes.get_xaxis_transform()
             axes.annotate(label, (day, 0), (3, 4), place, "offset points", size=8, color=canvas.MUTED)
 
 
-def _draw_model(axes: Axes, model: str, launches: Sequence[Data], span: float) -> None:
+def _draw_model(axes: Axes, model: str, launches: Sequence[StoredLaunch], span: float) -> None:
     """A line joins only launches with the same settings."""
-    setups: dict[str, list[Data]] = defaultdict(list)
+    setups: dict[str, list[StoredLaunch]] = defaultdict(list)
     for label, launch in zip(_setup_labels(launches), launches, strict=True):
         setups[label].append(launch)
     newest_first = sorted(setups, key=lambda label: -_day(setups[label][-1]))
@@ -67,16 +67,15 @@ def _draw_model(axes: Axes, model: str, launches: Sequence[Data], span: float) -
         axes.legend(lines[: len(labels)], labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
     _draw_builds(axes, launches, span)
     axes.set_title(canvas.plain(model, 80))
-    mark = "~" if any(launch["overall"].get("is_estimate") for launch in launches) else ""
+    mark = "~" if any(launch.overall.is_estimate for launch in launches) else ""
     canvas.from_zero(axes, f"{mark}tok/s per stream")
 
 
-def draw(history: Data) -> Figure:
-    listed = history["launches"]
-    launches = sorted((one for one in listed if one["overall"]["decode_tps"]), key=_day)
-    by_model: dict[str, list[Data]] = defaultdict(list)
+def draw(listed: Sequence[StoredLaunch]) -> Figure:
+    launches = sorted((one for one in listed if one.overall.decode_tps and one.listed_at), key=_day)
+    by_model: dict[str, list[StoredLaunch]] = defaultdict(list)
     for launch in launches:
-        by_model[launch["model"] or "unknown model"].append(launch)
+        by_model[launch.model or "unknown model"].append(launch)
     models = sorted(by_model, key=lambda model: -_day(by_model[model][-1]))[:_MAX_MODELS]
     note = "Each dot is a launch. Its rate also depends on its prompts and its concurrency."
     if len(models) < len(by_model):

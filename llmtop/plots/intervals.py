@@ -44,15 +44,3 @@ def draw(axes: Axes, bars: Sequence[Bar], unit: str) -> None:
     axes.set_xlabel(unit)
     axes.grid(False, axis="y")
     axes.tick_params(axis="y", length=0)
-
-
-def change(gain: float) -> str:
-    return f"{gain - 1:+.1%}".replace("-", "−")
-
-
-def gain_words(gain: dict[str, float | None] | None) -> str:
-    if not gain or gain["gain"] is None:
-        return ""
-    if gain["low"] is None or gain["high"] is None:
-        return f"{change(gain['gain'])}, no interval"
-    return change(gain["gain"]) + (", within noise" if gain["within_noise"] else "")

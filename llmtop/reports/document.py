@@ -1,11 +1,19 @@
 """Headings, tables and sentences, written for a terminal or as Markdown. Every string stays text."""
 
 import re
+import shutil
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, zip_longest
 from typing import NamedTuple, TextIO
+
+from rich.cells import cell_len, chop_cells
 
 from llmtop.units import UNKNOWN
 
+GAP = "  "
+_NARROWEST_COLUMN = 8
+_PIPE_WIDTH = 200
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$@#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|~|(?<=:)(?=//)|(?<=www)(?=\.)")
 _STYLES = {"plain": "", "note": "dim", "info": "", "warning": "yellow", "critical": "bold red"}
 
@@ -29,6 +37,7 @@ class Table(NamedTuple):
 
 
 Block = Heading | Sentence | Table
+StyledLine = Sequence[tuple[str, str]]
 
 
 def _without_empty(table: Table) -> Table | None:
@@ -70,28 +79,66 @@ def write_markdown(blocks: Iterable[Block], out: TextIO) -> None:
     out.write("\n\n".join(parts) + "\n")
 
 
-def write_text(blocks: Iterable[Block], out: TextIO) -> None:
+def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    if cell_len(text) <= width:
+        return [text]
+    width = max(2, width)
+    # A wide character takes two cells, which textwrap does not know.
+    return [part for line in textwrap.wrap(text, width, break_on_hyphens=False) for part in chop_cells(line, width)]
+
+
+def row_lines(row: Sequence[str], widths: Sequence[int], text_columns: int) -> Iterator[list[str]]:
+    """Yields the padded cells of each line that a row takes. The first `text_columns` are aligned left."""
+    cells = [wrapped(text, width) for text, width in zip(row, widths, strict=True)]
+    for texts in zip_longest(*cells, fillvalue=""):
+        paddings = [" " * (width - cell_len(text)) for text, width in zip(texts, widths, strict=True)]
+        yield [text + paddings[x] if x < text_columns else paddings[x] + text for x, text in enumerate(texts)]
+
+
+def table_lines(table: Table, width: int) -> Iterator[tuple[list[str], bool]]:
+    """Lays a table out, with a gap before each cell. Yields each line's cells, and whether it is the header's."""
+    rows = [table.header, *table.rows] if table.header else table.rows
+    widths = column_widths(rows)
+    # Where there is no room, the widest column gives way, and wraps.
+    while sum(widths) + len(GAP) * len(widths) > width and max(widths) > _NARROWEST_COLUMN:
+        widths[widths.index(max(widths))] -= 1
+    text_columns = table.text_columns if table.header else len(widths)
+    for y, row in enumerate(rows):
+        for cells in row_lines(row, widths, text_columns):
+            yield [GAP + cell for cell in cells], bool(table.header) and y == 0
+
+
+def terminal_width(out: TextIO) -> int:
+    return shutil.get_terminal_size().columns if out.isatty() else _PIPE_WIDTH
+
+
+def write_lines(lines: Iterable[StyledLine], out: TextIO) -> None:
+    """Writes lines that are laid out already, each in spans with their styles."""
     # Loaded here, because the other formats have no use for it.
-    from rich import table as rich_table
     from rich.console import Console
-    from rich.padding import Padding
     from rich.text import Text
 
-    console = Console(file=out, width=None if out.isatty() else 200, highlight=False)
-    with console.capture() as capture:
-        for block in with_data(blocks):
-            if isinstance(block, Heading):
-                console.print(Text(f"\n{block.text}", "bold underline"))
-            elif isinstance(block, Sentence):
-                console.print(Padding(Text(block.text, _STYLES[block.tone]), (0, 0, 0, 2), expand=False))
-            else:
-                table = rich_table.Table(box=None, show_header=bool(block.header), header_style="dim", pad_edge=False)
-                for x, name in enumerate(block.header or [""] * len(block.rows[0])):
-                    flush_left = x < block.text_columns or not block.header
-                    table.add_column(Text(name), justify="left" if flush_left else "right", overflow="fold")
-                for row in block.rows:
-                    table.add_row(*map(Text, row))
-                if block.title:
-                    console.print(Text(f"\n{block.title}", "bold"))
-                console.print(Padding(table, (0, 0, 0, 2), expand=False))
-    out.write("".join(line.rstrip() + "\n" for line in capture.get().strip("\n").split("\n")))
+    text = Text("\n").join(Text.assemble(*line) for line in lines)
+    Console(file=out, highlight=False).print(text, soft_wrap=True)
+
+
+def _text_lines(block: Block, width: int) -> Iterator[tuple[str, str]]:
+    if isinstance(block, Sentence):
+        yield from ((GAP + line, _STYLES[block.tone]) for line in wrapped(block.text, width - len(GAP)))
+        return
+    title, style = (block.text, "bold underline") if isinstance(block, Heading) else (block.title, "bold")
+    if title:
+        yield "", ""
+        yield from ((line, style) for line in wrapped(title, width))
+    if isinstance(block, Table):
+        yield from (("".join(cells), "dim" if is_header else "") for cells, is_header in table_lines(block, width))
+
+
+def write_text(blocks: Iterable[Block], out: TextIO) -> None:
+    width = terminal_width(out)
+    lines = (line for block in with_data(blocks) for line in _text_lines(block, width))
+    write_lines(([(text.rstrip(), style)] for text, style in dropwhile(lambda line: not line[0], lines)), out)

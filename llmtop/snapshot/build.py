@@ -136,7 +136,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
         bandwidth_share=efficiency.share_of_peak(ceiling, launch.loaded, samples, live.steps_per_s) if live else None,
         findings=run.tracker.findings([server, *used]),
-        launches=tuple(LaunchView(one.number, one.began, one.facts, dict(one.settings)) for one in server.launches),
+        launches=tuple(LaunchView(one.number, one.began, one.setup) for one in server.launches),
         launch=launch.number,
         time=account_of(launch, per_request=server.lists_requests),
         felt_ttft_s=felt_ttft_s,

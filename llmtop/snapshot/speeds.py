@@ -4,7 +4,8 @@ from itertools import islice
 from typing import Literal
 
 from llmtop.figures.ceiling import StreamDepth, loads_of
-from llmtop.figures.rates import Rates, last_finished_rates, launch_rates, recent_rates
+from llmtop.figures.pool import Pool
+from llmtop.figures.rates import Rates, last_finished_rates, launch_prefill, launch_rates, recent_rates
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.snapshot.prefill import batch_seconds
@@ -72,31 +73,20 @@ def shown_loads(server: Server, launch: Launch, basis: str) -> list[StreamDepth]
     return loads_of(done if basis == "whole log" else islice(done, 1))
 
 
-def _whole_prefill_speed(launch: Launch) -> tuple[float, float | None] | None:
-    totals = launch.totals()
-    if not totals.prompt_tokens_processed or not totals.prompt_seconds:
-        return None
-    mean_ttft_s = totals.prompt_seconds / totals.completed if totals.completed else None
-    return totals.prompt_tokens_processed / totals.prompt_seconds, mean_ttft_s
-
-
 def prefill_speed(server: Server, launch: Launch, basis: str = "now") -> tuple[float | None, float | None]:
     """The rate and the time to the first token: the latest or, for a whole log, the means."""
-    if basis == "whole log" and (whole := _whole_prefill_speed(launch)):
-        return whole
+    whole_tps, mean_ttft_s = launch_prefill(launch)
+    if basis == "whole log" and whole_tps:
+        return whole_tps, mean_ttft_s
     own = (request for request in reversed(server.requests) if request.launch == launch.number)
-    timed = [request for request in islice(own, _RECENT_PROMPTS) if request.processed and request.prompt_seconds]
+    recent = Pool([request for request in islice(own, _RECENT_PROMPTS) if request.processed and request.prompt_seconds])
     live = next((request.prefill_rate for request in server.ledger.running.values() if not request.seen_tokens), None)
-    if timed:
-        mean = sum(request.processed or 0 for request in timed) / sum(request.prompt_seconds or 0 for request in timed)
-        return live or mean, timed[0].prompt_seconds
-    totals = launch.totals()
-    processed = totals.prompt_tokens_processed
-    seconds = totals.prompt_seconds
+    if recent.prefill:
+        return live or recent.prefill.value, recent.requests[0].prompt_seconds
     counters = launch.counters()
     has_timed_one = counters and counters.first_token and counters.first_token.counts[-1] > 0
     ttft_s = server.latest_first_token_s if has_timed_one else None
-    return live or (processed / seconds if processed and seconds else None), ttft_s
+    return live or whole_tps, ttft_s
 
 
 def queued_ttft(server: Server, launch: Launch, ttft_s: float | None) -> tuple[float | None, float | None]:

@@ -13,6 +13,7 @@ from llmtop.figures.time_account import TimeAccount
 from llmtop.findings.finding import Finding
 from llmtop.model.cache.turn import Cause, CauseTotals
 from llmtop.model.gpu.card import GpuHistory, ThrottleCause, is_busy
+from llmtop.model.launches.setup import Setup
 from llmtop.model.notes import Note
 from llmtop.model.requests.request import Request
 from llmtop.model.requests.totals import Totals
@@ -73,8 +74,7 @@ class GpuView(NamedTuple):
 class LaunchView(NamedTuple):
     number: int
     began: float | None
-    facts: Facts
-    settings: Mapping[str, str]
+    setup: Setup
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """The Textual application: it pulls a snapshot on a timer, and has the open page draw it."""
 
 import asyncio
+import contextlib
 import itertools
 import os
-import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
 from textual.app import App
@@ -14,17 +14,15 @@ from textual.binding import Binding, BindingType
 from textual.command import Provider
 
 from llmtop.errors import UserError
-from llmtop.findings.settings import Settings
-from llmtop.model.server import Retention
 from llmtop.playback.live import LivePlayback
 from llmtop.playback.protocol import Playback
 from llmtop.playback.replay import ReplayPlayback
 from llmtop.recording import Recording
-from llmtop.run import Run
-from llmtop.snapshot import ServerView, Snapshot, snapshot_of
+from llmtop.run import Run, default_run
+from llmtop.signals import on_stop_signal
+from llmtop.snapshot import ServerView, Snapshot, following, snapshot_of
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.file import POLL_S
-from llmtop.ui import following
 from llmtop.ui.builders import PANELS
 from llmtop.ui.command_palette import Commands
 from llmtop.ui.screens.dashboard import Dashboard
@@ -36,6 +34,7 @@ from llmtop_widgets.palette import DARK, LIGHT, Palette
 from llmtop_widgets.panel import Panel
 
 if TYPE_CHECKING:
+    from llmtop.comparison.result import Comparison
     from llmtop.playback.demo import DemoPlayback
     from llmtop_widgets.listing_view import ListingView
 
@@ -49,10 +48,6 @@ _RESTING_TICKS = 5
 _HUNG_UP = 129
 _REPLAY_REFRESH_S = 0.25
 _NAMES = ("header", "headline", "keys", "overview", "help", "waiting", "findings", "detail", *PANELS)
-
-
-def _default_run() -> Run:
-    return Run(Settings(), Retention())
 
 
 class MonitorApp(App[None]):
@@ -71,8 +66,8 @@ class MonitorApp(App[None]):
         refresh_s: float = 1.0,
         theme: str = DARK.name,
         bell: bool = False,
-        new_run: Callable[[], Run] = _default_run,
-        compare: Callable[[Sequence[int]], dict[str, Any]] | None = None,
+        new_run: Callable[[], Run] = default_run,
+        compare: Callable[[Sequence[int]], "Comparison"] | None = None,
     ) -> None:
         self._colour = not os.environ.get("NO_COLOR")
         super().__init__(ansi_color=not self._colour)
@@ -84,6 +79,7 @@ class MonitorApp(App[None]):
         self.set_aside: tuple[Playback, ViewState] | None = None
         # Compares launches of the history, by their ids. It blocks.
         self.compare = compare
+        self._signals = contextlib.ExitStack()
         self._demo = demo
         self._new_run = new_run
         self._bell = bell
@@ -125,11 +121,13 @@ class MonitorApp(App[None]):
         return {name: Panel(name) for name in _NAMES if name not in shown} | shown
 
     def on_mount(self) -> None:
-        if not self.is_headless and os.name == "posix":
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
+        if not self.is_headless:
+            self._signals.enter_context(on_stop_signal(lambda number: self.exit(None, 128 + number)))
         self.run_worker(self.feed.play(), group="feed")
         self._restart_refreshing()
+
+    def on_unmount(self) -> None:
+        self._signals.close()
 
     def _restart_refreshing(self) -> None:
         self.run_worker(self._keep_fresh(), group="refresh", exclusive=True)

@@ -15,7 +15,7 @@ def place_of(view: ServerView, number: int) -> int | None:
 
 
 def changes(before: LaunchView, after: LaunchView) -> list[str]:
-    return differences(before.facts, before.settings, after.facts, after.settings)
+    return differences(before.setup, after.setup)
 
 
 def restart_words(view: ServerView, number: int) -> str:

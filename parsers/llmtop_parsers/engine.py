@@ -84,6 +84,8 @@ class Engine(NamedTuple):
     has_llama_cpp_lines: bool = False
     # It unloads an idle model, and loads it again for the next request.
     loads_on_demand: bool = False
+    # Its log prints every flag that it was given, so one that is missing there was left out.
+    logs_given_flags: bool = False
     # A pattern for the name of a program with many subcommands, and those of them that start this server.
     multi_tool_name: str | None = None
     server_subcommands: tuple[str, ...] = ()

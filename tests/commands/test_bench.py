@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import math
 import sys
 
 import pytest
@@ -145,7 +146,7 @@ def test_the_interval_is_students_and_the_best_must_be_clear(saved):
         columns="fa |",
     )
     rows = rows_in(saved(text))
-    assert rows[0]["high"] == pytest.approx(100 + 2.776 * 2 / 5**0.5, abs=0.02)
+    assert rows[0]["high"] == pytest.approx(100 * math.exp(2.776 * 0.02 / 5**0.5), abs=0.02)
     assert [row["best"] for row in rows] == [False, True, False, False, False]
     assert rows[4]["low"] is None
 

@@ -5,10 +5,11 @@ import random
 
 import pytest
 
-from llmtop.comparison.gains import measure_of, more_to_settle
+from llmtop.comparison.gains import more_to_settle
 from llmtop.figures.batches import Batches
+from llmtop.figures.catalogue import DECODE
 from llmtop.figures.pool import Pool
-from llmtop.figures.stats import gain
+from llmtop.figures.stats import gain, interval
 from llmtop.model.requests.request import Request
 
 TRIALS = 300
@@ -64,7 +65,7 @@ def two_loads(rng, streams, speed):
 
 
 def differ(runs):
-    return gain(*(Batches(Pool(run)).ratio(measure_of("decode_tps")) for run in runs)).within_noise is False
+    return gain(*(Batches(Pool(run)).ratio(DECODE.of_pool) for run in runs)).within_noise is False
 
 
 def share(outcomes):
@@ -87,7 +88,7 @@ def test_a_log_without_times_is_clustered_by_its_streams():
 
 def test_one_round_is_one_sample():
     pool = Pool([request(0, 2 + index / 100, 100, 8) for index in range(8)])
-    assert Batches(pool).ratio(measure_of("decode_tps")).interval is None
+    assert interval(Batches(pool).ratio(DECODE.of_pool)) == (None, None)
 
 
 def test_repeated_launches_cover_the_drift_between_launches():
@@ -106,6 +107,6 @@ def test_the_requests_that_are_asked_for_do_settle_it():
     def run(count, speed):
         return [request(n * 9, 2 / speed * math.exp(rng.gauss(0, 0.2)), 100, 1) for n in range(count)]
 
-    asked = [more_to_settle(Batches(Pool(run(6, 1))), Batches(Pool(run(6, 1.18))), "decode_tps") for _ in range(101)]
-    count = 6 + sorted(more["requests"] for more in asked)[50]
+    asked = [more_to_settle(Batches(Pool(run(6, 1))), Batches(Pool(run(6, 1.18))), DECODE) for _ in range(101)]
+    count = 6 + sorted(more.requests for more in asked)[50]
     assert 0.6 <= share(differ([run(count, 1), run(count, 1.18)]) for _ in range(200)) <= 0.95

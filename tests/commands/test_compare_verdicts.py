@@ -5,11 +5,14 @@ import json
 import re
 
 import pytest
+from llmtop.reports.compare import below
+from llmtop.reports.compare_tables import comparison_blocks
 
-from llmtop.comparison.runs import below, compare, side_of
+from llmtop.comparison.runs import compare
+from llmtop.comparison.sides import side_of
 from llmtop.comparison.sweep import sides_of
-from llmtop.comparison.tables import comparison_blocks
 from llmtop.errors import UserError
+from llmtop.figures.json_form import to_json
 from llmtop.records import Mark, Placement
 from llmtop.reports.output import write_blocks
 from llmtop.simulation import Conditions
@@ -60,13 +63,13 @@ def played(records):
 
 def compared(*runs):
     runs = [run_of(run) if isinstance(run, str) else run for run in runs]
-    return compare([side_of(index, "/home/someone/run", run, 0, []) for index, run in enumerate(runs)])
+    return to_json(compare([side_of(index, "/home/someone/run", run, 0, []) for index, run in enumerate(runs)]))
 
 
 def swept(*launches):
     """Each launch is its flags and its requests."""
     run = with_commands(run_of("".join(launch(log) for _, log in launches)), *(flags for flags, _ in launches))
-    return compare(sides_of("/home/someone/run", run, 0, []))
+    return to_json(compare(sides_of("/home/someone/run", run, 0, [])))
 
 
 def written(comparison, format_name="text"):
@@ -168,12 +171,12 @@ def test_rows_that_cannot_be_told_apart_tie():
 
 
 def test_launches_that_look_alike_are_each_a_row():
-    found = compare(sides_of("run", run_of(launch(steady(4)) + launch(steady(2))), 0, []))
+    found = to_json(compare(sides_of("run", run_of(launch(steady(4)) + launch(steady(2))), 0, [])))
     assert [run["setup"] for run in found["runs"]] == ["launch 1", "launch 2"] and found["best"] == 1
 
 
 def test_only_the_last_of_very_many_launches_are_compared():
-    found = compare(sides_of("run", run_of(launch(steady()) * 30), 0, []))
+    found = to_json(compare(sides_of("run", run_of(launch(steady()) * 30), 0, [])))
     assert found["runs"][0]["setup"] == "launch 5" and "Only the last 26 of 30 are compared." in written(found)
 
 

@@ -16,7 +16,7 @@ from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.earlier_days import past_launches
 from llmtop.history.entry import Entry, Sighting
 from llmtop.history.store import Store
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from tests.model.test_speed_rules import launch, reply
 from tests.support.logs import run_of
 

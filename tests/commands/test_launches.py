@@ -4,20 +4,20 @@ import csv
 import io
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
 from llmtop.exporter import Exporter
 from llmtop.records import LogEntries, Reply, Status, Tick
-from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
-from llmtop.reports.tables.launches import labels
-from llmtop.reports.tables.sections import rig_rows
+from llmtop.reports.report import report_of, summarise
+from llmtop.reports.tables.rig import launch_labels
 from llmtop.simulation import Conditions
 from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.log import LogParser
 from tests.support.engines import vllm_metrics
-from tests.support.logs import log_of, new_run, summary_of
+from tests.support.logs import log_of, new_run, run_of, summary_of
 from tests.support.recordings import scenario, simulated_records
 from tests.support.tools import llmtop, report
 
@@ -82,8 +82,8 @@ def test_a_drafter_that_only_its_drafts_reveal_sets_a_launch_apart():
 
 def test_launches_are_labelled_by_the_flags_that_differ():
     settings = [{"--threads": "4", "--ubatch-size": size} for size in ("64", "512")]
-    (server,) = summary_of(launch("alpha", FAST))["servers"]
-    found = labels([{"settings": one} for one in settings], [rig_rows(server, [])] * 2)
+    (server,) = report_of(run_of(launch("alpha", FAST))).servers
+    found = launch_labels([replace(server, settings=one) for one in settings], [])
     assert found == ["--ubatch-size 64", "--ubatch-size 512"]
 
 

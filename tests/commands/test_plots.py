@@ -8,10 +8,14 @@ from PIL import Image
 
 from llmtop import plots
 from llmtop import records as rec
+from llmtop.comparison.llama_bench import BenchComparison
+from llmtop.comparison.result import Comparison
+from llmtop.figures.json_form import from_json
+from llmtop.figures.timeline import Sample, Samples, aggregate_rate
 from llmtop.model.speed.decode_pace import Pace
 from llmtop.plots import bench_plot, canvas, comparison_plot, history_plot, report_plot
-from llmtop.plots.samples import Sample, Samples, aggregate_rate
-from llmtop.reports.data import summarise
+from llmtop.reports.history import StoredLaunch
+from llmtop.reports.report import report_of
 from tests.support.logs import log_of, run_of
 from tests.support.recordings import scenario, simulated_records, write_recording
 from tests.support.tools import llmtop
@@ -65,15 +69,15 @@ def test_a_plot_names_no_file(log, tmp_path):
 
 def test_each_dot_is_a_request_of_the_report():
     run = run_of(log_of({}, {"tokens": 400}))
-    summary = summarise(run)
-    rate = next(axes for axes in report_plot.draw(run, summary).axes if axes.get_ylabel() == "tok/s per stream")
-    expected = [request["decode_tps"] for request in summary["servers"][0]["requests"]]
+    report = report_of(run)
+    rate = next(axes for axes in report_plot.draw(run, report).axes if axes.get_ylabel() == "tok/s per stream")
+    expected = [request.decode_tps for request in report.servers[0].requests]
     assert list(rate.collections[1].get_offsets()[:, 1]) == pytest.approx(expected)
 
 
 def test_a_log_with_no_times_is_drawn_by_request():
     run = run_of("".join(line.split(" I ", 1)[-1] + "\n" for line in log_of({}, {}, {}).splitlines()))
-    axes = report_plot.draw(run, summarise(run)).axes
+    axes = report_plot.draw(run, report_of(run)).axes
     assert list(axes[0].collections[1].get_offsets()[:, 0]) == [1, 2, 3]
     assert "completed request (the log has no times)" in [one.get_xlabel() for one in axes]
 
@@ -124,7 +128,7 @@ def test_a_comparison_shows_its_winner_and_its_intervals_and_no_file(tmp_path):
     assert any(text.endswith("B is fastest") for text in texts_of(tmp_path / "c.svg"))
     assert "private" not in (tmp_path / "c.svg").read_text()
     comparison = json.loads(done.stdout)
-    (axes,) = comparison_plot.draw(comparison).axes
+    (axes,) = comparison_plot.draw(from_json(Comparison, comparison)).axes
     whiskers = [x for lines in axes.collections for x, _ in lines.get_segments()[0]]
     assert whiskers == pytest.approx([run["rate"][end] for run in comparison["runs"] for end in ("low", "high")])
 
@@ -132,7 +136,14 @@ def test_a_comparison_shows_its_winner_and_its_intervals_and_no_file(tmp_path):
 def history_launch(day, rate, model="tiny", build="9222", **settings):
     flags = {f"--{name}": value for name, value in settings.items()}
     listed_at = f"2026-12-{day:02}T10:00:00.000+00:00"
-    return {"model": model, "build": build, "listed_at": listed_at, "settings": flags, "overall": {"decode_tps": rate}}
+    launch = {
+        "model": model,
+        "build": build,
+        "listed_at": listed_at,
+        "settings": flags,
+        "overall": {"decode_tps": rate},
+    }
+    return from_json(StoredLaunch, launch)
 
 
 def test_the_history_has_a_panel_for_each_model_and_joins_only_like_launches():
@@ -143,14 +154,14 @@ def test_the_history_has_a_panel_for_each_model_and_joins_only_like_launches():
         history_launch(4, 30, threads="1"),
         history_launch(5, 52, threads="2"),
     ]
-    tiny, other = history_plot.draw({"launches": launches}).axes
+    tiny, other = history_plot.draw(launches).axes
     assert (tiny.get_title(), other.get_title()) == ("tiny", "other")
     assert [list(line.get_ydata()) for line in tiny.lines if line.get_marker() == "o"] == [[50, 52], [30]]
     assert [text.get_text() for text in tiny.get_legend().get_texts()] == ["--threads 2", "--threads 1"]
 
 
 def test_an_empty_history_says_so(tmp_path):
-    plots.draw_history(str(tmp_path / "h.svg"), {"launches": []})
+    plots.draw_history(str(tmp_path / "h.svg"), [])
     assert "No launch has a decode rate." in texts_of(tmp_path / "h.svg")
 
 
@@ -160,7 +171,8 @@ def test_bench_rows_stand_before_and_after_on_an_axis_for_each_kind():
         {"test": "pp512 × 4 (tg128)", "label": "", "values": [1000, 1200], "gains": [None, gain]},
         {"test": "tg128", "label": "", "values": [50, None], "gains": [None, None]},
     ]
-    prompt, reply = bench_plot.draw({"runs": [{"label": "A"}, {"label": "B"}], "bench": {"rows": rows}}).axes
+    comparison = from_json(BenchComparison, {"runs": [{"label": "A"}, {"label": "B"}], "bench": {"rows": rows}})
+    prompt, reply = bench_plot.draw_comparison(comparison).axes
     assert [bar.get_width() for bar in prompt.patches] == [1000, 1200]
-    assert "+20.0%" in prompt.texts[1].get_text()
+    assert "+20%" in prompt.texts[1].get_text()
     assert reply.texts[1].get_text().split() == ["B", "–"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from tests.support.logs import (
     CAPTURE_NAMES,
     PUBLIC_INDEX,

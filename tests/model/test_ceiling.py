@@ -8,9 +8,9 @@ from llmtop.figures.bandwidth import bandwidth_of, peak_by_name
 from llmtop.figures.ceiling import StreamDepth, ceiling_of
 from llmtop.findings.settings import Settings
 from llmtop.records import GpuReading, LogEntries, Placement, Status, Tick
-from llmtop.reports.data import summarise
 from llmtop.reports.document import write_text
-from llmtop.reports.tables.sections import report_blocks
+from llmtop.reports.report import summarise
+from llmtop.reports.tables import report_blocks
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.log import LogParser
 from tests.support.logs import log_of, new_run, run_of, stamp, summary_of

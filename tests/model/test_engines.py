@@ -3,7 +3,7 @@
 import pytest
 
 from llmtop.records import LogEntries, Reply, Status, Tick
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.snapshot import snapshot_of
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES

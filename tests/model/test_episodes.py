@@ -7,7 +7,7 @@ import pytest
 from llmtop.findings.advice import reconciled
 from llmtop.findings.episodes import Episodes
 from llmtop.findings.finding import Finding, Loss, Verdict
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.simulation import Conditions
 from tests.support.logs import new_run
 from tests.support.recordings import scenario, simulated_records

@@ -7,7 +7,7 @@ import pytest
 
 from llmtop.findings.settings import Settings, parse_settings
 from llmtop.records import GpuReading, Tick
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.simulation import Conditions, Job, Scenario, Simulation
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.logs import log_of, new_run, stamp, summary_of

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from llmtop.figures.gpu import GpuFigures
+from llmtop.figures.json_form import from_json
 from llmtop.records import GpuReading, Placement, Tick
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.reports.tables.gpus import gpus_table
 from llmtop.simulation import Conditions, Job, Scenario, Simulation
 from llmtop_parsers.gpu_sample import GpuSample
@@ -147,7 +149,7 @@ def test_an_energy_counter_that_is_seldom_refreshed_counts_once():
 def test_the_report_leaves_out_the_reserve_and_tells_unknown_from_never():
     summary = summarise(run_on(lambda second: [{"memory_free": (3 if second == 5 else 4) * GIB}, DCGM]))
     assert summary["gpus"][0]["memory_free_bytes"] == 4 * GIB
-    rows = gpus_table(summary["gpus"]).rows
+    rows = gpus_table([from_json(GpuFigures, gpu) for gpu in summary["gpus"]]).rows
     assert [(row[3], row[5]) for row in rows] == [("3.0 GiB", "never"), ("4.0 GiB", "unknown")]
 
 

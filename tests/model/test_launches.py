@@ -5,7 +5,7 @@ import json
 import pytest
 
 from llmtop.records import LogAxis, LogEntries, Placement, Reply, Status, Tick
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.log import LogParser
 from tests.support.logs import log_of, new_run, run_of, stamp

@@ -9,8 +9,8 @@ import pytest
 import llmtop
 from llmtop.exporter import Exporter
 from llmtop.records import LogEntries, Reply, Status, Tick
-from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
+from llmtop.reports.report import summarise
 from llmtop.snapshot import snapshot_of
 from llmtop_parsers.command import parse_command
 from llmtop_parsers.engines import ROUTES

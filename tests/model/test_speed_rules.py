@@ -9,7 +9,7 @@ from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.model.speed.drafting import Drafting, per_token_acceptance
 from llmtop.playback.demo import DemoPlayback
 from llmtop.records import GpuReading
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.simulation import Conditions, Job, Scenario, Simulation
 from llmtop_parsers.events import DrafterTotals, Facts
 from tests.support.logs import log_of, new_run, request_lines, run_of, stamp, summary_of

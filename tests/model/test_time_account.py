@@ -6,8 +6,8 @@ import pytest
 
 from llmtop.exporter import Exporter
 from llmtop.records import LogEntries, Reply, Status, Tick
-from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
+from llmtop.reports.report import summarise
 from llmtop.snapshot import snapshot_of
 from llmtop_parsers.engines import LLAMA_CPP
 from llmtop_parsers.log import LogParser

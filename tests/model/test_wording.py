@@ -7,7 +7,7 @@ import pytest
 from llmtop.findings.advice import reconciled
 from llmtop.findings.finding import KINDS, Verdict
 from llmtop.findings.wording import HEADLINE_WIDTH, clipped, in_the_past
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.sources.gpus.nvidia import Nvml
 from llmtop.ui.headline import KIND_NAMES
 from tests.model.test_gpu_rules import HOT, run_on

@@ -10,6 +10,7 @@ import pytest
 
 from llmtop_compat.table import MOVED
 from tests.released.releases import FIRST, FOLDERS, offered, pinned
+from tests.support.tools import REPOSITORY
 
 # Each module's constants, functions and classes, and each class's members. A function has its parameters.
 NAMES = pinned(FIRST, "names.json")

@@ -5,10 +5,8 @@ import re
 import pytest
 
 from llmtop.records import LogEntries, Reply, Status, Tick
-from llmtop.snapshot import LaunchView, snapshot_of
-from llmtop.ui.launches import changes
+from llmtop.snapshot import snapshot_of
 from llmtop_parsers.engines import LLAMA_CPP
-from llmtop_parsers.events import Facts
 from llmtop_parsers.log import LogParser
 from tests.support.logs import log_of, new_run
 from tests.support.screen import RUN_PAGES, Still, showing, text_of, watching
@@ -94,20 +92,3 @@ async def test_totals_that_miss_some_work_are_marked_and_explained():
     pages = await pages_of(run)
     assert "≥500 tokens" in pages[None]["decode"] and "≥500" in pages["decode"]["decode"]
     assert view.notices and view.notices[0] in pages[None]["headline"]
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "expected"),
-    [
-        ((Facts(build="b1"), {}), (Facts(build="b2"), {}), ["build b1 → b2"]),
-        ((Facts(build="b1"), {"--ubatch-size": "64"}), (Facts(slots=2), {}), []),
-        ((Facts(speculative=True), {}), (Facts(speculative=False), {}), ["speculation on → off"]),
-        (
-            (Facts(slots=1), {"--parallel": "1", "--threads": "2"}),
-            (Facts(slots=4), {"--parallel": "4", "--threads": "2", "--ubatch-size": "64"}),
-            ["--parallel 1 → 4", "--ubatch-size – → 64"],
-        ),
-    ],
-)
-def test_each_known_change_is_named_once(before, after, expected):
-    assert changes(LaunchView(0, None, *before), LaunchView(1, None, *after)) == expected

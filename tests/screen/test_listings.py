@@ -218,4 +218,4 @@ def test_two_launches_of_the_history_are_listed_and_compared():
     data = compare_launches([1, 2])
     for width in (WIDTH, 136):
         text = words(comparison(data, width), width)
-        assert data["verdicts"][0] in text and "decode, tok/s 99.9 50.0 0.50×" in text
+        assert data.verdicts[0] in text and "decode, tok/s 99.9 50.0 0.50×" in text

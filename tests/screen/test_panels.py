@@ -97,8 +97,8 @@ def test_earlier_launches_stand_under_the_shown_one():
     view = view_in(run_of(log_of({"seconds": 4.0}, {"seconds": 8.0})))
     view.requests[1].launch = 1
     (first,) = view.launches
-    first = first._replace(settings={"--ubatch-size": "512"})
-    second = first._replace(number=1, settings={"--ubatch-size": "64"})
+    first = first._replace(setup=first.setup._replace(settings={"--ubatch-size": "512"}))
+    second = first._replace(number=1, setup=first.setup._replace(settings={"--ubatch-size": "64"}))
     text = enlarged(decode, replace(view, launches=(first, second), launch=1))
     assert re.search(r"launch 2 \S+ 25.0 .*64.*\nlaunch 1 \S+ 50.0", text)
 

@@ -8,7 +8,7 @@ import pytest
 
 from llmtop.figures.bandwidth import peak_by_name
 from llmtop.records import GpuReading
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.sources.gpus import apple
 from llmtop.sources.gpus.apple import AppleSilicon
 from tests.support.logs import new_run

@@ -13,7 +13,7 @@ import pytest
 from llmtop.findings.gpu.judge import judge_gpu
 from llmtop.findings.settings import Settings
 from llmtop.records import GpuReading, Tick
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.sources.gpus import card_names, intel
 from llmtop.sources.gpus.drm import Drm
 from llmtop.sources.gpus.sysfs import hides_its_cards, memory_by_card

@@ -10,8 +10,8 @@ import re
 
 from llmtop.commands.launch_comparison import compare_launches
 from llmtop.recording import Recording
-from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
+from llmtop.reports.report import summarise
 from llmtop.ui.state import EVENT_FILTERS
 from llmtop_parsers.messages import RULES
 from tests.support.engines import vllm_log

@@ -9,7 +9,7 @@ import pytest
 from llmtop.findings.settings import Settings
 from llmtop.model.server import Retention
 from llmtop.records import LogEntries, Reply, Status, Tick
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.run import Run
 from llmtop_parsers.engines import LLAMA_CPP, ROUTES
 from llmtop_parsers.log import LogParser

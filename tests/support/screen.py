@@ -6,10 +6,11 @@ import re
 
 from rich.cells import cell_len
 
+from llmtop.figures.measuring import reported_servers
 from llmtop.monitor import Monitor
 from llmtop.playback.demo import DemoPlayback
 from llmtop.playback.live import LivePlayback
-from llmtop.reports.data import reported_servers, summarise
+from llmtop.reports.report import summarise
 from llmtop.snapshot import snapshot_of
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import give_keys, parse_targets

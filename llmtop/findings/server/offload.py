@@ -5,7 +5,8 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.findings.wording import clipped
-from llmtop.model.launches.loaded_model import LoadedModel, is_host_memory
+from llmtop.model.gpu.reading import is_host_memory
+from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.server import Server
 from llmtop_parsers.events import Offload
 

@@ -67,7 +67,7 @@ def slower_than_before(
         # Of launches that were about as fast, the latest has the fewest changes since.
         if not found or (fall := _sure_fall(found)) <= 0.9 * largest:
             continue
-        changes = differences(before.facts, before.settings, now.facts, now.settings)
+        changes = differences(before.setup, now.setup)
         if severity := _severity(fall, changes, settings):
             largest = max(largest, fall)
             wording = _Wording(name, f"in {name}", "under a like load", "Changed")
@@ -86,7 +86,7 @@ def slower_than_earlier_days(
     if -math.log1p(-fall) < _MIN_SIGMAS * math.hypot(usual.drift, usual.comparison.error):
         return None
     before = usual.launch
-    changes = differences(before.summary.facts, before.summary.settings, now.facts, now.settings)
+    changes = differences(before.summary.setup, now.setup)
     if not (severity := _severity(fall, changes, settings)):
         return None
     wording = _Wording(f"{before.name} (see llmtop history)", before.when, "at this depth", "Since then")

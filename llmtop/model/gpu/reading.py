@@ -83,3 +83,8 @@ def restraint_at_work(gpu: GpuSample) -> ThrottleCause | None:
 def restraint(gpu: GpuSample) -> ThrottleCause | None:
     """What holds the card back, as far as one reading can tell with no word from a server."""
     return restraint_at_work(gpu) if is_busy(gpu) else None
+
+
+def is_host_memory(device: str) -> bool:
+    """Whether a buffer's device, as a log names it, is the system's memory and not a GPU's."""
+    return device.startswith(("CPU", "Host", "BLAS", "AMX")) or device.endswith("_Host")

@@ -5,6 +5,7 @@ from collections import Counter
 from llmtop.model.cache.conversation_tracker import Conversations
 from llmtop.model.gpu.energy import Energy
 from llmtop.model.launches.loaded_model import LoadedModel
+from llmtop.model.launches.setup import Setup
 from llmtop.model.memory.model_shape import ModelShape
 from llmtop.model.memory.shape_from_header import shape_of
 from llmtop.model.queue.meter import PolledQueue, QueueMeter
@@ -128,9 +129,11 @@ class Launch:
             return self._clock.moment(time, start.seconds - self.began)
         return self._clock.moment(time)
 
-    def is_like(self, other: "Launch") -> bool:
-        """Whether nothing that is known of both differs."""
-        return self.loaded.is_like(other.loaded)
+    @property
+    def setup(self) -> Setup:
+        setup = self.loaded.setup._replace(facts=self.facts._replace(draft_length=self.draft_length))
+        was_given_none = setup.given_flags is None and self.process and self.process.pids
+        return setup._replace(given_flags=()) if was_given_none else setup
 
     def counters(self, *, watched: bool = False) -> Counters | None:
         history = self.routes.history

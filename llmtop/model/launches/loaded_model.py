@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
+from llmtop.model.gpu.reading import is_host_memory
+from llmtop.model.launches.setup import Setup
 from llmtop.model.memory.logged_sizes import LoggedSizes
+from llmtop_parsers.engines import ENGINES
 from llmtop_parsers.events import Buffer, Device, Facts, LaunchSettings, Offload, Resident
 
 _MAX_BUFFERS = 1024
 _MAX_DEVICES = 64
 _MAX_SETTINGS = 256
-_IDENTIFYING_FACTS = ("model", "build", "slots", "slot_context", "speculative", "drafter", "draft_length")
-
-
-def is_host_memory(device: str) -> bool:
-    return device.startswith(("CPU", "Host", "BLAS", "AMX")) or device.endswith("_Host")
 
 
 class LoadedModel:
@@ -56,17 +54,11 @@ class LoadedModel:
     def has_other_command(self, settings: LaunchSettings) -> bool:
         return bool(settings and self._from_command) and dict(settings) != self._from_command
 
-    def is_like(self, other: "LoadedModel") -> bool:
-        """Whether nothing that is known of both differs. A command line is known whole, so its silences count."""
-        if other.has_other_command(tuple(self._from_command.items())):
-            return False
-        ours = self._identity()
-        theirs = other._identity()
-        return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
-
-    def _identity(self) -> dict[str, object]:
-        facts = {name: value for name in _IDENTIFYING_FACTS if (value := getattr(self.facts, name)) is not None}
-        return facts | self._from_server | self._from_command
+    @property
+    def setup(self) -> Setup:
+        engine = self.facts.engine
+        logged = self._from_server if engine and ENGINES[engine].logs_given_flags else {}
+        return Setup(self.facts, self.settings, tuple(self._from_command or logged) or None)
 
     def learn(self, facts: Facts) -> None:
         """Of a target and its draft model, the target's sizes and settings are printed first."""

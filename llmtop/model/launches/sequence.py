@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import overload
 
 from llmtop.model.launches.launch import Launch
+from llmtop.model.launches.setup import are_alike
 from llmtop.model.requests.totals import Totals, sum_of
 from llmtop.records import Placement, Reply
 from llmtop_parsers import events as ev
@@ -125,7 +126,7 @@ class Launches(Sequence[Launch]):
         if len(self._all) < 2 or self.of_log is not new or new.has_work or new.routes.history.latest is not None:
             return False
         old = self._all[-2]
-        if not old.is_like(new):
+        if not are_alike(old.loaded.setup, new.loaded.setup):
             return False
         self._all.pop()
         self.current = old

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from llmtop.model.requests.request import Request
+from llmtop.model.requests.request import Request, depth_of, prefill_span
 from llmtop.model.series import Series
 
 # A longer wait between two readings is a gap. A server in a long prefill may answer this late.
@@ -24,29 +24,6 @@ class WorkloadHistory(NamedTuple):
 
     def copy(self) -> "WorkloadHistory":
         return WorkloadHistory(*(series.copy() for series in self))
-
-
-def prefill_span(request: Request, now: float | None) -> tuple[float, float] | None:
-    """When it read its prompt: by the server's timings or, until those come, as far as that was seen."""
-    if request.prompt_seconds is not None and (end := request.decode_started) is not None:
-        return end - request.prompt_seconds, end
-    if request.started is None:
-        return None
-    if request.seen_tokens:
-        end = request.first_token_at
-    elif request.prefill_progress == 1:
-        end = request.seen_at
-    elif request.in_slots or request.prefill_progress:
-        end = now
-    else:
-        # A log alone says nothing for the first seconds of a request.
-        return None
-    return (request.started, end) if end is not None and end > request.started else None
-
-
-def depth_of(request: Request) -> int | None:
-    """A prompt counts in full while it is still being read."""
-    return max(request.fill or 0, request.prompt_size or 0) or None
 
 
 class Workload:

@@ -3,9 +3,10 @@
 import heapq
 from collections.abc import Iterator
 
+from llmtop.figures.requests import RequestFigures
+from llmtop.figures.server import RereadCause, ServerFigures
 from llmtop.model.cache.turn import CAUSE_WORDS
 from llmtop.reports.document import Block, Sentence, Table
-from llmtop.reports.figures import Data
 from llmtop.units import UNKNOWN, duration, fixed, plural
 
 _COSTLIEST_TURNS = 5
@@ -16,47 +17,49 @@ _LEAST_SHARE = 0.01
 _WORTH_FIXING = 0.1
 
 
-def conversation_blocks(server: Data) -> Iterator[Block]:
-    conversations = server["conversations"]
-    causes = conversations["causes"] if conversations else []
-    lost = sum(cause["reread_s"] for cause in causes)
-    if lost < max(_LEAST_S, _LEAST_SHARE * (server["time"]["busy_s"] or 0.0)):
+def conversation_blocks(server: ServerFigures) -> Iterator[Block]:
+    conversations = server.conversations
+    if conversations is None:
+        return
+    causes = conversations.causes
+    lost = sum(cause.reread_s for cause in causes)
+    if lost < max(_LEAST_S, _LEAST_SHARE * (server.time.busy_s or 0.0)):
         return
     yield Table("Prompt read again", ("likely cause", "requests", "tokens", "lost"), list(map(_cause_row, causes)))
     for cause in causes:
-        if cause["reread_s"] >= _WORTH_FIXING * lost:
-            yield Sentence(f"If {CAUSE_WORDS[cause['cause']]}: {cause['fix']}")
-    if conversations["seconds_in_doubt"] >= _WORTH_FIXING * lost:
-        requests = plural(conversations["requests_in_doubt"], "prompt")
-        seconds = duration(conversations["seconds_in_doubt"], True)
+        if cause.reread_s >= _WORTH_FIXING * lost:
+            yield Sentence(f"If {CAUSE_WORDS[cause.cause]}: {cause.fix}")
+    if conversations.seconds_in_doubt >= _WORTH_FIXING * lost:
+        requests = plural(conversations.requests_in_doubt, "prompt")
+        seconds = duration(conversations.seconds_in_doubt, True)
         yield Sentence(f"Not counted: {seconds} on {requests} that the log cannot tell from unrelated ones.", "note")
     yield _costliest_turns(server)
 
 
-def _cause_row(cause: Data) -> list[str]:
-    tokens = fixed(cause["reread_tokens"], estimated=True)
-    return [CAUSE_WORDS[cause["cause"]], fixed(cause["requests"]), tokens, duration(cause["reread_s"], True)]
+def _cause_row(cause: RereadCause) -> list[str]:
+    tokens = fixed(cause.reread_tokens, estimated=True)
+    return [CAUSE_WORDS[cause.cause], fixed(cause.requests), tokens, duration(cause.reread_s, True)]
 
 
-def _costliest_turns(server: Data) -> Table:
-    rereads = (request for request in server["requests"] if request["reread_cause"])
-    costliest = heapq.nlargest(_COSTLIEST_TURNS, rereads, key=lambda request: request["reread_s"])
-    has_launches = len(server["launches"]) > 1
+def _costliest_turns(server: ServerFigures) -> Table:
+    rereads = (request for request in server.requests if request.reread_cause)
+    costliest = heapq.nlargest(_COSTLIEST_TURNS, rereads, key=lambda request: request.reread_s or 0.0)
+    has_launches = len(server.launches) > 1
     header = ("likely cause", "launch", "task", "conversation", "turn", "prompt", "diverged at", "read again", "lost")
     return Table("Costliest turns", header, [_turn_row(request, with_launch=has_launches) for request in costliest])
 
 
-def _turn_row(request: Data, *, with_launch: bool) -> list[str]:
-    launch = request["launch"]
-    prompt = request["prompt_tokens_processed"] + request["prompt_tokens_cached"]
+def _turn_row(request: RequestFigures, *, with_launch: bool) -> list[str]:
+    launch = request.launch
+    prompt = (request.prompt_tokens_processed or 0) + (request.prompt_tokens_cached or 0)
     return [
-        request["reread_cause"].replace("_", " "),
+        (request.reread_cause or "").replace("_", " "),
         str(launch + 1) if with_launch and launch is not None else UNKNOWN,
-        UNKNOWN if request["task"] is None else str(request["task"]),
-        fixed(request["conversation"]),
-        fixed(request["turn"]),
-        fixed(prompt, estimated=request["prompt_tokens_cached_is_estimate"]),
-        fixed(request["diverged_at"], estimated=True),
-        fixed(request["reread_tokens"], estimated=True),
-        duration(request["reread_s"], True),
+        UNKNOWN if request.task is None else str(request.task),
+        fixed(request.conversation),
+        fixed(request.turn),
+        fixed(prompt, estimated=request.prompt_tokens_cached_is_estimate),
+        fixed(request.diverged_at, estimated=True),
+        fixed(request.reread_tokens, estimated=True),
+        duration(request.reread_s, True),
     ]

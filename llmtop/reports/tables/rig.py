@@ -1,66 +1,135 @@
-"""What a run was made on: its model, its server's setup and its GPUs."""
+"""What a launch ran on, in words: its model, its server's setup and its GPUs, and what sets it apart."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Literal
 
 from llmtop import units
-from llmtop.reports.data import Data, gpus_used
-from llmtop.reports.tables import launches as launch_table
+from llmtop.figures.gpu import GpuFigures, gpus_used
+from llmtop.figures.launch import LaunchFigures
+from llmtop.model.launches.setup import as_flags, differing, differing_flags
 from llmtop.units import UNKNOWN, fixed
 
+RigRow = Literal[
+    "Model",
+    "Engine",
+    "Build",
+    "Slots",
+    "Context per slot",
+    "Drafter",
+    "Weights",
+    "Layers on GPU",
+    "GPU",
+    "Driver",
+    "Power limit",
+    "Default limit",
+]
+# How a row reads in a label, unless it reads well alone.
+_WORDS: dict[RigRow, str] = {
+    "Build": "build {}",
+    "Drafter": "drafter {}",
+    "Slots": "slots {}",
+    "Context per slot": "context {}",
+    "Layers on GPU": "{} layers on GPU",
+    "Driver": "driver {}",
+}
+# The rows that can tell one server's launches apart, each with the flags that would only repeat it.
+_LABEL_ROWS: dict[RigRow, set[str]] = {
+    "Model": {"--model"},
+    "Build": set(),
+    "Drafter": {"--spec-type", "--spec-draft-n-max", "--draft-max"},
+    "Slots": {"--parallel"},
+    "Context per slot": {"--ctx-size"},
+    "Layers on GPU": {"--gpu-layers", "--n-gpu-layers"},
+}
 
-def _gpu_names(gpus: Sequence[Data]) -> str:
-    names = [gpu["name"] or "unnamed" for gpu in gpus]
+
+def _gpu_names(gpus: Sequence[GpuFigures]) -> str:
+    names = [gpu.name or "unnamed" for gpu in gpus]
     return ", ".join(
         f"{names.count(name)} × {name}" if names.count(name) > 1 else name for name in dict.fromkeys(names)
     )
 
 
-def _watts(gpus: Sequence[Data], key: str) -> str:
-    return ", ".join(dict.fromkeys(fixed(gpu[key], unit=" W") for gpu in gpus))
+def _watts(limits: Iterable[float | None]) -> str:
+    return ", ".join(dict.fromkeys(fixed(limit, unit=" W") for limit in limits))
 
 
-def _power_limits(limits: Sequence[int], gpus: Sequence[Data]) -> str:
-    """`limits` held while it worked, and are sums over its cards. A card's own limit is only the last one read."""
+def _power_limits(limits: Sequence[int], gpus: Sequence[GpuFigures]) -> str:
+    """Words the `limits` that held while it worked, summed over its cards. A card's own is only the last one read."""
     if len(limits) > 1:
         return f"{limits[0]} to {limits[-1]} W"
-    if limits and limits[0] != round(sum(gpu["power_limit_w"] or 0 for gpu in gpus)):
+    if limits and limits[0] != round(sum(gpu.power_limit_w or 0 for gpu in gpus)):
         return fixed(limits[0], unit=" W in all" if len(gpus) > 1 else " W")
-    return _watts(gpus, "power_limit_w")
+    return _watts(gpu.power_limit_w for gpu in gpus)
 
 
-def _drafter(figures: Data) -> str:
-    rig = figures["rig"]
-    if rig["speculative"]:
-        length = f", length {rig['draft_length']}" if rig["draft_length"] else ""
-        return (rig["drafter"] or "on") + length
+def _drafter(figures: LaunchFigures) -> str:
+    rig = figures.rig
+    if rig.speculative:
+        length = f", length {rig.draft_length}" if rig.draft_length else ""
+        return (rig.drafter or "on") + length
     # Requests that completed with no drafts show that there is no drafter.
-    totals = figures["totals"]
-    return "off" if rig["speculative"] is False or (totals["completed"] and totals["draft_generated"] == 0) else UNKNOWN
+    totals = figures.totals
+    return "off" if rig.speculative is False or (totals.completed and totals.draft_generated == 0) else UNKNOWN
 
 
-def rig_rows(server: Data, all_gpus: Sequence[Data]) -> dict[str, str]:
-    """`server` may also be one of its launches or setups, which have the same keys."""
-    rig = server["rig"]
-    gpus = gpus_used(server, all_gpus)
-    offload = rig["offload"]
-    in_layers = offload and offload["unit"] == "layers"
-    limits = [row["power_limit_w"] for row in server["by_power_limit"]]
+def rig_rows(figures: LaunchFigures, all_gpus: Sequence[GpuFigures]) -> dict[RigRow, str]:
+    """Returns each row as text. It is empty where it does not apply."""
+    rig = figures.rig
+    gpus = gpus_used(figures, all_gpus)
+    offload = rig.offload
     return {
-        "Model": server["model"] or UNKNOWN,
-        "Engine": server["engine"],
-        "Build": rig["build"] or UNKNOWN,
-        "Slots": fixed(rig["slots"]),
-        "Context per slot": fixed(rig["slot_context"]),
-        "Drafter": _drafter(server),
-        "Weights": units.size(rig["weights_bytes"]),
-        "Layers on GPU": f"{offload['on_gpu']} of {offload['total']}" if in_layers else "",
+        "Model": figures.model or UNKNOWN,
+        "Engine": figures.engine or UNKNOWN,
+        "Build": rig.build or UNKNOWN,
+        "Slots": fixed(rig.slots),
+        "Context per slot": fixed(rig.slot_context),
+        "Drafter": _drafter(figures),
+        "Weights": units.size(rig.weights_bytes),
+        "Layers on GPU": f"{offload.on_gpu} of {offload.total}" if offload and offload.unit == "layers" else "",
         "GPU": _gpu_names(gpus),
-        "Driver": next((gpu["driver"] for gpu in gpus if gpu["driver"]), ""),
-        "Power limit": _power_limits(limits, gpus),
-        "Default limit": _watts(gpus, "power_default_limit_w"),
+        "Driver": next((gpu.driver for gpu in gpus if gpu.driver), ""),
+        "Power limit": _power_limits([row.power_limit_w for row in figures.by_power_limit], gpus),
+        "Default limit": _watts(gpu.power_default_limit_w for gpu in gpus),
     }
 
 
-def launch_labels(server: Data, all_gpus: Sequence[Data]) -> list[str]:
-    launches = server["launches"]
-    return launch_table.labels(launches, [rig_rows(launch, all_gpus) for launch in launches])
+def known_rows(rig: Mapping[RigRow, str]) -> dict[RigRow, str]:
+    return {row: text for row, text in rig.items() if text not in ("", UNKNOWN)}
+
+
+def differing_rows(launches: Sequence[LaunchFigures], rigs: Sequence[Mapping[RigRow, str]]) -> list[RigRow]:
+    """Returns the rows that tell these launches apart. `rigs` has the rows of each."""
+    found = differing([known_rows(rig) for rig in rigs])
+    # `on` and `draft-mtp, length 2` may be one drafter, seen through two sources.
+    drafters = [
+        {"is off": rig["Drafter"] == "off", "name": launch.rig.drafter, "length": launch.rig.draft_length}
+        for launch, rig in zip(launches, rigs, strict=True)
+        if rig["Drafter"] != UNKNOWN
+    ]
+    return [row for row in rigs[0] if row in found and (row != "Drafter" or differing(drafters))]
+
+
+def row_words(rig: Mapping[RigRow, str], rows: Iterable[RigRow]) -> list[str]:
+    """Returns how those of the rows that are known read in a launch's label."""
+    known = known_rows(rig)
+    return [_WORDS.get(row, "{}").format(known[row]) for row in rows if row in known]
+
+
+def launch_labels(launches: Sequence[LaunchFigures], all_gpus: Sequence[GpuFigures]) -> list[str]:
+    """Returns what sets each launch apart from the others."""
+    rigs = [rig_rows(launch, all_gpus) for launch in launches]
+    differ = differing_rows(launches, rigs)
+    rows = [row for row in _LABEL_ROWS if row in differ]
+    flags = differing_flags([launch.setup for launch in launches]).keys()
+
+    def labels(shown_flags: Container[str]) -> list[str]:
+        found = []
+        for launch, rig in zip(launches, rigs, strict=True):
+            own = as_flags({flag: value for flag, value in launch.settings.items() if flag in shown_flags})
+            found.append(" · ".join(filter(None, [*row_words(rig, rows), own])))
+        return found
+
+    short = labels(flags - {flag for row in rows for flag in _LABEL_ROWS[row]})
+    full = labels(flags)
+    return short if len(set(short)) == len(set(full)) else full

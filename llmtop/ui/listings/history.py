@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.entry import Entry
+from llmtop.history.listing import stored_launch
 from llmtop.history.store import Store
-from llmtop.model.launches.setup import differences
-from llmtop.reports.tables.launches import as_flags, counted
+from llmtop.model.launches.setup import Setup, as_flags, differences
+from llmtop.reports.history import StoredLaunch
 from llmtop.ui.listings.text import paragraph
 from llmtop.ui.parts import title
-from llmtop.units import UNKNOWN, percent, plural, rate
+from llmtop.units import UNKNOWN, plural
 from llmtop_widgets.lines import Line
 from llmtop_widgets.listing import ByIndex, Listing
 from llmtop_widgets.table import Cell, Column, draw_table
@@ -37,22 +37,27 @@ _EMPTY = (
 
 class Row(NamedTuple):
     entry: Entry
-    has_recording: bool
+    launch: StoredLaunch
     # Since the launch of the same model before it. None if there was none.
     changes: list[str] | None = None
+
+
+def _setup(entry: Entry) -> Setup | None:
+    profile = entry.profile
+    return profile.setup if profile else None
 
 
 def load_rows(store: Store | None = None) -> list[Row]:
     """Newest first. It blocks, and may raise `HistoryError`."""
     store = store or Store()
     store.recover()
-    latest: dict[str | None, SpeedProfile] = {}
+    latest: dict[str | None, Setup | None] = {}
     rows = []
     for entry in store.launches(limit=_LISTED):
-        now = SpeedProfile.from_json(entry.summary)
+        now = _setup(entry)
         before = latest.get(entry.model) if entry.model else None
-        changes = differences(before.facts, before.settings, now.facts, now.settings) if before else None
-        rows.append(Row(entry, store.has_recording(entry), changes))
+        changes = differences(before, now) if before and now else None
+        rows.append(Row(entry, stored_launch(store, entry), changes))
         latest[entry.model] = now
     return rows[::-1]
 
@@ -70,18 +75,14 @@ def _changes(row: Row) -> Cell:
 
 def _cells(row: Row, marked: Sequence[int]) -> list[Cell]:
     entry = row.entry
-    overall = entry.overall
     letter = chr(ord("A") + marked.index(entry.id)) if entry.id in marked else ""
     return [
         (letter, "bold draft"),
-        (f"@{entry.id}{'' if row.has_recording else '*'}", "dim"),
+        (f"@{entry.id}{'' if row.launch.has_recording else '*'}", "dim"),
         (_started(entry), "dim"),
-        (entry.model or UNKNOWN, "text" if row.has_recording else "dim"),
+        (entry.model or UNKNOWN, "text" if row.launch.has_recording else "dim"),
         ((entry.build or UNKNOWN).partition("-")[0], "dim"),
-        (counted(entry.totals, "completed"), "text"),
-        (rate(overall["decode_tps"], overall["is_estimate"]), "rate"),
-        (rate(overall["prefill_tps"]), "text"),
-        (percent(overall["acceptance"]), "draft"),
+        *zip(row.launch.figure_cells(), ("text", "rate", "text", "draft"), strict=True),
         _changes(row),
     ]
 
@@ -96,7 +97,7 @@ def history(rows: Sequence[Row], width: int, marked: Collection[int] = ()) -> Li
         return draw_table(_COLUMNS, [_cells(rows[y], list(marked))], width)[1]
 
     listed = plural(len(rows), "launch")
-    is_pruned = not all(row.has_recording for row in rows)
+    is_pruned = not all(row.launch.has_recording for row in rows)
     return Listing(
         ByIndex(len(rows), line),
         heading,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from llmtop.figures.catalogue import ACCEPTANCE, PREFILL, STEPS, TOKENS_PER_STEP, TTFT
 from llmtop.findings.server.reread_fixes import fix_for
 from llmtop.model.cache.turn import CAUSE_WORDS
 from llmtop.model.notes import cancellation
@@ -12,7 +13,7 @@ from llmtop.ui.listings.text import hanging, paragraph
 from llmtop.ui.panels.requests import generated_text, rate_text
 from llmtop.ui.parts import title
 from llmtop.ui.state import ViewState
-from llmtop.units import UNKNOWN, count, duration, fixed, percent, plural, rate
+from llmtop.units import UNKNOWN, count, duration, fixed, percent, plural
 from llmtop_widgets.lines import Line, wrapped
 from llmtop_widgets.listing import Listing
 
@@ -42,7 +43,7 @@ def _prompt(one: Request, view: ServerView) -> _Facts:
         parts = f"{fixed(one.cached, estimated=estimate)} cached, {fixed(one.processed)} processed"
         yield "Prompt", f"{fixed(one.prompt_tokens, estimated=estimate)} tokens: {parts}"
     if one.prompt_seconds is not None:
-        yield "Prefill", f"{rate(one.prefill_tps)} tok/s; TTFT {duration(one.prompt_seconds)}, once in its slot"
+        yield "Prefill", f"{PREFILL.request_text(one)} tok/s; TTFT {TTFT.request_text(one)}, once in its slot"
     if turn := one.turn:
         where = ""
         if turn.diverged_at is not None:
@@ -60,10 +61,10 @@ def _reply(one: Request) -> _Facts:
         took = "" if one.decode_seconds is None else f" in {duration(one.decode_seconds)}"
         yield "Decode", f"{tokens} {'token' if tokens == '1' else 'tokens'}{took}"
     if (speed := rate_text(one)) != UNKNOWN:
-        factors = f" = {rate(one.steps_per_s)} steps/s × {fixed(one.tokens_per_step, 2)} tokens/step"
+        factors = f" = {STEPS.request_text(one)} steps/s × {TOKENS_PER_STEP.request_text(one)} tokens/step"
         yield "Rate", f"{speed} tok/s{factors if one.steps_per_s else ''}"
     if one.drafted:
-        yield "Draft", f"{fixed(one.accepted)} of {fixed(one.drafted)} accepted ({percent(one.acceptance)})"
+        yield "Draft", f"{fixed(one.accepted)} of {fixed(one.drafted)} accepted ({ACCEPTANCE.request_text(one)})"
     if one.by_position:
         yield "Positions", "  ".join(map(percent, one.by_position))
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from llmtop import units
+from llmtop.figures.catalogue import CACHE_HIT_RATE
 from llmtop.snapshot import ServerView
 from llmtop.ui.parts import explanation, fix_for, is_open, title, total
 from llmtop.ui.state import Room, ViewState
@@ -21,7 +22,7 @@ def _limit_bytes(view: ServerView) -> int | None:
 def _meters(view: ServerView) -> list[Line]:
     lines = []
     if view.cache_hit_rate is not None:
-        share = units.percent(view.cache_hit_rate, view.totals.prompt_tokens_cached_is_estimate)
+        share = CACHE_HIT_RATE.short_text(view.cache_hit_rate, view.totals.prompt_tokens_cached_is_estimate)
         lines.append(_metered("reused", view.cache_hit_rate, "power", share))
     if view.kv_usage is not None:
         role = "warn" if is_open(view, "kv_pressure") else "heat"

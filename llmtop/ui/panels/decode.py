@@ -1,6 +1,7 @@
 """The Decode panel: the rate, or the prefill that it waits for."""
 
 from llmtop import units
+from llmtop.figures.catalogue import DECODE, PREFILL, STEPS, TOKENS_PER_STEP, TTFT
 from llmtop.figures.rates import Rates
 from llmtop.snapshot import Prefill, ServerView
 from llmtop.ui.panels import prefill as prefill_words
@@ -20,9 +21,12 @@ def _split(view: ServerView, width: int, each: Line) -> Line:
     if rates.tokens_per_step is None and view.last_finished and view.last_finished.tokens_per_step:
         rates = view.last_finished
         lead = "last "
-    steps = (units.rate(rates.steps_per_s, rates.estimated), "warn" if is_open(view, "step_rate_drop") else "text")
+    steps = (
+        STEPS.short_text(rates.steps_per_s, rates.estimated),
+        "warn" if is_open(view, "step_rate_drop") else "text",
+    )
     tokens = (
-        units.fixed(rates.tokens_per_step, 2, estimated=rates.estimated),
+        TOKENS_PER_STEP.short_text(rates.tokens_per_step, rates.estimated),
         "warn" if is_open(view, "acceptance_drop") else "text",
     )
     wordings = ((" steps/s × ", " tok/step"), (" steps/s × ", " tok"), (" steps/s × ", ""), ("/s × ", ""))
@@ -48,10 +52,10 @@ def _queued_prompt_line(view: ServerView, prefill: tuple[str, str], width: int) 
 
 
 def _prompt_line(view: ServerView, width: int) -> Line:
-    prefill = (units.rate(view.prefill_tps), "text")
+    prefill = (PREFILL.short_text(view.prefill_tps), "text")
     if view.felt_ttft_s is not None:
         return _queued_prompt_line(view, prefill, width)
-    ttft = (units.duration(view.ttft_s), "text")
+    ttft = (TTFT.short_text(view.ttft_s), "text")
     name = "mean TTFT" if view.basis == "whole log" else "TTFT"
     return first_that_fits(
         width,
@@ -165,7 +169,7 @@ def _prefill_lines(view: ServerView, prefill: Prefill, room: Room) -> list[Line]
     elif done:
         lines.append(done)
     if view.last_finished and view.last_finished.per_stream:
-        last = units.rate(view.last_finished.per_stream), "text"
+        last = DECODE.short_text(view.last_finished.per_stream), "text"
         lines.append(
             first_that_fits(
                 room.width,
@@ -179,10 +183,12 @@ def _prefill_lines(view: ServerView, prefill: Prefill, room: Room) -> list[Line]
 def _rate_lines(view: ServerView, room: Room) -> list[Line]:
     rates = view.rates or _NO_RATES
     rate = rates.total if rates.per_stream is None else rates.per_stream
-    figure = units.rate(rate if view.rate_now is None else view.rate_now)
+    figure = DECODE.short_text(rate if view.rate_now is None else view.rate_now)
     role = _rate_role(view)
     several = view.basis == "now" and view.streams > 1
-    each: Line = [(units.rate(rates.per_stream), "text"), (" each", "dim")] if several and rates.per_stream else []
+    each: Line = (
+        [(DECODE.short_text(rates.per_stream), "text"), (" each", "dim")] if several and rates.per_stream else []
+    )
     if not is_big(room):
         main = figure, f"bold {role}"
         whole: Line = [main, (" tok/s in all " if several else " tok/s", "dim"), Gap(), *each]

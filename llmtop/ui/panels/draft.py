@@ -1,6 +1,7 @@
 """The Draft panel: how much of the drafts is accepted."""
 
 from llmtop import units
+from llmtop.figures.catalogue import ACCEPTANCE
 from llmtop.figures.rates import Rates
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.figure import basis_corner, big_figure, last_corner
@@ -72,8 +73,10 @@ def _role(view: ServerView) -> str:
 
 def _figure(view: ServerView, room: Room) -> list[Line]:
     share, estimated, corner = _acceptance(view)
-    figure = units.percent(share, estimated)
-    usual: Line = [("usual ", "dim"), (units.percent(view.usual_acceptance), "text")] if view.usual_acceptance else []
+    figure = ACCEPTANCE.short_text(share, estimated)
+    usual: Line = (
+        [("usual ", "dim"), (ACCEPTANCE.short_text(view.usual_acceptance), "text")] if view.usual_acceptance else []
+    )
     role = _role(view)
     ink = "dim" if corner == last_corner(view) and role == "draft" and not view.running else role
     if is_big(room):

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from llmtop import units
+from llmtop.figures.catalogue import ACCEPTANCE, DECODE, STEPS, TOKENS_PER_STEP, TTFT
 from llmtop.model.notes import NOTABLE_MISS_TOKENS, lifetime
 from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
@@ -41,7 +42,7 @@ def generated_text(request: Request, show: Callable[[int | None], str] = units.c
 
 
 def rate_text(request: Request) -> str:
-    return units.rate(_rate(request), request.status in _WITHOUT_TIMINGS)
+    return DECODE.short_text(_rate(request), request.status in _WITHOUT_TIMINGS)
 
 
 # Each column, and what it sorts by.
@@ -51,11 +52,11 @@ _SORTED: tuple[tuple[Column, Callable[[Request], float | None]], ...] = (
     (Column("prompt", 7), lambda request: request.prompt_tokens),
     (Column("cached", 7), lambda request: request.cached),
     (Column("gen", 5, drop=3), _generated),
-    (Column("tok/s", 6), _rate),
-    (Column("steps/s", 8, drop=6), lambda request: request.steps_per_s),
-    (Column("tok/step", 9, drop=9), lambda request: request.tokens_per_step),
-    (Column("accept", 7, drop=4), lambda request: request.acceptance),
-    (Column("TTFT", 7), lambda request: request.prompt_seconds),
+    (Column(DECODE.heading, 6), _rate),
+    (Column(STEPS.heading, 8, drop=6), STEPS.in_request),
+    (Column(TOKENS_PER_STEP.heading, 9, drop=9), TOKENS_PER_STEP.in_request),
+    (Column("accept", 7, drop=4), ACCEPTANCE.in_request),
+    (Column(TTFT.heading, 7), TTFT.in_request),
     (Column("task", 6, drop=8), lambda request: request.task),
     (Column("note", 10, drop=1, text=True, grows=True), lambda request: bool(_note(request)[0])),
 )
@@ -134,10 +135,10 @@ def _row(request: Request, view: ServerView) -> list[Cell]:
         (units.count(request.cached, request.cached_is_estimate), "text" if request.cached else "dim"),
         (generated_text(request), "text"),
         (rate_text(request), "rate"),
-        (units.rate(request.steps_per_s), "text"),
-        (units.fixed(request.tokens_per_step, 2), "text"),
-        (units.percent(acceptance), acceptance_role),
-        (units.duration(request.prompt_seconds), "text"),
+        (STEPS.request_text(request), "text"),
+        (TOKENS_PER_STEP.request_text(request), "text"),
+        (ACCEPTANCE.request_text(request), acceptance_role),
+        (TTFT.request_text(request), "text"),
         (units.UNKNOWN if request.task is None else str(request.task), "dim"),
         note,
     ]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from llmtop import units
+from llmtop.figures import catalogue
 from llmtop.figures.time_account import TimeAccount
 from llmtop.snapshot import ServerView
 from llmtop.ui.parts import is_open
@@ -12,37 +13,38 @@ from llmtop_widgets.panel import Frame
 
 _LEAST_BAR = 12
 _WIDEST_BAR = 60
+# Each part's role, glyph and wordings, as in `_Share`.
+_LOOKS = {
+    catalogue.DECODING: ("rate", "━", "decode", "decode"),
+    catalogue.ALL_PREFILL: ("draft", "╍", "prefill", "prefill"),
+    catalogue.NEW_PREFILL: ("draft", "╍", "new prompt", "new"),
+    catalogue.REPEATED_PREFILL: ("power", "▒", "prompt read again", "read again"),
+}
 
 
 class _Share(NamedTuple):
     share: float
-    estimated: bool
+    text: str
     role: str
     # Each has its own, so that the parts differ without colour too.
     glyph: str
     # The full wording, and a short one.
-    words: tuple[str, str]
+    words: list[str]
 
 
 def _shares(view: ServerView) -> list[_Share]:
-    """None at all unless both decode and prefill are known."""
+    """Returns the parts of the bar: none at all unless both decode and prefill are known."""
     time = view.time
-    if not time.busy_s or time.decode_s is None or time.prefill_s is None:
-        return []
-    decode = _Share(time.decode_s / time.busy_s, time.is_estimate, "rate", "━", ("decode", "decode"))
-    if not time.prefill_repeated_s or time.prefill_new_s is None:
-        return [decode, _Share(time.prefill_s / time.busy_s, time.is_estimate, "draft", "╍", ("prefill", "prefill"))]
-    # Which tokens were read again is inferred, and so is the time that they took.
-    role = "warn" if is_open(view, "prompt_reprocessing") else "power"
-    return [
-        decode,
-        _Share(time.prefill_new_s / time.busy_s, True, "draft", "╍", ("new prompt", "new")),
-        _Share(time.prefill_repeated_s / time.busy_s, True, role, "▒", ("prompt read again", "read again")),
-    ]
-
-
-def _percent(part: _Share) -> str:
-    return "<1%" if 0 < part.share < 0.005 else units.percent(part.share, part.estimated)
+    shares = []
+    for part in catalogue.parts_of_busy(is_split=bool(time.prefill_repeated_s)):
+        share = part.share(time)
+        if share is None:
+            return []
+        role, glyph, *words = _LOOKS[part]
+        if part is catalogue.REPEATED_PREFILL and is_open(view, "prompt_reprocessing"):
+            role = "warn"
+        shares.append(_Share(share, part.share_text(time), role, glyph, words))
+    return shares
 
 
 def _legend(shares: list[_Share], *, short: bool) -> list[Span]:
@@ -50,7 +52,7 @@ def _legend(shares: list[_Share], *, short: bool) -> list[Span]:
     for part in shares:
         words = part.words[1] if short else part.words[0]
         ink = "bold warn" if part.role == "warn" else "text"
-        spans += [(f"  {part.glyph} ", part.role), (_percent(part), ink), (f" {words}", "dim")]
+        spans += [(f"  {part.glyph} ", part.role), (part.text, ink), (f" {words}", "dim")]
     return spans
 
 

@@ -119,15 +119,15 @@ class Page(Chrome, inherit_bindings=False):
 
     def action_copy_report(self) -> None:
         # Loaded here, so that the first frame does not wait for them.
-        from llmtop.reports.data import summarise
-        from llmtop.reports.output import write_report
+        from llmtop.reports.output import write
+        from llmtop.reports.report import report_of
 
         feed = self.monitor.feed
         if isinstance(feed, LivePlayback) and feed.run is not feed.monitor.run:
             self.monitor.tell("Not copied: the log is still being read.")
             return
         out = io.StringIO()
-        write_report(summarise(feed.run), "markdown", out)
+        write(report_of(feed.run), "markdown", out)
         self.monitor.copy_to_clipboard(out.getvalue())
         self.monitor.tell("Copied the report as Markdown")
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from llmtop import headroom, units
+from llmtop.figures.catalogue import DECODE
 from llmtop.figures.pool import Pool
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import changes, place_of
@@ -18,7 +19,7 @@ _MOST_BARS = 9
 
 def _rate_bars(name: str, remark: str, pools: Mapping[str, Pool], room: Room) -> list[Line]:
     rows = [
-        BarRow(label, pool.decode.value, units.rate(pool.decode.value), samples.size_of(pool))
+        BarRow(label, pool.decode.value, DECODE.short_text(pool.decode.value), samples.size_of(pool))
         for label, pool in pools.items()
         if pool.decode
     ]
@@ -47,7 +48,7 @@ def _launches(view: ServerView, room: Room) -> list[Line]:
             role = "rate" if launch.number == view.launch else "heat"
             label = f"launch {place_of(view, launch.number)}"
             note = "; ".join([samples.size_of(pool), *changed])
-            rows.append(BarRow(label, pool.decode.value, units.rate(pool.decode.value), note, role))
+            rows.append(BarRow(label, pool.decode.value, DECODE.short_text(pool.decode.value), note, role))
     return bars("Launches", "tok/s a stream, each under its own load", rows, "rate", room) if len(rows) > 1 else []
 
 
@@ -59,13 +60,11 @@ def _ceiling(view: ServerView, room: Room) -> list[Line]:
 
 
 def _each(pool: Pool, room: Room) -> list[Line]:
-    rates, which = samples.latest(
-        pool, plot_width(room.width), lambda pace: pace.tokens / pace.stream_seconds if pace.stream_seconds else None
-    )
+    rates, which = samples.latest(pool, plot_width(room.width), DECODE)
     if sum(rate is not None for rate in rates) < 2:
         return []
     top = round_top(max(filter(None, rates), default=0.0))
-    lane = Lane("tok/s", units.rate(rates[-1]), by_column(rates, room.width), top, units.count(top), "rate")
+    lane = Lane("tok/s", DECODE.short_text(rates[-1]), by_column(rates, room.width), top, units.count(top), "rate")
     return chart("One by one", which, [lane], room)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from llmtop import units
+from llmtop.figures.catalogue import ACCEPTANCE
 from llmtop.figures.pool import Pool
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.enlarged import samples
@@ -17,7 +17,9 @@ _ONLY_FIRST = "This build of llama-server logs how many drafts had a token accep
 
 
 def _by_position(view: ServerView, room: Room, *, only_first: bool) -> list[Line]:
-    rows = [BarRow(f"pos {place}", share, units.percent(share)) for place, share in enumerate(view.by_position, 1)]
+    rows = [
+        BarRow(f"pos {place}", share, ACCEPTANCE.short_text(share)) for place, share in enumerate(view.by_position, 1)
+    ]
     remark = "of all drafts" if view.basis == "whole log" else "of recent drafts"
     lines = bars("By position", remark, rows, "draft", room._replace(height=min(room.height, _MOST_POSITIONS + 1)), 1.0)
     return lines + wrapped(_ONLY_FIRST, "dim", room.width) if only_first else lines
@@ -27,18 +29,16 @@ def _acceptance_bars(name: str, remark: str, pools: Mapping[str, Pool], room: Ro
     rows = []
     for label, pool in pools.items():
         if pool.acceptance:
-            figure = units.percent(pool.acceptance.value, any(pace.estimated for pace in pool.paces))
+            figure = ACCEPTANCE.short_text(pool.acceptance.value, pool.is_estimate)
             rows.append(BarRow(label, pool.acceptance.value, figure, samples.size_of(pool)))
     return bars(name, remark, rows, "draft", room, 1.0)
 
 
 def _each(pool: Pool, room: Room) -> list[Line]:
-    shares, which = samples.latest(
-        pool, plot_width(room.width), lambda pace: (pace.accepted or 0) / pace.drafted if pace.drafted else None
-    )
+    shares, which = samples.latest(pool, plot_width(room.width), ACCEPTANCE)
     if sum(share is not None for share in shares) < 2:
         return []
-    reading = units.percent(shares[-1], pool.paces[-1].estimated)
+    reading = ACCEPTANCE.short_text(shares[-1], pool.paces[-1].estimated)
     return chart(
         "One by one",
         which,

@@ -5,8 +5,7 @@ from functools import partial
 from statistics import fmean
 
 from llmtop import headroom, units
-from llmtop.model.gpu.card import free_memory
-from llmtop.model.launches.loaded_model import is_host_memory
+from llmtop.model.gpu.reading import free_memory, is_host_memory
 from llmtop.model.series import Series
 from llmtop.snapshot import GpuView, ServerView
 from llmtop.ui.panels.enlarged.sections import WIDE, BarRow, Section, arranged, bars, chart, facts

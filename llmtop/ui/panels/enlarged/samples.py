@@ -1,11 +1,11 @@
 """The shown launch's samples, pooled as its report pools them. Each is worked out again only when a request ends."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import lru_cache
 
 from llmtop import units
-from llmtop.figures import pool as groups
+from llmtop.figures import pool as pools
+from llmtop.figures.catalogue import SampleFigure
 from llmtop.figures.pool import Pool
 from llmtop.model.requests.request import Request
 from llmtop.model.speed.decode_pace import Pace
@@ -36,32 +36,28 @@ def pool_of(view: ServerView) -> Pool:
 
 @lru_cache(maxsize=1)
 def by_streams(pool: Pool) -> dict[str, Pool]:
-    return {units.plural(streams, "stream"): group for streams, group in groups.by_concurrency(pool).items()}
+    return {units.plural(streams, "stream"): group for streams, group in pools.by_concurrency(pool).items()}
 
 
 @lru_cache(maxsize=1)
 def by_depth(pool: Pool) -> tuple[str, dict[str, Pool]]:
     """The number of streams that they all ran at, in words, and a pool for each band of prompt sizes."""
-    streams, bands = groups.by_depth(pool)
+    streams, bands = pools.by_depth(pool)
     labelled = {f"{'≤' if band <= 1024 else '~'}{band // 1024}k": group for band, group in bands.items()}
     return f"at {units.plural(streams or 1, 'stream')}", labelled
 
 
 @lru_cache(maxsize=1)
 def by_slot(pool: Pool) -> dict[str, Pool]:
-    found: dict[int, list[Request]] = defaultdict(list)
-    for request in pool.requests:
-        if request.slot is not None:
-            found[request.slot].append(request)
-    return {f"slot {slot}": Pool(found[slot]) for slot in sorted(found)}
+    return {f"slot {slot}": group for slot, group in pools.by_slot(pool).items()}
 
 
 def size_of(pool: Pool) -> str:
     return units.plural(len(pool.paces), "request" if pool.requests else "interval")
 
 
-def latest(pool: Pool, count: int, value: Callable[[Pace], float | None]) -> tuple[list[float | None], str]:
+def latest(pool: Pool, count: int, figure: SampleFigure) -> tuple[list[float | None], str]:
     """A value for each of the last `count` samples, and words for which those are."""
-    values = [value(pace) for pace in pool.paces[-count:]]
+    values = [figure.in_pace(pace) for pace in pool.paces[-count:]]
     noun = "request" if pool.requests else "interval"
     return values, f"the last {units.plural(len(values), noun)}, oldest first"

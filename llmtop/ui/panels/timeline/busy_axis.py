@@ -4,8 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
 
-from llmtop.model.requests.request import Request
-from llmtop.model.requests.workload import depth_of
+from llmtop.model.requests.request import Request, depth_of
 
 
 class Spread:

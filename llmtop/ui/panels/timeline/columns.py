@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from llmtop.model.requests.workload import prefill_span
+from llmtop.model.requests.request import prefill_span
 from llmtop.model.series import Series
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.timeline.busy_axis import busy_axis

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from llmtop import units
 from llmtop.findings.finding import Kind
-from llmtop.model.requests.workload import depth_of
+from llmtop.model.requests.request import depth_of
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values

@@ -13,6 +13,7 @@ ENGINE = Engine(
     owner="sglang",
     metric_prefix="sglang",
     per_request=False,
+    logs_given_flags=True,
     options=flags.OPTIONS,
     settings=flags.SETTINGS,
     log_rules=log.RULES,

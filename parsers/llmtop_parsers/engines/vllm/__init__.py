@@ -12,6 +12,7 @@ ENGINE = Engine(
     owner="vllm",
     metric_prefix="vllm",
     per_request=False,
+    logs_given_flags=True,
     options=flags.OPTIONS,
     settings=flags.SETTINGS,
     log_rules=log.RULES,

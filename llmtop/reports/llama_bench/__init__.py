@@ -1,1 +1,0 @@
-"""The report on what llama-bench and llama-batched-bench printed."""
