@@ -120,6 +120,21 @@ def test_with_a_prompt_cache_that_evicted_nothing_the_client_is_the_cause():
     assert column(found, "reread_cause")[-1] == "prompt_changed"
 
 
+@pytest.mark.parametrize(("failed_at", "last_words"), [(30, []), (0.1, ["srv operator(): cleaning up before exit..."])])
+def test_a_failed_load_does_not_change_the_cause(failed_at, last_words):
+    """The second try shows in an uptime that starts again, or in the first one's last words."""
+    failed = ["srv load_model: loading model 'big.gguf'", "srv load_model: failed to load model", *last_words]
+    good = [
+        "srv load_model: loading model 'small.gguf'",
+        "srv load_model: prompt cache is enabled, size limit: 8192 MiB",
+        "srv main: model loaded",
+    ]
+    first_try = "".join(f"{stamp(failed_at)} I {line}\n" for line in failed)
+    found = summary_of(first_try + log_of([*appending(8000, 2), ask(60), ask(8600)], good))
+    assert [launch["model"] for launch in found["servers"][0]["launches"]] == ["small"]
+    assert column(found, "reread_cause")[-1] == "prompt_changed"
+
+
 @pytest.mark.parametrize("other", [4700, 5300, 9000])
 def test_two_conversations_on_one_slot(other):
     found = summary([ask(start + 130 * turn) for turn in range(4) for start in (5000, other)])

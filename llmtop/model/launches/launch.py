@@ -1,6 +1,7 @@
 """One load of a model, with its build and its settings. Requests, baselines and totals belong to one."""
 
 from collections import Counter
+from typing import Final
 
 from llmtop.model.cache.conversation_tracker import Conversations
 from llmtop.model.gpu.energy import Energy
@@ -40,14 +41,15 @@ class Launch:
         self.began: float | None = None
         self.ran_at: float | None = None
         self.ended: float | None = None
-        self.loaded = LoadedModel()
-        self.drafting = Drafting()
-        self.speed = SpeedHistory()
-        self.intervals = DecodeIntervals(ledger)
+        # The readers and the conversations hold the parts that are Final, so those are never replaced.
+        self.loaded: Final = LoadedModel()
+        self.drafting: Final = Drafting()
+        self.speed: Final = SpeedHistory()
+        self.intervals: Final = DecodeIntervals(ledger)
         self.energy = Energy()
         self.polled_queue = PolledQueue()
         self.logged_queue = QueueMeter()
-        self.cache_actions: Counter[CacheAction] = Counter()
+        self.cache_actions: Final[Counter[CacheAction]] = Counter()
         self.cache_state: CacheState | None = None
         self.conversations = Conversations(self.loaded, self.cache_actions)
         parts = timeline, self.drafting, self.speed, self.intervals
@@ -169,6 +171,11 @@ class Launch:
         self.process = process
         if process is None or process.settings:
             self.loaded.set_command(process.settings if process else ())
+
+    def forget_failed_load(self) -> None:
+        """Drops what the log said of a load that never finished, since the next try may be of another model."""
+        self.loaded.clear()
+        self.take_process(self.process)
 
     def resume(self, reload: "Launch") -> None:
         """Carries on in the process of `reload`, which has done nothing yet."""

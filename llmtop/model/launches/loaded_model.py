@@ -15,6 +15,10 @@ _MAX_SETTINGS = 256
 
 class LoadedModel:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Forgets all that was learnt. It is done in place, because others hold this object."""
         self.facts = Facts()
         self.offload: Offload | None = None
         self.logged = LoggedSizes()

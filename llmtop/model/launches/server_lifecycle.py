@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.launches.sequence import Launches
 from llmtop.model.requests.ledger import Ledger
 from llmtop.model.speed.token_timeline import TokenTimeline
@@ -66,7 +65,7 @@ class ServerLifecycle:
     def log_enters(self, time: float | None, phase: ev.Phase, model: str | None) -> None:
         before = self.phase
         if phase == "restarted" and before == "loading" and not self._log_saw_it_serve():
-            self._launches.of_log.loaded = LoadedModel()
+            self._launches.of_log.forget_failed_load()
         if phase == "restarted" or (phase == "loading" and before not in ("loading", "waking")):
             self.log_shows_start(time)
         launch = self._launches.of_log
@@ -91,8 +90,7 @@ class ServerLifecycle:
             self._move_log_on(time)
         elif self.phase == "stopping":
             # It never loaded, so this is another try at the same launch.
-            old.loaded = LoadedModel()
-            old.take_process(old.process)
+            old.forget_failed_load()
             old.log_saw_start = False
             self._enter(time, "restarted")
         launch = launches.of_log
