@@ -13,7 +13,7 @@ from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import Setup, are_alike
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
-from llmtop.model.speed.decode_pace import Pace, covered_seconds
+from llmtop.model.speed.decode_pace import Pace, counted_steps, covered_seconds
 
 _Key = TypeVar("_Key", bound=Hashable)
 _SHALLOWEST = 1024
@@ -125,7 +125,7 @@ def _from_one_reading(launch: Launch) -> list[Pace]:
         return []
     steps = total.timed_steps or None
     if steps is None and total.accepted is not None:
-        steps = tokens - total.accepted
+        steps = counted_steps(tokens, total.accepted, total.drafts)
     return [Pace(0, 0, tokens, total.decode_seconds, steps, total.drafted, total.accepted)]
 
 

@@ -376,6 +376,8 @@ class Server:
             self.lifecycle.log_shows_work(self.time)
             request.launch = self.launches.of_log.number
         launch = self.launches.of_log if request.in_log else self.launch
+        if request.accepted and not request.least_drafts:
+            request.limit_drafts(launch.draft_limit)
         self.requests.append(request)
         self.timeline.finish(request)
         launch.speed.add_request(request, self.ledger.running.values())

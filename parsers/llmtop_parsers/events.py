@@ -206,6 +206,8 @@ class Acceptance(NamedTuple):
     accepted: int
     drafted: int
     by_position: tuple[float, ...] = ()
+    # 1 + accepted ÷ drafts, to two decimals. Older builds do not print it.
+    mean_length: float | None = None
 
 
 class PositionRates(NamedTuple):

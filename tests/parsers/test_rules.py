@@ -35,8 +35,9 @@ def test_each_sample_is_read_by_its_own_rule_and_survives_being_recorded(rule):
         (
             "draft acceptance = 0.5 (4 accepted / 8 generated), mean acceptance length = 2.00, "
             "acceptance rate per position = (0.750, 0.250)",
-            ev.Acceptance(3, 41, 4, 8, (0.75, 0.25)),
+            ev.Acceptance(3, 41, 4, 8, (0.75, 0.25), 2.0),
         ),
+        ("draft acceptance = 0,5 (4 accepted / 8 generated), mean len =  2,33", ev.Acceptance(3, 41, 4, 8, (), 2.33)),
     ],
 )
 def test_values(text, event):

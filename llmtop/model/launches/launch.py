@@ -102,6 +102,13 @@ class Launch:
         return facts.draft_length or self.drafting.full_length(facts)
 
     @property
+    def draft_limit(self) -> int | None:
+        """Returns the most tokens that a draft can have. An n-gram drafter has limits of its own, which we lack."""
+        facts = self.facts
+        drafters = (facts.drafter or "") + self.settings.get("--spec-type", "")
+        return None if "ngram" in drafters else facts.draft_length or self.drafting.stated_length
+
+    @property
     def has_work(self) -> bool:
         totals = self.totals(watched=True)
         tokens = totals.generated_tokens or totals.generated_tokens_estimate or totals.prompt_tokens_processed

@@ -7,7 +7,7 @@ from llmtop.model.requests.ledger import Ledger
 from llmtop.model.requests.request import Request
 from llmtop.model.speed.baselines import SpeedHistory
 from llmtop.model.speed.decode_intervals import DecodeIntervals
-from llmtop.model.speed.decode_pace import Pace
+from llmtop.model.speed.decode_pace import Pace, counted_steps
 from llmtop.model.speed.drafting import Drafting
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop_parsers.events import Counters, Facts, Slots, SlotState
@@ -96,7 +96,7 @@ class SlotPolls(CounterReader):
         """The counters move when requests end, by all that those requests did."""
         tokens = change.generated or 0.0
         seconds = change.decode_seconds or 0.0
-        steps = None if change.accepted is None else tokens - change.accepted
+        steps = None if change.accepted is None else counted_steps(tokens, change.accepted, change.drafts)
         start = time - seconds
         if not slots_answer and self._timeline.known_until is not None:
             start = max(start, min(self._timeline.known_until, time - 1))

@@ -3,7 +3,7 @@
 from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.speed.baselines import SpeedHistory
 from llmtop.model.speed.decode_intervals import DecodeIntervals
-from llmtop.model.speed.decode_pace import Pace
+from llmtop.model.speed.decode_pace import Pace, counted_steps
 from llmtop.model.speed.drafting import Drafting
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop_parsers.events import Counters
@@ -94,8 +94,7 @@ class StepCounters(CounterReader):
         elif steady and (change.decode_seconds is None or (tokens and change.timed_steps is None)):
             pace = pace._replace(stream_seconds=running * seconds, estimated=True)
         if change.drafted:
-            # A step with no draft is not among the drafts, and a reply's end can cut off accepted tokens.
-            steps = min(tokens, max(tokens - (change.accepted or 0), change.drafts or 0))
+            steps = counted_steps(tokens, change.accepted or 0, change.drafts)
             pace = pace._replace(steps=steps, drafted=change.drafted, accepted=change.accepted)
         elif change.tokens_per_step:
             pace = with_stated_drafts(pace, self._drafting, change.tokens_per_step, change.stated_acceptance)

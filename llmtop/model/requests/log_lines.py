@@ -1,10 +1,14 @@
 """What each line about a request adds to it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from llmtop.model.requests.request import Request
 from llmtop_parsers import events as ev
+
+# A mean length is printed to two decimals.
+_LENGTH_ROUNDING = 0.0051
 
 
 def _prompt_size(request: Request, event: ev.PromptSize) -> None:
@@ -47,6 +51,14 @@ def _acceptance(request: Request, event: ev.Acceptance) -> None:
         request.accepted = event.accepted
         request.drafted = event.drafted
         request.by_position = event.by_position
+        request.least_drafts = _least_drafts(event)
+
+
+def _least_drafts(event: ev.Acceptance) -> int | None:
+    """Returns the fewest drafts that fit the printed mean length, so that its rounding never adds a step."""
+    if event.mean_length is None or event.mean_length < 1:
+        return None
+    return math.ceil(event.accepted / (event.mean_length - 1 + _LENGTH_ROUNDING))
 
 
 def _position_rates(request: Request, event: ev.PositionRates) -> None:

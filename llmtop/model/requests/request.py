@@ -87,12 +87,27 @@ class Request:
     # About when its prefill ended, as seen while it ran.
     first_token_at: float | None = None
 
+    # The fewest drafts that fit the log's mean length.
+    least_drafts: int | None = None
+    # The launch's limit on a draft. It checks the steps where the log gives no mean length.
+    draft_limit: int | None = None
+
     @property
     def steps(self) -> int | None:
-        """Passes of the target model. Each gives one token, plus the accepted draft tokens."""
-        if self.generated is None or self.generated <= (self.accepted or 0):
+        """Returns the passes of the target model, or None where the log's counts cannot give them.
+
+        A pass gives one token plus the accepted draft tokens, and the first, which is the prefill's, has no draft.
+        The server also counts draft tokens that it accepted past the reply's end, so subtracting can give too few.
+        """
+        if not self.generated:
             return None
-        return self.generated - (self.accepted or 0)
+        steps = self.generated - (self.accepted or 0)
+        if not self.accepted:
+            return steps
+        if self.least_drafts:
+            return max(steps, self.least_drafts + 1) if self.least_drafts < self.generated else None
+        is_too_few = steps < 2 or (self.draft_limit and self.generated > steps * (self.draft_limit + 1))
+        return None if is_too_few else steps
 
     @property
     def tokens_per_step(self) -> float | None:
@@ -147,6 +162,12 @@ class Request:
             missed = min(shared - self.cached, self.processed - 1)
             if missed >= LEAST_MISS_TOKENS + _SIMILARITY_ROUNDING * (self.cached + self.processed):
                 self.missed_tokens = missed
+
+    def limit_drafts(self, limit: int | None) -> None:
+        """Holds a concluded request's steps to the longest draft that its launch makes."""
+        self.draft_limit = limit
+        if self.pace and self.steps is None:
+            self.pace = self.pace._replace(steps=None)
 
     @property
     def shared_tokens(self) -> int | None:

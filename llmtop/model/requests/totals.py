@@ -72,6 +72,7 @@ class LogTotals:
     # Completed requests whose tokens the log does not give.
     uncounted: int = 0
     processed_unknown: int = 0
+    # Of the requests whose steps are known.
     steps: int = 0
     # The paces of all completed requests, summed apart by whether they know their steps and their drafts.
     summed_paces: dict[tuple[bool, bool], Pace] = field(default_factory=dict)
@@ -96,7 +97,7 @@ class LogTotals:
             self.uncounted += 1
         else:
             self.generated += request.generated
-            self.steps += request.generated - (request.accepted or 0)
+            self.steps += request.steps or 0
         if request.processed is None:
             self.processed_unknown += 1
         else:

@@ -48,6 +48,16 @@ def _sum(first: float | None, second: float | None) -> float | None:
     return None if first is None else first + (second or 0)
 
 
+def counted_steps(tokens: float, accepted: float, drafts: float | None) -> float | None:
+    """Returns the steps behind a server's counters, or None if these contradict one another.
+
+    Tokens less accepted is too few where a reply's end cut off accepted tokens, and the drafts are too few where
+    some steps had none.
+    """
+    steps = max(tokens - accepted, drafts or 0)
+    return steps if 0 < steps <= tokens else None
+
+
 def covered_seconds(paces: Iterable[Pace]) -> float:
     seconds = 0.0
     reached = float("-inf")

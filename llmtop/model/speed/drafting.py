@@ -20,6 +20,10 @@ _MAX_DRAFTERS = 16
 _LONGEST_DRAFT = 64
 # Stated figures have two decimals.
 _ROUNDING = 0.0051
+# With fewer accepted tokens a draft than this, a rounded mean length no longer gives the number of drafts.
+_LEAST_GAIN = 0.1
+# A drafter that drafts at every step still misses a reply's first and last.
+_MOST_STEPS = 0.8
 
 _Counts = tuple[float, Sequence[float]]
 
@@ -49,6 +53,12 @@ class Drafting:
     @property
     def names(self) -> str | None:
         return "+".join(self._drafters) or None
+
+    @property
+    def stated_length(self) -> int | None:
+        """Returns the length of every draft, where a lone drafter's own totals show that they have one."""
+        drafters = list(self._drafters.values())
+        return _length(drafters[0]) if len(drafters) == 1 else None
 
     def restart(self) -> None:
         self._drafters.clear()
@@ -91,7 +101,7 @@ class Drafting:
         if not steps or not request.drafted:
             return
         # The first token comes out of prefill, with no draft.
-        self.measure(steps - 1, request.drafted)
+        self.measure(steps - 1, 0 if _skipped_drafts(request, steps) else request.drafted)
         if request.by_position:
             self.add_positions("requests", steps, [share * steps for share in request.by_position])
 
@@ -167,6 +177,12 @@ class Drafting:
             if source in self._totals:
                 return source
         return None
+
+
+def _skipped_drafts(request: Request, steps: int) -> bool:
+    """Whether many of its steps had no draft. Its drafted tokens a step are then no draft's length."""
+    drafts = request.least_drafts or 0
+    return bool(drafts) and (request.accepted or 0) >= _LEAST_GAIN * drafts and drafts < _MOST_STEPS * steps
 
 
 def _length(totals: DrafterTotals) -> int | None:

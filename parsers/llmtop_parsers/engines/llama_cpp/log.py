@@ -40,6 +40,10 @@ def _decode_timing(slot: int, task: int, ms: str, tokens: str, rate: str | None)
     return ev.DecodeTiming(slot, task, seconds, count, (rate and number(rate)) or count / seconds)
 
 
+def _acceptance(slot: int, task: int, accepted: str, drafted: str, length: str | None, rates: str | None) -> ev.Event:
+    return ev.Acceptance(slot, task, int(accepted), int(drafted), numbers(rates), number(length) if length else None)
+
+
 def _cache(action: ev.CacheAction) -> Callable[..., ev.Event]:
     return lambda slot=-1, task=-1: ev.CacheEvent(slot, task, action)
 
@@ -154,8 +158,8 @@ TIMING_RULES = (
          "eval time =    2923.35 ms /   126 tokens (   23.20 ms per token,    43.10 tokens per second)"),
     Rule(r"generation eval time =<f> ms /<n> runs" + _PER_TOKEN, _decode_timing,
          "generation eval time =    2923.35 ms /   126 runs   (   23.20 ms per token,    43.10 tokens per second)"),
-    Rule(r"draft acceptance (?:rate )?= \S+ \(<n> accepted /<n> generated\)(?:, mean [a-z\s]+= [\d.]+)?(?:, acceptance rate per position = <list>)?",
-         lambda slot, task, accepted, drafted, rates: ev.Acceptance(slot, task, int(accepted), int(drafted), numbers(rates) if rates else ()),
+    Rule(r"draft acceptance (?:rate )?= \S+ \(<n> accepted /<n> generated\)(?:, mean [a-z\s]+=<f>)?(?:, acceptance rate per position = <list>)?",
+         _acceptance,
          "draft acceptance = 0.49495 (   49 accepted /    99 generated), mean len =  1.98"),
 )
 
