@@ -13,6 +13,7 @@ _COMBINED = {
     "fastest": "of which the fastest counts",
 }
 _SOURCES = {"driver": "from the driver", "table": "by the card's name"}
+EXCEEDED = "ceiling unknown: the run exceeds it"
 _NO_SIZES = "unknown: it needs the model's file, or a log that lists its sizes (-lv 4)"
 
 
@@ -46,6 +47,8 @@ def _bound(ceiling: Ceiling) -> str:
     if not ceiling.bandwidth:
         return "unknown: no GPU's memory bandwidth is known"
     division = f"{ceiling.bandwidth.bytes_per_s / 1e9:,.0f} GB/s ÷ {_gigabytes(ceiling.bytes_per_step)} a step"
+    if ceiling.is_exceeded:
+        return f"unknown: the run is faster than {division}, so a figure below does not hold"
     return f"{units.rate(ceiling.steps_per_s, estimated=True)} steps/s = {division}"
 
 
@@ -53,11 +56,11 @@ def ceiling_rows(ceiling: Ceiling | None, *, rate_is_estimate: bool = False) -> 
     if ceiling is None:
         return {"Ceiling": _NO_SIZES}
     rows = {"Ceiling": _bound(ceiling)}
+    reached = units.rate(ceiling.reached_steps_per_s, rate_is_estimate)
     if share := ceiling.share:
-        reached = units.rate(ceiling.reached_steps_per_s, rate_is_estimate)
         rows["Reached"] = f"{reached} steps/s, ~{share:.0%} of the ceiling"
-        if share > 1:
-            rows["Reached"] += ", so a figure below does not hold for this run"
+    elif ceiling.is_exceeded:
+        rows["Reached"] = f"{reached} steps/s"
     if ceiling.weights_read_bytes:
         rows["A step reads"] = _step(ceiling)
     if ceiling.bandwidth and not ceiling.is_on_cpu:

@@ -1,5 +1,6 @@
 """The most steps a second that the memory's bandwidth allows. It is a bound, and no run reaches it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -41,7 +42,16 @@ class Ceiling(NamedTuple):
         return self.weights_read_bytes + (self.kv_read_bytes or 0) if self.weights_read_bytes else None
 
     @property
+    def is_exceeded(self) -> bool:
+        """Whether the run beat the bound, which shows that a size or the bandwidth does not hold for it."""
+        bound = self._bound()
+        return bool(bound and self.reached_steps_per_s and self.reached_steps_per_s > bound)
+
+    @property
     def steps_per_s(self) -> float | None:
+        return None if self.is_exceeded else self._bound()
+
+    def _bound(self) -> float | None:
         size = self.bytes_per_step
         return self.bandwidth.bytes_per_s / size if self.bandwidth and size and not self.is_on_cpu else None
 
@@ -79,6 +89,11 @@ def _is_on_cpu(launch: Launch, shape: ModelShape) -> bool:
     return bool(is_asked or has_cpu_experts or is_logged)
 
 
+def _allocated_cache_bytes(launch: Launch) -> float:
+    """Returns the size of the cache's buffers, or infinity where the log does not list them."""
+    return sum(uses.get("kv", 0) for uses in launch.loaded.memory().values()) or math.inf
+
+
 def ceiling_of(
     launch: Launch, gpus: Sequence[GpuSample], loads: Sequence[StreamDepth], steps_per_s: float | None
 ) -> Ceiling | None:
@@ -95,6 +110,9 @@ def ceiling_of(
         streams = sum(load.streams * load.steps for load in loads) / steps
     if steps and shape.caches is not None:
         kv_read = round(sum((shape.kv_bytes_at(one.depth) or 0) * one.streams * one.steps for one in loads) / steps)
+        if kv_read > _allocated_cache_bytes(launch):
+            # The depth overstates what is held: the context was shifted, or the other streams were shallower.
+            kv_read = None
     is_on_cpu = _is_on_cpu(launch, shape)
     return Ceiling(
         weights_read_bytes=shape.weights_read_per_step,

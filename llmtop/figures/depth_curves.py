@@ -21,6 +21,7 @@ class DepthCurve(NamedTuple):
     requests: _Points
     bands: _Points
     ceiling: _Points
+    exceeds_ceiling: bool
 
 
 def _ceiling(measured: MeasuredServer, launch: int, pool: Pool, sizes: Sequence[float]) -> _Points:
@@ -57,7 +58,7 @@ def depth_curves(measured: MeasuredServer, server: ServerFigures) -> list[DepthC
             ]
             sizes = [size for size, _ in requests]
             ceiling = _ceiling(measured, setup.launches[-1], pool, sizes) if setup.ceiling.steps_per_s else []
-            found.append(DepthCurve(index, streams, requests, rows, ceiling))
+            found.append(DepthCurve(index, streams, requests, rows, ceiling, setup.ceiling.is_exceeded))
     sizes = [size for curve in found for size, _ in curve.requests]
     has_range = bool(sizes) and max(sizes) >= _LEAST_RANGE * min(sizes)
     return found if has_range or any(curve.ceiling for curve in found) else []

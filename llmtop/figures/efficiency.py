@@ -37,7 +37,7 @@ def share_of_peak(
 ) -> float | None:
     """The share of the ceiling. Where a step's bytes are unknown, a dense model's whole weights stand in."""
     if ceiling and (ceiling.bytes_per_step or ceiling.is_on_cpu):
-        return ceiling.share if ceiling.share and ceiling.share <= _MAX_SHARE else None
+        return ceiling.share
     return bandwidth_share(loaded.facts, loaded.offload, gpus, steps_per_s, works_side_by_side(loaded))
 
 

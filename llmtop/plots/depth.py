@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from llmtop import headroom
 from llmtop.figures.depth_curves import DepthCurve
 from llmtop.plots import canvas
 from llmtop.units import plural
@@ -35,4 +36,6 @@ def draw(axes: Axes, shown: Sequence[DepthCurve]) -> None:
     keys = [Line2D([], [], color=ink, marker="D", markeredgecolor="white", label="pooled rate")]
     if any(curve.ceiling for curve in shown):
         keys.append(Line2D([], [], color=ink, linestyle="--", label="~ceiling, from memory bandwidth"))
+    if any(curve.exceeds_ceiling for curve in shown):
+        keys.append(Line2D([], [], linestyle="none", label=headroom.EXCEEDED))
     axes.legend(handles=keys, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)

@@ -6,11 +6,14 @@ import pytest
 
 from llmtop.figures.bandwidth import bandwidth_of, peak_by_name
 from llmtop.figures.ceiling import StreamDepth, ceiling_of
+from llmtop.figures.depth_curves import depth_curves
+from llmtop.figures.measuring import measured_servers
 from llmtop.findings.settings import Settings
 from llmtop.records import GpuReading, LogEntries, Placement, Status, Tick
 from llmtop.reports.document import write_text
-from llmtop.reports.report import summarise
+from llmtop.reports.report import report_of, summarise
 from llmtop.reports.tables import report_blocks
+from llmtop.snapshot import view_of
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.log import LogParser
 from tests.support.logs import log_of, new_run, run_of, stamp, summary_of
@@ -118,6 +121,26 @@ def test_a_saved_log_gets_a_ceiling_with_its_arithmetic():
     assert server["launches"][0]["ceiling"] == server["ceiling"]
     assert "~36.7 steps/s = 320 GB/s ÷ 8.72 GB a step" in text_of(summary)
     assert summary["findings"] == []
+
+
+def test_a_ceiling_that_the_run_exceeds_is_unknown():
+    run = run_of(load_lines() + requests(60))
+    summary = summarise(run)
+    server = summary["servers"][0]
+    assert (server["ceiling"]["steps_per_s"], server["ceiling"]["share"]) == (None, None)
+    assert "unknown: the run is faster than 320 GB/s ÷ 8.72 GB a step" in text_of(summary)
+    assert view_of(run, run.session.servers[0]).ceiling.steps_per_s is None
+
+
+def test_the_plot_draws_no_ceiling_that_the_run_exceeds():
+    run = run_of(load_lines() + log_of(*({"prompt": size, "drafted": 0, "seconds": 2.0} for size in (500, 4000))))
+    [curve] = depth_curves(measured_servers(run.session)[0], report_of(run).servers[0])
+    assert (curve.ceiling, curve.exceeds_ceiling) == ([], True)
+
+
+def test_a_cache_read_of_more_than_was_allocated_is_unknown():
+    ceiling = ceiling_of(launch_of(), [], [StreamDepth(9000)], None)
+    assert (ceiling.weights_read_bytes, ceiling.kv_read_bytes) == (WEIGHTS_READ, None)
 
 
 def test_an_unknown_card_has_sizes_but_no_ceiling():

@@ -83,6 +83,26 @@ def test_a_windows_cache_neither_grows_nor_is_read_past_the_window():
     assert shape.kv_bytes_at(1000) == 1128 * 65536
 
 
+def test_a_compressed_cache_has_several_tokens_to_a_cell():
+    caches = cache(0) + cache(8, cells=256) + cache(4, cells=256)
+    shape = launch_of(START + loading(more="print_info: n_swa = 128") + caches).shape
+    assert shape.kv_bytes_per_token() == 8192
+    assert shape.kv_bytes_at(1024) == 128 * 65536 + 8 * MIB
+
+
+def test_a_smaller_cache_is_unknown_where_the_log_does_not_say_if_there_is_a_window():
+    assert launch_of(START + loading() + cache(32) + cache(8, cells=256)).shape.caches is None
+
+
+@pytest.mark.parametrize(("gpu", "host"), [(3900, 100), (2300, 1700)])
+def test_a_per_layer_table_is_not_read_wherever_it_lies(gpu, host):
+    key = "llama_model_loader: - kv  31: gemma4.embedding_length_per_layer_input u32 = 1024"
+    shape = launch_of(START + loading(gpu=gpu, host=host, more=key)).shape
+    # The tables take 1,700 MiB of the 4,000.
+    assert 1000 * MIB < shape.weights_read_per_step <= 2300 * MIB
+    assert shape.cpu_weights_bytes == 0
+
+
 def test_a_cache_type_of_a_fork_is_unknown():
     assert launch_of(START + loading() + cache(32, kind="turbo3")).shape.kv_bytes_per_token() is None
 

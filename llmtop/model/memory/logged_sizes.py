@@ -10,6 +10,15 @@ _MATRICES_PER_EXPERT = 3
 _LEAST_OF_NAMED = 0.85
 
 
+def _cache_of(listed: KvCache, tokens: int) -> Cache:
+    return Cache(
+        keys=round(listed.key_bytes / tokens / CACHE_TYPE_BYTES[listed.type_k]),
+        values=round(listed.value_bytes / tokens / CACHE_TYPE_BYTES[listed.type_v]),
+        type_k=listed.type_k,
+        type_v=listed.type_v,
+    )
+
+
 class LoggedSizes:
     def __init__(self) -> None:
         self.weights_bytes: int | None = None
@@ -58,24 +67,30 @@ class LoggedSizes:
             self._gpu_is_mapped |= "Mapped" in buffer.device or buffer.device == "Metal"
 
     def caches(self) -> tuple[Cache, ...] | None:
+        """Returns the KV caches that the log lists, or None if what a token adds to them cannot be worked out.
+
+        The target's first cache has a cell for each token of the context. That of a sliding window comes second.
+        Any others span the whole context too, with several tokens to a cell if they are compressed.
+        """
         own = [cache for cache, is_draft in self._caches if not is_draft]
         is_known = all(c.cells and {c.type_k, c.type_v} <= CACHE_TYPE_BYTES.keys() for c, _ in self._caches)
         if not own or not is_known:
             return None
-        # With a sliding window, the cache of the layers that have it is listed last.
-        window = self._figures.get("n_swa") or None
-        return tuple(
-            Cache(
-                keys=round(cache.key_bytes / cache.cells / CACHE_TYPE_BYTES[cache.type_k]),
-                values=round(cache.value_bytes / cache.cells / CACHE_TYPE_BYTES[cache.type_v]),
-                type_k=cache.type_k,
-                type_v=cache.type_v,
-                window=window if cache is own[-1] else None,
-                grows=cache.cells >= own[0].cells,
-                is_draft=is_draft,
-            )
-            for cache, is_draft in self._caches
-        )
+        context = own[0].cells
+        if "n_swa" not in self._figures and any(cache.cells < context for cache in own):
+            # A smaller cache may be a window's, or a compressed one.
+            return None
+        window = self._figure("n_swa") or None
+        windowed = own[:2][-1] if window else None
+        caches = []
+        for listed, is_draft in self._caches:
+            if is_draft or listed is windowed:
+                cache = _cache_of(listed, listed.cells)
+                grows = listed.cells >= context
+                caches.append(cache._replace(window=None if is_draft else window, grows=grows, is_draft=is_draft))
+            else:
+                caches.append(_cache_of(listed, context))
+        return tuple(caches)
 
     def _figure(self, name: str) -> int:
         return self._figures.get(name, 0)
@@ -91,13 +106,14 @@ class LoggedSizes:
         is_all_quantised = self._figure("f32") and not (self._figure("f16") or self._figure("bf16"))
         return CACHE_TYPE_BYTES["q8_0" if is_all_quantised else "f16"]
 
+    def _most_table_bytes(self, weights_bytes: int) -> int:
+        return round(self._table_values() * self._widest_type_bytes(weights_bytes / self._figure("params")))
+
     def table_bytes(self) -> int | None:
-        """The most that the embedding tables can take. The log does not give their type."""
-        params = self._figure("params")
-        if not (self.weights_bytes and params and self._table_values()):
+        """Returns the most that the embedding tables can take of the host's memory. The log lacks their type."""
+        if not (self.weights_bytes and self._figure("params") and self._table_values()):
             return None
-        most = round(self._table_values() * self._widest_type_bytes(self.weights_bytes / params))
-        # They stay in the host's memory, however much is offloaded.
+        most = self._most_table_bytes(self.weights_bytes)
         return min(most, self.host_bytes or most)
 
     def read_per_step(self) -> int | None:
@@ -108,8 +124,16 @@ class LoggedSizes:
         if self._figure("n_expert") > 1:
             # The mean size of a parameter errs low, since the experts are quantised hardest.
             read = self._active_params() * self.weights_bytes / self._figure("params")
+        elif self._figure("embedding_length_per_layer_input"):
+            # A per-layer table can be half of the file, and some builds put it on the GPU. So no buffer tells what is
+            # read, and the tables' wider type may have raised the mean size of a parameter.
+            each_bytes = min(self.weights_bytes / self._figure("params"), CACHE_TYPE_BYTES["q4_0"])
+            read = max(
+                self.weights_bytes - self._most_table_bytes(self.weights_bytes),
+                (self._figure("params") - self._table_values()) * each_bytes,
+            )
         else:
-            # A table that is also the output matrix is copied to the GPU, and counts there.
+            # The token table stays on the host. If it is also the output matrix, a copy on the GPU counts there.
             read = max(self.weights_bytes - table_bytes, 0 if self._gpu_is_mapped else self.gpu_bytes)
         # The target's step leaves out an MTP head, which we take to be up to twice the size of a layer.
         read *= 1 - 2 * self._figure("nextn_predict_layers") / max(1, self._figure("n_layer"))

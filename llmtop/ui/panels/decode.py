@@ -1,6 +1,6 @@
 """The Decode panel: the rate, or the prefill that it waits for."""
 
-from llmtop import units
+from llmtop import headroom, units
 from llmtop.figures.catalogue import DECODE, PREFILL, STEPS, TOKENS_PER_STEP, TTFT
 from llmtop.figures.rates import Rates
 from llmtop.snapshot import Prefill, ServerView
@@ -112,6 +112,8 @@ def _ceiling(view: ServerView, width: int) -> Line:
     if ceiling and ceiling.cpu_weights_bytes and ceiling.bandwidth:
         size = f"~{units.size(ceiling.cpu_weights_bytes)}", "text"
         return first_that_fits(width, [("bound by ", "dim"), size, (" on the CPU", "dim")], [size, (" on CPU", "dim")])
+    if ceiling and ceiling.is_exceeded:
+        return first_that_fits(width, [(headroom.EXCEEDED, "dim")], [("ceiling unknown", "dim")])
     if ceiling is None or not ceiling.steps_per_s:
         return []
     most = units.rate(ceiling.steps_per_s, estimated=True)
