@@ -83,6 +83,13 @@ def _counted_wait(launch: Launch, watched: bool) -> _Wait | None:
     return wait._replace(requests=requests, felt_ttft_s=felt_s, server_ttft_s=max(0.0, felt_s - waited_s))
 
 
+def _metered_busy_s(launch: Launch, meters: Iterable[QueueMeter]) -> float | None:
+    """Returns the running count over time, or None where more work may lie between the counts than they show."""
+    reader = launch.readers.interval_log
+    busy_s = sum(meter.served_s for meter in meters) + reader.hidden_busy_s
+    return busy_s if reader.unseen_work_s <= busy_s else None
+
+
 def _metered_wait(launch: Launch) -> _Wait | None:
     polled = launch.polled_queue
     # The two never cover the same time.
@@ -92,7 +99,7 @@ def _metered_wait(launch: Launch) -> _Wait | None:
     wait = _Wait(
         "polls" if polled.watched_s else "log",
         sum(meter.waited_s for meter in meters),
-        sum(meter.served_s for meter in meters),
+        _metered_busy_s(launch, meters),
         sum(meter.watched_s for meter in meters),
     )
     if not polled.requests:
@@ -137,8 +144,9 @@ def _busy_time(launches: Sequence[Launch], totals: Totals, repeated_s: float | N
         return account._replace(busy_s=prefill_s + totals.decode_seconds)
     if totals.source == "log":
         # A log of intervals tells how many requests ran, and not what they did.
-        served_s = _known_sum(launch.logged_queue.served_s for launch in launches if launch.logged_queue.watched_s)
-        return account._replace(busy_s=served_s, is_estimate=served_s is not None)
+        each_s = [_metered_busy_s(one, [one.logged_queue]) for one in launches if one.logged_queue.watched_s]
+        busy_s = None if None in each_s else _known_sum(each_s)
+        return account._replace(busy_s=busy_s, is_estimate=busy_s is not None)
     return account
 
 

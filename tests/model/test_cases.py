@@ -29,5 +29,9 @@ def test_case(case):
         assert re.search(case["says"], words)
     if "never_says" in case:
         assert not re.search(case["never_says"], words)
+    if "tokens_per_step_at_most" in case:
+        server = report["servers"][0]
+        rows = [server["overall"], *server["requests"]]
+        assert max(row["tokens_per_step"] for row in rows) <= case["tokens_per_step_at_most"]
     if "cost_s_at_least" in case:
         assert max(finding["cost_s"] or 0 for finding in findings) >= case["cost_s_at_least"]

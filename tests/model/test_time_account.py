@@ -12,7 +12,7 @@ from llmtop.snapshot import snapshot_of
 from llmtop_parsers.engines import LLAMA_CPP
 from llmtop_parsers.log import LogParser
 from tests.support.engines import vllm_metrics
-from tests.support.logs import log_of, new_run, request_lines, summary_of
+from tests.support.logs import log_of, new_run, request_lines, run_of, summary_of
 
 PREFILL_S = 0.04
 
@@ -82,6 +82,22 @@ def vllm_log(*loads, flags="'max_num_seqs': 32"):
         for n, (running, waiting, usage) in enumerate(loads)
     ]
     return "\n".join(lines) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("running", "prompt_rate", "busy_s"),
+    [
+        ((1, 0, 1, 0, 1), 900, 40),
+        # Short prompts are read too quickly to hide a request.
+        ((1, 0, 1, 0, 1), 30, 20),
+        # Most of this work lies between the counts.
+        ((0, 0, 0, 1, 0), 30, None),
+        ((0, 0, 0, 0, 0), 900, None),
+    ],
+)
+def test_busy_time_from_counts_of_running_requests(running, prompt_rate, busy_s):
+    log = vllm_log(*((count, 0, 1) for count in running)).replace("900.0", f"{prompt_rate}.0")
+    assert time_of(run_of(log))["busy_s"] == busy_s
 
 
 def test_a_log_gives_the_parts_of_the_busy_time_and_no_wait():

@@ -18,6 +18,8 @@ _ASSUMED_CAPACITY = 1e6
 _SHARE_ROUNDING = 0.0005
 # A stretch's tokens are a rate times the time between two stamps of whole seconds, so they can be this far out.
 _TOKENS_ERROR = 0.15
+# With this many prompt tokens to each generated one, prefill is a good part of a lone request's time.
+_PREFILL_HEAVY = 20
 
 
 @dataclass(slots=True)
@@ -36,6 +38,9 @@ class _Rank:
     woke_at: float | None = None
     # Only the next summary tells whether a prefill had begun in this stretch.
     unconfirmed: Pace | None = None
+    # The length of the interval that its last summary ended, if it was watched, and whether it began with a request.
+    last_interval_s: float = 0.0
+    was_running_before: bool = False
 
 
 class IntervalLog:
@@ -54,6 +59,10 @@ class IntervalLog:
         self._generated = 0.0
         # The latest stretch, until the line with its drafts has had its chance.
         self._held: tuple[_Rank, Pace] | None = None
+        # The time of requests that the counts of running ones missed, because they were in their prefill.
+        self.hidden_busy_s = 0.0
+        # The length of the intervals that gave tokens, with no request running at either end.
+        self.unseen_work_s = 0.0
 
     @property
     def lag(self) -> float:
@@ -114,10 +123,28 @@ class IntervalLog:
             self._told += pace.tokens if pace else 0.0
             if draw:
                 self._draw(rank, time, pace, drawn_by_counters)
+            self._check_running(rank, time, summary, pace if draw else None)
         rank.last = summary
         rank.last_at = time
         rank.prefilled = False
         rank.woke_at = None
+
+    def _check_running(self, rank: _Rank, time: float, summary: IntervalStats, drawn: Pace | None) -> None:
+        """Notes the work that the counts of running requests missed.
+
+        The count is that of the last finished step, so it still reads 0 while an idle engine reads a new prompt. A 0
+        with work on both sides, a running request next to it, and long prompts after it, is taken to be such a one.
+        """
+        seconds = time - (rank.last_at or 0.0)
+        last = rank.last if drawn and rank.last_at is not None and 0 < seconds <= self.lag else None
+        was_running = bool(last and last.running)
+        if drawn and not (was_running or summary.running):
+            self.unseen_work_s += drawn.end - drawn.start
+        if last and last.tokens_per_s and not was_running and (summary.running or rank.was_running_before):
+            is_heavy = (summary.prompt_tokens_per_s or 0.0) > _PREFILL_HEAVY * summary.tokens_per_s
+            self.hidden_busy_s += (rank.last_interval_s + seconds) / 2 if is_heavy else 0.0
+        rank.last_interval_s = seconds if last else 0.0
+        rank.was_running_before = was_running
 
     def _draw(self, rank: _Rank, time: float, pace: Pace | None, drawn_by_counters: float) -> None:
         if pace:
