@@ -67,7 +67,10 @@ def _entries(table: str) -> dict[str, float]:
 
 @lru_cache(maxsize=64)
 def peak_by_name(name: str) -> float | None:
-    """In bytes/s. A name that lists several parts, as a PCI database's may, is known only if they are alike."""
+    """Returns a card's bandwidth in bytes/s, from its name.
+
+    A name that lists several parts, as a PCI database's may, is known only if they are alike.
+    """
     if "/" in name:
         peaks = {peak_by_name(part) for part in name.split("/")}
         return peaks.pop() if len(peaks) == 1 else None
@@ -93,7 +96,7 @@ def works_side_by_side(loaded: LoadedModel) -> bool:
 
 
 def _logged_cards(loaded: LoadedModel, gpus: Sequence[GpuSample]) -> list[_Card]:
-    """The log's devices that hold weights, or all of them where its buffers do not say which do."""
+    """Returns the log's devices that hold weights, or all of them where its buffers do not say which do."""
     held = {
         device: uses["weights"]
         for device, uses in loaded.memory().items()
@@ -127,7 +130,10 @@ def _combined(cards: Sequence[_Card], loaded: LoadedModel) -> Bandwidth | None:
 
 
 def bandwidth_of(loaded: LoadedModel, gpus: Sequence[GpuSample]) -> Bandwidth | None:
-    """The driver's figure goes before the table's. The log knows best which cards hold how much."""
+    """Returns the bandwidth at which a model's weights are read, or None.
+
+    The driver's figure goes before the table's. The log knows best which cards hold how much.
+    """
     if any(gpu.mig for gpu in gpus):
         # An instance has only a part of its card's bandwidth.
         return None

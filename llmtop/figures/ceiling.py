@@ -17,7 +17,7 @@ _LEAST_CPU_SHARE = 0.01
 
 
 class StreamDepth(NamedTuple):
-    """What a stream's steps ran beside and looked back over. `steps` is its weight in a mean."""
+    """The load on a stream's steps: its depth, and the streams that ran. `steps` is its weight in a mean."""
 
     depth: float
     streams: float = 1.0
@@ -26,6 +26,8 @@ class StreamDepth(NamedTuple):
 
 @json_keys(properties=["steps_per_s", "share"])
 class Ceiling(NamedTuple):
+    """The bound on steps/s, its terms, and what a run reached. A bound that the run exceeds is unknown."""
+
     weights_read_bytes: int | None
     # Of all streams. Where it is unknown it is left out, which only raises the ceiling.
     kv_read_bytes: int | None
@@ -62,7 +64,7 @@ class Ceiling(NamedTuple):
 
 
 def loads_of(requests: Iterable[Request]) -> list[StreamDepth]:
-    """Of completed requests. On average, a step sees the prompt and half of the reply."""
+    """Returns the loads of completed requests. On average, a step sees the prompt and half of the reply."""
     return [
         StreamDepth(
             (request.prompt_tokens or 0) + (request.generated or 0) / 2, max(1.0, request.mean_streams or 1.0), steps
@@ -97,7 +99,10 @@ def _allocated_cache_bytes(launch: Launch) -> float:
 def ceiling_of(
     launch: Launch, gpus: Sequence[GpuSample], loads: Sequence[StreamDepth], steps_per_s: float | None
 ) -> Ceiling | None:
-    """`steps_per_s` is what a stream reached under `loads`. Streams share the weights, and each reads its own cache."""
+    """Returns a launch's ceiling under `loads`, or None if its sizes are unknown.
+
+    `steps_per_s` is what a stream reached. Streams share the weights, and each reads its own cache.
+    """
     shape = launch.shape
     if shape is None:
         return None

@@ -14,7 +14,7 @@ _MIB = 1 << 20
 
 
 class Fit(NamedTuple):
-    """Contexts are in tokens over all slots, as `-c` counts them."""
+    """The free VRAM, and the context that it would hold. Contexts are in tokens over all slots, as `-c` counts them."""
 
     free_bytes: int
     # Less than `free_bytes` where one of several cards would fill first.
@@ -40,7 +40,7 @@ def q8_0_cache(engine: str | None) -> str:
 
 
 def _read_rooms(launch: Launch, gpus: Sequence[GpuSample]) -> list[_Room]:
-    """A driver does not say where the cache is, so it is taken to be spread as the server's memory is."""
+    """Returns each card's room, by its driver. The cache is taken to be spread as the server's memory is."""
     pids = launch.process.pids if launch.process else ()
     own = [sum(size or 0 for pid, size in gpu.processes if pid in pids) for gpu in gpus]
     sizes = own if all(own) else [gpu.memory_used or 1 for gpu in gpus]
@@ -52,7 +52,10 @@ def _read_rooms(launch: Launch, gpus: Sequence[GpuSample]) -> list[_Room]:
 
 
 def _logged_rooms(loaded: LoadedModel) -> list[_Room]:
-    """What was free before the load, less the buffers. The compute buffers are listed last."""
+    """Returns each card's room, by the log: what was free before the load, less the buffers.
+
+    The compute buffers are listed last, so without them the list is not whole.
+    """
     memory = loaded.memory()
     free_before = {device.label: device.free_mib for device in loaded.devices}
     on_gpus = {label: uses for label, uses in memory.items() if not is_host_memory(label)}
@@ -83,13 +86,13 @@ def _whole_context(launch: Launch) -> int | None:
 
 
 def _holds_its_memory(server: Server, launch: Launch) -> bool:
-    """Otherwise, what is free on the cards now says nothing of this launch."""
+    """Whether the launch is loaded now. Otherwise, what is free on the cards says nothing of it."""
     is_down = any(status.state == "down" for name, status in server.sources.items() if name == "http")
     return launch is server.launch and launch.ended is None and server.phase in ("ready", None) and not is_down
 
 
 def fit_of(server: Server, launch: Launch, gpus: Iterable[Gpu]) -> Fit | None:
-    """None where the free memory is unknown, or the cache is not on a GPU."""
+    """Returns what else fits beside a launch. None where the free memory is unknown, or the cache is not on a GPU."""
     shape = launch.shape
     if shape is None or _has_cache_on_cpu(launch.loaded):
         return None

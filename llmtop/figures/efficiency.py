@@ -19,7 +19,10 @@ def bandwidth_share(
     steps_per_s: float | None,
     side_by_side: bool = False,
 ) -> float | None:
-    """A dense model reads all its weights once a step. A mixture of experts reads an unknown part."""
+    """Returns the share of the peak bandwidth that a dense model uses, reading all its weights once a step.
+
+    A mixture of experts reads an unknown part, so it has none.
+    """
     peaks = {gpu.peak_bytes_per_s for gpu in gpus}
     if facts.experts != 0 or not facts.weights_bytes or not steps_per_s or len(peaks) != 1:
         return None
@@ -35,7 +38,7 @@ def bandwidth_share(
 def share_of_peak(
     ceiling: Ceiling | None, loaded: LoadedModel, gpus: Sequence[GpuSample], steps_per_s: float | None
 ) -> float | None:
-    """The share of the ceiling. Where a step's bytes are unknown, a dense model's whole weights stand in."""
+    """Returns the share of the ceiling. Where a step's bytes are unknown, a dense model's whole weights stand in."""
     if ceiling and (ceiling.bytes_per_step or ceiling.is_on_cpu):
         return ceiling.share
     return bandwidth_share(loaded.facts, loaded.offload, gpus, steps_per_s, works_side_by_side(loaded))

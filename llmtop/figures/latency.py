@@ -8,7 +8,7 @@ from llmtop_parsers.events import Counters, Histogram
 
 
 class Latency(NamedTuple):
-    """Only the mean is exact."""
+    """A histogram's count, mean and percentiles, in seconds. Only the mean is exact."""
 
     n: int
     mean: float

@@ -12,7 +12,7 @@ QueueSource = Literal["histogram", "polls", "log"]
 
 
 class TimeAccount(NamedTuple):
-    """The wait is beside the busy time, and no part of it."""
+    """The busy seconds and their parts. The wait in the queue is beside the busy time, and no part of it."""
 
     busy_s: float | None = None
     decode_s: float | None = None
@@ -36,7 +36,7 @@ class TimeAccount(NamedTuple):
 
 
 class _Wait(NamedTuple):
-    """One launch's."""
+    """One launch's time in the queue, and its time at work over the same period."""
 
     source: QueueSource
     seconds: float
@@ -58,7 +58,7 @@ def _known_sum(values: Iterable[float | None]) -> float | None:
 
 
 def _prefill_behind_first_token(launch: Launch, watched: bool) -> float | None:
-    """For an engine that does not time its prefill."""
+    """Returns the time to first tokens less the wait, for an engine that does not time its prefill."""
     counters = launch.counters(watched=watched)
     if counters is None or counters.first_token is None or counters.queue_wait is None:
         return None
@@ -153,13 +153,16 @@ def _busy_time(launches: Sequence[Launch], totals: Totals, repeated_s: float | N
 def time_account(
     launches: Sequence[Launch], totals: Totals, repeated_s: float | None, *, watched: bool = False
 ) -> TimeAccount:
-    """`totals` are those of `launches`, with the same `watched`. `repeated_s` is known only from a log of requests."""
+    """Returns the account of several launches together.
+
+    `totals` are those of `launches`, with the same `watched`. `repeated_s` is known only from a log of requests.
+    """
     waits = [wait for launch in launches if (wait := _counted_wait(launch, watched) or _metered_wait(launch))]
     return _with_waits(_busy_time(launches, totals, repeated_s, watched), waits)
 
 
 def account_of(launch: Launch, *, per_request: bool) -> TimeAccount:
-    """Over the launch's life, as far as that is known."""
+    """Returns the account of a launch's whole life, as far as that is known."""
     totals = launch.totals()
     repeated_s = launch.log_totals.missed_seconds if per_request and totals.source == "log" else None
     return time_account([launch], totals, repeated_s)

@@ -25,7 +25,10 @@ def _was_working(request: Request, time: float) -> bool:
 
 
 def check_vanished(server: Server) -> None:
-    """A router lets a model finish its requests before it unloads it, so one that goes in mid-request has died."""
+    """Records a crash if a router's model left its list in mid-request.
+
+    A router lets a model finish its requests before it unloads it, so such a model has died.
+    """
     http = server.sources.get("http")
     if http is None or http.state != "absent" or not server.ledger.running or server.now is None:
         return

@@ -23,7 +23,7 @@ def read_event(server: Server, time: float | None, event: ev.Event, text: str) -
 
 
 def caught_up(server: Server) -> None:
-    """The log has told all that it has to tell of the time up to its last event."""
+    """Marks the token timeline as known up to the log's last event."""
     if server.time is not None and server.lists_requests and not server.ownership.gaps.tokens:
         server.timeline.watch(server.time, server.ledger.running.values())
 
@@ -92,7 +92,7 @@ def _prompt_cut(server: Server, event: ev.PromptCut, text: str) -> None:
 
 
 def _answered(server: Server, event: ev.Answered, text: str) -> None:
-    """Where a llama-server runs inside, its own lines have told of this request already."""
+    """Counts a request from an access log, unless a llama-server inside has told of it already."""
     server.incidents.add_answer(event.seconds)
     server.changed = True
     figures = server.runner_figures
@@ -102,7 +102,7 @@ def _answered(server: Server, event: ev.Answered, text: str) -> None:
 
 
 def _runner_figures(server: Server, event: ev.RunnerFigures, text: str) -> None:
-    """A request's prompt is told of first, and its drafts last."""
+    """Keeps a runner's counts for the request's access line. The prompt's come first, and the drafts' last."""
     if event.drafted is not None and server.runner_figures:
         event = server.runner_figures._replace(accepted=event.accepted, drafted=event.drafted)
     server.runner_figures = event
@@ -111,7 +111,7 @@ def _runner_figures(server: Server, event: ev.RunnerFigures, text: str) -> None:
 
 
 def _model_title(server: Server, event: ev.ModelTitle, text: str) -> None:
-    """It stands in for a file that is named by its hash, until a route gives the name that the user knows."""
+    """Names a model whose file is named by its hash, until a route gives the name that the user knows."""
     loaded = server.launches.of_log.loaded
     name = loaded.facts.model
     is_unnamed = name.startswith("sha256-") if name else _runs_llama_server(server)

@@ -60,14 +60,14 @@ def on_residents(before: Sequence[Resident] | None, now: Sequence[Resident]) -> 
 
 
 def lifetime(request: Request) -> float | None:
-    """None also where a log's stamps are too coarse to tell, or missing."""
+    """Returns how long a request ran, or None where a log's stamps are missing or too coarse to tell."""
     if request.started is None or request.ended is None or request.ended <= request.started:
         return None
     return request.ended - request.started
 
 
 def cancellation(request: Request) -> str:
-    """A cancelled request leaves no timings, so this is how far it was last seen to have got."""
+    """Words a cancelled request. It leaves no timings, so this tells how far it was last seen to get."""
     text = "cancelled by its client"
     if seconds := lifetime(request):
         text += f" after {duration(seconds, True)}"
@@ -79,7 +79,7 @@ def cancellation(request: Request) -> str:
 
 
 def note_on(request: Request) -> Note | None:
-    """What is worth saying of a settled request, if anything."""
+    """Returns what is worth saying of a settled request, if anything."""
     topic: Topic
     routine = False
     if request.error is not None:

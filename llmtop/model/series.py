@@ -27,7 +27,7 @@ def _edges(start: float, end: float, count: int) -> tuple[float, ...]:
 
 @functools.lru_cache(maxsize=16)
 def _spans(edges: tuple[float, ...], width: float, first: int, filled: int) -> list[tuple[int, int]]:
-    """The buckets between each two edges, counted from `first`, as far as they are `filled`."""
+    """Returns the buckets between each two edges, counted from `first`, as far as they are `filled`."""
     spans = _all_spans(edges, width, first)
     return [
         (low, high) if low >= 0 and high <= filled else (min(max(0, low), filled), min(max(0, high), filled))
@@ -77,7 +77,7 @@ class _Buckets:
         page[2 * place + 1] += weight
 
     def _read(self, first: int, end: int) -> tuple["array[float]", "array[float]"]:
-        """The amounts and the weights of these buckets, as far as the last page."""
+        """Returns the amounts and the weights of these buckets, as far as the last page."""
         end = min(end, (max(self._pages, default=0) + 1) * _PAGE_BUCKETS)
         values = array("d")
         if self._pages and first < end:
@@ -114,7 +114,10 @@ class _Buckets:
         self.width *= 2
 
     def ratios(self, edges: tuple[float, ...], until: float) -> list[float | None]:
-        """Between two edges: the buckets whose middles lie there or, in a narrow span, the one under its middle."""
+        """Returns amount over weight between each two edges.
+
+        A span takes the buckets whose middles lie in it or, if it is narrow, the one under its own middle.
+        """
         if len(edges) == 1:
             return []
         width = self.width
@@ -136,7 +139,7 @@ class _Buckets:
         ]
 
     def densities(self, edges: Sequence[float]) -> list[float]:
-        """The amount a second between two edges. An edge inside a bucket shares it out, so nothing is dropped."""
+        """Returns the amount a second between each two edges. An edge inside a bucket shares it out."""
         if len(edges) == 1:
             return []
         width = self.width
@@ -169,7 +172,7 @@ class Series:
         return self._tiers is not None
 
     def copy(self) -> "Series":
-        """An independent series. It costs next to nothing, since only what changes later is ever duplicated."""
+        """Returns an independent series. It is cheap, since only what changes later is duplicated."""
         twin = Series()
         if self._tiers is not None:
             fine, coarse = self._tiers
@@ -177,7 +180,7 @@ class Series:
         return twin
 
     def add(self, start: float, end: float, amount: float, weight: float) -> None:
-        """Spreads both evenly from `start` to `end`."""
+        """Spreads an amount and its weight evenly from `start` to `end`."""
         start = min(start, end - 1e-3, math.nextafter(end, -math.inf))
         if self._tiers is None:
             first = math.floor(max(start - FINE_SECONDS / 8, end - 4 * FINE_SECONDS))
@@ -195,7 +198,7 @@ class Series:
             self.add(start, end, value * (end - start), end - start)
 
     def columns(self, start: float, end: float, count: int, until: float) -> list[float | None]:
-        """`count` even steps from `start` to `end`. A bucket that reaches past `until` is still filling."""
+        """Returns the ratio in `count` even steps, without a bucket that reaches past `until` and is still filling."""
         if self._tiers is None:
             return [None] * count
         fine, coarse = self._tiers
@@ -204,7 +207,7 @@ class Series:
         return coarse.ratios(edges[: old + 1], until) + fine.ratios(edges[old:], until)
 
     def per_second(self, start: float, end: float, count: int) -> list[float]:
-        """The amounts alone, in `count` even steps. Where nothing was added, that is zero."""
+        """Returns the amount a second in `count` even steps. Where nothing was added, that is zero."""
         if self._tiers is None:
             return [0.0] * count
         fine, coarse = self._tiers

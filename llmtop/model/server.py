@@ -37,7 +37,7 @@ _LOG_DELAY_S = 2.0
 
 @dataclass(frozen=True, slots=True)
 class Retention:
-    """How much is kept. Totals always cover everything."""
+    """How much of a server's past is kept. Totals always cover everything."""
 
     requests: int | None = 5000
     # The timeline, and each request's log lines.
@@ -45,6 +45,8 @@ class Retention:
 
 
 class Server:
+    """Takes one server's events, replies and statuses, and hands each to the launch that it belongs to."""
+
     def __init__(self, name: str, group: str, retention: Retention) -> None:
         self.name = name
         self.group = group
@@ -113,7 +115,7 @@ class Server:
 
     @property
     def is_live(self) -> bool:
-        """A saved log, or one whose past is still being read, keeps its own time."""
+        """Whether it runs on our clock. A saved log, or one whose past is still being read, keeps its own time."""
         state = self._state("log")
         return state != "loading" and (state != "saved" or "http" in self.sources)
 
@@ -147,7 +149,7 @@ class Server:
 
     @property
     def busy_seconds(self) -> float:
-        """The time spent on requests so far, summed over them. A finding's cost is weighed against it."""
+        """Returns the time spent on requests so far, summed over them. A finding's cost is weighed against it."""
         ended = self.log_totals.prompt_seconds + self.log_totals.decode_seconds
         if not ended:
             ended = sum(launch.intervals.stream_seconds for launch in self.launches)
@@ -158,7 +160,7 @@ class Server:
         return self.launches.totals(watched=watched)
 
     def moment(self, launch: int, time: float | None) -> Moment | None:
-        """The date and time of day at `time`, in the launch of this number."""
+        """Returns the date and time of day at `time`, in the launch of this number."""
         found = self.launches.numbered(launch)
         return found.moment(time) if found else None
 
@@ -224,7 +226,7 @@ class Server:
         launch.log_falls_short = self._log_short_since is not None and time - self._log_short_since >= _LOG_DELAY_S
 
     def flush(self) -> None:
-        """No more lines will come for now."""
+        """Settles what waits for a further line, since none will come for now."""
         self.ownership.log_reader(self.launches.of_log.readers).flush()
         self._check_log(self.now or 0.0)
 
@@ -261,7 +263,7 @@ class Server:
             self.ledger.drop_running(self.time, logged_too=self.answered)
 
     def place(self, placement: Placement, *, is_own: bool = True) -> None:
-        """Without `is_own`, the process is that of the router in front of this server."""
+        """Takes where the server runs. Without `is_own`, the process is that of the router in front of it."""
         if self.placement and self.placement.pids and not placement.pids:
             # Its process is gone, which a log cannot say.
             self.set_time(placement.time)
@@ -304,7 +306,7 @@ class Server:
         self._see_load()
 
     def read_child(self, time: float, child: ev.Child) -> None:
-        """What a router says of this model."""
+        """Takes what a router says of this model."""
         self.set_time(time)
         self.lifecycle.see_child(time, child, has_log=self.has_log)
         self.learn(ev.Facts(child.engine, draft_length=child.draft_length))
@@ -314,7 +316,7 @@ class Server:
         self.launch.energy.read(gpus, seconds, busy=bool(self.running))
 
     def read_load(self) -> None:
-        """A log of intervals has told of the load."""
+        """Meters the load that an interval log has just told of."""
         if self.time is not None:
             launch = self.launches.of_log
             speaks = self.ownership.log_draws_intervals(is_current=launch is self.launch)
@@ -335,7 +337,7 @@ class Server:
             self.changed = True
 
     def learn(self, event: ev.Event, launch: Launch | None = None) -> None:
-        """What a log and a route may both say. By default it is of the current launch."""
+        """Takes an event that a log and a route may both give. By default it is of the current launch."""
         launch = launch or self.launch
         if isinstance(event, ev.Facts):
             # A route knows better: Ollama's log, for one, may show only the llama-server inside it.
@@ -356,7 +358,7 @@ class Server:
             self.changed = True
 
     def enter(self, phase: ev.Phase, model: str | None = None) -> None:
-        """The log says so."""
+        """Enters the phase that the log has told of."""
         self.lifecycle.log_enters(self.time, phase, model)
 
     def _set_engine(self, engine: ev.EngineName) -> None:

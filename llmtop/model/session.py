@@ -18,7 +18,10 @@ MAX_GPUS = 64
 
 
 class Session:
-    """`on_change` is called as soon as a log entry gives a server something new to be judged on."""
+    """All the servers and GPUs of a run.
+
+    `on_change` is called as soon as a log entry gives a server something new to be judged on.
+    """
 
     def __init__(self, retention: Retention, on_change: Callable[[Server], None]) -> None:
         self.now: float | None = None
@@ -40,7 +43,7 @@ class Session:
 
     @property
     def servers(self) -> list[Server]:
-        """A router is left out once it has a model to show."""
+        """Returns the servers to show. A router is left out once it has a model to show."""
         parents = {key[:2] for key in self._servers if key[2]}
         return [
             server
@@ -81,13 +84,13 @@ class Session:
             check_vanished(server)
 
     def finish(self) -> None:
-        """No more records will come."""
+        """Settles what still waits for a line, since no more records will come."""
         for server in self._servers.values():
             server.flush()
 
     @property
     def by_key(self) -> Mapping[tuple[str, str, str], Server]:
-        """By group, service and child."""
+        """Returns every server, by its group, service and child."""
         return self._servers
 
     def find(self, group: str, child: str) -> Server | None:
@@ -97,12 +100,12 @@ class Session:
         return self._server(group, service, self._ports.get((group, child), child))
 
     def gpus_of(self, server: Server) -> list[Gpu]:
-        """Those that hold the server's processes. Where that cannot be seen, those on its machine that may."""
+        """Returns the GPUs that hold a server's processes or, where that cannot be seen, those that may."""
         beside = self._gpus_beside(server)
         return self._gpu_use[server].among(beside) if beside else []
 
     def is_on_no_gpu(self, server: Server) -> bool:
-        """Its machine has GPUs, and it is known to use none of them."""
+        """Whether the server's machine has GPUs, and it is known to use none of them."""
         return bool(self._gpus_beside(server)) and not self.gpus_of(server)
 
     def _gpus_beside(self, server: Server) -> list[Gpu]:
@@ -226,7 +229,7 @@ class Session:
             server.note("mark", mark.label)
 
     def _find_serving(self, samples: dict[Gpu, GpuSample]) -> set[Gpu]:
-        """The cards that a server has worked on since they were last read. Each learns whose work that was."""
+        """Returns the cards that a server has worked on since the last reading, and tells each whose work it was."""
         serving: set[Gpu] = set()
         for server in self.servers:
             use = self._gpu_use[server]

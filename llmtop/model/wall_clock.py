@@ -12,7 +12,10 @@ _NO_YEAR_UNTIL = datetime(ANY_YEAR + 2, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Moment(NamedTuple):
-    """Unix seconds. Without `zoned`, it is a log's own clock read as UTC. Without `dated`, the day is unknown."""
+    """A point in time, in Unix seconds.
+
+    Without `zoned`, it is a log's own clock read as UTC. Without `dated`, the day is unknown.
+    """
 
     seconds: float
     zoned: bool = True
@@ -26,7 +29,10 @@ class WallClock:
         self.live_since: float | None = None
 
     def moment(self, time: float, offset: float | None = None) -> Moment | None:
-        """`offset` is what the start of the server's process says must be added to a log's uptime."""
+        """Returns the date and time of a server's `time`, or None if nothing ties it to a clock.
+
+        `offset` is what must be added to a log's uptime, going by the start of the server's process.
+        """
         if self.live_since is not None and time >= self.live_since:
             return Moment(time)
         if self.axis is not None and self.axis.axis == "wall":

@@ -8,7 +8,7 @@ _STEEP_SHARE = 0.2
 
 
 class Ladder:
-    """A benchmark climbs in round steps, or in equal ones from sizes too far apart for a conversation."""
+    """Follows prompt sizes for a benchmark's climb: round steps, or equal ones too large for a conversation."""
 
     def __init__(self) -> None:
         self._size = 0

@@ -49,7 +49,10 @@ class PossibleTurn(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Conversation:
-    """Until it has a number, it is only a row of requests that may be one."""
+    """The sizes of a row of turns, and the evidence that they belong together.
+
+    Until it has a number, it is only a row of requests that may be a conversation.
+    """
 
     last: Request
     # The size of its last prompt, and that with the reply.
@@ -90,7 +93,7 @@ class Conversation:
         return cls(request, prompt, _context_of(request, prompt), prompt, prompt, prompt, opening=request)
 
     def break_off(self) -> None:
-        """A request that did not fit as a turn leaves the doubts about the earlier ones for good."""
+        """Drops the evidence after a request that did not fit as a turn. The earlier ones stay in doubt for good."""
         self.evidence = 0.0
         self.breaks += 1
         self.opening = None
@@ -121,14 +124,17 @@ class Conversation:
         self.is_proven = self.is_proven and self._mostly_appends()
 
     def _mostly_appends(self) -> bool:
-        """Jobs that share long instructions also extend one another now and then, by chance."""
+        """Whether most prompts extended the last. Jobs that share long instructions do so only now and then."""
         return self.appends > self.branches
 
     def distance(self, prompt: int) -> int:
         return max(self.prompt - prompt, prompt - self.context, 0)
 
     def fit(self, prompt: int, *, is_next_in_slot: bool) -> SizeMatch | None:
-        """For a prompt that shares little with this conversation."""
+        """Returns how a prompt's size stands to the last turn's, or None if it is too far off to be the next.
+
+        It is for a prompt that shares little with this conversation.
+        """
         added = prompt - self.context
         if added >= _LEAST_MESSAGE_TOKENS:
             if self.is_followed_by(prompt):
@@ -145,7 +151,7 @@ class Conversation:
         return _LEAST_MESSAGE_TOKENS <= prompt - self.context <= _NEAR * self.context
 
     def _starts_over(self, prompt: int) -> bool:
-        """It is back at the size of its opening, as a new chat with the same instructions is."""
+        """Whether a prompt is back at the size of the opening, as a new chat with the same instructions is."""
         only_grew = self.is_proven and self.habit is None and self.prompt > self.first_prompt
         return only_grew and prompt < self.prompt and abs(prompt - self.first_prompt) <= _ONE_SIZE * prompt
 
@@ -162,7 +168,7 @@ class Conversation:
         return prompt < (self.context if self.usual_addition and self.keeps_replies else self.prompt)
 
     def known_tokens(self, prompt: int, *, is_trimmed: bool) -> int:
-        """How much of the prompt the server had read before."""
+        """Returns how much of the prompt the server had read before."""
         held = self.context if self.keeps_replies and prompt > self.context else self.prompt
         added = min(self.usual_addition, _NEAR * prompt) if is_trimmed else 0
         return min(held, prompt - round(added))

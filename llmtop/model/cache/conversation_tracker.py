@@ -31,6 +31,8 @@ _MAX_SIDE_REQUESTS = 8
 
 
 class Conversations:
+    """One launch's recent conversations, and the re-reads that are still in doubt."""
+
     def __init__(self, loaded: LoadedModel, cache_actions: Counter[CacheAction]) -> None:
         # The conversations found.
         self.count = 0
@@ -105,7 +107,7 @@ class Conversations:
         return conversation
 
     def _split_interleaved(self, prompt: int) -> None:
-        """Two chats of like size first look like one, until a prompt follows the first better than the second."""
+        """Splits a row of two into two chats, if this prompt follows the first better than the second."""
         pair = self._recent[0] if self._recent else None
         if pair is None or pair.first_link is None:
             return
@@ -128,13 +130,13 @@ class Conversations:
         self.doubtful_s = max(0.0, self.doubtful_s - _uncounted_seconds(doubt))
 
     def _make_room(self) -> None:
-        """A flood of side requests must not push out the conversation that they serve."""
+        """Drops an old, unproven row, so that a flood of side requests does not push out their conversation."""
         if len(self._recent) == _MAX_CONVERSATIONS and self._recent[-1].is_proven:
             older = list(self._recent)[_MAX_CONVERSATIONS // 2 :]
             self._recent.remove(next((other for other in reversed(older) if not other.is_proven), older[-1]))
 
     def _sharing_start(self, request: Request, shared: int) -> Conversation | None:
-        """The conversation that the server found at the start of this prompt, in a slot or in its prompt cache."""
+        """Returns the conversation that the server found at this prompt's start, in a slot or its prompt cache."""
         if shared < _LEAST_PROMPT_TOKENS / 2:
             return None
         in_slot = self._in_slot.get(request.slot)
@@ -144,7 +146,7 @@ class Conversations:
         return min(fitting, key=lambda other: other.distance(shared), default=None)
 
     def _shares_only_a_template(self, conversation: Conversation, request: Request, prompt: int, shared: int) -> bool:
-        """A long prompt's instructions may be all that some short, earlier request had."""
+        """Whether the shared start is only instructions, which were all that a short, earlier request had."""
         if shared >= prompt / 2:
             return False
         in_slot = self._in_slot.get(request.slot)
@@ -177,7 +179,7 @@ class Conversations:
         request.turn = Turn(conversation.number or 0, conversation.turns, diverged_at)
 
     def _follow_by_size(self, request: Request, prompt: int, shared: int) -> Conversation | None:
-        """The server knew little of this prompt. Its size may still show whose next turn it is."""
+        """Returns the conversation that a prompt continues by its size, where the server knew little of it."""
         self._ladder.step_to(prompt)
         found = self._best_fit(request, prompt)
         if found is None:
@@ -245,7 +247,7 @@ class Conversations:
             conversation.doubts.append(doubt)
 
     def _surplus_evidence(self, conversation: Conversation, request: Request) -> float:
-        """What is left of its evidence after all that chance or a template could explain."""
+        """Returns what is left of a row's evidence after all that chance or a template could explain."""
         surplus = conversation.evidence - _ENOUGH_EVIDENCE
         if surplus < 0:
             return surplus

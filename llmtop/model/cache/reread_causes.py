@@ -22,7 +22,7 @@ class Causes:
         return self._cache_actions["evict"]
 
     def measured(self, request: Request) -> Cause:
-        """The slot held the start of the prompt, and the server read it anyway."""
+        """Returns the cause where the slot held the start of the prompt, and the server read it anyway."""
         if request.reprocessed or request.cached:
             return "no_checkpoint"
         if self._cache_actions["checkpoint"] or self._caching_is_off():
@@ -32,7 +32,10 @@ class Causes:
         return "cache_off" if holds_it_all else "no_checkpoint"
 
     def inferred(self, conversation: Conversation, prompt: int, *, was_interrupted: bool, has_slot: bool) -> Cause:
-        """The server knew little of a turn. `was_interrupted` says that other requests came since the last."""
+        """Returns the cause where the server knew little of a turn.
+
+        `was_interrupted` says that other requests came since the last turn.
+        """
         if self._caching_is_off():
             return "cache_off"
         if was_interrupted and prompt >= conversation.prompt:

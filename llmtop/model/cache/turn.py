@@ -19,7 +19,7 @@ MEASURED_CAUSES: tuple[Cause, ...] = ("cache_off", "no_checkpoint")
 
 
 class Turn(NamedTuple):
-    """Both numbers count from 1, the conversations within their launch."""
+    """A request's place in a conversation. Both numbers count from 1, the conversations within their launch."""
 
     conversation: int
     number: int
@@ -34,7 +34,7 @@ class Reread(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """A later turn showed that an earlier request had read more again than was counted."""
+    """A change to an earlier request's re-read, which a later turn showed to be larger than was counted."""
 
     counted: Reread | None
     actual: Reread

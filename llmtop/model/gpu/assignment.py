@@ -22,6 +22,8 @@ def _lists_every_process(sample: GpuSample) -> bool:
 
 
 class GpuUse:
+    """Follows which cards one server is on, and when it has worked."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._active_at = server.active_at
@@ -35,7 +37,7 @@ class GpuUse:
         return placement.pids if placement else ()
 
     def among(self, gpus: Sequence[Gpu]) -> list[Gpu]:
-        """Those that hold its processes. Failing that, those that may."""
+        """Returns the GPUs that hold the server's processes. Failing that, it returns those that may."""
         pids = self._pids
         if used := [gpu for gpu in gpus if _holds(gpu.sample, pids)]:
             self._seen_on = used

@@ -28,6 +28,8 @@ class GpuHistory(NamedTuple):
 
 
 class Gpu:
+    """One card, with the peaks and the busy and throttled seconds of the whole run."""
+
     def __init__(self, time: float, sample: GpuSample, rig: str) -> None:
         self.rig = rig
         self.first_time = time
@@ -60,16 +62,19 @@ class Gpu:
 
     @property
     def held_by(self) -> ThrottleCause | None:
-        """The latest restraint, held over one reading without it, since the draw dips between requests."""
+        """Returns what throttles the card. It lasts over one clear reading, since the draw dips between requests."""
         return next(filter(None, reversed(self._restraints)), None)
 
     @property
     def is_stuck_at_base(self) -> bool:
-        """A laptop's card that could be given much more than its base limit, and never was."""
+        """Whether it is a laptop's card that could be given much more than its base limit, and never was."""
         return could_boost(self.sample) and not self.has_boosted and not limit_is_lowered(self.sample)
 
     def read(self, time: float, sample: GpuSample, *, is_serving: bool = False) -> None:
-        """`is_serving`: a server has worked on it since the last reading, however little load that shows as."""
+        """Takes a new reading.
+
+        `is_serving` says that a server has worked on the card since the last one, however little load that shows as.
+        """
         before = self.sample
         seconds = time - self.time
         if sample.lost:

@@ -8,7 +8,7 @@ _MAX_POWER_LIMITS = 1000
 
 
 def power_limit(gpus: Sequence[Gpu]) -> int | None:
-    """The limit that someone set. A laptop's is not one: Dynamic Boost moves it with the load."""
+    """Returns the sum of the limits set on these cards. A laptop has none: Dynamic Boost moves its limit."""
     limits = [gpu.sample.limit_w for gpu in gpus if gpu.sample.limit_w and not gpu.sample.laptop]
     return round(sum(limits)) if len(limits) == len(gpus) else None
 
@@ -21,7 +21,10 @@ class Energy:
         self._was_busy = False
 
     def read(self, gpus: Sequence[Gpu], seconds: float, *, busy: bool) -> None:
-        """`seconds` is how long this reading stands for, or 0 where the energy is not this server's alone."""
+        """Adds a reading's energy.
+
+        `seconds` is how long it stands for, or 0 where the cards were not this server's alone.
+        """
         limit = power_limit(gpus)
         draws = [gpu.mean_power_w for gpu in gpus if gpu.mean_power_w is not None]
         self.since = self.since or gpus[0].time

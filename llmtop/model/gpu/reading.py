@@ -22,14 +22,14 @@ _MODEST_LIMIT_W = 150.0
 
 
 def is_busy(gpu: GpuSample) -> bool:
-    """By its own load, for any program."""
+    """Whether the card's own load shows work, for any program."""
     if gpu.load is not None:
         return gpu.load >= _BUSY_LOAD
     return (gpu.power_w or 0.0) > (gpu.limit_w or gpu.default_limit_w or _MODEST_LIMIT_W) / 2
 
 
 def free_memory(gpu: GpuSample) -> int | None:
-    """Without the driver's reserve, where that is known."""
+    """Returns the free bytes, less the driver's reserve where that is known."""
     if gpu.memory_free is not None:
         return gpu.memory_free
     if not gpu.memory_total or gpu.memory_used is None:
@@ -42,7 +42,7 @@ def limit_is_lowered(gpu: GpuSample) -> bool:
 
 
 def is_boosted(gpu: GpuSample) -> bool:
-    """A laptop's default limit is its base. Dynamic Boost adds to it what the processor leaves."""
+    """Whether Dynamic Boost has raised a laptop's limit above its base, which is its default limit."""
     return bool(gpu.laptop and gpu.limit_w and gpu.default_limit_w and _LOWERED * gpu.limit_w > gpu.default_limit_w)
 
 
@@ -52,7 +52,10 @@ def could_boost(gpu: GpuSample) -> bool:
 
 
 def is_at_limit(gpu: GpuSample) -> bool:
-    """The draw decides. The driver's cap bit is set on idle cards and clear on pinned ones, so it only tips a doubt."""
+    """Whether the card draws about as much as its power limit allows.
+
+    The driver's cap bit is set on idle cards and clear on pinned ones, so it only tips a doubt.
+    """
     if not gpu.limit_w or not gpu.power_w:
         return False
     draw = gpu.power_w / gpu.limit_w
@@ -63,7 +66,10 @@ def is_at_limit(gpu: GpuSample) -> bool:
 
 
 def is_too_hot(gpu: GpuSample) -> bool:
-    """At or over its slowdown temperature. A card that gives neither that nor reasons is held to its vendor's usual."""
+    """Whether the card has reached its slowdown temperature.
+
+    One that gives neither that temperature nor throttle reasons is held to its vendor's usual one.
+    """
     threshold = gpu.slowdown_c
     if threshold is None and gpu.throttles is None:
         threshold = vendor_named(gpu.vendor).usual_slowdown_c
@@ -71,7 +77,7 @@ def is_too_hot(gpu: GpuSample) -> bool:
 
 
 def restraint_at_work(gpu: GpuSample) -> ThrottleCause | None:
-    """What holds back a card that has work. Sitting at the default limit is how a card should run."""
+    """Returns what holds back a card that has work. Sitting at the default limit is how a card should run."""
     throttles = set(gpu.throttles or ())
     if throttles & {"hardware", "hardware_thermal", "power_brake"}:
         return "slowdown"
@@ -81,7 +87,7 @@ def restraint_at_work(gpu: GpuSample) -> ThrottleCause | None:
 
 
 def restraint(gpu: GpuSample) -> ThrottleCause | None:
-    """What holds the card back, as far as one reading can tell with no word from a server."""
+    """Returns what holds the card back, as far as one reading can tell with no word from a server."""
     return restraint_at_work(gpu) if is_busy(gpu) else None
 
 

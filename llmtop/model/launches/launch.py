@@ -33,6 +33,8 @@ _SHORTEST_LAUNCH_S = 3.0
 
 
 class Launch:
+    """One launch's model, readers and baselines, and what tells it from the next."""
+
     def __init__(
         self, number: int, ledger: Ledger, timeline: TokenTimeline, ownership: Ownership, clock: WallClock
     ) -> None:
@@ -85,7 +87,7 @@ class Launch:
 
     @property
     def facts(self) -> Facts:
-        """What the server said, filled in from the command line and the drafters' own lines."""
+        """Returns what the server said, filled in from the command line and the drafters' own lines."""
         facts = self.loaded.facts
         from_command = self.process.draft_length if self.process else None
         return facts._replace(
@@ -149,7 +151,10 @@ class Launch:
         return history.watched if watched and self._has_watched_period() else history.total
 
     def totals(self, *, watched: bool = False) -> Totals:
-        """With `watched`, counters cover the same time as the rates: from their first reading on."""
+        """Returns the totals from the source that speaks for this launch.
+
+        With `watched`, counters cover the same time as the rates: from their first reading on.
+        """
         owner = self._ownership.of_totals(self.readers)
         totals = owner.counted(watched=watched and self._has_watched_period()) if owner else None
         if totals is None:
@@ -162,7 +167,7 @@ class Launch:
         return without_gaps(totals, self._ownership.gaps) if owner is self.readers.request_log else totals
 
     def _has_watched_period(self) -> bool:
-        """Of a server that did nothing while we watched, its life so far is all there is to tell."""
+        """Whether to report the time watched. Of a server that did nothing in it, its whole life is told."""
         watched = self.routes.history.watched
         did_work = watched is not None and (watched.generated or watched.streamed or watched.prompt_processed)
         return bool(did_work) or self.ended is not None

@@ -14,6 +14,8 @@ _MAX_SETTINGS = 256
 
 
 class LoadedModel:
+    """Gathers a launch's facts, settings, devices and buffers from all its sources."""
+
     def __init__(self) -> None:
         self.clear()
 
@@ -39,7 +41,7 @@ class LoadedModel:
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        """The GPUs that the model went on or, where the log does not say which, all that it lists."""
+        """Returns the GPUs that the model went on or, where the log does not say which, all that it lists."""
         listed = tuple(self._devices.values())
         return tuple(device for device in listed if device.is_used) or listed
 
@@ -65,7 +67,7 @@ class LoadedModel:
         return Setup(self.facts, self.settings, tuple(self._from_command or logged) or None)
 
     def learn(self, facts: Facts) -> None:
-        """Of a target and its draft model, the target's sizes and settings are printed first."""
+        """Adds new facts. The first sizes and settings stand, since a target's are printed before its draft model's."""
         self.logged.learn(facts)
         if facts.figure:
             if facts.figure.name == "tensors" and not self.logged.is_placed:
@@ -90,7 +92,7 @@ class LoadedModel:
         return bool(self._residents) and any(model.name not in self._residents for model in models)
 
     def learn_residents(self, models: Sequence[Resident]) -> None:
-        """Of several models, the one with least on the GPU is the one to tell of."""
+        """Takes the models that the server lists as loaded. The offload is that of the one least on the GPU."""
         sized = [
             Offload(m.gpu_bytes, m.size_bytes, "bytes") for m in models if m.size_bytes and m.gpu_bytes is not None
         ]
@@ -100,7 +102,7 @@ class LoadedModel:
         self.learn(Facts(model=", ".join(model.name for model in models) or None, slot_context=context))
 
     def reload(self) -> None:
-        """The model is being loaded again, so its buffers will be listed again."""
+        """Forgets the buffers and sizes, which a new load of the model will list again."""
         self.offload = None
         self._contexts = 0
         self._buffers.clear()
@@ -121,7 +123,7 @@ class LoadedModel:
             self._buffers[key] = earlier + buffer.size_bytes
 
     def weights_on_cpu(self) -> tuple[int, int] | None:
-        """Their bytes, and those of all weights. None if no GPU's buffer was listed."""
+        """Returns the bytes of weights on the CPU, and of all weights. None if no GPU's buffer was listed."""
         on_cpu = 0
         on_gpu = 0
         for (device, use, _), size in self._buffers.items():
@@ -137,7 +139,7 @@ class LoadedModel:
         return on_cpu, on_cpu + on_gpu
 
     def memory(self) -> dict[str, dict[str, int]]:
-        """Bytes by device and use."""
+        """Returns the buffers' bytes, by device and use."""
         devices: dict[str, dict[str, int]] = {}
         for (device, use, _), size in self._buffers.items():
             uses = devices.setdefault(device, {})

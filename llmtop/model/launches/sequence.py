@@ -81,7 +81,7 @@ class Launches(Sequence[Launch]):
         self.of_log = self.current
 
     def move_log_on(self, time: float | None, *, in_its_past: bool) -> None:
-        """The log has come to the start of another launch."""
+        """Points the log at the next launch, and begins that if no other source has."""
         old = self.of_log
         old.readers.log_is_whole = old.log_saw_start
         old.speed.retire()
@@ -93,7 +93,7 @@ class Launches(Sequence[Launch]):
             old.take_process(None)
 
     def suspect_log(self) -> None:
-        """The log has told of a request, though a later launch has begun."""
+        """Marks later launches as ones that the log is behind on, when it tells of a request in an earlier one."""
         for launch in reversed(self._all):
             if launch is self.of_log:
                 break
@@ -121,7 +121,7 @@ class Launches(Sequence[Launch]):
         return False
 
     def resume_if_alike(self) -> bool:
-        """A model that is loaded on demand, just as it was before, carries on its launch."""
+        """Joins a reload on demand to the launch before it, if nothing differs. Returns whether it did."""
         new = self.current
         if len(self._all) < 2 or self.of_log is not new or new.has_work or new.routes.history.latest is not None:
             return False

@@ -81,7 +81,7 @@ class ServerLifecycle:
             self._enter(time, phase)
 
     def log_shows_start(self, time: float | None) -> None:
-        """Several lines of one start say so, and only the first begins a launch."""
+        """Takes a line that shows a start. One start has several, and only the first begins a launch."""
         launches = self._launches
         old = launches.of_log
         # A launch that was up before we came has printed its start already.
@@ -99,7 +99,7 @@ class ServerLifecycle:
             launch.began = time
 
     def log_starts_task(self, time: float | None, task: int) -> None:
-        """A log that was cut down to its requests shows a restart only by using a task's number again."""
+        """Moves the log on if a task's number is used again: a log of requests alone shows a restart no other way."""
         if self._launches.of_log is not self._launches.current and self._ledger.is_settled(task):
             self._move_log_on(time)
 
@@ -139,7 +139,7 @@ class ServerLifecycle:
             self._ledger.move_to_launch(self._launches.current.number)
 
     def _begin_launch(self, time: float) -> None:
-        """The routes or the process table have seen a restart before any log has."""
+        """Begins a launch for a restart that the routes or the process table saw before any log."""
         self._ledger.drop_running(time, logged_too=True)
         launch = self._launches.begin(time)
         if "log" not in self._sources:
@@ -187,7 +187,7 @@ class ServerLifecycle:
             launch.may_have_unread_work = True
 
     def see_child(self, time: float, child: ev.Child, *, has_log: bool) -> None:
-        """A log says the same of its phase, and sooner."""
+        """Takes a router's word on this model's state. Where there is a log, that sets the phase, and sooner."""
         phase = _CHILD_PHASES.get(child.state, "stopping")
         launch = self._launches.current
         loads_again = not has_log and self.phase == "stopping" and launch.ran_at is not None

@@ -33,7 +33,7 @@ class LoggedSizes:
 
     @property
     def is_placed(self) -> bool:
-        """A dry run, which tries what would fit, lists only empty buffers."""
+        """Whether the weights are in their buffers. A dry run, which tries what would fit, lists only empty ones."""
         return bool(self.host_bytes or self.gpu_bytes)
 
     def learn(self, facts: Facts) -> None:
@@ -100,7 +100,7 @@ class LoggedSizes:
         return self._figure("n_vocab") * (self._figure("n_embd") + per_layer)
 
     def _widest_type_bytes(self, mean_bytes: float) -> float:
-        """Every model lists f32 tensors, but a quantised one keeps only its small ones so."""
+        """Returns the most bytes that a table's value can take. A quantised model's f32 tensors are small."""
         if mean_bytes > CACHE_TYPE_BYTES["f16"] * 1.05:
             return CACHE_TYPE_BYTES["f32"]
         is_all_quantised = self._figure("f32") and not (self._figure("f16") or self._figure("bf16"))
@@ -117,7 +117,7 @@ class LoggedSizes:
         return min(most, self.host_bytes or most)
 
     def read_per_step(self) -> int | None:
-        """A lower bound."""
+        """Returns a lower bound on the bytes of weights that a step reads, or None."""
         table_bytes = self.table_bytes()
         if table_bytes is None or self.weights_bytes is None or "n_expert" not in self._figures:
             return None
@@ -140,7 +140,7 @@ class LoggedSizes:
         return int(read) if read > 0 else None
 
     def _active_params(self) -> float:
-        """Not above 0 if unknown."""
+        """Returns the parameters that a mixture of experts uses for a token. Not above 0 if unknown."""
         figure = self._figure
         width = figure("expert_feed_forward_length") or figure("n_ff_exp") or figure("n_ff")
         layers = figure("n_layer") - figure("leading_dense_block_count")

@@ -42,7 +42,10 @@ class Cache(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ModelShape:
-    """Where a figure of a step is uncertain it is too low, so that a rate worked out from it is an upper bound."""
+    """The bytes of a model's weights and caches.
+
+    Where a figure of a step is uncertain it is too low, so that a rate worked out from it is an upper bound.
+    """
 
     source: Literal["header", "log"]
     weights_bytes: int | None
@@ -56,14 +59,14 @@ class ModelShape:
     lacks_draft_cache: bool = False
 
     def kv_bytes_per_token(self, type_k: str | None = None, type_v: str | None = None) -> int | None:
-        """The memory that one more token of `-c` takes, by default at the launch's own cache types."""
+        """Returns the memory that one more token of `-c` takes, by default at the launch's own cache types."""
         has_unknown_type = any(name and name not in CACHE_TYPE_BYTES for name in (type_k, type_v))
         if self.caches is None or self.lacks_draft_cache or has_unknown_type:
             return None
         return round(sum(cache.bytes_per_token(type_k, type_v) for cache in self.caches if cache.grows))
 
     def kv_bytes_at(self, depth: float) -> int | None:
-        """What a step reads of the cache, in a context of `depth` tokens."""
+        """Returns what a step reads of the cache, in a context of `depth` tokens."""
         if self.caches is None:
             return None
         read = (cache for cache in self.caches if not cache.is_draft)

@@ -63,7 +63,7 @@ def _cpu_bytes(logged: LoggedSizes, weights_bytes: int, table_bytes: int, *, is_
 
 
 def _mtp_type(half: str, settings: Mapping[str, str], build: str | None) -> str | None:
-    """The type of an MTP head's cache, where `half` is k or v. None if it cannot be known."""
+    """Returns the type of an MTP head's cache, where `half` is k or v. None if it cannot be known."""
     if given := settings.get(f"--spec-draft-type-{half}"):
         return given
     of_target = settings.get(f"--cache-type-{half}", "f16")

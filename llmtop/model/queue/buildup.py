@@ -10,7 +10,7 @@ from llmtop.model.requests.request import Request
 from llmtop_parsers.events import Counters
 
 # Clients that send in rounds let the queue empty for a while, and it is still the same trouble.
-_SPELL_GAP_S = 30.0
+_BUILDUP_GAP_S = 30.0
 # Polls are never set further apart than this. A longer gap is a machine that slept.
 _MAX_POLL_GAP_S = 120.0
 # A log may fall silent during a long prefill, while its queue stands.
@@ -42,12 +42,12 @@ class Buildup:
 
     @property
     def mean_wait_s(self) -> float | None:
-        """Known only where a log counts the requests."""
+        """Returns a request's mean wait. It is known only where a log counts the requests."""
         return self.waited_s / (self.ended + self.present) if self.ended else None
 
 
 def stream_limit(launch: Launch) -> int | None:
-    """How many requests may run at once."""
+    """Returns how many requests may run at once."""
     given = (launch.settings.get(flag, "") for flag in _LIMIT_FLAGS)
     return next((int(value) for value in given if value.isdecimal()), launch.facts.slots)
 
@@ -62,19 +62,19 @@ class QueueWatch:
 
     def current_buildup(self, launch: Launch, now: float | None) -> Buildup | None:
         buildup = self.buildup
-        if buildup and buildup.launch == launch.number and (now or 0.0) - buildup.latest_at <= _SPELL_GAP_S:
+        if buildup and buildup.launch == launch.number and (now or 0.0) - buildup.latest_at <= _BUILDUP_GAP_S:
             return buildup
         return None
 
     def read_poll(self, launch: Launch, time: float, took: float, change: Counters, *, per_request: bool) -> None:
-        """A server in a long prefill answers late, and its queue has stood meanwhile."""
+        """Meters a poll's gauges. It may come late from a server in a long prefill, whose queue stood meanwhile."""
         work_s = None
         if per_request and change.decode_seconds is not None:
             work_s = change.decode_seconds + (change.prompt_seconds or 0.0)
         self._read(launch, launch.polled_queue, time, change, _MAX_POLL_GAP_S + took, work_s, per_request=per_request)
 
     def read_log(self, launch: Launch, time: float, *, speaks: bool) -> None:
-        """Unless it `speaks`, the counters tell of this time."""
+        """Meters the load that an interval log gives. Unless the log `speaks`, the counters tell of this time."""
         reader = launch.readers.interval_log
         meter = launch.logged_queue
         gauges = reader.gauges(time)
@@ -85,7 +85,7 @@ class QueueWatch:
         self._read(launch, meter, time, gauges, max_gap_s, None, per_request=False)
 
     def add_request(self, launch: Launch, request: Request) -> None:
-        """One that the log has just shown to end."""
+        """Counts a request that the log has just shown to end, for the mean wait and the felt TTFT."""
         if launch.polled_queue.last is None or request.prompt_seconds is None:
             return
         launch.polled_queue.requests += 1
@@ -135,7 +135,7 @@ class QueueWatch:
         self._peak_running = max(self._peak_running, load.running)
 
     def _cause(self, launch: Launch, gauges: Counters, last: QueueReading | None) -> Cause:
-        """With room in the cache and streams to spare, what holds a request back is the prefill of others."""
+        """Returns what the queue waits for. With room in the cache and streams to spare, it is others' prefill."""
         running = gauges.running or 0.0
         if limit := stream_limit(launch):
             is_at_limit = running >= limit

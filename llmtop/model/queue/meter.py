@@ -10,7 +10,10 @@ class QueueReading(NamedTuple):
 
 
 class QueueMeter:
-    """Between two readings the load is taken to change evenly. Its sums never fall."""
+    """Sums the seconds that requests waited and ran.
+
+    Between two readings the load is taken to change evenly. The sums never fall.
+    """
 
     def __init__(self) -> None:
         self.last: QueueReading | None = None
@@ -23,7 +26,10 @@ class QueueMeter:
         self.last = None
 
     def read(self, load: QueueReading, max_gap_s: float, work_s: float | None = None) -> None:
-        """`work_s` is the server's own timing of the requests that ended since the last reading."""
+        """Adds the time since the last reading, unless that is over `max_gap_s` ago.
+
+        `work_s` is the server's own timing of the requests that ended in it.
+        """
         last = self.last
         if last and load.time < last.time:
             return
@@ -61,7 +67,10 @@ class _Burst:
         self.doubt_s = 0.0
 
     def scale(self) -> float:
-        """The server does not time a cancelled request, so its timings correct the readings only within their doubt."""
+        """Returns the factor that brings the readings into line with the server's timings.
+
+        The server does not time a cancelled request, so its timings correct the readings only within their doubt.
+        """
         if not self.served_s:
             return 1.0
         served_s = min(max(self.work_s, self.served_s - self.doubt_s), self.served_s + self.doubt_s)
@@ -69,9 +78,10 @@ class _Burst:
 
 
 class PolledQueue(QueueMeter):
-    """A poll cannot tell when in its interval work began or ended, and on a short run that is much of the wait.
+    """A queue meter that corrects its polls by the server's own timings.
 
-    So the polls give the ratio of waiting to running requests, and the server's timings give the time that they ran.
+    A poll cannot tell when in its interval work began or ended, and on a short run that is much of the wait. So the
+    polls give the ratio of waiting to running requests, and the timings give the time that they ran.
     """
 
     def __init__(self) -> None:

@@ -46,7 +46,7 @@ class CounterReader(ABC):
         return totals
 
     def take(self, time: float, counters: Counters, *, drawn_by_log: float | None) -> Counters:
-        """Returns what has been added since the last reading.
+        """Takes a reading, and returns what has been added since the last.
 
         `drawn_by_log` is what the log has put on the timeline of this launch, or None if it speaks for every request.
         """
@@ -62,11 +62,11 @@ class CounterReader(ABC):
 
     @abstractmethod
     def lose_sight(self) -> None:
-        """The routes have stopped answering."""
+        """Forgets the last reading, because the routes have stopped answering."""
 
     @abstractmethod
     def _start_from_zero(self, since: float, drawn_by_log: float | None) -> None:
-        """The process is younger than our last poll, so its first reading belongs on the timeline too."""
+        """Makes the first reading count on the timeline too, since the process is younger than our last poll."""
 
     @abstractmethod
     def _draw(self, time: float, change: Counters, counters: Counters, drawn_by_log: float | None) -> None: ...

@@ -35,7 +35,7 @@ def _combine_histograms(one: Histogram | None, other: Histogram | None, sign: in
 
 
 def _combine(one: Counters, other: Counters, sign: int) -> Counters:
-    """`one`, with `other`'s counts added or taken away. A count that `other` lacks is zero."""
+    """Returns `one`, with `other`'s counts added or taken away. A count that `other` lacks is zero."""
     changes: dict[str, Any] = {
         name: value + sign * (getattr(other, name) or 0.0)
         for name in _CUMULATIVE
@@ -51,7 +51,7 @@ def _combine(one: Counters, other: Counters, sign: int) -> Counters:
 
 
 def _filled(one: Counters, other: Counters) -> Counters:
-    """`one`, with the counts that it lacks taken from `other`."""
+    """Returns `one`, with the counts that it lacks taken from `other`."""
     names = (*_CUMULATIVE, *_HISTOGRAMS)
     return one._replace(**{name: getattr(other, name) for name in names if getattr(one, name) is None})
 
@@ -75,7 +75,7 @@ class CounterHistory:
         self.skipped_earlier_work = False
 
     def fell(self, counters: Counters) -> bool:
-        """Counters only rise, so one that fell means a new process."""
+        """Whether this reading is of a new process. Counters only rise, so one that fell shows it."""
         if self.latest is None:
             return False
         if self.latest.process_started_at and counters.process_started_at:
@@ -89,7 +89,7 @@ class CounterHistory:
         self.skip_earlier_work = False
 
     def count_from_here(self, *, is_up: bool) -> None:
-        """A server that is not up yet has no earlier work."""
+        """Leaves the work so far out of the totals. A server that is not up yet has none."""
         self.total = None
         self.watched = None
         self.skip_earlier_work = is_up
@@ -97,7 +97,7 @@ class CounterHistory:
         self.from_zero = not is_up
 
     def read(self, counters: Counters) -> Counters:
-        """What has been added since the last reading, with the gauges as they are now."""
+        """Returns what has been added since the last reading, with the gauges as they are now."""
         before = self.latest or (counters if self.skip_earlier_work else Counters())
         change = _combine(counters, before, -1)
         was_watched = self.latest is not None or self.from_zero

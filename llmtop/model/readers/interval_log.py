@@ -1,4 +1,4 @@
-"""The token flow from a log that sums up stretches of time, and tells of no single request."""
+"""Reads tokens and load from a log that sums up intervals of time, and tells of no single request."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ _USUAL_PERIOD_S = 10.0
 # Where only the share of the cache in use is told, a large cache is the cautious guess at depth.
 _ASSUMED_CAPACITY = 1e6
 _SHARE_ROUNDING = 0.0005
-# A stretch's tokens are a rate times the time between two stamps of whole seconds, so they can be this far out.
+# An interval's tokens are a rate times the time between two stamps of whole seconds, so they can be this far out.
 _TOKENS_ERROR = 0.15
 # With this many prompt tokens to each generated one, prefill is a good part of a lone request's time.
 _PREFILL_HEAVY = 20
@@ -36,7 +36,7 @@ class _Rank:
     prefilled: bool = False
     # When work arrived, if it was idle since its last summary.
     woke_at: float | None = None
-    # Only the next summary tells whether a prefill had begun in this stretch.
+    # Only the next summary tells whether a prefill had begun in this interval.
     unconfirmed: Pace | None = None
     # The length of the interval that its last summary ended, if it was watched, and whether it began with a request.
     last_interval_s: float = 0.0
@@ -57,7 +57,7 @@ class IntervalLog:
         # The tokens that its lines have told of, and those of them that it has put on the timeline.
         self._told = 0.0
         self._generated = 0.0
-        # The latest stretch, until the line with its drafts has had its chance.
+        # The latest interval, until the line with its drafts has had its chance.
         self._held: tuple[_Rank, Pace] | None = None
         # The time of requests that the counts of running ones missed, because they were in their prefill.
         self.hidden_busy_s = 0.0
@@ -66,11 +66,14 @@ class IntervalLog:
 
     @property
     def lag(self) -> float:
-        """How long work can go on before a line tells of it."""
+        """Returns how long work can go on before a line tells of it."""
         return 1.2 * max((rank.period for rank in self._ranks.values()), default=_USUAL_PERIOD_S)
 
     def gauges(self, now: float) -> Counters | None:
-        """An idle engine prints nothing, so an old line says nothing of the present, unless it said idle."""
+        """Returns the load over all ranks.
+
+        An idle engine prints nothing, so an old line counts only if it said idle.
+        """
         fresh = [rank for rank in self._ranks.values() if now - rank.heard_at <= self.lag or not rank.running]
         if not fresh:
             return None
@@ -112,7 +115,7 @@ class IntervalLog:
     def read_summary(
         self, time: float | None, summary: IntervalStats, *, draw: bool, drawn_by_counters: float = 0.0
     ) -> None:
-        """Without `draw`, the counters tell of this interval."""
+        """Takes the line that ends an interval. Without `draw`, the counters tell of its tokens."""
         rank = self._hear(time, summary)
         steady = not summary.prompt_tokens_per_s and bool(summary.tokens_per_s or not summary.running)
         self._confirm(rank, steady=steady)
@@ -224,7 +227,10 @@ class IntervalLog:
 
 
 def _steps(tokens: float, counts: DraftCounts) -> float | None:
-    """The stated mean is over the steps that had a draft, and an n-gram drafter often has none."""
+    """Returns an interval's steps.
+
+    The stated mean is over the steps that had a draft, and an n-gram drafter often has none.
+    """
     if not counts.tokens_per_step:
         return None
     if counts.tokens_per_step <= 1:

@@ -54,7 +54,7 @@ class Ownership:
         return self.counters_answer and not self.lists_requests
 
     def log_draws_intervals(self, *, is_current: bool) -> bool:
-        """A log that is still in an earlier launch tells of time that the counters have drawn."""
+        """Whether an interval log feeds the timeline. In an earlier launch, the counters have done so."""
         return is_current and not self.counters_own_timeline
 
     def log_reader(self, readers: Readers) -> LogReader:
@@ -64,7 +64,7 @@ class Ownership:
         return readers.slot_polls if self.lists_requests else readers.step_counters
 
     def of_present(self, readers: Readers) -> tuple[Reader, ...]:
-        """Those that may know the load now. The first that does is believed."""
+        """Returns the readers that may know the load now. The first that does is believed."""
         routes = self.route_reader(readers)
         if "log" not in self._sources:
             return (routes,)
@@ -72,7 +72,7 @@ class Ownership:
         return (log, routes) if self.log_owns_requests else (routes, log)
 
     def of_totals(self, readers: Readers) -> Reader | None:
-        """A launch's totals come from one source, never from two."""
+        """Returns the reader that gives a launch's totals. They come from one source, never from two."""
         log_counts = readers.request_log.totals.requests or readers.log_is_whole or readers.log_is_behind
         if self.lists_requests and log_counts:
             return readers.request_log
@@ -82,7 +82,7 @@ class Ownership:
         return self.log_reader(readers) if "log" in self._sources else None
 
     def drawn_by_log(self, readers: Readers) -> float | None:
-        """The tokens that the log has put on the timeline, or None if it puts all of them there."""
+        """Returns the tokens that the log has put on the timeline, or None if it puts all of them there."""
         if self.log_owns_requests:
             return None
         return readers.interval_log.totals.generated_tokens_estimate or 0

@@ -1,4 +1,4 @@
-"""Merges /slots and /metrics into the requests and the token flow, beside a log or without one."""
+"""Merges /slots and /metrics into the requests and the token timeline, beside a log or without one."""
 
 from dataclasses import dataclass
 
@@ -93,7 +93,7 @@ class SlotPolls(CounterReader):
             self._timeline.watch(time, ())
 
     def _read_finished(self, time: float, change: Counters, slots_answer: bool) -> None:
-        """The counters move when requests end, by all that those requests did."""
+        """Makes a sample of the requests that just ended. The counters move only then, by all that those did."""
         tokens = change.generated or 0.0
         seconds = change.decode_seconds or 0.0
         steps = None if change.accepted is None else counted_steps(tokens, change.accepted, change.drafts)
@@ -148,7 +148,7 @@ class SlotPolls(CounterReader):
         self._missing_since = {r: t for r, t in self._missing_since.items() if r.status == "running"}
 
     def _is_shown(self, request: Request, state: SlotState) -> bool:
-        """Task numbers start again in each launch, and a log that lags may still be in the last one."""
+        """Whether a slot holds this request. Task numbers start again in each launch, and a log may lag by one."""
         return request.task == state.task and request.launch == self.launch
 
     def _request_in(self, time: float, state: SlotState, has_log: bool) -> Request | None:
@@ -217,7 +217,10 @@ class SlotPolls(CounterReader):
         self._speed.add_live(pace)
 
     def _depth(self, requests: list[Request]) -> tuple[float, float] | None:
-        """Some builds tell a prompt's size only at its end. The deepest context so far is then the bound."""
+        """Returns the least and the most that these requests' mean depth can be.
+
+        Some builds tell a prompt's size only at its end. The deepest context so far is then the bound.
+        """
         deepest = self._change.deepest if self._change else None
         least = 0.0
         most = 0.0
@@ -232,7 +235,7 @@ class SlotPolls(CounterReader):
         return least / len(requests), max(least, most) / len(requests)
 
     def _deposit_tails(self, since: float, time: float, finished: float) -> None:
-        """What ended requests generated after their last sighting, and requests too short to be seen."""
+        """Draws the tokens that /slots missed: ended requests' last ones, and those of requests too short to see."""
         # A cancelled request never reaches the counter, so credit lasts for one more round only.
         finished = max(0.0, finished - self._old_credit)
         self._timeline.deposit(since, time, finished - self._credit)

@@ -1,4 +1,4 @@
-"""The token flow from counters that move at every step."""
+"""Feeds the token timeline from counters that move at every step."""
 
 from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.speed.baselines import SpeedHistory
@@ -10,7 +10,7 @@ from llmtop_parsers.events import Counters
 
 
 def with_stated_drafts(pace: Pace, drafting: Drafting, per_step: float | None, stated: float | None) -> Pace:
-    """For an engine that gives its tokens/step, and no counts."""
+    """Returns the pace with estimated steps and drafts, for an engine that gives only its tokens/step."""
     if not per_step or per_step < 1 or not pace.tokens:
         return pace
     steps = pace.tokens / per_step
@@ -19,7 +19,7 @@ def with_stated_drafts(pace: Pace, drafting: Drafting, per_step: float | None, s
 
 
 def _tokens_in(change: Counters, seconds: float) -> float:
-    """Where no counter moves at each step, the engine's own gauge of its rate stands in."""
+    """Returns the tokens since the last reading. Where no counter moves at each step, the rate's gauge stands in."""
     if change.streamed is not None:
         return change.streamed
     if change.tokens_per_s is None:

@@ -22,7 +22,10 @@ _CLIENT_LEFT = 499
 
 
 class Ledger:
-    """A request that vanishes is settled only for now. If a source tells of it again, `on_taken_back` undoes that."""
+    """The running requests of one server, by slot. It calls `on_settled` as each one ends.
+
+    A request that vanishes is settled only for now. If a source tells of it again, `on_taken_back` undoes that.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class Ledger:
 
     @property
     def closing(self) -> Request | None:
-        """The request whose last lines are arriving."""
+        """Returns the request whose last lines are arriving."""
         return self._closing
 
     def choose(self, event: ev.SlotChosen, text: str) -> None:
@@ -66,7 +69,7 @@ class Ledger:
             self._chosen[event.slot] = event, text
 
     def apply(self, time: float | None, event: ev.RequestEvent, text: str) -> Request | None:
-        """Returns the request that the event belongs to, unless that is settled already."""
+        """Adds an event to its request and returns that, or None if the request is settled already."""
         request = self.running.get(event[0])
         task = event[1]
         kind = type(event)
@@ -186,14 +189,14 @@ class Ledger:
         return request
 
     def cancel(self, time: float | None, event: ev.Cancelled, text: str) -> None:
-        """The slot may yet finish the request, so its release decides."""
+        """Notes that the client has left. The slot may yet finish the request, so its release decides."""
         if request := self._by_task(time, event.task, text):
             request.cancel_asked = True
             if request.slot is None:
                 self.settle(request, time)
 
     def add_answered(self, time: float | None, event: ev.Answered, text: str, figures: ev.RunnerFigures | None) -> None:
-        """A request that only an access log tells of, with no count of its generated tokens."""
+        """Settles a request that only an access log tells of, with no count of its generated tokens."""
         request = self._new(None, None, None if time is None else time - event.seconds)
         request.in_log = True
         request.ended = time
@@ -211,7 +214,10 @@ class Ledger:
         self._on_settled(request)
 
     def _by_task(self, time: float | None, task: int, text: str) -> Request | None:
-        """A task that we never saw start was refused, or gave up, in the queue."""
+        """Returns the request of a task, or None if it is settled.
+
+        A task that we never saw start was refused, or gave up, in the queue, and gets a new request.
+        """
         if task in self._settled_tasks:
             return None
         ours = (other for other in self.running.values() if other.launch == self.launch)
@@ -235,13 +241,16 @@ class Ledger:
             self.settle(closing, closing.released_at, for_good=False)
 
     def drop_running(self, time: float | None, *, logged_too: bool) -> None:
-        """If the server lives on, or its log lags, these come back with their timings."""
+        """Settles the running requests for now. If the server lives on, or its log lags, they come back."""
         for request in list(self.running.values()):
             if (logged_too or not request.in_log) and request is not self._closing:
                 self.settle(request, time, for_good=False)
 
     def move_to_launch(self, number: int) -> None:
-        """What only /slots has shown of the log's last launch must belong to this one: the log would have told."""
+        """Moves the log on to a launch, with the requests that only /slots has shown.
+
+        Those cannot belong to the log's last launch, since the log would have told of them.
+        """
         for request in self.running.values():
             if request.launch == self.launch:
                 request.launch = number
@@ -250,7 +259,7 @@ class Ledger:
         self.launch = number
 
     def abandon(self, time: float | None) -> None:
-        """The process is gone, and its task numbers start again."""
+        """Settles all running requests and forgets the task numbers, since the process is gone."""
         self.flush()
         for request in list(self.running.values()):
             self.settle(request, time, for_good=request.in_log)
@@ -260,7 +269,7 @@ class Ledger:
         self.last_in_slot.clear()
 
     def settle(self, request: Request, time: float | None, *, for_good: bool = True) -> None:
-        """Without `for_good`, one that has no outcome can be taken back."""
+        """Ends a request and hands it on. Without `for_good`, one that has no outcome can be taken back."""
         if self._closing is request:
             self._closing = None
         if request.ended is None:

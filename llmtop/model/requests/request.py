@@ -18,7 +18,10 @@ _SIMILARITY_ROUNDING = 0.0005
 
 @dataclass(slots=True, eq=False)
 class Request:
-    """It changes only while it runs, except that a later turn may show it to be part of a conversation."""
+    """What the log and the polls have told of one request.
+
+    It changes only while it runs, except that a later turn may show it to be part of a conversation.
+    """
 
     number: int
     slot: int | None
@@ -53,7 +56,7 @@ class Request:
     accepted: int | None = None
     drafted: int | None = None
     by_position: tuple[float, ...] = ()
-    # Set once it has completed: all of it as one stretch, and the tokens that the server had read before.
+    # Set once it has completed: all of it as one pace, and the tokens that the server had read before.
     pace: Pace | None = None
     missed_tokens: int = 0
 
@@ -135,7 +138,7 @@ class Request:
 
     @property
     def fill(self) -> int | None:
-        """The tokens that it holds in its slot, or left there."""
+        """Returns the tokens that it holds in its slot, or left there."""
         if self.context is not None:
             return self.context
         if self.prompt_size is not None and self.seen_tokens:
@@ -151,7 +154,7 @@ class Request:
         return self.ended - self.decode_seconds
 
     def conclude(self) -> None:
-        """Works out what many will ask of it, now that it changes no more."""
+        """Works out its pace and the tokens that it read again, now that it changes no more."""
         if self.status == "completed" and self.decode_tps and self.generated:
             seconds = self.generated / self.decode_tps
             end = self.ended or 0.0
@@ -171,7 +174,7 @@ class Request:
 
     @property
     def shared_tokens(self) -> int | None:
-        """How many of the prompt's first tokens its slot held, where the log says."""
+        """Returns how many of the prompt's first tokens its slot held, where the log says."""
         if self.shared is None and self.similarity and (prompt := self.prompt_tokens):
             return round(self.similarity * prompt)
         return self.shared
@@ -187,7 +190,7 @@ class Request:
 
 
 def prefill_span(request: Request, now: float | None) -> tuple[float, float] | None:
-    """When it read its prompt: by the server's timings or, until those come, as far as that was seen."""
+    """Returns when a request read its prompt: by the server's timings or, until those come, as far as was seen."""
     if request.prompt_seconds is not None and (end := request.decode_started) is not None:
         return end - request.prompt_seconds, end
     if request.started is None:
@@ -205,5 +208,5 @@ def prefill_span(request: Request, now: float | None) -> tuple[float, float] | N
 
 
 def depth_of(request: Request) -> int | None:
-    """A prompt counts in full while it is still being read."""
+    """Returns the tokens in a request's context. A prompt counts in full while it is still being read."""
     return max(request.fill or 0, request.prompt_size or 0) or None

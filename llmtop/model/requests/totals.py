@@ -16,6 +16,8 @@ _TIMED_SHARE = 0.9
 
 @dataclass(slots=True)
 class Totals:
+    """The counts and seconds of one or more launches, whichever source gave them. None is unknown."""
+
     source: Literal["log", "metrics"] | None = None
     completed: int | None = None
     failed: int | None = None
@@ -49,7 +51,7 @@ class Totals:
 
 @dataclass(slots=True)
 class LogTotals:
-    """Token counts cover completed requests."""
+    """Running sums over a log's settled requests. Token counts cover the completed ones."""
 
     completed: int = 0
     failed: int = 0
@@ -155,7 +157,7 @@ class LogTotals:
 
 
 def without_gaps(totals: Totals, gaps: Gaps) -> Totals:
-    """Where an engine's log does not tell of something, a sum of 0 is only that silence."""
+    """Makes unknown the totals that an engine's log never tells of, where a sum of 0 is only that silence."""
     if gaps.tokens and not totals.generated_tokens:
         totals.generated_tokens = None
         totals.decode_seconds = None
@@ -177,7 +179,7 @@ _COUNTS = [count.name for count in fields(Totals) if count.type in (int | None, 
 
 
 def sum_of(parts: Sequence[Totals]) -> Totals:
-    """A count that only some launches give is their sum, and what that leaves out is marked."""
+    """Adds up several launches' totals. A sum that only some of them give is marked as incomplete."""
     known = [part for part in parts if part.source]
     if len(known) <= 1:
         return known[0] if known else Totals()
@@ -201,12 +203,15 @@ def sum_of(parts: Sequence[Totals]) -> Totals:
 
 
 def _generated(counters: Counters) -> float | None:
-    """One count waits for a request's end, and the other may leave out its first token."""
+    """Returns the higher of two token counts: one waits for a request's end, and one may skip its first token."""
     return max((count for count in (counters.generated, counters.streamed) if count is not None), default=None)
 
 
 def _decode_seconds(counters: Counters) -> float | None:
-    """SGLang times only the tokens that it sends before a reply's end, which is few of those that are not streamed."""
+    """Returns the decode time, or None if it covers too few of the tokens.
+
+    SGLang times only the tokens that it sends before a reply's end, which is few of those that are not streamed.
+    """
     if counters.timed_tokens is None or counters.timed_steps is not None:
         return counters.decode_seconds
     after_first = (counters.generated or 0) - (counters.completed or 0) - (counters.cancelled or 0)

@@ -27,6 +27,8 @@ class WorkloadHistory(NamedTuple):
 
 
 class Workload:
+    """Builds the timeline's series of prefill, depth and queue."""
+
     def __init__(self) -> None:
         self.history = WorkloadHistory.empty()
         self._queue_read_at: float | None = None
@@ -73,13 +75,13 @@ class Workload:
             self.history.depth.add_level(start, request.ended, depth_of(request))
 
     def take_back(self, request: Request) -> None:
-        """It was thought to have ended, and will be finished again."""
+        """Undoes `finish` for a request that had not ended after all."""
         if span := prefill_span(request, request.ended):
             self._add_prefill(*span, sign=-1)
         self._followed.add(request.number)
 
     def revise(self, original: Request, revised: Request) -> None:
-        """A later turn may have shown that it read more again than was drawn."""
+        """Adds the re-read that a later turn has shown in an earlier request, beyond what was drawn."""
         self._add_repeated(revised, original.missed_seconds)
 
     def _add_prefill(self, start: float, end: float, sign: int) -> None:
@@ -89,7 +91,7 @@ class Workload:
         self.history.prefill.add(start, end, sign * (end - start), 0.0)
 
     def _add_repeated(self, request: Request, drawn_s: float) -> None:
-        """The known part of a prompt is its start, so it is read first."""
+        """Draws the time spent reading tokens again. They are the prompt's start, so it comes first."""
         missed_s = request.missed_seconds
         if missed_s > drawn_s and (span := prefill_span(request, request.ended)):
             self.history.repeated.add(span[0] + drawn_s, span[0] + missed_s, missed_s - drawn_s, 0.0)

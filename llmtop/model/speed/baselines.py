@@ -14,7 +14,7 @@ from llmtop.model.speed.step_rates import Load, StepRates
 _RECENT = 32
 # Fewer steps than this say little about either factor.
 MIN_STEPS = 15
-# Polls are pooled into stretches of about two seconds.
+# Polls are pooled into samples of about two seconds.
 _LIVE_SAMPLE_S = 1.7
 # The baseline stops learning here, so that it cannot sink with a slow decline.
 _REFERENCE_SAMPLES = 40
@@ -29,7 +29,10 @@ _TOLERATED_STALL = 0.15
 
 @dataclass(slots=True, eq=False)
 class DraftSample:
-    """The rules go over all recent ones at each request, and slots are quicker to read than a named tuple."""
+    """The drafts of one request or decode interval.
+
+    It is no named tuple, since the rules read all recent ones at each request and slots are quicker.
+    """
 
     time: float
     steps: float
@@ -47,7 +50,7 @@ class DraftSample:
 
 
 class StepSample(NamedTuple):
-    """`floor` is the least that the baseline's rate can honestly fall to under this sample's load."""
+    """A step rate beside its baseline. `floor` is the least that the baseline can fall to under this load."""
 
     start: float
     time: float
@@ -88,7 +91,7 @@ def pool(samples: Sequence[DraftSample]) -> DraftLevel:
 
 @dataclass(slots=True)
 class Track:
-    """Samples of one kind: finished requests, or stretches of live polls."""
+    """Samples of one kind: finished requests, or decode intervals from live polls."""
 
     drafts: deque[DraftSample] = field(default_factory=lambda: deque(maxlen=_RECENT))
     steps: deque[StepSample] = field(default_factory=lambda: deque(maxlen=_RECENT))
@@ -111,6 +114,8 @@ class Track:
 
 
 class SpeedHistory:
+    """One launch's speed samples, and the baselines that it learns from them."""
+
     def __init__(self) -> None:
         self.restart()
 
@@ -128,7 +133,7 @@ class SpeedHistory:
         self._shared: deque[_Span] = deque(maxlen=1024)
 
     def retire(self) -> None:
-        """No more requests will come, so those kept as neighbours can go."""
+        """Judges the requests that still wait for their neighbours and lets those go, since no more will come."""
         self._release_waiting(math.inf)
         self._shared.clear()
 
@@ -157,7 +162,7 @@ class SpeedHistory:
         )
 
     def add_request(self, request: Request, running: Iterable[Request]) -> None:
-        """Every request passes here, for even a cancelled one's prefill held up the others."""
+        """Takes any settled request, since even a cancelled one's prefill held up the others."""
         if pace := request.pace:
             self.add_finished(
                 pace, request.slot, request.prompt_tokens, request.mean_streams or 1.0, request.peak_streams
@@ -253,7 +258,7 @@ def _span(request: Request) -> _Span:
 
 
 def _mean_depth(own: _Span, neighbours: Sequence[_Span]) -> float:
-    """A step reads the context of every stream in it."""
+    """Returns the mean depth of the streams while `own` decoded. A step reads the context of each."""
     began = own.decode_started
     end = own.ended
     total = 0.0

@@ -1,11 +1,11 @@
-"""Work that is known by the stretch of time, and not by the request. Reports take these as their samples."""
+"""Decoding that is known by the interval of time, and not by the request. Reports take these as their samples."""
 
 from collections import deque
 
 from llmtop.model.requests.ledger import Ledger
 from llmtop.model.speed.decode_pace import Pace
 
-_MAX_STRETCHES = 20_000
+_MAX_INTERVALS = 20_000
 # Neighbouring seconds are too much alike to count as samples of their own.
 _SHORTEST_S = 5.0
 
@@ -23,7 +23,7 @@ def _kind(pace: Pace) -> tuple[object, ...]:
 
 class DecodeIntervals:
     def __init__(self, ledger: Ledger) -> None:
-        self.paces: deque[Pace] = deque(maxlen=_MAX_STRETCHES)
+        self.paces: deque[Pace] = deque(maxlen=_MAX_INTERVALS)
         # When the last mark was dropped, and the one before it. Work is heard of only after it began.
         self.before_mark: tuple[float, str | None] = float("-inf"), None
         # The time that all of them took, summed over their streams.

@@ -70,7 +70,7 @@ class Drafting:
         self._totals.clear()
 
     def full_length(self, facts: Facts) -> int | None:
-        """The length of every draft. None where it varies, for then tokens/step does not give acceptance."""
+        """Returns the length of every draft. None where it varies, for then tokens/step does not give acceptance."""
         if "ngram" in (facts.drafter or self.names or ""):
             return None
         measured = self._drafted_per_step
@@ -80,7 +80,10 @@ class Drafting:
         return length if length and 0.93 <= measured / length <= 1.03 else None
 
     def length_behind(self, tokens_per_step: float, stated: float | None) -> float | None:
-        """Some versions count a step's own token as an accepted draft. Only the right reading keeps fitting."""
+        """Returns the draft length that fits an engine's tokens/step and its stated acceptance.
+
+        Some versions count a step's own token as an accepted draft. Only the right reading keeps fitting.
+        """
         if stated is None:
             return None
 
@@ -152,7 +155,7 @@ class Drafting:
         self._recent[source].append((drafts, counts))
 
     def overall(self) -> tuple[float, tuple[float, ...]]:
-        """The number of drafts, and the share of them accepted at each position."""
+        """Returns the number of drafts, and the share of them accepted at each position."""
         source = self._best()
         return (self._totals[source][0], _shares(self._totals[source])) if source else (0.0, ())
 
@@ -186,7 +189,7 @@ def _skipped_drafts(request: Request, steps: int) -> bool:
 
 
 def _length(totals: DrafterTotals) -> int | None:
-    """The drafts' length where their mean is a whole number, but for a last one cut short."""
+    """Returns the drafts' length where their mean is a whole number, but for a last one cut short."""
     mean = totals.drafted / totals.drafts if totals.drafts else 0.0
     return round(mean) if 0 <= round(mean) - mean < 0.05 else None
 
@@ -195,7 +198,7 @@ _HALVINGS = 12
 
 
 def per_token_acceptance(gain: float, length: float) -> float:
-    """The chance that a draft token is accepted once those before it were.
+    """Returns the chance that a draft token is accepted once those before it were.
 
     A step that drafts `length` tokens, each with the chance p, gains p + p² + … + p^length of them.
     """

@@ -47,12 +47,12 @@ class BandRates:
 
     @property
     def rate(self) -> float:
-        """Tokens/s of one stream."""
+        """Returns the tokens/s of one stream."""
         return self.tokens / self.seconds
 
     @property
     def variance(self) -> float:
-        """Of the logarithm of `rate`."""
+        """Returns the variance of the logarithm of `rate`."""
         mean = self.log_rates / self.samples
         measured = (self.squared_log_rates - self.samples * mean * mean) / max(1, self.samples - 1)
         least = _LEAST_SPREAD_OF_FEW_DRAFTED if self.drafted and self.samples < _FEW else _LEAST_SPREAD
@@ -133,7 +133,10 @@ Bands = Iterable[tuple[Band, BandRates]]
 
 
 def compare(work: Bands, reference: Bands, fixed_cost_depth: float, *, same_drafts: bool = False) -> Comparison | None:
-    """None if they share no load. A step with no context costs at least as much as `fixed_cost_depth` adds."""
+    """Holds `work` against `reference` under like loads. None if they share no load.
+
+    A step with no context costs at least as much as `fixed_cost_depth` adds.
+    """
     candidates = list(reference)
     pairs = []
     for band, ours in work:

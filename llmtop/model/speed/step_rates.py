@@ -65,7 +65,7 @@ class StepRates:
         return _LARGE_FIXED_COST_DEPTH if (self.weights_bytes or 0) >= _LARGE_BYTES else _FIXED_COST_DEPTH
 
     def expect(self, load: Load) -> tuple[float, float]:
-        """The least rate that this load can explain, and the usual rate that it follows from. Zero if unknown."""
+        """Returns the least rate that this load can explain, and the usual rate behind it. Zero if unknown."""
         streams, (_, deepest), drafts = load
         fixed = self.least_fixed_cost_depth
         for measured_with, depth in self._fixed_cost_depths.items():
@@ -97,7 +97,10 @@ class StepRates:
 
 
 def _fixed_cost_depth(cells: list[_Cell]) -> float:
-    """Attention costs in proportion to depth, so two depths tell what any other will cost."""
+    """Returns a step's cost with no context, as the depth that costs as much.
+
+    Attention costs in proportion to depth, so two depths tell what any other will cost.
+    """
     depth = 0.0
     for shallow, deep in permutations([cell for cell in cells if cell.usual], 2):
         growth = _NOISE * max(1.0, shallow.usual / deep.usual)

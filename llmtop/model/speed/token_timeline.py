@@ -10,7 +10,7 @@ from llmtop_parsers.events import DecodeProgress
 
 
 class TokenTimeline:
-    """Without `draw`, it keeps the live rates but no history."""
+    """A server's tokens and acceptance over time. Without `draw`, it keeps the live rates but no history."""
 
     def __init__(self, *, draw: bool) -> None:
         self.tokens = Series()
@@ -29,7 +29,7 @@ class TokenTimeline:
             self.tokens.add(start, end, tokens, 0.0)
 
     def advance(self, request: Request, time: float, tokens: int, began: float | None = None) -> None:
-        """The request had `tokens` by `time`. `began` is when it started to decode, if known."""
+        """Draws a request's new tokens, now that it had `tokens` by `time`. `began` is its decode's start, if known."""
         known = [moment for moment in (request.seen_at, began, request.started) if moment is not None]
         if known:
             if tokens and not request.seen_tokens:
@@ -81,7 +81,7 @@ class TokenTimeline:
             self.add_finished(pace, already_paced=request.paced)
 
     def watch(self, time: float, running: Iterable[Request]) -> None:
-        """A source has seen all that happened up to `time`, but for what running requests have yet to say."""
+        """Marks the timeline as known up to `time`, but for what running requests have yet to say."""
         if not self.draws:
             return
         for request in running:
@@ -95,7 +95,7 @@ class TokenTimeline:
         self._watching = True
 
     def lose_sight(self) -> None:
-        """What happens until the next `watch` is drawn as a gap, not as zero."""
+        """Leaves a gap until the next `watch`, so that time not seen is not drawn as zero."""
         self._watching = False
         self.recent.clear()
 
