@@ -21,7 +21,7 @@ def _process_of(placement: rec.Placement | None) -> tuple[int, float | None] | N
 
 
 def _listing_only(reply: rec.Reply, child: str) -> rec.Reply:
-    """A router's reply, with no other model in its list."""
+    """Returns a router's reply, with no other model in its list."""
 
     def names_another(key: str, item: object) -> bool:
         events = ROUTES[reply.engine][reply.path].parse(json.dumps({key: [item]}))
@@ -114,7 +114,7 @@ class Cut:
         return isinstance(record, rec.Reply) and record.child == self._child
 
     def _opening(self, before: list[rec.Record], time: float) -> Iterator[rec.Record]:
-        """The state that the launch began in."""
+        """Yields the records that set up the state that the launch began in."""
         routes = self._launch.routes
         was_asked = any(isinstance(one, rec.Status) and one.source == "http" for one in before)
         if was_asked and routes.history.from_zero:

@@ -31,7 +31,10 @@ def _when(day: date, today: date) -> str:
 
 
 def _is_earlier(entry: Entry, stored: SpeedProfile, now: SpeedProfile, started_at: float | None) -> bool:
-    """An earlier watch may have stored this very launch. With no start to go by, only a change rules that out."""
+    """Whether a stored launch came before this one.
+
+    An earlier watch may have stored this very launch. With no start to go by, only a change rules that out.
+    """
     if started_at is None:
         return bool(differences(stored.setup, now.setup))
     return entry.time < started_at - _START_SLACK_S
@@ -40,7 +43,7 @@ def _is_earlier(entry: Entry, stored: SpeedProfile, now: SpeedProfile, started_a
 def past_launches(
     store: "Store", now: SpeedProfile, started_at: float | None, own_ids: Collection[int]
 ) -> list[PastLaunch]:
-    """Newest first. It blocks."""
+    """Returns the stored launches of this model that came before, newest first. It blocks."""
     found = []
     today = date.today()
     for entry in reversed(store.launches(model=now.facts.model, limit=_MAX_LAUNCHES)):
@@ -58,7 +61,10 @@ def _started_at(launch: Launch) -> float | None:
 
 
 async def recall_earlier_days(monitor: Monitor, own_ids: Collection[int]) -> None:
-    """Runs until it is cancelled. `own_ids` grows as the run's own launches are stored."""
+    """Gives each new launch of the run its stored predecessors.
+
+    Runs until it is cancelled. `own_ids` grows as the run's own launches are stored.
+    """
     await monitor.caught_up.wait()
     # The writer goes first: it mends a damaged index and says so, and finds an earlier watch's entry of this launch.
     while not own_ids:

@@ -19,7 +19,7 @@ _PART = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}\.\d{5,}\.jsonl\.gz")
 
 
 def default_path() -> Path:
-    """Raises OSError for a user who has no home."""
+    """Returns the history's folder. Raises OSError for a user who has no home."""
     with contextlib.suppress(RuntimeError, KeyError):
         path = platformdirs.user_state_path("llmtop", appauthor=False)
         if path.is_absolute():
@@ -44,13 +44,19 @@ def create_private(path: Path) -> int:
 
 
 def ensure_private(path: Path) -> None:
-    """A file that exists is not opened, because closing it would drop this process's locks on it."""
+    """Creates a file that only its user can read, unless it exists.
+
+    One that exists is not opened, because closing it would drop this process's locks on it.
+    """
     with contextlib.suppress(FileExistsError):
         os.close(create_private(path))
 
 
 class Lock:
-    """SQLite's file lock works on every platform, and ends with its process. Raises sqlite3.Error if it is held."""
+    """A lock on a file, which raises sqlite3.Error if it is held.
+
+    It is SQLite's, which works on every platform and ends with its process.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -94,7 +100,10 @@ class Folder:
         return [self.recordings / name for name in self.part_names() if run_of(name) == run]
 
     def unindexed_runs(self) -> list[str]:
-        """Those being written too. A lock with no part beside it may be about to be taken."""
+        """Returns the runs that the index lacks, including those still being written.
+
+        A lock with no part beside it may be about to be taken, and is left out.
+        """
         names = self._names()
         locked = [run_of(name) for name in names if name.endswith(".lock")]
         written = {run_of(name) for name in names if name.endswith(".gz")} if locked else set()
@@ -110,7 +119,10 @@ class Folder:
         return Lock(self._lock_path(run))
 
     def prune(self, limit_bytes: int) -> None:
-        """Oldest first. The last part of a run that is being written, or that awaits the index, stays."""
+        """Deletes the oldest parts until the rest fit the limit.
+
+        The last part of a run that is being written, or that awaits the index, stays.
+        """
         names = self.part_names()
         last_parts = {run_of(name): name for name in names}
         spared = {last_parts.get(run) for run in self.unindexed_runs()}
@@ -128,6 +140,6 @@ class Folder:
 
 
 def unbroken_rows(parts: Sequence[Path]) -> list[list[Path]]:
-    """A run's parts, split where one is missing."""
+    """Returns a run's parts, split where one is missing."""
     rows = groupby(enumerate(parts), lambda pair: int(pair[1].name.split(".")[1]) - pair[0])
     return [[path for _, path in row] for _, row in rows]

@@ -60,7 +60,7 @@ class Filter(NamedTuple):
 
 
 def is_damage(error: Exception) -> bool:
-    """As opposed to a lock, a full disk or a missing permission, which say nothing against the file."""
+    """Whether an error shows a damaged index. A lock, a full disk or a missing permission does not."""
     if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes a damaged schema.
         return True
     code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
@@ -135,13 +135,13 @@ class Index:
         return _entry(row) if row else None
 
     def last_part(self, run: str) -> str | None:
-        """The latest of a run's parts that a launch points to."""
+        """Returns the latest of a run's parts that a launch points to."""
         query = "SELECT max(recording) FROM launches WHERE recording BETWEEN ? AND ?"
         name: str | None = self._db.execute(query, [run, f"{run}~"]).fetchone()[0]
         return name
 
     def _known_as(self, sighting: Sighting) -> set[int]:
-        """Several, if it shows only now that two entries are one launch."""
+        """Returns the ids that a launch is stored under: several, if it shows only now that they are one launch."""
         ids = set(self._sharing(_origin(sighting.entry)))
         for clue in sighting.clues:
             others = [one for one in self._sharing(clue) if one not in ids]
@@ -167,7 +167,7 @@ class Index:
         return decisive is not None and launch_id not in self._sharing(decisive)
 
     def _merge(self, ids: set[int]) -> int | None:
-        """The first id stays, with the fullest row."""
+        """Makes one row of several, and returns its id. The first id stays, with the fullest row."""
         if len(ids) > 1:
             rows = [self._db.execute("SELECT * FROM launches WHERE id = ?", [one]).fetchone() for one in sorted(ids)]
             fullest = max(rows, key=lambda row: _decoded(row[-1], list))
@@ -227,7 +227,7 @@ class Index:
 
 
 def _readable_rows(db: sqlite3.Connection, table: str) -> Iterator[Sequence[Any]]:
-    """A scan ends at the first damaged page, so rows are asked for one at a time."""
+    """Yields a damaged table's rows. They are asked for one at a time, since a scan ends at a bad page."""
     most_misses = 1000
     misses = 0
     after = 0

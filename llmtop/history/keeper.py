@@ -37,7 +37,10 @@ _DISK_TIMEOUT_S = 15.0
 
 
 class Keeper:
-    """Call `keep` with each record once the run has taken it. `on_notice` may be called from any thread."""
+    """Collects a live run's records and summaries for the history's writer.
+
+    Call `keep` with each record once the run has taken it. `on_notice` may be called from any thread.
+    """
 
     def __init__(self, run: Run, limit_bytes: int, on_notice: Callable[[str], None] | None = None) -> None:
         # The ids of this run's launches in the index.
@@ -150,7 +153,10 @@ class Keeper:
             self._batch_entries = 0
 
     def _check_live(self) -> bool:
-        """Nothing goes to the disk until a server is seen at work, as opposed to a saved log."""
+        """Starts writing to the disk once a server is seen at work, and returns whether it has.
+
+        A saved log alone is not kept.
+        """
         if not self._is_live and self._session.live and any(map(is_watched, self._session.servers)):
             self._is_live = True
             self._hand_over()
@@ -174,7 +180,7 @@ class Keeper:
         self._roll_over_if_due(now)
 
     def _schedule_summary(self, now: float) -> None:
-        """One is due soon after a launch begins, and after its first work."""
+        """Brings the next summary forward when a launch begins, and after its first work."""
         servers = self._session.servers
         launches = [(one.launch.number, one.launches.of_log.number) for one in servers]
         is_due = launches != self._launches

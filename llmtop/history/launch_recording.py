@@ -58,7 +58,7 @@ class LaunchRecording(JoinedParts):
 
 
 def _parts_of(entry: Entry, row: Sequence[Path]) -> Sequence[Path]:
-    """From the last part that starts before the launch does, to the last that starts before it ends."""
+    """Returns a launch's parts: from the last that starts before it, to the last that starts before its end."""
     numbers = [PartHeader.of(path).launches.get(entry.server, -1) for path in row]
     first = max((index for index, number in enumerate(numbers) if number < entry.number), default=0)
     return [path for path, number in zip(row[first:], numbers[first:], strict=True) if number <= entry.number]
@@ -72,7 +72,7 @@ def _length(recording: LaunchRecording) -> int:
 
 
 def resolve(name: str, store: Store | None = None) -> LaunchRecording:
-    """`name` is @last or @ID."""
+    """Returns the recording of the launch that `name`, @last or @ID, stands for."""
     store = store or Store()
     store.recover()
     entry = store.find(name)

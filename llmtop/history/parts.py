@@ -36,7 +36,7 @@ def launch_numbers(session: Session) -> dict[ServerKey, int]:
 
 
 class PartWriter:
-    """Writes to memory until it is given a file. Its methods raise OSError."""
+    """Writes one part of a recording, to memory until it is given a file. Its methods raise OSError."""
 
     def __init__(self, preamble: Sequence[rec.Record], launches: Mapping[ServerKey, int]) -> None:
         self.size = 0
@@ -53,7 +53,7 @@ class PartWriter:
         self._memory = io.BytesIO()
 
     def in_memory(self) -> bytes:
-        """Unpacked."""
+        """Returns what has been written to memory, unpacked."""
         return zlib.decompressobj(wbits=31).decompress(self._memory.getvalue())
 
     def write(self, records: Iterable[rec.Record]) -> None:
@@ -86,5 +86,5 @@ class JoinedParts(Recording):
         return joined_lines(self.parts, progress)
 
     def number_offsets(self, session: Session) -> dict[ServerKey, int]:
-        """What to add to the number of a launch in `session`, which has just read the preamble, to get the run's."""
+        """Returns what to add to a launch's number in `session`, which has read the preamble, to get the run's."""
         return {key: self.header.launches.get(key, number) - number for key, number in launch_numbers(session).items()}

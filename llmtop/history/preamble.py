@@ -12,7 +12,7 @@ _MAX_ENTRIES = 500
 
 
 def subject_of(record: rec.Record) -> tuple[str, ...] | None:
-    """A record of state replaces the last one with the same subject. Others have none."""
+    """Returns what a record of state is about, or None for other records. It replaces the last with that subject."""
     if isinstance(record, rec.Reply):
         return "reply", record.group, record.child, record.path
     if isinstance(record, rec.Status):

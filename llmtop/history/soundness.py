@@ -1,4 +1,4 @@
-"""SQLite checks its pages, and not what they hold. So a row is checked before anything is worked out from it."""
+"""Checks a stored row before it is used, since SQLite checks its pages and not what they hold."""
 
 import math
 from collections.abc import Mapping

@@ -26,7 +26,10 @@ def reason(error: Exception) -> str:
 
 
 class Store:
-    """Every call blocks, may come from any thread, and may raise `HistoryError`. Reading creates no folder."""
+    """The stored launches.
+
+    Every call blocks, may come from any thread, and may raise `HistoryError`. Reading creates no folder.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
         try:
@@ -44,14 +47,14 @@ class Store:
         since: float | None = None,
         limit: int | None = None,
     ) -> list[Entry]:
-        """The newest `limit` that match, oldest first."""
+        """Returns the newest `limit` launches that match, oldest first."""
         return self._use(lambda index: index.launches(Filter(model, model_contains, since), limit)) or []
 
     def count(self, *, model: str | None = None, model_contains: str | None = None, since: float | None = None) -> int:
         return self._use(lambda index: index.count(Filter(model, model_contains, since))) or 0
 
     def find(self, name: str) -> Entry:
-        """`name` is @last or @ID."""
+        """Returns the launch that `name`, @last or @ID, stands for. Raises UserError if there is none."""
         if name == "@last":
             entry = next(iter(self.launches(limit=1)), None)
             if entry is None:
@@ -106,7 +109,7 @@ class Store:
         return True
 
     def _use(self, work: Callable[[Index], _Result]) -> _Result | None:
-        """None if there is no history yet."""
+        """Runs `work` on the index, and rebuilds that if it is damaged. Returns None if there is no history yet."""
         try:
             if not self.folder.index.exists() and not self.folder.recordings.exists():
                 return None
@@ -121,7 +124,10 @@ class Store:
             raise HistoryError(f"cannot use the history in {self.folder.path}: {reason(error)}") from None
 
     def _on_index(self, work: Callable[[Index], _Result]) -> _Result:
-        """No connection is kept, so another llmtop may set the file aside, and the user may delete it."""
+        """Opens the index for one piece of work.
+
+        No connection is kept, so another llmtop may set the file aside, and the user may delete it.
+        """
         with contextlib.closing(Index(self.folder.index)) as index:
             if index.is_empty_file():
                 for run in set(map(run_of, self.folder.part_names())):

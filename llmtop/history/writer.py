@@ -25,7 +25,10 @@ _IDLE_HELD = 3
 
 
 class Writer:
-    """No fault of the disk leaves it. `tell` takes a topic and its problem, or None once that is over."""
+    """Writes one run's parts and rows, and lets no fault of the disk escape.
+
+    `tell` takes a topic and its problem, or None once that is over.
+    """
 
     def __init__(self, limit_bytes: int, tell: Callable[[str, str | None], None], ids: set[int]) -> None:
         self.run = new_run_name()
@@ -54,7 +57,10 @@ class Writer:
         return part_name(self.run, number)
 
     def needs_new_part(self, number: int) -> bool:
-        """Another thread may ask. `number` is the part that it last asked for."""
+        """Whether the part is full, or a failed one is due another try.
+
+        Another thread may ask. `number` is the part that it last asked for.
+        """
         part = self._part
         if number != self._number:
             return False
@@ -110,7 +116,7 @@ class Writer:
         self._tell_of_repairs(self._store)
 
     def lines_so_far(self) -> Iterable[bytes]:
-        """All but the header. They may be read on another thread."""
+        """Returns the recording's lines, without the header. They may be read on another thread."""
         self.write([], is_idle=False)
         if self._part and not self._is_on_disk:
             return self._part.in_memory().splitlines(keepends=True)[1:]

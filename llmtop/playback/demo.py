@@ -30,7 +30,7 @@ _CHAT_LIMIT = 9000
 
 
 def _demo_job(rng: random.Random, time: float) -> Job:
-    """One message and its reply."""
+    """Returns one message and its reply."""
     return Job(rng.randint(60, 320), rng.randint(220, 420), rng.uniform(0.72, 0.82))
 
 

@@ -11,7 +11,7 @@ class Playback(Protocol):
 
     @property
     def badge(self) -> str:
-        """A few words for the header, on what is being shown."""
+        """Returns a few words for the header, on what is being shown."""
 
     @property
     def notices(self) -> list[str]: ...

@@ -15,7 +15,10 @@ from llmtop.units import elapsed
 
 
 class ReplayPlayback:
-    """A seek goes on from a copy of the run at an earlier moment, so every moment is as it was live."""
+    """Plays a recording at any speed, and seeks in it.
+
+    A seek goes on from a copy of the run at an earlier moment, so every moment is as it was live.
+    """
 
     SPEEDS = (0.5, 1, 2, 5, 10, 30, 100)
     _FRAME_S = 0.1
@@ -56,7 +59,7 @@ class ReplayPlayback:
         return self._index.is_done and self.position >= self.end
 
     def mark(self, label: str) -> None:
-        """A recording is never changed."""
+        """Does nothing, since a recording is never changed."""
 
     def toggle(self) -> None:
         self.playing = self._is_at_end or not self.playing
@@ -73,7 +76,10 @@ class ReplayPlayback:
         self.speed = self.SPEEDS[min(len(self.SPEEDS) - 1, max(0, index))]
 
     def seek_next_finding(self) -> bool:
-        """False if there is none. While the recording is still being read, the jump comes when one is found."""
+        """Jumps to the next finding, and returns False if there is none.
+
+        While the recording is still being read, the jump comes when one is found.
+        """
         later = next((time for time in self._index.finding_times if time > self.position), None)
         if later is None:
             self._awaits_finding = not self._index.is_done
@@ -144,7 +150,7 @@ class ReplayPlayback:
         return bool(self._records)
 
     async def _pass_frame(self) -> None:
-        """The time between frames goes to the first pass, until that is done."""
+        """Waits for the next frame, and gives that time to the first pass until it is done."""
         frame_ends = time.monotonic() + self._FRAME_S
         if self._has_dropped_run:
             # A run is large and has cycles, so many seeks would pile them up before Python collected any.

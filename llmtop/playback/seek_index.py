@@ -24,7 +24,10 @@ class Checkpoint(NamedTuple):
 
 
 class SeekIndex:
-    """`run` is a new one. The records are kept in batches, since a gzip stream cannot be entered midway."""
+    """A recording's records in batches, copies of the run to start from, and the findings' times.
+
+    `run` is a new one. The records are kept because a gzip stream cannot be entered midway.
+    """
 
     def __init__(self, records: Iterator[Record], run: Run) -> None:
         self.start = 0.0

@@ -19,7 +19,10 @@ class _Extent(NamedTuple):
 
 
 class Spool:
-    """The file is private to this process, so nothing is unpickled that was not pickled here."""
+    """Stores objects and gives them back.
+
+    The file is private to this process, so nothing is unpickled that was not pickled here.
+    """
 
     def __init__(self) -> None:
         self.size = 0

@@ -21,7 +21,7 @@ _MAX_CHILDREN = 1024
 
 @dataclass
 class LogActivity:
-    """One server, or one model of a router."""
+    """What the log shows of one server, or of one model of a router."""
 
     has_slept: bool = False
     # The task that each busy slot is working on.
@@ -62,7 +62,7 @@ def _ends_all_work(event: ev.Event) -> bool:
 
 
 class Activity:
-    """Learns from the records that the sources make. Only groups passed to `track` cost any time."""
+    """Follows each server's work and sleep in the sources' records. Only groups passed to `track` cost any time."""
 
     def __init__(self) -> None:
         self._groups: dict[str, dict[str, LogActivity]] = {}
@@ -80,11 +80,11 @@ class Activity:
         return children[child]
 
     def of_model(self, group: str, child: str, port: int | None) -> list[LogActivity]:
-        """A log that starts after a router loaded a model knows that model by its port alone."""
+        """Returns a model's activity under its name and its port. A log that starts late knows only the port."""
         return [self.of(group, name) for name in ([child, str(port)] if port else [child])]
 
     def read(self, record: Record, *, is_current: bool = True) -> None:
-        """A record that is not current is older than others that were read, so only its sleeps count."""
+        """Learns from a record. Of one that is not current, and so older than others, only the sleeps count."""
         if isinstance(record, LogEntries):
             if record.group in self._groups:
                 self._read_entries(record, is_current)
@@ -94,7 +94,7 @@ class Activity:
             self._end_work(record.group, record.child)
 
     def lose_process(self, placement: Placement) -> None:
-        """A killed server logs no end to its requests."""
+        """Ends a server's requests when its process goes, since a killed server logs no end to them."""
         self._end_work(placement.group, placement.child)
 
     def _read_entries(self, record: LogEntries, is_current: bool) -> None:

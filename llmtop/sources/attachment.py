@@ -51,7 +51,7 @@ class Options:
 
 
 class Attachment:
-    """`find` is accepted for older callers, and not used."""
+    """Runs one target's log and polls. `find` is accepted for older callers, and not used."""
 
     def __init__(self, hub: Hub, target: Target, options: Options, find: object = None) -> None:
         target = without_proxy_log(target)
@@ -70,7 +70,7 @@ class Attachment:
         self._model_files = ModelFiles(hub)
 
     def adopt(self, process: ServerProcess) -> None:
-        """The process fills in what the user did not give."""
+        """Takes the server's process, which fills in what the user did not give."""
         self.process = process
         self._children = {}
         self._looked_at = None
@@ -80,7 +80,7 @@ class Attachment:
             self.log = process.log or self.log
 
     def announce(self) -> None:
-        """Lists servers in the order given, and not in the order in which they answer."""
+        """Emits a first status, so that servers are listed in the order given and not as they answer."""
         if self.log:
             self._hub.status(self.target.name, "log", "loading")
         elif self.endpoint and not self._options.log_only:
@@ -108,7 +108,7 @@ class Attachment:
             self._model_files.read_new(tasks)
 
     async def watch(self) -> None:
-        """Runs until it is cancelled."""
+        """Follows the log and polls the routes, until it is cancelled."""
         self._hub.activity.track(self.target.name)
         log: LogSpec | None = None
         follower: asyncio.Task[None] | None = None
@@ -216,7 +216,7 @@ class Attachment:
             self._model_files.place(placement._replace(time=now), with_gguf)
 
     def _child_process(self, owner: ServerProcess, child: str, port: int) -> psutil.Process | None:
-        """The process of a router's model. A new one may have the port of one that has ended."""
+        """Returns the process of a router's model. A new one may have the port of one that has ended."""
         known = self._children.get((child, port))
         if (child, port) in self._children and (known is None or is_alive(known)):
             return known
@@ -229,7 +229,7 @@ class Attachment:
         return found
 
     def _signs(self, child: str, port: int | None) -> Signs:
-        """What the sleep guard can know without asking the server."""
+        """Returns what the sleep guard can know without asking the server."""
         hub = self._hub
         group = self.target.name
         owner = self.process

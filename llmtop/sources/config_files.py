@@ -23,7 +23,7 @@ _START_SLACK_S = 1.0
 def command_line_of(
     process: psutil.Process, engine: EngineName, environment: Mapping[str, str] | None = None
 ) -> CommandLine:
-    """`environment` is for a container, whose processes hide theirs."""
+    """Returns a process's settings. `environment` is for a container, whose processes hide theirs."""
     arguments = read_or([], process.cmdline)
     if environment is None:
         environment = read_or({}, process.environ)
@@ -41,7 +41,7 @@ def command_line_of(
 
 
 def _config_paths(process: psutil.Process, environment: Mapping[str, str]) -> list[Path]:
-    """Those that exist, as the process sees them: the system's, then its user's."""
+    """Returns the config files that exist, as the process sees them: the system's, then its user's."""
     home = environment.get("HOME") or read_or("", lambda: _home_of(process))
     user_folder = environment.get("XDG_CONFIG_HOME") or (home and f"{home}/.config")
     root = Path(f"/proc/{process.pid}/root")
@@ -68,7 +68,10 @@ def _text_of(path: Path) -> str | None:
 
 
 def _build_reads_config(process: psutil.Process) -> bool | None:
-    """A build that reads the files has their name in its program or in its own libraries. None: that is hidden."""
+    """Whether this build reads config files, or None if that is hidden.
+
+    One that does has their name in its program or in its own libraries.
+    """
     try:
         libraries = [Path(one.path) for one in process.memory_maps()] if hasattr(process, "memory_maps") else []
         programs = [Path(process.exe()), *(path for path in libraries if path.name.startswith("libllama"))]

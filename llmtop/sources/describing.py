@@ -47,13 +47,16 @@ def describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
 
 
 def _control_group(pid: int) -> str:
-    """Empty where it is our own, for then its container or unit says nothing of the server."""
+    """Returns a process's cgroup. Empty if it is our own, whose container or unit says nothing of the server."""
     theirs, ours = (read_or("", Path(f"/proc/{who}/cgroup").read_text) for who in (pid, "self"))
     return "" if theirs == ours else theirs
 
 
 def _shares_our_network(pid: int) -> bool:
-    """Each network namespace has a socket table of its own. Unlike /proc/PID/ns, any user may look at it."""
+    """Whether a process is in our network namespace.
+
+    Each has a socket table of its own. Unlike /proc/PID/ns, any user may look at that.
+    """
     return read_or(False, lambda: Path(f"/proc/{pid}/net/tcp").samefile("/proc/self/net/tcp"))
 
 
@@ -95,7 +98,10 @@ def _listening(process: psutil.Process, launch: CommandLine, folder: Path) -> En
 
 
 def _by_command_line(launch: CommandLine) -> Endpoint | None:
-    """Where its sockets are hidden from us. The default port has changed, so it must be the only one open."""
+    """Returns the address of a server whose sockets are hidden from us.
+
+    The default port has changed between builds, so one is taken only if it is the only one open.
+    """
     ports = [launch.port] if launch.port else []
     if not ports:
         open_ports = _open_ports()

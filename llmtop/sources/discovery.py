@@ -39,7 +39,10 @@ def _engine_of(process: psutil.Process) -> EngineName | None:
 
 
 def find_servers(table: ProcessTable, *, with_children: bool = False) -> list[ServerProcess]:
-    """A server that another one started is reached through that one, and so is left out unless asked for."""
+    """Returns the servers that are running.
+
+    One that another started is reached through that one, and so is left out unless asked for.
+    """
     servers = {process.pid: (process, engine) for process in table() if (engine := _engine_of(process))}
     found = (
         describe(process, engine)
@@ -59,7 +62,7 @@ def is_this_machine(endpoint: Endpoint) -> bool:
 
 
 def is_forwarded(endpoint: Endpoint, table: ProcessTable) -> bool:
-    """An SSH tunnel looks like localhost, but its server has other GPUs."""
+    """Whether a local port is a tunnel, such as SSH's. It looks like localhost, but its server has other GPUs."""
     for process in table():
         if _FORWARDERS.fullmatch(program_name(process)):
             sockets = listeners(read_or([], partial(process.net_connections, "tcp")))
@@ -69,7 +72,7 @@ def is_forwarded(endpoint: Endpoint, table: ProcessTable) -> bool:
 
 
 def is_piped_from_afar(table: ProcessTable) -> bool:
-    """As in `ssh rig tail -f server.log | llmtop -`."""
+    """Whether our input comes from another machine, as in `ssh rig tail -f server.log | llmtop -`."""
     shells = (process for process in table() if program_name(process).lower() in _REMOTE_SHELLS)
     return any(read_or(False, partial(_is_in_our_pipeline, shell)) for shell in shells)
 

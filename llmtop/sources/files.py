@@ -27,7 +27,7 @@ if sys.platform == "win32":
     )
 
     def shared_opener(path: str, flags: int) -> int:
-        """An `opener` for reading. While Python's own holds a file, nobody can rename or delete it."""
+        """Opens a file for reading and lets others still rename or delete it, which Python's own opener does not."""
         handle = _create_file(os.fspath(path), _GENERIC_READ, _SHARE_READ_WRITE_DELETE, None, _OPEN_EXISTING, 0, None)
         if handle == _INVALID_HANDLE:
             raise ctypes.WinError(ctypes.get_last_error())

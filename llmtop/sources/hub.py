@@ -39,16 +39,16 @@ class Hub:
         self._sink(record)
 
     async def wait_for_first_frame(self) -> None:
-        """Loading a library holds up the screen, so it waits its turn. It never waits long."""
+        """Waits a short while for the screen's first frame, which loading a library would hold up."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.first_frame.wait(), _FIRST_FRAME_S)
 
     def now(self) -> float:
-        """The wall time at the start, moved on by a clock that cannot be stepped."""
+        """Returns the wall time at the start, moved on by a clock that cannot be stepped."""
         return round(self._epoch + time.monotonic(), 4)
 
     def status(self, group: str, source: str, state: State, detail: str = "", child: str = "") -> None:
-        """Reports changes only."""
+        """Emits a source's state, if that has changed."""
         if self._states.get((group, child, source)) != (state, detail):
             self._states[group, child, source] = state, detail
             self.emit(Status(self.now(), group, child, source, state, detail))
@@ -62,12 +62,15 @@ class Hub:
 
 
 async def next_tick(period: float, offset: float = 0.0) -> None:
-    """All periodic work wakes at the same ticks, so we wake less often and the screen draws fresh readings."""
+    """Sleeps until the next tick.
+
+    All periodic work wakes at the same ticks, so we wake less often and the screen draws fresh readings.
+    """
     await asyncio.sleep(1.5 * period - (time.monotonic() - offset + period / 2) % period)
 
 
 def off_loop(call: Callable[[], _Result]) -> "asyncio.Future[_Result]":
-    """Like `asyncio.to_thread`, but a call that hangs cannot hold up our exit."""
+    """Runs a call on a thread. Unlike with `asyncio.to_thread`, one that hangs cannot hold up our exit."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[_Result] = loop.create_future()
 

@@ -8,7 +8,7 @@ from llmtop.sources.spec import Endpoint, LogSpec
 
 
 def locate(endpoint: Endpoint | None, log: LogSpec | None, table: ProcessTable) -> tuple[ServerProcess | None, bool]:
-    """The server's process if it can be seen, and whether the server is on this machine."""
+    """Returns the server's process if it can be seen, and whether the server is on this machine."""
     if endpoint and not discovery.is_this_machine(endpoint):
         return None, False
     for server in discovery.find_servers(table, with_children=True):

@@ -43,7 +43,10 @@ def _open_file(process: psutil.Process, descriptor: int, stream: Path) -> Path |
 
 
 def _kept_by_app(process: psutil.Process) -> Path | None:
-    """A server that was started by hand does not write the app's log, and an old log is not this server's."""
+    """Returns the log of the app that started this server, if any.
+
+    A server that was started by hand does not write the app's log, and an old log is not this server's.
+    """
     parent = process.parent()
     place = _APP_LOGS.get(program_name(parent)) if parent else None
     if place is None:

@@ -35,7 +35,7 @@ Value = str | float | tuple[float, ...]
 
 
 class HeaderError(Exception):
-    """Its text completes "The model's file ..."."""
+    """A header that cannot be used. Its text completes "The model's file ..."."""
 
 
 class Gguf(NamedTuple):
@@ -136,7 +136,7 @@ def _code_of(kind: int) -> str:
 
 
 def _sizes(tensors: list[tuple[int, str]], data_bytes: int) -> dict[str, int]:
-    """A tensor reaches to the next one. That holds for any quantisation, even one that only a fork knows."""
+    """Returns each tensor's bytes, as the gap to the next. That holds for any quantisation, even a fork's."""
     sizes = {}
     end = data_bytes
     for offset, name in reversed(tensors):
@@ -170,7 +170,10 @@ def _parts_of(path: Path) -> list[Path]:
 
 
 def read_gguf(path: Path) -> Gguf:
-    """Of a split model, the first part's metadata and the tensors of all. Raises HeaderError or OSError."""
+    """Returns a model's metadata and tensor sizes. Raises HeaderError or OSError.
+
+    Of a split model, they are the first part's metadata and the tensors of all.
+    """
     first, *others = _parts_of(path)
     whole = _read_part(first)
     for part in others:

@@ -31,7 +31,7 @@ class _Model:
             raise HeaderError("has a header that lists no layers")
 
     def _count(self, key: str, layer: int = 0) -> int:
-        """A header gives one number for all layers, or one for each. 0 if it gives none."""
+        """Returns a layer's value of a key, or 0. A header gives one number for all layers, or one for each."""
         value = self._metadata.get(f"{self._architecture}.{key}", 0)
         if isinstance(value, tuple):
             value = value[layer] if layer < len(value) else 0
@@ -53,7 +53,7 @@ class _Model:
         return size
 
     def _has_attention(self, layer: int) -> bool:
-        """A recurrent layer may have a tensor named attn_qkv too."""
+        """Whether a layer has a KV cache. A recurrent layer may have a tensor named attn_qkv too."""
         prefix = f"blk.{layer}."
         is_fused = prefix + "attn_qkv.weight" in self._tensors and prefix + "ssm_a" not in self._tensors
         return is_fused or prefix + "attn_k.weight" in self._tensors

@@ -16,7 +16,7 @@ _TIMEOUT_S = 3.0
 
 
 def _model_path(process: psutil.Process, said: str | None) -> Path | None:
-    """The path as the process sees it, which may be in a container. `said` is from its /props."""
+    """Returns the model's path as the process sees it, which may be in a container. `said` is from its /props."""
     name = command_line_of(process, LLAMA_CPP).model_path or said
     if name is None:
         return None
@@ -28,7 +28,7 @@ def _model_path(process: psutil.Process, said: str | None) -> Path | None:
 
 
 def _read_header(process: psutil.Process, said: str | None) -> tuple[ModelHeader | None, str]:
-    """The header, or what is wrong with it. A file out of reach is common, and is no problem."""
+    """Returns the header, or what is wrong with it. A file out of reach is common, and is no problem."""
     from llmtop.sources.model_file import HeaderError, read_gguf
     from llmtop.sources.model_file_sizes import sizes_of
 
@@ -50,7 +50,7 @@ class _Running:
 
 
 class ModelFiles:
-    """Those of one server, or of a router's models. Each is read once for a process."""
+    """The model files of one server, or of a router's models. Each is read once for a process."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub

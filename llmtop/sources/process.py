@@ -20,7 +20,7 @@ _WORKING_CPU_SHARE = 0.15
 
 
 def read_or(fallback: _Other, read: Callable[[], _Value]) -> _Value | _Other:
-    """Another user's process, or one that has just gone, tells less."""
+    """Returns what `read` gives, or `fallback` if it fails, as for another user's process or one that has gone."""
     try:
         return read()
     except (psutil.Error, OSError):
@@ -28,7 +28,7 @@ def read_or(fallback: _Other, read: Callable[[], _Value]) -> _Value | _Other:
 
 
 def program_name(process: psutil.Process) -> str:
-    """The same on every system: without Windows' .exe."""
+    """Returns a process's name, without Windows' .exe."""
     name = read_or("", process.name)
     return name[:-4] if name.lower().endswith(".exe") else name
 
@@ -39,7 +39,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 @functools.cache
 def _boot_fraction() -> float:
-    """Linux dates a process from a boot time that is cut to the second. This is what was cut."""
+    """Returns the fraction of a second that Linux cuts off the boot time, from which it dates a process."""
     if sys.platform != "linux":
         return 0.0
     return min(1.0, max(0.0, time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()))

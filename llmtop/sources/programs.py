@@ -6,7 +6,7 @@ _TIMEOUT_S = 5.0
 
 
 def output_of(*command: str) -> str:
-    """Empty if the program is missing, fails or hangs."""
+    """Returns a program's output, which is empty if the program is missing, fails or hangs."""
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S, check=True)
     except (OSError, subprocess.SubprocessError):

@@ -161,7 +161,7 @@ def parse_targets(arguments: Sequence[str]) -> list[Target]:
 
 
 def give_gpu_urls(targets: list[Target], urls: Sequence[str]) -> list[Target]:
-    """A URL with no NAME= is for every server that has none of its own."""
+    """Returns the targets with their GPU URLs. A URL with no NAME= is for every server that has none of its own."""
     by_name = {}
     for url in urls:
         name, text = found.groups() if (found := _NAME.fullmatch(url)) else ("", url)
@@ -173,7 +173,10 @@ def give_gpu_urls(targets: list[Target], urls: Sequence[str]) -> list[Target]:
 
 
 def give_keys(targets: list[Target], keys: Sequence[str], from_environment: str | None) -> list[Target]:
-    """A key with no NAME= goes only to a lone URL, so it never reaches a server that it is not for."""
+    """Returns the targets with their API keys.
+
+    A key with no NAME= goes only to a lone URL, so it never reaches a server that it is not for.
+    """
     by_name = {}
     remote = [target.name for target in targets if target.endpoint]
     if from_environment and len(remote) == 1:

@@ -16,7 +16,7 @@ _NEAR_CRITICAL_C = 5
 
 
 def _with_temperatures(sample: GpuSample, hwmon: Path) -> GpuSample:
-    """The hotspot and its limit, since that is what throttles. Older chips have only the edge."""
+    """Adds the hotspot's temperature and limit, since that is what throttles. Older chips have only the edge."""
     core = temperature_channel(hwmon, "junction") or 1
     memory = temperature_channel(hwmon, "mem")
     return sample._replace(

@@ -46,7 +46,7 @@ class MetricsTable:
         self.is_apu = self.version[0] >= _FIRST_APU_FORMAT
 
     def field(self, offset: int | None, code: str) -> int | None:
-        """All ones means that the firmware does not provide it."""
+        """Returns a field's value, or None. The firmware marks a field that it lacks with all ones."""
         size = struct.calcsize(code)
         if offset is None or offset + size > len(self._content):
             return None
@@ -77,7 +77,7 @@ class MetricsTable:
 
 
 class ThrottleCounters:
-    """The counters run since boot, so only their rise between two readings says anything of now."""
+    """Tells why a card throttles now, from the rise of counters that run since boot."""
 
     def __init__(self) -> None:
         self._last: dict[int, int] = {}
@@ -94,7 +94,7 @@ class ThrottleCounters:
         return tuple(reason for reason in _COUNTED_REASONS if reason in active)
 
     def _rises(self, table: MetricsTable) -> dict[str, int]:
-        """The largest for each meaning. Empty at the first reading, and after a counter was reset or wrapped."""
+        """Returns the largest rise for each meaning. Empty at the first reading, and after a reset or a wrap."""
         last = self._last
         self._last = {}
         rises: dict[str, int] = {}

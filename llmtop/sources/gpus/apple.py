@@ -61,7 +61,7 @@ class _MacmonPipe:
         self._timeout = _FIRST_LINE_S
 
     def new_lines(self) -> list[bytes]:
-        """Waits only for the first. Raises EOFError once macmon has ended."""
+        """Returns the lines since the last call. Only the first call waits. Raises EOFError once macmon has ended."""
         timeout = self._timeout
         self._timeout = 0.0
         if not select.select([self._descriptor], [], [], timeout)[0]:
@@ -81,7 +81,7 @@ class _Macmon:
         self._latest_at = 0.0
 
     def read(self) -> object:
-        """Its latest JSON, or None if that is no longer the present."""
+        """Returns its latest JSON, or None if that is no longer the present."""
         for line in self._new_lines()[-1:]:
             with contextlib.suppress(ValueError, RecursionError):
                 self._latest = json.loads(line)

@@ -59,7 +59,7 @@ _KNOWN = {
 
 
 def card_name(device: Path, driver: SysfsDriver) -> str:
-    """pci.ids comes last, since it knows no revisions and so may name a whole family."""
+    """Returns a card's name. pci.ids comes last, since it knows no revisions and so may name a whole family."""
     if name := text(device / "product_name"):
         return name
     maker = driver.vendor.name
@@ -94,7 +94,7 @@ def _in_amdgpu_ids(chip: str, revision: str) -> str | None:
 
 
 def _in_pci_ids(vendor: str, chip: str) -> str | None:
-    """A vendor's devices are indented under it, as in `Navi 32 [Radeon RX 7700 XT / 7800 XT]`."""
+    """Returns a chip's name in pci.ids, or the part in brackets of one like `Navi 32 [Radeon RX 7700 XT]`."""
     found = re.search(rf"(?m)^{vendor} .*\n(?:[\t#].*\n)*?\t{chip} +(.+)", _first_readable(_PCI_IDS))
     if not found:
         return None

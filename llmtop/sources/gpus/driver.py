@@ -22,14 +22,14 @@ class Library(Protocol):
 
 
 class LibraryDriver(NamedTuple):
-    """The vendor's own library lists and reads all of its cards."""
+    """A vendor whose own library lists and reads all of its cards."""
 
     vendor: Vendor
     load: Callable[[], Library]
 
 
 class SysfsDriver(NamedTuple):
-    """Its cards are those under /sys/class/drm that have this PCI vendor id."""
+    """A vendor whose cards are those under /sys/class/drm that have this PCI vendor id."""
 
     vendor: Vendor
     pci_id: str

@@ -25,7 +25,7 @@ class _Card(NamedTuple):
 
 
 def _find_cards() -> list[_Card]:
-    """Integrated Intel graphics have no hwmon, and nothing to tell."""
+    """Returns the cards that have a reader and a hwmon. Integrated Intel graphics have none, and nothing to tell."""
     drm = Path(os.environ.get("LLMTOP_SYSFS") or "/sys") / "class/drm"
     cards = []
     for folder in sorted(drm.glob("card*"), key=lambda path: (len(path.name), path.name)):

@@ -25,15 +25,16 @@ def _throttles(prefix: str) -> tuple[Throttle, ...] | None:
 
 
 def _limit(hwmon: Path, channel: int) -> float | None:
-    """The sustained limit, or the burst limit of a card that has only that, as the B580. 0 means none is set."""
+    """Returns the sustained power limit, or the burst limit of a card with only that, as the B580. 0 is no limit."""
     limits = (number(hwmon / f"power{channel}_{name}", divisor=1e6) for name in ("max", "cap"))
     return next(filter(None, limits), None)
 
 
 def _energy(hwmon: Path) -> tuple[int, float | None]:
-    """On xe, channel 1 is the card and 2 its package. The draw must be of the same one as the limit.
+    """Returns the channel to read, and its energy in joules.
 
-    Some kernels leave a channel at 0 for good.
+    On xe, channel 1 is the card and 2 its package. The draw must be of the same one as the limit. Some kernels leave a
+    channel at 0 for good.
     """
     energies = {channel: number(hwmon / f"energy{channel}_input", divisor=1e6) for channel in (1, 2)}
     counting = [channel for channel, energy in energies.items() if energy]
@@ -49,7 +50,7 @@ class _Reading(NamedTuple):
 
 
 class IntelReader:
-    """The draw is the difference of two readings of the energy."""
+    """Reads one card. The draw is the difference of two readings of the energy."""
 
     def __init__(self) -> None:
         self._last: _Reading | None = None

@@ -39,7 +39,7 @@ class LocalGpus:
         return gpus + self._drm.read(len(gpus), pids), problem
 
     async def read(self) -> bool:
-        """Only one call is ever under way, however long the driver takes."""
+        """Emits one reading, and returns whether there are GPUs. A hung driver is waited for, not asked again."""
         reading = off_loop(partial(self._read_all, self._server_pids()))
         if not (await asyncio.wait([reading], timeout=_HUNG_S))[0]:
             self._hub.status("", "gpu", "slow", "the GPU driver is not answering; see sudo dmesg")

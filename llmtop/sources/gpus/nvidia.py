@@ -78,7 +78,7 @@ class Nvml:
         return self._suspend_by is not None and now < self._suspend_by
 
     def _list(self, count: int) -> list[Card]:
-        """A container may be given only some of the machine's cards, and then we cannot tell which."""
+        """Pairs NVML's cards with their PCI devices, unless a container has only some and we cannot tell which."""
         matched = count == len(self._devices)
         return [Card(index, self._devices[index] if matched else None) for index in range(count)]
 

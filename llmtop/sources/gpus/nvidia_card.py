@@ -76,12 +76,12 @@ class Card:
             self._lost = True
 
     def _is_silent(self, sample: GpuSample) -> bool:
-        """A card that fell off the bus may still give what the driver remembers of it, but no sensor."""
+        """Whether no sensor answers. A card that fell off the bus may still give what the driver remembers."""
         sensors = sample.power_w, sample.temperature_c, sample.clock_mhz, sample.load
         return len(self._unknown_calls) >= _UNKNOWN_CALLS_OF_A_LOST_CARD and all(value is None for value in sensors)
 
     def _ask(self, names: str, *args: object, **options: object) -> Any:
-        """The answer of the first of `names` that this binding and this driver both have."""
+        """Returns the answer of the first of `names` that this binding and this driver both have."""
         for name in names.split():
             call: Callable[..., Any] | None = getattr(pynvml, f"nvmlDeviceGet{name}", None)
             if call is None or self._lost:
@@ -134,7 +134,7 @@ class Card:
         self._processes_hidden = compute is None or nvidia_host.hides_processes(list(held))
 
     def _memory_temperature(self) -> float | None:
-        """A field fails by a code of its own, and then reads 0."""
+        """Returns the memory's temperature, or None. The field fails by a code of its own, and then reads 0."""
         fields = self._ask("FieldValues", [_MEMORY_TEMPERATURE_FIELD])
         if fields is None or fields[0].nvmlReturn != pynvml.NVML_SUCCESS:
             return None
@@ -188,7 +188,7 @@ class Card:
 
 
 def _with_system_memory(sample: GpuSample) -> GpuSample:
-    """Such a chip's PCIe figures mean nothing."""
+    """Gives a chip with unified memory the machine's figures, and drops its meaningless PCIe ones."""
     system = psutil.virtual_memory()
     return sample._replace(
         unified=True,

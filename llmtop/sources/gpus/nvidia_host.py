@@ -21,7 +21,7 @@ def _sys() -> Path:
 
 
 def pci_devices() -> list[Path]:
-    """In bus order, which is NVML's. A card that was handed to a virtual machine has another driver."""
+    """Returns the driver's cards in bus order, which is NVML's. One handed to a virtual machine is not among them."""
     return sorted((_sys() / "bus/pci/drivers/nvidia").glob("*:*:*.*"))
 
 
@@ -41,7 +41,10 @@ def _in_pid_namespace() -> bool:
 
 
 def hides_processes(listed: Sequence[int]) -> bool:
-    """WSL2 lists none. In a container, a driver lists none, or the host's PIDs, or ours: only the last will do."""
+    """Whether the driver's list of processes is of no use to us.
+
+    WSL2 lists none. In a container, a driver lists none, or the host's PIDs, or ours: only the last will do.
+    """
     if "microsoft" in platform.release().lower():
         return True
     return _in_pid_namespace() and not (listed and all(map(psutil.pid_exists, listed)))

@@ -22,7 +22,7 @@ class XidWatch:
             self.close()
 
     def recent(self) -> tuple[int, ...] | None:
-        """Never waits. None where the driver has no events, as on Windows."""
+        """Returns the recent errors' codes, without waiting. None where the driver has no events, as on Windows."""
         if self._events is None:
             return None
         now = time.monotonic()

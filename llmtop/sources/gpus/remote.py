@@ -17,7 +17,7 @@ _NO_GPUS = "it lists no GPU; --gpu-url takes the address of llmtop export or dcg
 
 
 class RefreshTimer:
-    """dcgm-exporter does not say how often it collects. The shortest time between two changes does."""
+    """Learns how often dcgm-exporter collects, which it does not say, from the shortest time between changes."""
 
     def __init__(self) -> None:
         self._last: tuple[GpuSample, ...] = ()

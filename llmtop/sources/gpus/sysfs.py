@@ -25,7 +25,7 @@ def text(path: Path) -> str | None:
 
 
 def number(*paths: Path, divisor: float = 1) -> float | None:
-    """The first of `paths` that holds one."""
+    """Returns the number in the first of `paths` that holds one."""
     for path in paths:
         if re.fullmatch(r"-?\d{1,18}", found := text(path) or ""):
             return int(found) / divisor
@@ -45,12 +45,15 @@ def temperature_channel(hwmon: Path, label: str) -> int | None:
 
 
 def is_suspended(device: Path) -> bool:
-    """Reading its sensors would wake it."""
+    """Whether the card is asleep. Reading its sensors would wake it."""
     return text(device / "power/runtime_status") == "suspended"
 
 
 def _open_gpu_files(process: Path) -> Iterator[str]:
-    """The fdinfo of each. Raises OSError where the process is another user's, or gone."""
+    """Yields the fdinfo of each GPU file that a process has open.
+
+    Raises OSError where the process is another user's, or gone.
+    """
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(OSError):
             if str(descriptor.readlink()).startswith(("/dev/dri/", "/dev/kfd")):
@@ -74,7 +77,10 @@ def _held(info: str, with_gtt: bool) -> int:
 def memory_by_card(
     pids: Iterable[int], proc: Path = Path("/proc"), unified: Container[str] = ()
 ) -> dict[str, tuple[tuple[int, int | None], ...]]:
-    """What these processes hold on each card, by its PCI address. On the `unified` ones, system memory counts too."""
+    """Returns what these processes hold on each card, by its PCI address.
+
+    On the `unified` ones, system memory counts too.
+    """
     held: dict[str, dict[int, dict[str, int]]] = {}
     for pid in pids:
         with contextlib.suppress(OSError):

@@ -18,7 +18,7 @@ _WHOLE_SERVER: tuple[State, ...] = ("down", "loading", "unauthorized", "slow")
 
 
 class Unreachable(Exception):
-    """The rest of this round would fail too."""
+    """Ends a round of polls, because the rest of it would fail too."""
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Asker:
             self.set("http", "slow", f"no reply for over {SLOW_S:.0f} s")
 
     async def _check_alive(self, path: str) -> None:
-        """While a reply is late, this tells a server in a long prefill from one that has stopped."""
+        """Asks a quick route while a reply is late, to tell a server in a long prefill from one that has stopped."""
         while self.state("http") != "slow":
             answer = await self.client.get(path, self.query, self._set_slow)
             if answer.state != "ok":
@@ -73,7 +73,10 @@ class Asker:
                 check.cancel()
 
     async def get(self, path: str, *, may_be_refused: bool = False, alive: Route | None = None) -> Answer:
-        """`alive` is a route that answers at once, for a `path` that is served only between two batches."""
+        """Gets one path, and raises `Unreachable` if the whole server fails.
+
+        `alive` is a route that answers at once, for a `path` that is served only between two batches.
+        """
         if alive:
             answer = await self._get_between_batches(path, alive)
         else:
@@ -92,7 +95,10 @@ class Asker:
         guard: Callable[[str], bool] | None = None,
         alive: Route | None = None,
     ) -> list[ev.Event]:
-        """Without `tell`, no record is made of the reply. A route that wakes is asked only if `guard` allows it."""
+        """Asks a route, and returns the events of its reply.
+
+        Without `tell`, no record is made of the reply. A route that wakes is asked only if `guard` allows it.
+        """
         source = route.path[1:]
         asked = self.hub.now()
         if route.wakes and not (guard and guard(route.path)):

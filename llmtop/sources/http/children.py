@@ -9,7 +9,7 @@ from llmtop.sources.http.asker import Unreachable
 
 
 class ChildTasks:
-    """At most one task for each name."""
+    """The running polls of a router's models, at most one for each name."""
 
     def __init__(self) -> None:
         self._tasks: dict[str, asyncio.Task[None]] = {}

@@ -32,7 +32,10 @@ class Answer(NamedTuple):
 
 
 class Client:
-    """`patience` is the timeout of a reply, in seconds. A server in prefill has been seen to need over a minute."""
+    """The HTTP client of one endpoint.
+
+    `patience` is the timeout of a reply, in seconds. A server in prefill has been seen to need over a minute.
+    """
 
     def __init__(self, endpoint: Endpoint, patience: float) -> None:
         self.api_key: str | None = None
@@ -75,7 +78,7 @@ class Client:
         return _HEADERS | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
 
     async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
-        """A reply that has no end. A failure ends it."""
+        """Yields the chunks of a reply that has no end. A failure ends it."""
         # Unlike a thread, its read can be cancelled. It is loaded here since few servers have such a route.
         import httpx
 

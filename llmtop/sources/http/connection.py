@@ -20,7 +20,7 @@ class Connection:
         self.poller = Poller(Asker(hub, group, self._client, clock), signs, Surroundings(False, False, True))
 
     async def ask_all(self, *, api_key: str | None, engine: EngineName | None, **around: bool) -> None:
-        """All of these may change as the server's process comes and goes."""
+        """Makes one round of polls. The arguments may change as the server's process comes and goes."""
         self._client.api_key = api_key
         self.poller.engine = engine
         self.poller.around = Surroundings(**around)

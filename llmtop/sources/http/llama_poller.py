@@ -17,7 +17,7 @@ _IDLE_ROUNDS = 3
 
 
 class LlamaPoller:
-    """`listed` is what a router says of this model."""
+    """Polls one llama-server. `listed` is what a router says of this model."""
 
     def __init__(self, asker: Asker, signs: SignsOf, listed: ev.Child | None = None) -> None:
         self.tasks = ChildTasks()

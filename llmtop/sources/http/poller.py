@@ -10,7 +10,7 @@ from llmtop_parsers.engines import ENGINES, LLAMA_CPP, llama_swap
 
 
 class _PlainPoller:
-    """For an engine that has no sleep guard. A route that wakes is never asked."""
+    """Polls an engine that has no sleep guard. A route that wakes is never asked."""
 
     def __init__(self, asker: Asker, engine: ev.EngineName) -> None:
         self.tasks = ChildTasks()
@@ -32,7 +32,7 @@ class _PlainPoller:
 
 
 class Poller:
-    """`listed` is what llama-swap says of this backend."""
+    """Polls one address with its engine's poller. `listed` is what llama-swap says of this backend."""
 
     def __init__(self, asker: Asker, signs: SignsOf, around: Surroundings, listed: ev.Child | None = None) -> None:
         self.around = around

@@ -16,7 +16,7 @@ _MAX_LINES = 20_000
 
 
 async def unloaded_histories(asker: Asker, running: set[str], limit: int) -> dict[str, list[str]]:
-    """The lines that llama-swap holds of each model that it lists but does not run. Asking loads nothing."""
+    """Returns llama-swap's lines of each model that it lists but does not run. Asking loads nothing."""
     listing = await asker.get(OWNER.path, may_be_refused=True)
     paths = {name: llama_swap.log_path(name) for name in _model_names(listing.body) if name not in running}
     wanted = [(name, path) for name, path in paths.items() if path][:limit]
@@ -32,7 +32,7 @@ def _model_names(body: str) -> list[str]:
 
 
 async def _history(client: Client, path: str) -> list[str] | None:
-    """None if the stream was refused, or has no pause that would mark the end of its history."""
+    """Returns the lines that a log stream opens with. None if it was refused, or no pause marks their end."""
     lines: list[str] = []
     splitter = LineSplitter()
     try:
@@ -48,7 +48,10 @@ async def _history(client: Client, path: str) -> list[str] | None:
 
 
 def lines_after(earlier: list[str], lines: list[str]) -> list[str]:
-    """The history has a fixed size, so `lines` may begin anywhere in `earlier`, and in the middle of a line."""
+    """Returns those of `lines` that `earlier` lacks.
+
+    The history has a fixed size, so `lines` may begin anywhere in `earlier`, and in the middle of a line.
+    """
     for start, first in enumerate(earlier):
         if lines and first.endswith(lines[0]) and earlier[start + 1 :] == lines[1 : len(earlier) - start]:
             return lines[len(earlier) - start :]

@@ -98,7 +98,7 @@ class SwapPoller:
             asker.client.close()
 
     def _follow_log(self, name: str) -> None:
-        """A stream stays open through unloads, so that a reload's first request is not missed."""
+        """Opens a model's log stream. It stays open through unloads, so that a reload's first request is seen."""
         path = swap_http.log_path(name)
         if not path or name in self._feeds or len(self._feeds) >= _MAX_STREAMS:
             return

@@ -20,18 +20,18 @@ _KEEP_OPEN_S = 5.0
 
 
 class ConnectError(Exception):
-    """No request was sent."""
+    """The connection failed, so no request was sent."""
 
 
 def _has_hung_up(connection: HTTPConnection) -> bool:
-    """Between requests, a server has nothing else to say."""
+    """Whether the server has closed a kept connection. Between requests, it has nothing else to say."""
     with selectors.DefaultSelector() as selector:
         selector.register(connection.sock, selectors.EVENT_READ)
         return bool(selector.select(0))
 
 
 class Transport:
-    """Several threads may use it at once."""
+    """Makes the requests, over connections that it keeps open. Several threads may use it at once."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.tls = ssl.create_default_context() if endpoint.scheme == "https" else None

@@ -27,7 +27,10 @@ _MAX_WAITING_LINES = 500_000
 
 
 class Backlog:
-    """`commit` feeds the run. `fork` makes a copy of the run, and returns the function that feeds the copy."""
+    """Holds new records back while a log's past is read, and shows them on a copy of the run.
+
+    `commit` feeds the run. `fork` makes a copy of the run, and returns the function that feeds the copy.
+    """
 
     def __init__(self, commit: Sink, fork: Callable[[], Sink]) -> None:
         self.commit = commit
@@ -94,7 +97,7 @@ class Backlog:
         return read_live
 
     def begin(self, size: int) -> Sink:
-        """Several long logs share one copy of the run."""
+        """Starts the preview of a log, and returns what feeds it. Several long logs share one copy of the run."""
         if self.preview is None:
             self.preview = self._fork()
             self._cleared = asyncio.Event()
@@ -115,7 +118,7 @@ class Backlog:
             await self._cleared.wait()
 
     async def after(self, past: Awaitable[None]) -> None:
-        """Once every log's past is in, the run takes what waited, and the copy is dropped."""
+        """Waits for a log's past. Once every log's is in, the run takes what waited, and the copy is dropped."""
         try:
             await past
         finally:
@@ -145,7 +148,7 @@ class RunBacklog(Backlog, Generic[_Run]):
 
     @property
     def present(self) -> _Run:
-        """What the screen should show."""
+        """Returns the run that the screen should show."""
         return self._copy if self.preview else self._run
 
     def _copy_run(self) -> Sink:

@@ -50,10 +50,10 @@ def _starts_loading(entry: Entry) -> bool:
 
 
 class LogFeed:
-    """Two options narrow what is passed on of the log's past. New lines are always passed on.
+    """Turns one log's lines into records.
 
-    Without `past_requests`, it is only what the server said of itself.
-    With `last_process_only`, the lines of earlier processes are left out.
+    Two options narrow what is passed on of its past. Without `past_requests`, it is only what the server said of
+    itself. With `last_process_only`, the lines of earlier processes are left out.
     """
 
     def __init__(
@@ -107,7 +107,7 @@ class LogFeed:
             self._shift = round(min(written_at, self.hub.now()) - end, 6)
 
     def anchor_long_ago(self, lines: list[str], seconds: float) -> None:
-        """For a past whose length cannot be known before it is read."""
+        """Dates `lines` to `seconds` ago, for a past whose length cannot be known before it is read."""
         parser = LogParser()
         parser.feed(lines)
         if not parser.zoned:
@@ -146,7 +146,7 @@ class LogFeed:
     def _on_our_clock(
         self, stream: tuple[str, str], entries: list[Entry], last_stamp: float | None, now: float
     ) -> Iterator[Entry]:
-        """No entry is later than now, or earlier than the one before it."""
+        """Yields the entries with our clock's times. None is later than now, or earlier than the one before it."""
         shift = self._shifts.get(stream, self._shift)
         latest = self._latest.get(stream, 0.0)
         # An uptime clock stands still between two processes, so a new one's lines would predate its start.

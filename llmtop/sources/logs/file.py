@@ -67,7 +67,7 @@ class LogFile:
         self._path = paths[-1]
 
     async def follow(self, *, written_now: bool) -> None:
-        """A file that nobody is known to write is a saved log, until it grows."""
+        """Reads the file, and then its new lines. One that nobody is known to write is a saved log, until it grows."""
         feed = self._feed
         feed.status("loading")
         if self._path.suffix == ".gz":
@@ -136,7 +136,10 @@ class LogFile:
             yield tail.unfinished_line()
 
     async def _successor(self, current: os.stat_result) -> AsyncBufferedReader | None:
-        """A server keeps writing to a file that was moved away, so we stay until the new one has lines."""
+        """Opens the file that has taken the log's name, once it has lines.
+
+        Until then, the server may still be writing to the one that was moved away.
+        """
         try:
             found = self._path.stat()
             if os.path.samestat(found, current) or not found.st_size:

@@ -16,7 +16,10 @@ class Lags:
         self._noted: dict[str, tuple[float, float]] = {}
 
     def note(self, group: str, unread_since: float | None, now: float) -> None:
-        """`unread_since` is a time by which the oldest unread line had been written, or None if none is unread."""
+        """Notes how far a log's reading is behind.
+
+        `unread_since` is a time by which the oldest unread line had been written, or None if none is unread.
+        """
         self._noted[group] = (0.0 if unread_since is None else now - unread_since, now)
 
     def notices(self, now: float) -> list[str]:
@@ -28,7 +31,7 @@ class Lags:
 
 
 class FileGrowth:
-    """A file does not say when each byte was written, so we note its size as we go."""
+    """Notes a file's size over time, since it does not say when each byte was written."""
 
     def __init__(self) -> None:
         self._sizes: deque[tuple[int, float]] = deque()

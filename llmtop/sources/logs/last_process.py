@@ -48,7 +48,10 @@ class _Service:
 
 
 class LastProcess:
-    """Give it the whole log through `scan`, then any part of it to `keep`. Each service has its own last process."""
+    """Finds where a log's last process begins.
+
+    Give it the whole log through `scan`, then any part of it to `keep`. Each service has its own last process.
+    """
 
     def __init__(self) -> None:
         self._services: dict[str, _Service] = {}

@@ -24,7 +24,10 @@ def _is_proxy_log(path: Path) -> bool:
 
 
 def without_proxy_log(target: Target) -> Target:
-    """llama-swap's URL gives each backend's log, and a file that lacks their lines would only hide those."""
+    """Returns the target without its log, if that is llama-swap's own and there is a URL.
+
+    llama-swap's URL gives each backend's log, and a file that lacks their lines would only hide those.
+    """
     log = target.log
     if target.endpoint and log and log.kind == "file" and _is_proxy_log(Path(log.names[-1])):
         return replace(target, log=None)

@@ -33,9 +33,9 @@ _NO_ENTRIES = "no entries since boot; check the unit's name"
 
 
 async def pipe_lines(open_pipe: Callable[[], int], feed: LogFeed | None = None) -> Batches:
-    """A thread drains the pipe, whatever the screen is doing. A full pipe would freeze the server.
+    """Yields a pipe's lines, and tells `feed` how long they have waited.
 
-    `feed` is told how long its lines have waited.
+    A thread drains the pipe, whatever the screen is doing, since a full pipe would freeze the server.
     """
     loop = asyncio.get_running_loop()
     room = threading.Semaphore(_MAX_QUEUED_CHUNKS)
@@ -72,7 +72,10 @@ async def _replayed(held: list[list[str]]) -> Batches:
 async def follow_stream(
     feed: LogFeed, batches: Batches, *, ends: bool, trim_past: Callable[[list[str]], list[str]] | None = None
 ) -> None:
-    """With `ends`, a stream that closes without ever pausing is a saved log. `trim_past` picks from its past."""
+    """Feeds a stream's past, and then its new lines.
+
+    With `ends`, a stream that closes without ever pausing is a saved log. `trim_past` picks from its past.
+    """
     pending = asyncio.ensure_future(anext(batches, None))
 
     async def burst(first_wait: float, most: float) -> Batches:
@@ -153,7 +156,7 @@ class ClientLog:
         self.complaint = ""
 
     async def lines(self, *, follow: bool) -> Batches:
-        """One run of the client. Lines that an earlier run gave are left out."""
+        """Yields the lines of one run of the client, without those that an earlier run gave."""
         command = _client_command(self._log, follow=follow, since=self._last_stamp)
         resume = self._last_stamp
         # Not asyncio's subprocess: ending one takes turns of the loop, which a task cancelled at exit may not get.
@@ -190,7 +193,10 @@ class ClientLog:
                 client.stdout.close()
 
     def _why_empty(self) -> str:
-        """A user without rights still sees a unit that runs as that user, so the hint alone proves nothing."""
+        """Returns why a journal gave no lines.
+
+        A user without rights still sees a unit that runs as that user, so the hint alone proves nothing.
+        """
         if self._log.kind != "journal" or self._last_stamp is not None:
             return ""
         return _NO_RIGHTS if self._lacks_rights else _NO_ENTRIES

@@ -15,7 +15,7 @@ _HEAD_BYTES = 1 << 17
 
 
 class Tail:
-    """Remembers the first and the last bytes that it read, to tell a copy of the log from a new log."""
+    """Reads a file's new lines. Its first and last bytes are kept, to tell a copy of the log from a new log."""
 
     def __init__(self, file: AsyncBufferedReader) -> None:
         self.file = file
@@ -40,7 +40,7 @@ class Tail:
         return os.fstat(self.file.fileno())
 
     def unfinished_line(self) -> list[str]:
-        """For a file to which nothing more will be written."""
+        """Returns the last line, which has no end, of a file to which nothing more will be written."""
         return self._splitter.feed(b"", final=True)
 
     async def read(self, until: int | None = None) -> Batches:
@@ -63,7 +63,10 @@ class Tail:
                 return
 
     async def switch_to(self, file: AsyncBufferedReader) -> list[str]:
-        """Keeps its place if `file` is a copy of the log. Otherwise it returns the old file's unfinished line."""
+        """Goes on in another file.
+
+        It keeps its place if `file` is a copy of the log, and otherwise returns the old file's unfinished line.
+        """
         old_file = self.file
         self.file = file
         await old_file.close()
@@ -75,7 +78,7 @@ class Tail:
         return lines
 
     async def _is_unfinished_copy(self) -> bool:
-        """As while `scp` writes over the log: shorter than what was read, and the same so far."""
+        """Whether the file is shorter than what was read and the same so far, as while `scp` writes over it."""
         return self.stat().st_size < self._position and self._head.startswith(await self._read_at(0, len(self._head)))
 
     async def _read_at(self, position: int, size: int) -> bytes:
