@@ -4,10 +4,10 @@ import math
 from functools import partial
 
 import pytest
-from llmtop.reports.data import summarise
 
 from llmtop.figures.json_form import to_json
 from llmtop.records import Tick
+from llmtop.reports.report import summarise
 from llmtop.snapshot import view_of
 from tests.support.corpus import EVERY_RUN
 from tests.support.logs import CAPTURE_NAMES, capture_records, new_run
