@@ -17,6 +17,7 @@ from llmtop.figures.stats import Spread
 from llmtop.figures.time_account import TimeAccount
 from llmtop.model.launches.setup import Setup
 from llmtop.model.requests.totals import Totals
+from llmtop.model.speed.decode_pace import counted_steps
 from llmtop_parsers.events import CacheAction, EngineName, Facts, Offload
 
 
@@ -155,7 +156,8 @@ class LaunchFigures:
         """An estimate over all the work, where the samples cover only its steady part."""
         accepted = self.totals.draft_accepted or 0
         tokens = self.generated_tokens
-        return tokens / (tokens - accepted) if tokens > accepted > 0 else None
+        steps = counted_steps(tokens, accepted, None)
+        return tokens / steps if accepted and steps else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,19 +47,25 @@ class Pool:
         return found._replace(value=self.decode.value / self.per_step.value)
 
     @cached_property
+    def _exceeds_its_drafts(self) -> bool:
+        """Tokens and steps are polled a moment apart, so a short span can seem to accept more than was drafted."""
+        return sum((pace.accepted or 0) - pace.drafted for pace in self.paces if pace.drafted) > 0
+
+    @cached_property
     def per_step(self) -> Ratio | None:
         timed = [pace for pace in self.paces if pace.stream_seconds and pace.steps]
         found = ratio((pace.tokens, pace.steps) for pace in timed or self.paces)
-        if not (found and found.value):
+        if not (found and found.value) or self._exceeds_its_drafts:
             return None
-        # Tokens and steps are polled a moment apart, so a short span can seem to have under one token a step.
+        # Polls can also count a step before its token. Every step yields one, so that much is known.
         return found._replace(value=max(1.0, found.value))
 
     @cached_property
     def acceptance(self) -> Ratio | None:
         found = ratio((pace.accepted or 0, pace.drafted) for pace in self.paces)
-        # The same goes for the tokens drafted and accepted.
-        return found and found._replace(value=min(1.0, max(0.0, found.value)))
+        if found is None or self._exceeds_its_drafts:
+            return None
+        return found._replace(value=max(0.0, found.value))
 
     @property
     def is_estimate(self) -> bool:

@@ -24,7 +24,7 @@ class Rates(NamedTuple):
 def rates_of(paces: Iterable[Pace]) -> Rates:
     pool = Pool([], paces)
     covered = covered_seconds(pool.paces)
-    rates = Rates(
+    return Rates(
         total=sum(pace.tokens for pace in pool.paces) / covered if covered else None,
         per_stream=value_of(pool.decode),
         steps_per_s=value_of(pool.steps),
@@ -32,10 +32,6 @@ def rates_of(paces: Iterable[Pace]) -> Rates:
         acceptance=value_of(pool.acceptance),
         estimated=pool.is_estimate,
     )
-    if sum((pace.accepted or 0) - pace.drafted for pace in pool.paces if pace.drafted) > 0:
-        # Tokens and steps are polled a moment apart, and these give more tokens a step than the drafts allow.
-        return rates._replace(steps_per_s=None, tokens_per_step=None, acceptance=None)
-    return rates
 
 
 def launch_rates(launch: Launch) -> Rates | None:
