@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from llmtop import units
-from llmtop.figures.catalogue import ACCEPTANCE, DECODE, STEPS, TOKENS_PER_STEP, TTFT
+from llmtop.figures.catalogue import ACCEPTANCE, DECODE, STEPS, TOKENS_PER_STEP, TTFT, SampleFigure
 from llmtop.model.notes import NOTABLE_MISS_TOKENS, lifetime
 from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
@@ -45,28 +45,10 @@ def rate_text(request: Request) -> str:
     return DECODE.short_text(_rate(request), request.status in _WITHOUT_TIMINGS)
 
 
-# Each column, and what it sorts by.
-_SORTED: tuple[tuple[Column, Callable[[Request], float | None]], ...] = (
-    (Column("time", 8, drop=2), lambda request: request.number),
-    (Column("slot", 5, drop=7), lambda request: request.slot),
-    (Column("prompt", 7), lambda request: request.prompt_tokens),
-    (Column("cached", 7), lambda request: request.cached),
-    (Column("gen", 5, drop=3), _generated),
-    (Column(DECODE.heading, 6), _rate),
-    (Column(STEPS.heading, 8, drop=6), STEPS.in_request),
-    (Column(TOKENS_PER_STEP.heading, 9, drop=9), TOKENS_PER_STEP.in_request),
-    (Column("accept", 7, drop=4), ACCEPTANCE.in_request),
-    (Column(TTFT.heading, 7), TTFT.in_request),
-    (Column("task", 6, drop=8), lambda request: request.task),
-    (Column("note", 10, drop=1, text=True, grows=True), lambda request: bool(_note(request)[0])),
-)
-COLUMNS = tuple(column for column, _ in _SORTED)
-_NUMBERED_COLUMNS = (COLUMNS[0]._replace(title="#"), *COLUMNS[1:])
-
-
-def columns_for(view: ServerView) -> tuple[Column, ...]:
-    """A log with no times has its requests numbered."""
-    return _NUMBERED_COLUMNS if view.clock.axis == "requests" else COLUMNS
+def _when(request: Request, view: ServerView) -> str:
+    if view.clock.axis == "requests":
+        return str(request.number)
+    return view.clock.text(request.ended if request.started is None else request.started)
 
 
 def _note(request: Request) -> Span:
@@ -81,9 +63,72 @@ def _note(request: Request) -> Span:
     return ("cache miss", "warn") if request.missed_tokens >= NOTABLE_MISS_TOKENS else ("", "dim")
 
 
+def _note_cell(request: Request, view: ServerView) -> Cell:
+    note = _note(request)
+    if not note[0] and request.launch != view.launch and (place := place_of(view, request.launch)):
+        return f"launch {place}", "dim"
+    return note
+
+
+def _acceptance_cell(request: Request, view: ServerView) -> Cell:
+    usual = view.usual_acceptance if request.launch == view.launch else None
+    acceptance = request.acceptance
+    role = "dim" if acceptance is None else "draft"
+    if usual and acceptance is not None and acceptance < 0.6 * usual and (request.drafted or 0) >= 30:
+        role = "bold warn"
+    return ACCEPTANCE.request_text(request), role
+
+
+class _Field(NamedTuple):
+    column: Column
+    sort_key: Callable[[Request], float | None]
+    cell: Callable[[Request, ServerView], Cell]
+
+
+def _figure(figure: SampleFigure, width: int, drop: int = 0) -> _Field:
+    return _Field(
+        Column(figure.heading, width, drop), figure.in_request, lambda one, _: (figure.request_text(one), "text")
+    )
+
+
+_FIELDS = (
+    _Field(Column("time", 8, drop=2), lambda one: one.number, lambda one, view: (_when(one, view), "dim")),
+    _Field(Column("slot", 5, drop=7), lambda one: one.slot, lambda one, _: (units.count(one.slot), "dim")),
+    _Field(
+        Column("prompt", 7),
+        lambda one: one.prompt_tokens,
+        lambda one, _: (units.count(one.prompt_tokens, one.cached_is_estimate), "text"),
+    ),
+    _Field(
+        Column("cached", 7),
+        lambda one: one.cached,
+        lambda one, _: (units.count(one.cached, one.cached_is_estimate), "text" if one.cached else "dim"),
+    ),
+    _Field(Column("gen", 5, drop=3), _generated, lambda one, _: (generated_text(one), "text")),
+    _Field(Column(DECODE.heading, 6), _rate, lambda one, _: (rate_text(one), "rate")),
+    _figure(STEPS, 8, drop=6),
+    _figure(TOKENS_PER_STEP, 9, drop=9),
+    _Field(Column("accept", 7, drop=4), ACCEPTANCE.in_request, _acceptance_cell),
+    _figure(TTFT, 7),
+    _Field(
+        Column("task", 6, drop=8),
+        lambda one: one.task,
+        lambda one, _: (units.UNKNOWN if one.task is None else str(one.task), "dim"),
+    ),
+    _Field(Column("note", 10, drop=1, text=True, grows=True), lambda one: bool(_note(one)[0]), _note_cell),
+)
+COLUMNS = tuple(field.column for field in _FIELDS)
+_NUMBERED_COLUMNS = (COLUMNS[0]._replace(title="#"), *COLUMNS[1:])
+
+
+def columns_for(view: ServerView) -> tuple[Column, ...]:
+    """A log with no times has its requests numbered."""
+    return _NUMBERED_COLUMNS if view.clock.axis == "requests" else COLUMNS
+
+
 def ordered(view: ServerView, state: ViewState) -> list[Request]:
     """Unknown values come last in either direction."""
-    key = _SORTED[state.sort][1]
+    key = _FIELDS[state.sort].sort_key
     sign = -1 if state.descending else 1
     if state.sort == 0:
         return sorted(view.requests, key=attrgetter("number"), reverse=state.descending)
@@ -112,38 +157,6 @@ def request_at(view: ServerView, state: ViewState, index: int) -> Request | None
     return row if isinstance(row, Request) else None
 
 
-def _when(request: Request, view: ServerView) -> str:
-    if view.clock.axis == "requests":
-        return str(request.number)
-    return view.clock.text(request.ended if request.started is None else request.started)
-
-
-def _row(request: Request, view: ServerView) -> list[Cell]:
-    is_of_shown_launch = request.launch == view.launch
-    usual = view.usual_acceptance if is_of_shown_launch else None
-    note = _note(request)
-    if not note[0] and not is_of_shown_launch and (place := place_of(view, request.launch)):
-        note = f"launch {place}", "dim"
-    acceptance = request.acceptance
-    acceptance_role = "dim" if acceptance is None else "draft"
-    if usual and acceptance is not None and acceptance < 0.6 * usual and (request.drafted or 0) >= 30:
-        acceptance_role = "bold warn"
-    return [
-        (_when(request, view), "dim"),
-        (units.count(request.slot), "dim"),
-        (units.count(request.prompt_tokens, request.cached_is_estimate), "text"),
-        (units.count(request.cached, request.cached_is_estimate), "text" if request.cached else "dim"),
-        (generated_text(request), "text"),
-        (rate_text(request), "rate"),
-        (STEPS.request_text(request), "text"),
-        (TOKENS_PER_STEP.request_text(request), "text"),
-        (ACCEPTANCE.request_text(request), acceptance_role),
-        (TTFT.request_text(request), "text"),
-        (units.UNKNOWN if request.task is None else str(request.task), "dim"),
-        note,
-    ]
-
-
 def outcomes(view: ServerView) -> Line:
     totals = view.totals
     spans: list[Span] = []
@@ -166,7 +179,7 @@ def header(view: ServerView, width: int, state: ViewState) -> Line:
 def line_of(row: Request | Restart, view: ServerView, width: int) -> Line:
     if isinstance(row, Restart):
         return rule(restart_words(view, row.launch), width)
-    return draw_table(columns_for(view), [_row(row, view)], width)[1]
+    return draw_table(columns_for(view), [[field.cell(row, view) for field in _FIELDS]], width)[1]
 
 
 def order_words(state: ViewState) -> Line:
