@@ -27,7 +27,7 @@ class Run:
 
     def finish(self) -> None:
         self.session.finish()
-        self.tracker.judge_all(self.session)
+        self.tracker.judge_all(self.session, is_final=True)
         self.version += 1
 
     def _judge(self, server: Server) -> None:

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from llmtop.exporter import Exporter
-from llmtop.findings.finding import KINDS
+from llmtop.findings.registry import KINDS
 from llmtop.findings.settings import Settings, parse_settings
 from llmtop.playback.demo import DEMO
 from llmtop_parsers.engines import ENGINES

@@ -1,11 +1,27 @@
-"""The next steps that depend on the engine, because they name its flags."""
+"""Next steps: those that name an engine's flags or a command, and what to say where two disagree."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from llmtop.findings.finding import Change, Finding, Verdict
 from llmtop_parsers.engine import Advice
 from llmtop_parsers.engines import ENGINES
 from llmtop_parsers.events import EngineName
+
+
+class Step(NamedTuple):
+    """A next step, with the shell command that it names."""
+
+    text: str
+    command: str | None = None
+
+
+def ending_in(lead: str, command: str) -> Step:
+    return Step(f"{lead}: {command}", command)
+
+
+def with_step(verdict: Verdict, step: Step) -> Verdict:
+    return verdict._replace(next_step=step.text, command=step.command)
 
 
 def advice_for(engine: EngineName | None) -> Advice:
@@ -29,10 +45,18 @@ def _yielding(verdict: Verdict, advised: dict[Change, str]) -> Verdict:
 
 
 def reconciled(ranked: Iterable[Finding]) -> Iterator[Finding]:
-    """Of two findings that disagree, the one that ranks lower falls back on its other step."""
-    advised: dict[Change, str] = {}
+    """Makes the next steps agree: of two that pull one setting both ways, the lower in rank gives its other step.
+
+    Two servers have settings of their own, so their steps never disagree.
+    """
+    advising: list[Finding] = []
     for finding in ranked:
+        advised: dict[Change, str] = {}
+        for other in advising:
+            if other.subject == finding.subject or other.about_gpu or finding.about_gpu:
+                for change in (*other.verdict.changes, *other.worst.changes):
+                    advised.setdefault(change, other.worst.kind.replace("_", " "))
         finding = finding._replace(verdict=_yielding(finding.verdict, advised), worst=_yielding(finding.worst, advised))
-        for change in (*finding.verdict.changes, *finding.worst.changes):
-            advised.setdefault(change, finding.worst.kind.replace("_", " "))
+        if finding.verdict.changes or finding.worst.changes:
+            advising.append(finding)
         yield finding

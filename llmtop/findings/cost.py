@@ -1,44 +1,70 @@
-"""What a finding has cost in seconds, and whether that is enough to warn of."""
+"""What a finding has cost in seconds, whether that is enough to warn of, and the time that it is a part of."""
 
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from llmtop.findings.finding import Kind, Loss
+from llmtop.figures.time_account import TimeAccount, time_account
+from llmtop.findings.finding import Loss
+from llmtop.model.launches.launch import Launch
+from llmtop.model.server import Server
+
+# The part of a launch's time account in which a cost arises.
+TimePart = Literal["busy", "decode", "queued"]
+
+# Less than this is never worth a warning, however short the launch.
+_LEAST_S = 1.0
+# Two sums of the same seconds may differ by this much.
+_ROUNDING_S = 1e-6
 
 
-class Bar(NamedTuple):
-    """A cost matters from this share of the run's busy time, or that share of its last `window_s` busy seconds."""
+class CostThreshold(NamedTuple):
+    """A cost matters from this share of the launch's busy time, or that share of its last `window_s` busy seconds."""
 
-    of_run: float
+    of_launch: float
     of_window: float
     window_s: float
 
 
-# Less than this is never worth a warning, however short the run.
-_LEAST_S = 1.0
-# A slower launch or a costly drafter lasts, so its cost need not pile up for long.
-_USUAL = Bar(of_run=0.04, of_window=0.05, window_s=300.0)
-# A drop is told only once text and load are ruled out, and its cost leaves out all that they might explain.
-_DROP = Bar(of_run=0.02, of_window=0.02, window_s=300.0)
-_BARS: dict[Kind, Bar] = {
-    # One long prompt that is read again fills much of a few minutes, and is forgotten in an hour. Healthy agents
-    # lose up to 5% to new chats and summaries, and those with a fault 15% or more.
-    "prompt_reprocessing": Bar(of_run=0.08, of_window=0.25, window_s=600.0),
-    "acceptance_drop": _DROP,
-    "step_rate_drop": _DROP,
-}
+def account_of(server: Server, launch: Launch) -> TimeAccount:
+    """Returns the launch's time account, as its report has it."""
+    totals = launch.totals(watched=True)
+    repeated_s = launch.log_totals.missed_seconds if server.lists_requests and totals.source == "log" else None
+    return time_account([launch], totals, repeated_s, watched=True)
 
 
-class Cost:
-    """Rules see only recent samples, and see each many times. This counts each once."""
+def busy_seconds(server: Server, launch: Launch) -> float:
+    """Returns the time that a launch has spent on requests, the running ones included. A cost is weighed against it."""
+    ended = launch.log_totals.prompt_seconds + launch.log_totals.decode_seconds or launch.intervals.stream_seconds
+    if launch is not server.launch:
+        return ended
+    now = server.now or 0.0
+    return ended + sum(now - request.started for request in server.ledger.running.values() if request.started)
 
-    def __init__(self, kind: Kind) -> None:
+
+def seconds_of(account: TimeAccount, part: TimePart) -> float | None:
+    """Returns the most that a cost in this part can be. A log that cannot tell decode from prefill gives their sum."""
+    if part == "queued":
+        return account.queued_s
+    return account.decode_s if part == "decode" and account.decode_s is not None else account.busy_s
+
+
+def within(cost_s: float | None, most_s: float | None) -> float | None:
+    """Returns a cost, or None where it is more than the time in which it arose."""
+    if cost_s is None or most_s is None:
+        return cost_s
+    return min(cost_s, most_s) if cost_s <= most_s + _ROUNDING_S else None
+
+
+class LossTally:
+    """Sums the losses of one finding. Rules see each recent sample many times, and this counts it once."""
+
+    def __init__(self, threshold: CostThreshold) -> None:
         self.total_s = 0.0
         self.episode_s = 0.0
-        self._bar = _BARS.get(kind, _USUAL)
+        self._threshold = threshold
         self._counted_until = float("-inf")
-        # The server's busy time at each loss, and its seconds.
+        # The launch's busy time at each loss, and its seconds.
         self._recent: deque[tuple[float, float]] = deque()
         self._recent_s = 0.0
         self._has_filled_window = False
@@ -55,7 +81,7 @@ class Cost:
             self.episode_s += seconds
             self._recent_s += seconds
             self._recent.append((busy_s, seconds))
-        while self._recent and self._recent[0][0] < busy_s - self._bar.window_s:
+        while self._recent and self._recent[0][0] < busy_s - self._threshold.window_s:
             self._recent_s -= self._recent.popleft()[1]
         if self._fills_window():
             self._has_filled_window = True
@@ -66,14 +92,14 @@ class Cost:
         return loss.seconds * (loss.end - self._counted_until) / (loss.end - loss.start)
 
     def _fills_window(self) -> bool:
-        return self._recent_s >= self._bar.of_window * self._bar.window_s
+        return self._recent_s >= self._threshold.of_window * self._threshold.window_s
 
-    def _weighs_on_run(self, busy_s: float) -> bool:
-        return self.total_s >= max(_LEAST_S, self._bar.of_run * busy_s)
+    def _weighs_on_launch(self, busy_s: float) -> bool:
+        return self.total_s >= max(_LEAST_S, self._threshold.of_launch * busy_s)
 
     def matters_now(self, busy_s: float) -> bool:
-        return self._weighs_on_run(busy_s) or self._fills_window()
+        return self._weighs_on_launch(busy_s) or self._fills_window()
 
     def has_mattered(self, busy_s: float) -> bool:
-        """A few seconds are a large share of a run's first minute, and may be nothing by its end."""
-        return self._weighs_on_run(busy_s) or self._has_filled_window
+        """Whether it matters looking back. A few seconds are much of a first minute, and nothing by the end."""
+        return self._weighs_on_launch(busy_s) or self._has_filled_window

@@ -1,38 +1,21 @@
 """What a rule concludes, and a conclusion's life over a run."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+
+from llmtop_compat import keep_old_names
+
+if TYPE_CHECKING:
+    from llmtop.findings.registry import Evidence as Evidence
+    from llmtop.findings.registry import Kind as Kind
+else:
+    # The registry lists the kinds and the evidence's keys. It imports the rules, so only mypy reads it from here.
+    Evidence = dict
+    Kind = str
 
 Severity = Literal["info", "warning", "critical"]
-Kind = Literal[
-    "gpu_lost",
-    "gpu_error",
-    "server_error",
-    "server_down",
-    "hardware_slowdown",
-    "thermal_throttle",
-    "power_capped",
-    "low_clocks",
-    "vram_pressure",
-    "partial_offload",
-    "acceptance_drop",
-    "speculation_ineffective",
-    "step_rate_drop",
-    "slower_than_before",
-    "context_overflow",
-    "prompt_reprocessing",
-    "kv_pressure",
-    "queueing",
-    "pcie_degraded",
-    "below_ceiling",
-]
-
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-# Causes stand before their symptoms. Among equal severities, the earlier kind is the headline.
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
-Evidence = dict[str, float | int | str | None]
-
-
+# What a next step asks for, so that two steps do not pull one setting both ways.
 Change = Literal[
     "more context",
     "less context",
@@ -57,13 +40,14 @@ class Loss(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """`since` is when the evidence began, if that is earlier than now."""
+    """What a rule concludes now."""
 
     kind: Kind
     severity: Severity
     message: str
     next_step: str
     evidence: Evidence
+    # When the evidence began, if that is earlier than now.
     since: float | None = None
     # What has happened since shows that the earlier verdicts of the last episode were too grave.
     revises: bool = False
@@ -82,6 +66,23 @@ class Verdict(NamedTuple):
     command: str | None = None
     # Its present rates and acceptance come from polls, and not from finished requests.
     is_estimate: bool = False
+    # `message` and `headline` for when it has cleared, where they differ. `wording.tensed` fills them in.
+    past_message: str = ""
+    past_headline: str = ""
+    # How bad it is, to compare with others of its kind: the larger, the worse. A finding keeps its worst.
+    # It is empty where the figures are sums, of which the latest says most.
+    reading: tuple[float, ...] = ()
+    # The number of its launch, where that may not be the current one.
+    launch: int | None = None
+    # The number of the series of incidents that it tells of. Each series is one episode.
+    series: int | None = None
+
+    @property
+    def gravity(self) -> int:
+        return SEVERITIES.index(self.severity)
+
+    def in_the_past(self) -> "Verdict":
+        return self._replace(message=self.past_message or self.message, headline=self.past_headline or self.headline)
 
     @property
     def short(self) -> str:
@@ -91,12 +92,12 @@ class Verdict(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """One kind on one subject. A repeat adds a span; the last has no end while the finding is open."""
+    """One kind on one launch or GPU. A repeat adds a span; the last has no end while the finding is open."""
 
     subject: str
     about_gpu: bool
     verdict: Verdict
-    # The verdict on its gravest and costliest episode, which is the one to report.
+    # The worst reading of its gravest and costliest episode, which is the one to report.
     worst: Verdict
     spans: tuple[tuple[float, float | None], ...]
     times: int = 1
@@ -104,6 +105,22 @@ class Finding(NamedTuple):
     cost_s: float | None = None
     # It is open, but another finding has much newer evidence.
     is_stale: bool = False
+    # The number of its launch. None for a GPU's, where that launch is no longer kept, and where it covers several.
+    launch: int | None = None
+    # How many launches it covers. Only the oldest findings of a kind that many launches had are joined into one.
+    launches: int = 1
+    # Its kind's place in the registry.
+    order: int = 0
+
+    def costing(self, cost_s: float | None) -> "Finding":
+        """Returns it with this cost in all, which no episode's can be above."""
+
+        def bounded(verdict: Verdict) -> Verdict:
+            if cost_s is None or verdict.cost_s is None:
+                return verdict._replace(cost_s=None)
+            return verdict._replace(cost_s=cost_s if self.times == 1 else min(cost_s, verdict.cost_s))
+
+        return self._replace(verdict=bounded(self.verdict), worst=bounded(self.worst), cost_s=cost_s)
 
     @property
     def is_open(self) -> bool:
@@ -116,9 +133,12 @@ class Finding(NamedTuple):
     @property
     def rank(self) -> tuple[bool, int, bool, int]:
         """Sorts the headline first."""
-        return not self.is_open, -SEVERITIES.index(self.shown.severity), self.is_stale, KINDS.index(self.shown.kind)
+        return not self.is_open, -self.shown.gravity, self.is_stale, self.order
 
     @property
     def rank_in_run(self) -> tuple[int, float, int]:
         """Sorts the gravest of a whole run first, open or not; of equals, the costliest."""
-        return -SEVERITIES.index(self.worst.severity), -(self.cost_s or 0.0), KINDS.index(self.worst.kind)
+        return -self.worst.gravity, -(self.cost_s or 0.0), self.order
+
+
+keep_old_names(__name__)

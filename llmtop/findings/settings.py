@@ -4,8 +4,6 @@ import difflib
 from dataclasses import dataclass, fields
 from typing import Any
 
-from llmtop.findings.finding import KINDS
-
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -45,9 +43,12 @@ def _unknown(what: str, name: object, known: list[str]) -> ValueError:
 
 
 def parse_settings(text: str) -> Settings:
-    """Raises ValueError with a message that names the wrong key or value."""
+    """Reads a file of settings. Raises ValueError with a message that names the wrong key or value."""
     # Loaded here, since few users have a file of settings.
     import tomllib
+
+    # The registry imports the rules, and they import this file.
+    from llmtop.findings.registry import KINDS
 
     document = tomllib.loads(text)
     for key in document.keys() - {*_TOP_KEYS, "thresholds"}:

@@ -1,38 +1,199 @@
-"""Runs the rules, and keeps what they find."""
+"""Runs the registry's rules, and keeps what they find under its launch or GPU."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from llmtop.findings.advice import reconciled
-from llmtop.findings.episodes import HOLD_S as HOLD_S
-from llmtop.findings.episodes import Episodes
+from llmtop.findings.context import IDLE_S, GpuContext, ServerContext
+from llmtop.findings.cost import account_of, busy_seconds, seconds_of, within
 from llmtop.findings.finding import Finding, Kind, Verdict
-from llmtop.findings.gpu.judge import judge_gpu
-from llmtop.findings.server.capacity import context_overflow, kv_pressure
-from llmtop.findings.server.failures import server_down, server_error
-from llmtop.findings.server.incidents import LINGER_S
-from llmtop.findings.server.offload import partial_offload
-from llmtop.findings.server.reprocessing import prompt_reprocessing
-from llmtop.findings.server.waiting import queueing
+from llmtop.findings.gpu.window import window_of
+from llmtop.findings.registry import GPU_ROWS, KINDS, ROWS, SERVER_ROWS
 from llmtop.findings.settings import Settings
-from llmtop.findings.speed.acceptance import acceptance_drop
-from llmtop.findings.speed.ceiling import CeilingWatch
-from llmtop.findings.speed.slower import EarlierLaunches
-from llmtop.findings.speed.speculation import speculation_ineffective
-from llmtop.findings.speed.step_rate import step_rate_drop
 from llmtop.findings.speed.usual_day import PastLaunch
-from llmtop.model.gpu.card import Gpu
+from llmtop.findings.tracked import HOLD_S as HOLD_S
+from llmtop.findings.tracked import TrackedFinding, joined
+from llmtop.model.gpu.card import MAX_GAP_S, Gpu
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 
 # A finding whose evidence is this much older than another's gives way to it.
 _STALE_S = 30.0
-_SLOWING: tuple[Kind, ...] = ("hardware_slowdown", "thermal_throttle", "power_capped", "low_clocks", "vram_pressure")
-_ON_TRAFFIC = (acceptance_drop, speculation_ineffective, prompt_reprocessing)
-_ALWAYS = (server_down, partial_offload, kv_pressure, queueing)
+# Of each kind, this many launches keep a finding of their own. Earlier ones share one, so a crash loop buries nothing.
+MAX_LAUNCHES_A_KIND = 5
+_ROWS_WHEN_IDLE = [row for row in SERVER_ROWS.values() if not row.needs_work]
+_LENDING_ROWS = {kind: row.speed_evidence for kind, row in SERVER_ROWS.items() if row.speed_evidence}
 
 Subject = Server | Gpu
+
+
+def gpu_verdicts(context: GpuContext) -> list[Verdict]:
+    """Runs the rules on one GPU."""
+    gpu = context.gpu
+    is_read = context.now - gpu.time <= MAX_GAP_S and not gpu.sample.lost
+    context.window = window_of(gpu) if is_read else ()
+    rows = (row for row in GPU_ROWS.values() if context.window or not row.needs_work)
+    return [verdict for row in rows if (verdict := row.rule(context))]
+
+
+def _is_speed_warning(verdict: Verdict) -> bool:
+    return verdict.severity != "info" and ROWS[verdict.kind].is_on_speed
+
+
+def _finished(finding: Finding) -> Finding:
+    """Gives a finding its kind's place and, once it has cleared, its past tense."""
+    worst = finding.worst if finding.is_open else finding.worst.in_the_past()
+    return finding._replace(worst=worst, order=KINDS.index(worst.kind))
+
+
+class _GpuFindings:
+    """The findings on one GPU. A card outlives the launches that use it, so they belong to none."""
+
+    def __init__(self, gpu: Gpu, settings: Settings) -> None:
+        self.context = GpuContext(settings=settings, gpu=gpu)
+        self.verdicts: list[Verdict] = []
+        self._tracked: dict[Kind, TrackedFinding] = {}
+
+    def update(self) -> int:
+        """Takes in `verdicts`, and returns how many warnings that raised."""
+        now = self.context.now
+        raised = 0
+        for verdict in self.verdicts:
+            if verdict.kind in self.context.settings.mute:
+                continue
+            if verdict.kind not in self._tracked:
+                self._tracked[verdict.kind] = TrackedFinding(verdict, ROWS[verdict.kind].threshold)
+            raised += self._tracked[verdict.kind].support(verdict, now, self.context.gpu.busy_seconds)
+        for tracked in self._tracked.values():
+            if tracked.is_open and now - tracked.supported_at >= HOLD_S:
+                tracked.close()
+        return raised
+
+    def findings(self) -> Iterator[tuple[Finding, float]]:
+        """Yields each with the time of its newest evidence."""
+        gpu = self.context.gpu
+        for kind, tracked in self._tracked.items():
+            finding = tracked.finding(f"GPU {gpu.sample.index}", about_gpu=True, busy_s=gpu.busy_seconds)
+            if restate := GPU_ROWS[kind].restate:
+                finding = restate(finding, self.context)
+            yield _finished(finding), tracked.evidence_at
+
+
+class _ServerFindings:
+    """The findings on one server, by kind and launch."""
+
+    def __init__(self, server: Server, settings: Settings) -> None:
+        self.context = ServerContext(settings=settings, server=server)
+        # A kind is open on one launch at most.
+        self.open: dict[Kind, TrackedFinding] = {}
+        self._tracked: dict[Kind, dict[Launch, TrackedFinding]] = {}
+        self._of_earlier_launches: dict[Kind, Finding] = {}
+        self._launch = server.launch
+
+    def update(self, verdicts: list[Verdict]) -> int:
+        """Takes in the rules' verdicts, and returns how many warnings that raised."""
+        server = self.context.server
+        if server.launch is not self._launch:
+            self._change_launch()
+        raised = 0
+        for verdict in verdicts:
+            if verdict.kind not in self.context.settings.mute:
+                raised += self._support(verdict)
+        if self.open:
+            supported = {verdict.kind for verdict in verdicts}
+            for kind in [kind for kind in self.open if kind not in supported and not self._is_held(kind)]:
+                self._close(kind)
+        return raised
+
+    def _change_launch(self) -> None:
+        """Closes what ends with a launch. A critical finding lasts until the server works again."""
+        launch = self.context.server.launch
+        if launch.number < self._launch.number:
+            self._resume(launch, self._launch)
+        else:
+            for kind in [kind for kind, tracked in self.open.items() if tracked.verdict.severity != "critical"]:
+                self._close(kind)
+        self._launch = launch
+
+    def _resume(self, launch: Launch, reload: Launch) -> None:
+        """Hands `launch` the findings of `reload`, which turned out to be the same model, loaded again on demand."""
+        for kind, by_launch in self._tracked.items():
+            if later := by_launch.pop(reload, None):
+                tracked = by_launch.setdefault(launch, later)
+                if tracked is not later:
+                    tracked.carry_on_with(later)
+                    self.open.pop(kind, None)
+                    if tracked.is_open:
+                        self.open[kind] = tracked
+
+    def _support(self, verdict: Verdict) -> bool:
+        server = self.context.server
+        kind = verdict.kind
+        launch = server.launch if verdict.launch is None else server.launches.numbered(verdict.launch) or server.launch
+        is_over = launch.number < server.launches.of_log.number and verdict.severity != "critical"
+        by_launch = self._tracked.setdefault(kind, {})
+        tracked = by_launch.get(launch)
+        if tracked is None:
+            tracked = TrackedFinding(verdict, ROWS[kind].threshold)
+            by_launch[launch] = tracked
+        elif is_over and not tracked.is_open and not verdict.revises and verdict.series == tracked.verdict.series:
+            return False
+        if self.open.get(kind, tracked) is not tracked:
+            self._close(kind)
+        is_raised = tracked.support(verdict, server.now or 0.0, busy_seconds(server, launch) if verdict.losses else 0.0)
+        if tracked.is_open:
+            self.open[kind] = tracked
+            if is_over:
+                self._close(kind)
+        if len(by_launch) > MAX_LAUNCHES_A_KIND:
+            self._join_oldest(kind)
+        return is_raised
+
+    def _close(self, kind: Kind) -> None:
+        self.open.pop(kind).close()
+
+    def _is_held(self, kind: Kind) -> bool:
+        """Whether a finding stays open with no verdict. None does with no clock, or once the server has loaded anew."""
+        server = self.context.server
+        supported_at = self.open[kind].supported_at
+        if server.now is None or not SERVER_ROWS[kind].is_held:
+            return False
+        return server.now - supported_at < HOLD_S and (server.lifecycle.ready_at or 0.0) <= supported_at
+
+    def _join_oldest(self, kind: Kind) -> None:
+        by_launch = self._tracked[kind]
+        oldest = next(launch for launch, tracked in by_launch.items() if not tracked.is_open)
+        if finding := self._finding(oldest, by_launch.pop(oldest)):
+            earlier = self._of_earlier_launches.get(kind)
+            self._of_earlier_launches[kind] = joined(earlier, finding) if earlier else finding
+
+    def _finding(self, launch: Launch, tracked: TrackedFinding) -> Finding | None:
+        """Returns the finding as its launch's figures now stand, or None where they no longer bear it out."""
+        server = self.context.server
+        row = SERVER_ROWS[tracked.verdict.kind]
+        told = tracked.finding(server.name, about_gpu=False, busy_s=busy_seconds(server, launch))
+        finding = row.restate(told, self.context, launch) if row.restate else told
+        if finding is None:
+            return None
+        if finding.cost_s is not None:
+            cost_s = within(finding.cost_s, seconds_of(account_of(server, launch), row.cost_part))
+            finding = finding.costing(cost_s)
+        return _finished(finding._replace(launch=launch.number))
+
+    def findings(self) -> Iterator[tuple[Finding, float]]:
+        """Yields each with the time of its newest evidence, the latest launch first."""
+        server = self.context.server
+        for kind, by_launch in self._tracked.items():
+            for launch, tracked in reversed(by_launch.items()):
+                if finding := self._finding(launch, tracked):
+                    yield self._placed(finding), tracked.evidence_at
+            if earlier := self._of_earlier_launches.get(kind):
+                yield self._placed(earlier._replace(subject=server.name)), 0.0
+
+    def _placed(self, finding: Finding) -> Finding:
+        """Leaves a finding with no launch where it covers several, or its own is no longer kept."""
+        is_kept = finding.launch is not None and self.context.server.launches.numbered(finding.launch)
+        return finding if is_kept and finding.launches == 1 else finding._replace(launch=None)
 
 
 class Tracker:
@@ -40,111 +201,74 @@ class Tracker:
         # How many times a warning or worse has been raised.
         self.raised = 0
         self._settings = settings
-        self._episodes: dict[Subject, dict[Kind, Episodes]] = {}
-        self._on_gpus: dict[Gpu, list[Verdict]] = {}
-        self._earlier: dict[Server, EarlierLaunches] = defaultdict(EarlierLaunches)
-        self._ceilings: dict[Server, CeilingWatch] = defaultdict(CeilingWatch)
+        self._servers: dict[Server, _ServerFindings] = {}
+        self._gpus: dict[Gpu, _GpuFindings] = {}
 
     def findings(self, subjects: Iterable[Subject] | None = None) -> list[Finding]:
-        """The gravest first; of equals, those that are current, and then causes before their symptoms."""
-        kept = [
-            (subject, episodes)
-            for subject in (self._episodes if subjects is None else subjects)
-            for episodes in self._episodes.get(subject, {}).values()
-        ]
-        newest = max((one.evidence_at for _, one in kept if one.is_open and one.verdict.severity != "info"), default=0)
-        found = [
-            _finding(subject, episodes)._replace(is_stale=episodes.is_open and episodes.evidence_at < newest - _STALE_S)
-            for subject, episodes in kept
-        ]
+        """Returns the gravest first; of equals, those that are current, and then causes before their symptoms."""
+        dated: list[tuple[Finding, float]] = []
+        every_subject: list[Subject] = [*self._servers, *self._gpus]
+        for subject in every_subject if subjects is None else subjects:
+            if kept := self._servers.get(subject) if isinstance(subject, Server) else self._gpus.get(subject):
+                dated += kept.findings()
+        newest = max((time for one, time in dated if one.is_open and one.verdict.severity != "info"), default=0)
+        found = [one._replace(is_stale=one.is_open and time < newest - _STALE_S) for one, time in dated]
         return list(reconciled(sorted(found, key=lambda finding: finding.rank)))
 
     def remember(self, server: Server, launch: Launch, past: Sequence[PastLaunch]) -> None:
         """Hands over the stored launches that came before `launch`, newest first."""
-        if past or server in self._earlier:
-            self._earlier[server].remember(launch, past)
+        context = self._of_server(server).context
+        context.past = past
+        context.past_is_for = launch
 
-    def judge_all(self, session: Session) -> None:
-        servers = session.servers
-        now = session.now or 0.0
-        used = {gpu for server in servers for gpu in session.gpus_of(server)}
-        self._on_gpus = {
-            gpu: list(judge_gpu(gpu, now, self._settings)) if gpu in used or not servers else []
-            for gpu in session.gpus.values()
-        }
-        for server in servers:
-            self.judge_server(server, session.gpus_of(server))
-        for gpu, verdicts in self._on_gpus.items():
-            slowed = any(gpu in session.gpus_of(server) and self._is_slowed(server) for server in servers)
-            self._update(gpu, now, [_as_spill(verdict) if slowed else verdict for verdict in verdicts])
+    def judge_all(self, session: Session, *, is_final: bool = False) -> None:
+        """Runs every rule. The GPUs' go first, since they may explain what the servers' find."""
+        gpus_of = {server: session.gpus_of(server) for server in session.servers}
+        for gpu in session.gpus.values():
+            if gpu not in self._gpus:
+                self._gpus[gpu] = _GpuFindings(gpu, self._settings)
+            kept = self._gpus[gpu]
+            context = kept.context
+            context.now = session.now or 0.0
+            context.is_final = is_final
+            context.servers = {server: gpus for server, gpus in gpus_of.items() if gpu in gpus}
+            context.open_on_servers = {kind for server in context.servers for kind in self._of_server(server).open}
+            kept.verdicts = gpu_verdicts(context) if context.servers or not gpus_of else []
+        for server, gpus in gpus_of.items():
+            self.judge_server(server, gpus)
+        for kept in self._gpus.values():
+            self.raised += kept.update()
 
     def judge_server(self, server: Server, gpus: Collection[Gpu] = ()) -> None:
-        settings = self._settings
-        now = server.now or 0.0
-        has_incidents = bool(server.incidents)
-        rules = (*_ALWAYS, server_error) if has_incidents else _ALWAYS
-        # What the last requests showed says nothing of a server that has been idle since.
-        active = now - (server.active_at or 0.0) <= LINGER_S
-        verdicts = [found for rule in (_ON_TRAFFIC + rules if active else rules) if (found := rule(server, settings))]
-        if has_incidents and (found := context_overflow(server, settings, gpus)):
-            verdicts.append(found)
-        if active and (found := step_rate_drop(server, settings, self._causes(gpus), gpus)):
-            verdicts.append(found)
-        launch = server.launch
-        has_earlier = launch.number or server in self._earlier
-        if active and has_earlier and (found := self._earlier[server].judge(server, settings, gpus)):
-            verdicts.append(found)
-        if active and (gpus or launch.loaded.lists_devices):
-            verdicts = self._against_ceiling(server, gpus, verdicts)
-        if verdicts or server in self._episodes:
-            self._update(server, now, verdicts)
+        kept = self._of_server(server)
+        cards = [self._gpus[gpu] for gpu in gpus if gpu in self._gpus]
+        context = kept.context
+        context.gpus = gpus
+        context.gpu_causes = [verdict for card in cards for verdict in card.verdicts if _is_speed_warning(verdict)]
+        context.has_speed_warning = bool(context.gpu_causes)
+        is_at_work = (server.now or 0.0) - (server.active_at or 0.0) <= IDLE_S
+        verdicts = []
+        for row in SERVER_ROWS.values() if is_at_work else _ROWS_WHEN_IDLE:
+            if verdict := row.rule(context):
+                verdicts.append(verdict)
+                context.has_speed_warning = context.has_speed_warning or _is_speed_warning(verdict)
+        if is_at_work:
+            for card in cards:
+                card.verdicts = _with_lent_evidence(card.verdicts, context)
+            verdicts = _with_lent_evidence(verdicts, context)
+        self.raised += kept.update(verdicts)
 
-    def _against_ceiling(self, server: Server, gpus: Collection[Gpu], verdicts: list[Verdict]) -> list[Verdict]:
-        watch = self._ceilings[server]
-        watch.update(server, gpus)
-        for gpu in gpus:
-            self._on_gpus[gpu] = watch.with_evidence(self._on_gpus.get(gpu, []))
-        note = watch.note([*verdicts, *self._causes(gpus)])
-        return [*verdicts, note] if note else watch.with_evidence(verdicts)
-
-    def _causes(self, gpus: Iterable[Gpu]) -> Iterator[Verdict]:
-        for gpu in gpus:
-            yield from (v for v in self._on_gpus.get(gpu, ()) if v.kind in _SLOWING and v.severity != "info")
-
-    def _is_slowed(self, server: Server) -> bool:
-        episodes = self._episodes.get(server, {}).get("step_rate_drop")
-        return episodes is not None and episodes.is_open
-
-    def _update(self, subject: Subject, now: float, verdicts: list[Verdict]) -> None:
-        by_kind = self._episodes.setdefault(subject, {})
-        for verdict in verdicts:
-            if verdict.kind in self._settings.mute:
-                continue
-            if verdict.kind not in by_kind:
-                by_kind[verdict.kind] = Episodes(verdict)
-            if by_kind[verdict.kind].support(verdict, now, subject.busy_seconds if verdict.losses else 0.0):
-                self.raised += 1
-        for kind, episodes in by_kind.items():
-            if episodes.is_open and all(verdict.kind != kind for verdict in verdicts):
-                last = episodes.supported_at
-                if now - last >= HOLD_S or _is_past(subject, kind, last):
-                    episodes.close()
+    def _of_server(self, server: Server) -> _ServerFindings:
+        if server not in self._servers:
+            self._servers[server] = _ServerFindings(server, self._settings)
+        return self._servers[server]
 
 
-def _finding(subject: Subject, episodes: Episodes) -> Finding:
-    name = subject.name if isinstance(subject, Server) else f"GPU {subject.sample.index}"
-    return episodes.finding(name, about_gpu=isinstance(subject, Gpu), busy_s=subject.busy_seconds)
-
-
-def _is_past(subject: Subject, kind: Kind, supported_at: float) -> bool:
-    """Nothing is held with no clock, nor of a server that answers again or has loaded since."""
-    if isinstance(subject, Gpu):
-        return False
-    return subject.now is None or kind == "server_down" or (subject.lifecycle.ready_at or 0.0) > supported_at
-
-
-def _as_spill(verdict: Verdict) -> Verdict:
-    if verdict.kind != "vram_pressure" or "spill" in verdict.evidence:
-        return verdict
-    message = f"{verdict.message} Steps/s fell with it, which points to a spill into system memory."
-    return verdict._replace(message=message, evidence=verdict.evidence | {"spill": "likely"})
+def _with_lent_evidence(verdicts: list[Verdict], context: ServerContext) -> list[Verdict]:
+    """Adds to the verdicts on speed what other kinds know of it, unless such a kind has its own verdict among them."""
+    for kind, evidence_of in _LENDING_ROWS.items():
+        if verdicts and all(one.kind != kind for one in verdicts) and (lent := evidence_of(context)):
+            verdicts = [
+                one._replace(evidence=one.evidence | lent) if ROWS[one.kind].is_on_speed else one for one in verdicts
+            ]
+    return verdicts

@@ -1,52 +1,77 @@
-"""How a finding is put: short enough for a headline, and in the past once it has cleared."""
+"""How a finding is put: in the present and in the past, in a headline, and with its cost."""
 
-import functools
-import re
 import textwrap
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from llmtop.findings.finding import Verdict
+from llmtop.findings.finding import Evidence, Kind, Severity, Verdict
+from llmtop.units import duration
 
 # Of 80 columns, the sign before it and the count of other findings after it take the rest.
 HEADLINE_WIDTH = 72
+_LEAST_SHOWN_S = 0.05
 
-# The verbs with which rules tell of a state. What is always true, such as "a drafter needs", keeps its tense.
-_PAST = {
-    "is": "was",
-    "are": "were",
-    "has": "had",
-    "allows": "allowed",
-    "answers": "answered",
-    "costs": "cost",
-    "decodes": "decoded",
-    "disagree": "disagreed",
-    "does": "did",
-    "draws": "drew",
-    "gains": "gained",
-    "may be": "may have been",
-    "pay": "paid",
-    "reach": "reached",
-    "reaches": "reached",
-    "runs": "ran",
-    "says": "said",
-    "stays": "stayed",
-    "verifies": "verified",
-    "waits": "waited",
-}
-_VERB = re.compile(rf"(?<= )(?:{'|'.join(_PAST)})(?=[ ,.:])")
+# Picks one of a verb's two forms, as in tense("is", "was").
+Tense = Callable[[str, str], str]
+
+
+class Words(NamedTuple):
+    message: str
+    headline: str = ""
+
+
+class Phrase(NamedTuple):
+    """How the screen words one figure of a finding's evidence. `show` formats the figure for the {} in `words`."""
+
+    words: str
+    show: Callable[[Any], str]
+    # Whether polls can give it, which makes it an estimate.
+    is_polled: bool = False
+
+
+def _present(present: str, past: str) -> str:
+    return present
+
+
+def _past(present: str, past: str) -> str:
+    return past
+
+
+def tensed(kind: Kind, severity: Severity, words: Callable[[Tense], Words], step: str, evidence: Evidence) -> Verdict:
+    """Returns a verdict on a state, worded both for while it lasts and for when it has cleared.
+
+    One on something that has happened reads the same in both, and is a plain `Verdict`.
+    """
+    now = words(_present)
+    then = words(_past)
+    return Verdict(
+        kind,
+        severity,
+        now.message,
+        step,
+        evidence,
+        headline=now.headline,
+        past_message=then.message,
+        past_headline=then.headline,
+    )
+
+
+def with_sentence(verdict: Verdict, sentence: str) -> Verdict:
+    """Adds a sentence that reads the same in both tenses."""
+    past = verdict.past_message and f"{verdict.past_message} {sentence}"
+    return verdict._replace(message=f"{verdict.message} {sentence}", past_message=past)
 
 
 def clipped(text: str) -> str:
-    """For a headline that quotes a server, whose words may be of any length."""
+    """Cuts a headline to fit. One that quotes a server may be of any length."""
     return textwrap.shorten(text, HEADLINE_WIDTH, placeholder="…")
 
 
-@functools.lru_cache(maxsize=256)
-def _past(text: str) -> str:
-    return _VERB.sub(lambda verb: _PAST[verb[0]], text)
-
-
-def in_the_past(verdict: Verdict) -> Verdict:
-    """An error is told in the past already, and quotes the server."""
-    if verdict.kind in ("server_error", "gpu_error"):
-        return verdict
-    return verdict._replace(message=_past(verdict.message), headline=_past(verdict.headline))
+def cost_words(cost_s: float | None, worst_episode_s: float | None, times: int) -> str:
+    """Returns a finding's cost as the screen and the report give it, or nothing where it is unknown or tiny."""
+    if (cost_s or 0.0) < _LEAST_SHOWN_S:
+        return ""
+    total = duration(cost_s, True)
+    if times > 1 and worst_episode_s:
+        return f"{total} in all, {duration(worst_episode_s, True)} in the worst episode"
+    return total

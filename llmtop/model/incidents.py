@@ -1,6 +1,6 @@
 """Things that went wrong at one moment, tallied by kind so that a flood of one kind hides no other."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -16,6 +16,9 @@ IncidentKind = Literal[
 ]
 
 _MAX_LISTED = 256
+_MAX_ERROR_KINDS = 50
+# A series ends after this long with no incident. Its finding is open until then, so that it is seen.
+_QUIET_S = 120.0
 # A shift drops half of the context. Drafts put the counts out by a few tokens.
 _HELD_SHARE = 0.9
 _NO_ROOM = ("Context size has been exceeded", "KV cache is full", "Input prompt is too big compared to KV size")
@@ -30,30 +33,34 @@ class Incident(NamedTuple):
 
 
 class When(NamedTuple):
-    """In a log with no stamps, `time` stays 0 and the server's busy time is the only clock."""
+    """A moment of a launch. In a log with no stamps, `time` stays 0 and the server's busy time is the only clock."""
 
     time: float
     busy_s: float
+    launch: int
 
 
 @dataclass(slots=True)
 class Tally:
-    latest: IncidentEvent
+    # The one with the largest prompt, and of equals the latest.
+    example: IncidentEvent
     count: int = 0
     # Spent on the requests that were lost or cut.
     seconds: float = 0.0
+    # How many requests failed with each error.
+    errors: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(slots=True)
-class Episode:
-    """The incidents of one topic since it was last quiet."""
+class IncidentSeries:
+    """The incidents of one topic in one launch, since it was last quiet."""
 
+    number: int
+    launch: int
     began: float
     latest_at: When
     latest_kind: IncidentKind | None = None
     tallies: dict[IncidentKind, Tally] = field(default_factory=dict)
-    # When a rule last told of it.
-    told_at: float | None = None
 
     def count(self, kind: IncidentKind) -> int:
         return self.tallies[kind].count if kind in self.tallies else 0
@@ -69,7 +76,8 @@ class Incidents(deque[Incident]):
     def __init__(self, incidents: Iterable[Incident] = (), maxlen: int = _MAX_LISTED) -> None:
         # A copy of a deque is made through these two arguments.
         super().__init__(incidents, maxlen)
-        self.episodes: dict[Topic, Episode] = {}
+        self.series: dict[Topic, IncidentSeries] = {}
+        self._series_begun = 0
         # An error that the server may yet survive.
         self.pending: ev.Fault | None = None
         # Cut prompts whose requests have not been answered yet.
@@ -92,6 +100,15 @@ class Incidents(deque[Incident]):
             self._tally("context", "shift", event, when)
         else:
             self._tally("cache", "purge" if event.action == "purge" else "kv_full", event, when)
+
+    def end_quiet_series(self, when: When, *, has_clock: bool) -> None:
+        for topic, series in list(self.series.items()):
+            latest = series.latest_at
+            if (when.time - latest.time if has_clock else when.busy_s - latest.busy_s) > _QUIET_S:
+                del self.series[topic]
+            else:
+                # A model that was loaded again on demand may have turned out to carry on its earlier launch.
+                series.launch = min(series.launch, when.launch)
 
     def mark_shifted(self, request: Request) -> None:
         """It will end as `truncated`, though its reply is whole."""
@@ -117,65 +134,77 @@ class Incidents(deque[Incident]):
             self._tally("errors", "failed", request, when, seconds)
 
     def _add_fault(self, fault: ev.Fault, when: When) -> None:
-        episode = self._episode("errors", when)
+        series = self._series_of("errors", when)
         cause = _root_cause(self.pending, fault)
         if fault.is_fatal or fault.cause in _FATAL_CAUSES:
             self.pending = None
             self._add_crash(cause, when)
         else:
             self.pending = cause
-            episode.latest_kind = None
+            series.latest_kind = None
 
     def _add_crash(self, fault: ev.Fault, when: When) -> None:
-        earlier = self._episode("errors", when).tallies.get("crash")
-        if earlier and isinstance(earlier.latest, ev.Fault):
-            fault = _root_cause(earlier.latest, fault)
+        earlier = self._series_of("errors", when).tallies.get("crash")
+        if earlier and isinstance(earlier.example, ev.Fault):
+            fault = _root_cause(earlier.example, fault)
         self._tally("errors", "crash", fault, when)
 
     def add_lost_work(self, seconds: float) -> None:
         """The time of the requests that the latest crash took with it."""
-        self.episodes["errors"].tallies["crash"].seconds += seconds
+        self.series["errors"].tallies["crash"].seconds += seconds
 
     def add_answer(self, seconds: float) -> None:
         """The first answer after a cut is taken to be that prompt's, and its time is the cut's cost."""
         if not self._unanswered_cuts:
             return
         self._unanswered_cuts -= 1
-        episode = self.episodes.get("context")
-        if episode and episode.count("prompt_cut"):
-            episode.tallies["prompt_cut"].seconds += seconds
+        series = self.series.get("context")
+        if series and series.count("prompt_cut"):
+            series.tallies["prompt_cut"].seconds += seconds
 
     def process_ended(self) -> None:
-        episode = self.episodes.get("errors")
-        if self.pending and episode:
-            self._add_crash(self.pending, episode.latest_at)
+        series = self.series.get("errors")
+        if self.pending and series:
+            self._add_crash(self.pending, series.latest_at)
         self.pending = None
 
     def process_works(self, when: When) -> None:
         """After a crash this is a new process, which starts with a clean slate."""
-        episode = self.episodes.get("errors")
-        if episode and episode.count("crash"):
-            del self.episodes["errors"]
+        series = self.series.get("errors")
+        if series and series.count("crash"):
+            del self.series["errors"]
         elif self.pending:
             self._tally("errors", "survived", self.pending, when)
         self.pending = None
 
-    def _episode(self, topic: Topic, when: When) -> Episode:
-        if topic not in self.episodes:
-            self.episodes[topic] = Episode(when.time, when)
-        episode = self.episodes[topic]
-        episode.latest_at = when
-        return episode
+    def _series_of(self, topic: Topic, when: When) -> IncidentSeries:
+        if topic not in self.series or self.series[topic].launch < when.launch:
+            self._series_begun += 1
+            self.series[topic] = IncidentSeries(self._series_begun, when.launch, when.time, when)
+        series = self.series[topic]
+        series.latest_at = when
+        return series
 
     def _tally(
         self, topic: Topic, kind: IncidentKind, event: IncidentEvent, when: When, seconds: float = 0.0, count: int = 1
     ) -> None:
-        episode = self._episode(topic, when)
-        episode.latest_kind = kind
-        tally = episode.tallies.setdefault(kind, Tally(event))
-        tally.latest = event
+        series = self._series_of(topic, when)
+        series.latest_kind = kind
+        tally = series.tallies.setdefault(kind, Tally(event))
+        if prompt_size(event) >= prompt_size(tally.example):
+            tally.example = event
+        error = event.error if isinstance(event, Request) else None
+        if error is not None and (error in tally.errors or len(tally.errors) < _MAX_ERROR_KINDS):
+            tally.errors[error] += 1
         tally.count += count
         tally.seconds += seconds
+
+
+def prompt_size(event: IncidentEvent) -> int:
+    """Returns the tokens of a prompt that did not fit, or 0 for any other incident."""
+    if isinstance(event, ev.PromptCut):
+        return event.tokens or 0
+    return (event.oversize or 0) if isinstance(event, Request) else 0
 
 
 def _root_cause(earlier: ev.Fault | None, later: ev.Fault) -> ev.Fault:

@@ -5,7 +5,7 @@ from typing import Any
 
 from llmtop.model import notes
 from llmtop.model.crashes import fail_running
-from llmtop.model.incidents import When, seconds_spent
+from llmtop.model.incidents import seconds_spent
 from llmtop.model.server import Server
 from llmtop_parsers import events as ev
 from llmtop_parsers.engine import Gaps
@@ -72,7 +72,7 @@ def _llama_server_speaks(server: Server) -> None:
 
 
 def _process_works(server: Server) -> None:
-    server.incidents.process_works(When(server.now or 0.0, server.busy_seconds))
+    server.incidents.process_works(server.when(server.launches.of_log))
     server.changed = True
 
 

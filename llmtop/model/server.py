@@ -149,7 +149,7 @@ class Server:
 
     @property
     def busy_seconds(self) -> float:
-        """Returns the time spent on requests so far, summed over them. A finding's cost is weighed against it."""
+        """Returns the time spent on requests so far, summed over them."""
         ended = self.log_totals.prompt_seconds + self.log_totals.decode_seconds
         if not ended:
             ended = sum(launch.intervals.stream_seconds for launch in self.launches)
@@ -175,8 +175,17 @@ class Server:
         self.changed = True
 
     def add_incident(self, event: IncidentEvent) -> None:
-        self.incidents.add(event, When(self.now or 0.0, self.busy_seconds))
+        # The counters tell of preemptions too, and they do not lag as a log may.
+        launch = self.launch if isinstance(event, ev.Preempted) else self.launches.of_log
+        self.incidents.add(event, self.when(launch))
         self.changed = True
+
+    def when(self, launch: Launch) -> When:
+        return When(self.now or 0.0, self.busy_seconds, launch.number)
+
+    def end_quiet_incidents(self) -> None:
+        if self.incidents.series:
+            self.incidents.end_quiet_series(self.when(self.launch), has_clock=self.now is not None)
 
     def add_preemptions(self, requests: int) -> None:
         self.note("cache", f"preempted {plural(requests, 'request')} for lack of room in the KV cache")
@@ -408,7 +417,7 @@ class Server:
         if request.error is not None or request.overflowed or request.truncated:
             self.add_incident(request)
         if self.incidents.pending and request.status == "completed":
-            self.incidents.process_works(When(self.now or 0.0, self.busy_seconds))
+            self.incidents.process_works(self.when(launch))
         if note := notes.note_on(request):
             self.notes.append(note)
 

@@ -81,12 +81,14 @@ class Session:
             self._watching_since = time
         for server in self._servers.values():
             server.tick(time)
+            server.end_quiet_incidents()
             check_vanished(server)
 
     def finish(self) -> None:
         """Settles what still waits for a line, since no more records will come."""
         for server in self._servers.values():
             server.flush()
+            server.end_quiet_incidents()
 
     @property
     def by_key(self) -> Mapping[tuple[str, str, str], Server]:
@@ -164,6 +166,7 @@ class Session:
                 read_event(server, time, event, text)
                 if server.changed:
                     server.changed = False
+                    server.end_quiet_incidents()
                     self._on_change(server)
         for server in filter(None, heard):
             caught_up(server)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from llmtop.figures.dates import Start, start_of
+from llmtop.figures.json_form import json_keys
 from llmtop.findings.finding import SEVERITIES, Evidence, Finding, Kind, Severity
 from llmtop.model.server import Server
 from llmtop.model.wall_clock import Moment
-from llmtop.reports.cap_cost import with_measured_cap
 from llmtop.run import Run
 
 
+@json_keys(optional=["launches"])
 @dataclass(frozen=True, kw_only=True)
 class ReportedFinding:
     kind: Kind
@@ -17,6 +18,10 @@ class ReportedFinding:
     message: str
     next_step: str
     subject: str
+    # An index into its server's launches. None for a GPU's, and where its launch is no longer kept.
+    launch: int | None
+    # How many launches it covers, where that is more than one.
+    launches: int | None
     open: bool
     # In seconds since the run began.
     start_s: float | None
@@ -52,6 +57,8 @@ def _reported(finding: Finding, origin: float | None, server: Server | None) -> 
         message=verdict.message,
         next_step=verdict.next_step,
         subject=finding.subject,
+        launch=None if server is None or finding.launch is None else finding.launch - server.launches[0].number,
+        launches=finding.launches if finding.launches > 1 else None,
         open=finding.is_open,
         start_s=since_start(finding.spans[0][0]),
         end_s=since_start(finding.spans[-1][1]),
@@ -72,7 +79,7 @@ def reported_findings(run: Run) -> list[ReportedFinding]:
     by_name = {server.name: server for server in session.servers}
     findings = [
         _reported(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
-        for finding in (with_measured_cap(found, session, 0) for found in run.tracker.findings())
+        for finding in run.tracker.findings()
     ]
     # The screen puts what is open first. Looking back on a run, a warning that has cleared outweighs a note.
     return sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))

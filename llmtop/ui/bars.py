@@ -6,7 +6,7 @@ from llmtop import input_problems, units
 from llmtop.findings.finding import Finding, Verdict
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
-from llmtop.ui.headline import is_saved, warnings_in
+from llmtop.ui.headline import is_saved, launch_words, warnings_in
 from llmtop.ui.launches import place_of
 from llmtop.ui.parts import SIGNS
 from llmtop.ui.state import Room
@@ -97,13 +97,17 @@ def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
     return [(" ✓ ", "good"), ("No open findings", "text"), (more, "dim")]
 
 
-def _worst_news(warnings: Sequence[Finding], width: int, *, name_server: bool) -> Line:
+def _worst_news(warnings: Sequence[Finding], width: int, view: ServerView | None) -> Line:
     worst = warnings[0]
     others = ""
     if len(warnings) > 1:
         others = f" +{len(warnings) - 1} " + ("more " if width >= 100 else "")
     sign, role = SIGNS[worst.verdict.severity]
-    subject = f"{worst.subject}: " if name_server and not worst.about_gpu else ""
+    subject = ""
+    if view is None and not worst.about_gpu:
+        subject = f"{worst.subject}: "
+    elif view and (launch := launch_words(worst, view)):
+        subject = f"{launch.capitalize()}: "
     room = width - len(others)
     wordings = ([(f" {sign} {subject}{text}", f"bold {role}")] for text in (worst.verdict.message, worst.verdict.short))
     return [*fit(first_that_fits(room, *wordings), room), (others, "dim")]
@@ -129,14 +133,16 @@ def headline(
     whole_run: bool = False,
 ) -> Frame:
     """`whole_run` is for the overview, which has no `view` to tell that its logs are saved ones."""
-    warnings = warnings_in(findings, whole_run=is_saved(view) if view else whole_run)
+    warnings = warnings_in(
+        findings, whole_run=is_saved(view) if view else whole_run, shown=view.launch if view else None
+    )
     statuses = [*input_problems.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
     failing = [input_problems.describe(s) for s in statuses if s.state in input_problems.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]
     hints = [input_problems.describe(s) for s in statuses if s.state in ("disabled", "ended", "ok") and s.detail]
     lines: list[Line] = []
     if warnings:
-        lines.append(_worst_news(warnings, room.width, name_server=view is None))
+        lines.append(_worst_news(warnings, room.width, view))
         if not troubles:
             lines.append(_next_step(warnings[0].verdict, room.width))
     lines += [[(f" ! {trouble}", "warn")] for trouble in troubles]

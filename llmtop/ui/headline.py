@@ -1,32 +1,10 @@
-"""Which finding has the headline, and what the screen calls each kind."""
+"""Which finding has the headline, and which launch each is of."""
 
 from collections.abc import Sequence
 
-from llmtop.findings.finding import Finding, Kind
+from llmtop.findings.finding import Finding
 from llmtop.snapshot import ServerView
-
-KIND_NAMES: dict[Kind, str] = {
-    "gpu_lost": "GPU lost",
-    "gpu_error": "GPU error",
-    "server_error": "Server error",
-    "server_down": "Server down",
-    "hardware_slowdown": "Hardware slowdown",
-    "thermal_throttle": "Too hot",
-    "power_capped": "Power cap",
-    "low_clocks": "Low clocks",
-    "vram_pressure": "VRAM nearly full",
-    "partial_offload": "Model on the CPU",
-    "acceptance_drop": "Acceptance drop",
-    "speculation_ineffective": "Speculation not paying",
-    "step_rate_drop": "Slower steps",
-    "slower_than_before": "Slower than before",
-    "context_overflow": "Context overflow",
-    "prompt_reprocessing": "Prompts read again",
-    "kv_pressure": "KV cache full",
-    "queueing": "Queueing",
-    "pcie_degraded": "Slow PCIe link",
-    "below_ceiling": "Far below the ceiling",
-}
+from llmtop.ui.launches import place_of
 
 
 def is_saved(view: ServerView) -> bool:
@@ -35,21 +13,41 @@ def is_saved(view: ServerView) -> bool:
     return log is not None and log.state == "saved" and "http" not in view.sources
 
 
-def _of_whole_run(findings: Sequence[Finding]) -> list[Finding]:
-    at_their_worst = (finding._replace(verdict=finding.worst) for finding in findings)
-    return sorted(at_their_worst, key=lambda finding: finding.rank_in_run)
+def _is_of_earlier_launch(finding: Finding, shown: int | None) -> bool:
+    if finding.about_gpu or shown is None:
+        return False
+    return finding.launch is None or finding.launch < shown
+
+
+def launch_words(finding: Finding, view: ServerView) -> str:
+    """Names a finding's launch, unless that is the one on the screen."""
+    if finding.about_gpu or finding.launch == view.launch:
+        return ""
+    if finding.launches > 1:
+        return f"{finding.launches:,} earlier launches"
+    place = None if finding.launch is None else place_of(view, finding.launch)
+    return f"launch {place}" if place else "an earlier launch"
+
+
+def _of_whole_run(findings: Sequence[Finding], shown: int | None) -> list[Finding]:
+    """Returns each at its worst. Warnings come first, and of those the shown launch's."""
+
+    def rank(finding: Finding) -> tuple[bool, bool, tuple[int, float, int]]:
+        return finding.worst.severity == "info", _is_of_earlier_launch(finding, shown), finding.rank_in_run
+
+    return sorted((finding._replace(verdict=finding.worst) for finding in findings), key=rank)
 
 
 def ranked(view: ServerView) -> list[Finding]:
     """The headline's finding first."""
-    return _of_whole_run(view.findings) if is_saved(view) else view.findings
+    return _of_whole_run(view.findings, view.launch) if is_saved(view) else view.findings
 
 
-def warnings_in(findings: Sequence[Finding], *, whole_run: bool) -> list[Finding]:
-    """The warnings and worse that count now. The first has the headline."""
-    counted = _of_whole_run(findings) if whole_run else [finding for finding in findings if finding.is_open]
+def warnings_in(findings: Sequence[Finding], *, whole_run: bool, shown: int | None = None) -> list[Finding]:
+    """The warnings and worse that count now. The first has the headline. `shown` is the launch on the screen."""
+    counted = _of_whole_run(findings, shown) if whole_run else [finding for finding in findings if finding.is_open]
     return [finding for finding in counted if finding.verdict.severity != "info"]
 
 
 def warnings_of(view: ServerView) -> list[Finding]:
-    return warnings_in(view.findings, whole_run=is_saved(view))
+    return warnings_in(view.findings, whole_run=is_saved(view), shown=view.launch)

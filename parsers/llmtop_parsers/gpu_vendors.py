@@ -20,7 +20,7 @@ class Vendor(NamedTuple):
     # For a card that does not tell its own. Few of the vendor's cards keep their clocks at this.
     usual_slowdown_c: float | None = None
     # What a thermal reason says of the card, and the advice, where that does not depend on the machine.
-    when_hot: str = "is throttling for heat"
+    when_hot: str = "throttling for heat"
     cool_down: str | None = None
     # The fields of a sample that none of its cards gives, and how to get a draw that is missing.
     never_gives: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ APPLE = Vendor(
     "Apple",
     show_temperature=f"notifyutil -g {THERMAL_PRESSURE}",
     show_slowdown=f"notifyutil -g {THERMAL_PRESSURE}",
-    when_hot="is slowed by the Mac's thermal pressure",
+    when_hot="slowed by the Mac's thermal pressure",
     cool_down="Give the Mac air, and choose High Power mode if it has one. Let it cool until this prints 0",
     never_gives=("limit_w", "default_limit_w", "energy_j", "pcie_gen", "fan"),
     get_power="install macmon (brew install macmon), and check that macmon pipe runs",

@@ -1,6 +1,6 @@
 import pytest
 
-from llmtop.findings.episodes import Episodes
+from llmtop.findings.tracked import TrackedFinding
 from tests.support.headlines import check_wording
 
 
@@ -8,7 +8,7 @@ from tests.support.headlines import check_wording
 def verdicts(monkeypatch):
     """Every verdict that a test of the model provokes, each of which must be fit for the screen."""
     seen = {}
-    support = Episodes.support
+    support = TrackedFinding.support
 
     def checked(self, verdict, now, busy_s):
         if verdict.message not in seen:
@@ -16,5 +16,5 @@ def verdicts(monkeypatch):
             seen[verdict.message] = verdict
         return support(self, verdict, now, busy_s)
 
-    monkeypatch.setattr(Episodes, "support", checked)
+    monkeypatch.setattr(TrackedFinding, "support", checked)
     return seen.values()

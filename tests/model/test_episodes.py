@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from llmtop.findings.advice import reconciled
-from llmtop.findings.episodes import Episodes
 from llmtop.findings.finding import Finding, Loss, Verdict
+from llmtop.findings.registry import ROWS
+from llmtop.findings.tracked import TrackedFinding
 from llmtop.reports.report import summarise
 from llmtop.simulation import Conditions
 from tests.support.logs import new_run
@@ -17,19 +18,23 @@ def slowdown(*losses, message="slow", kind="step_rate_drop"):
     return Verdict(kind, "warning", message, "", {}, losses=tuple(Loss(*loss) for loss in losses))
 
 
+def tracking(verdict):
+    return TrackedFinding(verdict, ROWS[verdict.kind].threshold)
+
+
 def finding(episodes, busy_s):
     return episodes.finding("s", about_gpu=False, busy_s=busy_s)
 
 
 def test_a_loss_that_a_rule_sees_again_counts_once():
-    episodes = Episodes(slowdown((1, 1, 2)))
+    episodes = tracking(slowdown((1, 1, 2)))
     for losses in ([(1, 1, 2)], [(1, 1, 2)], [(1, 1, 2), (2, 2, 3)], [(2, 2, 3), (3, 3, 4)]):
         episodes.support(slowdown(*losses), 0, 20)
     assert finding(episodes, 20).cost_s == 9
 
 
 def test_a_running_total_is_split_between_episodes_and_the_costliest_is_reported():
-    episodes = Episodes(slowdown((0, 75, 75)))
+    episodes = tracking(slowdown((0, 75, 75)))
     for now, (total, message) in enumerate([(75, "large"), (77, "small")]):
         episodes.support(slowdown((0, total, total), message=message), now, 100)
         episodes.close()
@@ -38,20 +43,20 @@ def test_a_running_total_is_split_between_episodes_and_the_costliest_is_reported
 
 
 def test_a_loss_that_was_much_of_a_young_run_is_a_note_by_its_end():
-    episodes = Episodes(slowdown((1, 1, 3)))
+    episodes = tracking(slowdown((1, 1, 3)))
     assert episodes.support(slowdown((1, 1, 3)), 0, 10)
     assert [finding(episodes, busy_s).worst.severity for busy_s in (10, 1000)] == ["warning", "info"]
 
 
 def test_a_bad_few_minutes_are_a_warning_however_long_the_run():
-    episodes = Episodes(slowdown((0, 0, 1)))
+    episodes = tracking(slowdown((0, 0, 1)))
     raised = [episodes.support(slowdown((n, n, 1)), n, 50_000 + 2 * n) for n in range(60)]
     assert raised.count(True) == 1 and not raised[0]
     assert finding(episodes, 100_000).worst.severity == "warning"
 
 
 def test_old_losses_do_not_open_a_finding_again():
-    episodes = Episodes(slowdown((1, 1, 5)))
+    episodes = tracking(slowdown((1, 1, 5)))
     episodes.support(slowdown((1, 1, 5)), 0, 10)
     episodes.close()
     episodes.support(slowdown((1, 1, 5)), 300, 10)

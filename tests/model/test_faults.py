@@ -4,7 +4,7 @@ import pytest
 
 from llmtop_parsers import events as ev
 from llmtop_parsers.log import LogParser
-from tests.support.logs import summary_of
+from tests.support.logs import log_of, summary_of
 
 LOADING = "srv load_model: loading model 'm.gguf'"
 READY = "main: model loaded"
@@ -78,7 +78,7 @@ def test_only_an_error_that_the_server_did_not_survive_is_critical(lines, expect
     assert severity("server_error", *lines) == expected
 
 
-def test_a_lost_device_costs_its_request_which_counts_once():
+def test_a_lost_device_tells_the_time_of_its_request_which_counts_once():
     summary = summary_of(
         "0.10.000.000 I slot launch_slot_: id  0 | task 5 | processing task\n"
         "0.40.000.000 E ggml_vulkan: device lost on Vulkan0\n"
@@ -86,7 +86,18 @@ def test_a_lost_device_costs_its_request_which_counts_once():
     )
     totals = summary["servers"][0]["totals"]
     assert (totals["failed"], totals["unmeasured"]) == (1, 0)
-    assert summary["findings"][0]["cost_s"] == pytest.approx(30)
+    (found,) = summary["findings"]
+    assert "had run for ~30.0 s" in found["message"] and found["cost_s"] is None
+
+
+def test_lost_work_is_a_cost_where_the_busy_time_can_hold_it():
+    summary = summary_of(
+        log_of({"seconds": 50.0}) + "1.10.000.000 I slot launch_slot_: id  0 | task 5 | processing task\n"
+        "1.40.000.000 E ggml_vulkan: device lost on Vulkan0\n"
+        f"1.40.000.001 E {failure(5, 'decode() failed: vk::Queue::submit: ErrorDeviceLost')}\n"
+    )
+    (found,) = summary["findings"]
+    assert "had run" not in found["message"] and found["cost_s"] == pytest.approx(30)
 
 
 def test_cut_replies_are_counted_with_their_time():

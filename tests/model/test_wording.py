@@ -5,11 +5,10 @@ import gzip
 import pytest
 
 from llmtop.findings.advice import reconciled
-from llmtop.findings.finding import KINDS, Verdict
-from llmtop.findings.wording import HEADLINE_WIDTH, clipped, in_the_past
+from llmtop.findings.finding import Verdict
+from llmtop.findings.wording import HEADLINE_WIDTH, clipped
 from llmtop.reports.report import summarise
 from llmtop.sources.gpus.nvidia import Nvml
-from llmtop.ui.headline import KIND_NAMES
 from tests.model.test_gpu_rules import HOT, run_on
 from tests.real.test_gpu_states import EXPECTED
 from tests.support.field import FIELD
@@ -62,7 +61,7 @@ def test_a_report_tells_a_cleared_finding_in_the_past():
 
 def test_a_servers_own_words_keep_their_tense_and_are_cut_only_in_the_headline():
     message = f"1 request failed: the prompt is {'very ' * 30}long"
-    verdict = in_the_past(Verdict("server_error", "warning", message, "", {}, headline=clipped(message)))
+    verdict = Verdict("server_error", "warning", message, "", {}, headline=clipped(message)).in_the_past()
     assert verdict.message == message
     assert verdict.short.startswith("1 request failed: the prompt is very") and len(verdict.short) <= HEADLINE_WIDTH
 
@@ -72,7 +71,3 @@ def test_a_step_that_gives_way_takes_its_command_with_it():
     first = finding._replace(verdict=finding.verdict._replace(changes=("more context",)))
     second = finding._replace(verdict=finding.verdict._replace(changes=("less context",)))
     assert [bool(one.verdict.command) for one in reconciled([first, second])] == [True, False]
-
-
-def test_every_kind_has_a_name():
-    assert set(KIND_NAMES) == set(KINDS)

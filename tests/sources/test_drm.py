@@ -10,8 +10,6 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from llmtop.findings.gpu.judge import judge_gpu
-from llmtop.findings.settings import Settings
 from llmtop.records import GpuReading, Tick
 from llmtop.reports.report import summarise
 from llmtop.sources.gpus import card_names, intel
@@ -149,7 +147,9 @@ async def test_three_vendors_share_a_screen(gpu_state, stand_in):
 def test_a_lost_amd_card_gets_its_own_drivers_advice():
     run = new_run()
     run.apply(GpuReading(1.0, "", (GpuSample("card0", 0, vendor="AMD", lost=True),)))
-    (verdict,) = judge_gpu(*run.session.gpus.values(), 1.0, Settings())
+    run.finish()
+    (finding,) = run.tracker.findings()
+    verdict = finding.verdict
     assert "grep -i amdgpu" in verdict.next_step and "Xid" not in verdict.next_step
 
 

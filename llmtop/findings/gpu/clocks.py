@@ -6,11 +6,12 @@ A card with little to do lowers all three by itself, and that is no fault.
 from collections.abc import Callable
 from statistics import fmean
 
+from llmtop.findings.advice import Step, ending_in, with_step
+from llmtop.findings.context import GpuContext
 from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.gpu.power import laptop_step
-from llmtop.findings.gpu.steps import Step, ending_in, warning
 from llmtop.findings.gpu.window import MOSTLY, Window, mean_load, share_of, throttled_share, window_of
-from llmtop.findings.settings import Settings
+from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.gpu.reading import LOW_DRAW, is_busy, is_too_hot
 from llmtop_parsers.gpu_sample import GpuSample
@@ -24,6 +25,8 @@ _WAKING_LOAD = 0.4
 _LOW_MEMORY_CLOCK = 0.6
 # Many cards and most second slots are wired for this many lanes, though they report a maximum of 16.
 _AMPLE_LANES = 8
+# A reading beyond this is garbled.
+_LAST_GENERATION = 16
 
 Test = Callable[[GpuSample], bool]
 
@@ -73,32 +76,50 @@ def _step(now: GpuSample, release: str | None) -> Step:
     return ending_in(lead, release.format(index=now.index)) if release else Step(f"{lead}.")
 
 
+def _on_unreported_limit(now: GpuSample, clock: str, evidence: Evidence) -> Verdict:
+    """A low clock that the driver puts down to power is a cap, even on a card that reports no limit."""
+
+    def words(tense: Tense) -> Words:
+        point = f"GPU {now.index} {tense('is', 'was')} held at {clock} by a power limit"
+        return Words(f"{point} that it {tense('does', 'did')} not report.", f"{point}.")
+
+    check = ending_in("Check its limit", vendor_named(now.vendor).show_slowdown.format(index=now.index))
+    return with_step(tensed("power_capped", "warning", words, "", evidence), laptop_step(now) if now.laptop else check)
+
+
 def _on_core_clock(window: Window) -> Verdict:
     now = window[-1]
-    vendor = vendor_named(now.vendor)
     clock = f"{now.clock_mhz} of {now.max_clock_mhz} MHz"
     evidence: Evidence = {"clock_mhz": now.clock_mhz, "max_clock_mhz": now.max_clock_mhz, "power_w": now.power_w}
-    why = "with no reason given"
-    if throttled_share(window, "clock_setting"):
-        why = "by a clock setting"
-    elif throttled_share(window, "power") >= MOSTLY:
-        if now.limit_w is None and not _is_gb10(now):
-            message = f"GPU {now.index} is held at {clock} by a power limit that it does not report."
-            headline = f"GPU {now.index} is held at {clock} by a power limit."
-            check = ending_in("Check its limit", vendor.show_slowdown.format(index=now.index))
-            return warning("power_capped", message, laptop_step(now) if now.laptop else check, evidence, headline)
-        why = "for power, the driver says, though it draws little"
-    point = f"GPU {now.index} is busy at only {clock}"
-    headline = f"{point}, {why.partition(',')[0]}."
-    return warning("low_clocks", f"{point}, {why}.", _step(now, vendor.release_clocks), evidence, headline)
+    is_set = throttled_share(window, "clock_setting") > 0
+    is_for_power = not is_set and throttled_share(window, "power") >= MOSTLY
+    if is_for_power and now.limit_w is None and not _is_gb10(now):
+        return _on_unreported_limit(now, clock, evidence)
+
+    def words(tense: Tense) -> Words:
+        point = f"GPU {now.index} {tense('is', 'was')} busy at only {clock}"
+        if is_for_power:
+            why = f"the driver {tense('says', 'said')}, though it {tense('draws', 'drew')} little"
+            return Words(f"{point}, for power, {why}.", f"{point}, for power.")
+        return Words(f"{point}, {'by a clock setting' if is_set else 'with no reason given'}.")
+
+    step = _step(now, vendor_named(now.vendor).release_clocks)
+    return with_step(tensed("low_clocks", "warning", words, "", evidence), step)
 
 
 def _on_memory_clock(now: GpuSample) -> Verdict:
     clock = f"{now.memory_clock_mhz} of {now.max_memory_clock_mhz} MHz"
-    message = f"GPU {now.index}'s memory runs at only {clock} under load. That bounds decode."
+
+    def words(tense: Tense) -> Words:
+        return Words(f"GPU {now.index}'s memory {tense('runs', 'ran')} at only {clock} under load. That bounds decode.")
+
     evidence: Evidence = {"memory_clock_mhz": now.memory_clock_mhz, "max_memory_clock_mhz": now.max_memory_clock_mhz}
     step = _step(now, vendor_named(now.vendor).release_memory_clock)
-    return warning("low_clocks", message, step, evidence)
+    return with_step(tensed("low_clocks", "warning", words, "", evidence), step)
+
+
+def _shortfall(clock: float | None, highest: float | None) -> tuple[float]:
+    return (1 - (clock or 0) / (highest or 1),)
 
 
 def _is_memory_slow(sample: GpuSample) -> bool:
@@ -106,13 +127,20 @@ def _is_memory_slow(sample: GpuSample) -> bool:
     return bool(clock and clock < _LOW_MEMORY_CLOCK * (sample.max_memory_clock_mhz or 0))
 
 
-def low_clocks(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
+def low_clocks(context: GpuContext) -> Verdict | None:
+    gpu = context.gpu
+    window = context.window
+    now = window[-1]
+    low_share = context.settings.low_clock_share
+
     def is_core_slow(sample: GpuSample) -> bool:
-        return bool(sample.clock_mhz and sample.clock_mhz < settings.low_clock_share * (sample.max_clock_mhz or 0))
+        return bool(sample.clock_mhz and sample.clock_mhz < low_share * (sample.max_clock_mhz or 0))
 
     if _is_stuck(gpu, window, is_core_slow):
-        return _on_core_clock(window)
-    return _on_memory_clock(window[-1]) if _is_stuck(gpu, window, _is_memory_slow) else None
+        return _on_core_clock(window)._replace(reading=_shortfall(now.clock_mhz, now.max_clock_mhz))
+    if _is_stuck(gpu, window, _is_memory_slow):
+        return _on_memory_clock(now)._replace(reading=_shortfall(now.memory_clock_mhz, now.max_memory_clock_mhz))
+    return None
 
 
 def _is_link_slow(sample: GpuSample) -> bool:
@@ -121,7 +149,9 @@ def _is_link_slow(sample: GpuSample) -> bool:
     return any(current and best and current < best for current, best in links)
 
 
-def pcie_degraded(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
+def pcie_degraded(context: GpuContext) -> Verdict | None:
+    gpu = context.gpu
+    window = context.window
     now = window[-1]
     if now.unified or not all(map(_is_link_slow, window)):
         return None
@@ -129,6 +159,12 @@ def pcie_degraded(gpu: Gpu, window: Window, settings: Settings) -> Verdict | Non
         return None
     link = f"Gen {now.pcie_gen or '?'} x{now.pcie_width or '?'}"
     best = f"Gen {now.pcie_max_gen or '?'} x{now.pcie_max_width or '?'}"
-    message = f"GPU {now.index}'s link is {link} under load, of {best}. That slows loading, and seldom decode."
+
+    def words(tense: Tense) -> Words:
+        point = f"GPU {now.index}'s link {tense('is', 'was')} {link} under load, of {best}."
+        return Words(f"{point} That slows loading, and seldom decode.")
+
     step = "If the model is split between devices, check the slot and any riser."
-    return Verdict("pcie_degraded", "info", message, step, {"link": link, "best_link": best})
+    verdict = tensed("pcie_degraded", "info", words, step, {"link": link, "best_link": best})
+    # Each generation doubles a lane's speed.
+    return verdict._replace(reading=(-(2.0 ** min(now.pcie_gen or 0, _LAST_GENERATION)) * (now.pcie_width or 1),))

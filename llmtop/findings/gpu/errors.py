@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from llmtop.findings.advice import ending_in, with_step
+from llmtop.findings.context import GpuContext
 from llmtop.findings.finding import SEVERITIES, Evidence, Severity, Verdict
-from llmtop.model.gpu.card import Gpu
+from llmtop.findings.wording import Tense, Words, tensed
+from llmtop.model.gpu.card import MAX_GAP_S
 from llmtop_parsers.gpu_vendors import vendor_named
 
 # A source that repeats its last code for ever is believed for this long, unless the code needs a reset.
@@ -41,17 +44,23 @@ _XIDS = {
 _OTHER = _Xid("warning", "an error in the card or its driver", "Look the code up in NVIDIA's Xid catalog")
 
 
-def gpu_lost(gpu: Gpu) -> Verdict:
-    message = f"GPU {gpu.sample.index} no longer answers its driver."
+def gpu_lost(context: GpuContext) -> Verdict | None:
+    gpu = context.gpu
+    if not gpu.sample.lost:
+        return None
+
+    def words(tense: Tense) -> Words:
+        return Words(f"GPU {gpu.sample.index} no longer {tense('answers', 'answered')} its driver.")
+
     vendor = vendor_named(gpu.sample.vendor)
-    return Verdict(
-        "gpu_lost", "critical", message, f"Look for {vendor.fault}: {vendor.show_fault}", {}, command=vendor.show_fault
-    )
+    step = ending_in(f"Look for {vendor.fault}", vendor.show_fault)
+    return with_step(tensed("gpu_lost", "critical", words, "", {}), step)
 
 
-def gpu_error(gpu: Gpu) -> Verdict | None:
+def gpu_error(context: GpuContext) -> Verdict | None:
+    gpu = context.gpu
     sample = gpu.sample
-    if not sample.xid:
+    if not sample.xid or context.now - gpu.time > MAX_GAP_S:
         return None
     # Of equally grave codes, the first is the likeliest cause of the rest.
     code = max(sample.xid, key=lambda code: SEVERITIES.index(_XIDS.get(code, _OTHER).severity))

@@ -4,9 +4,9 @@ from statistics import fmean
 
 from llmtop import units
 from llmtop.findings.advice import advice_for
+from llmtop.findings.context import GpuContext
 from llmtop.findings.finding import Evidence, Verdict
-from llmtop.findings.gpu.window import Window
-from llmtop.findings.settings import Settings
+from llmtop.findings.wording import Tense, Words, tensed, with_sentence
 from llmtop.model.gpu.card import Gpu, free_memory
 from llmtop_parsers.engines import LLAMA_CPP
 
@@ -20,10 +20,10 @@ _GROWTH = 0.02
 _SPILL_BYTES = _GIB
 
 
-def _with_step(gpu: Gpu, message: str, evidence: Evidence) -> Verdict:
+def _with_step(verdict: Verdict, gpu: Gpu) -> Verdict:
     step = "Leave more room: a smaller context, or a quantised KV cache."
     other = "Leave more room: free the memory that other programs hold, or quantise the KV cache."
-    verdict = Verdict("vram_pressure", "warning", message, step, evidence, changes=("less context",), other_step=other)
+    verdict = verdict._replace(next_step=step, changes=("less context",), other_step=other)
     if gpu.engine is None:
         return verdict
     if gpu.engine == LLAMA_CPP:
@@ -33,7 +33,9 @@ def _with_step(gpu: Gpu, message: str, evidence: Evidence) -> Verdict:
     return verdict._replace(next_step=advice.less_memory, changes=advice.less_memory_changes)
 
 
-def vram_pressure(gpu: Gpu, window: Window, settings: Settings) -> Verdict | None:
+def vram_pressure(context: GpuContext) -> Verdict | None:
+    gpu = context.gpu
+    window = context.window
     now = window[-1]
     free = free_memory(now)
     if not now.memory_total or now.memory_used is None or free is None:
@@ -44,20 +46,28 @@ def vram_pressure(gpu: Gpu, window: Window, settings: Settings) -> Verdict | Non
     # Every server grows a little on its first requests. It matters once as much again would not fit.
     growing = growth >= max(_GROWTH * basis, free)
     spilled = (now.borrowed_bytes or 0) >= _SPILL_BYTES
-    if room > 1 - settings.vram_full_share and not ((growing or spilled) and room <= _LITTLE_ROOM):
+    if room > 1 - context.settings.vram_full_share and not ((growing or spilled) and room <= _LITTLE_ROOM):
         return None
     left = f"{units.size(free)} of {now.memory_total / _GIB:.0f} GiB free"
-    headline = f"GPU {now.index}'s memory is nearly full: {left}."
-    message = f"GPU {now.index} has {left}"
-    message += f", {growth / _GIB:.1f} GiB less than when the load began." if growing else "."
+    grown = f", {growth / _GIB:.1f} GiB less than when the load began" if growing else ""
+
+    def words(tense: Tense) -> Words:
+        message = f"GPU {now.index} {tense('has', 'had')} {left}{grown}."
+        if not spilled:
+            return Words(message, f"GPU {now.index}'s memory {tense('is', 'was')} nearly full: {left}.")
+        spill = f"{(now.borrowed_bytes or 0) / _GIB:.1f} GiB {tense('has', 'had')} spilled into system memory"
+        return Words(f"{message} {spill} (GTT).", f"GPU {now.index} {tense('is', 'was')} full, and {spill}.")
+
     evidence: Evidence = {
         "memory_used_bytes": now.memory_used,
         "memory_total_bytes": now.memory_total,
         "memory_free_bytes": free,
     }
+    verdict = _with_step(tensed("vram_pressure", "warning", words, "", evidence), gpu)
     if spilled:
-        spill = f"{(now.borrowed_bytes or 0) / _GIB:.1f} GiB has spilled into system memory"
-        headline = f"GPU {now.index} is full, and {spill}."
-        message += f" {spill} (GTT)."
         evidence |= {"spill": "seen", "spilled_bytes": now.borrowed_bytes}
-    return _with_step(gpu, message, evidence)._replace(headline=headline)
+    elif "step_rate_drop" in context.open_on_servers:
+        evidence["spill"] = "likely"
+        verdict = with_sentence(verdict, "Steps/s fell with it, which points to a spill into system memory.")
+    spilled_bytes = (now.borrowed_bytes or 0) if spilled else 0
+    return verdict._replace(evidence=evidence, reading=(spilled_bytes, "spill" in evidence, -free))

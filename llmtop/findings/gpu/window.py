@@ -15,7 +15,7 @@ Window = Sequence[GpuSample]
 
 
 def window_of(gpu: Gpu) -> Window:
-    """Empty unless the card has been at work for most of the last seconds."""
+    """Returns the card's latest readings at work, or none unless it was at work for most of the last seconds."""
     start = gpu.time - _WINDOW_S
     readings = sum(1 for time, _ in gpu.recent if time >= start)
     busy = [(time, sample) for time, sample in gpu.at_work if time >= start]

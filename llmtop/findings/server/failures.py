@@ -1,49 +1,51 @@
 """Rules on a server's errors and outages."""
 
 from llmtop.findings.advice import advice_for
+from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Verdict
-from llmtop.findings.server.incidents import current_episode, dated
-from llmtop.findings.settings import Settings
+from llmtop.findings.server.incidents import of_series
 from llmtop.findings.wording import clipped
-from llmtop.model.incidents import Episode
-from llmtop.model.requests.request import Request
+from llmtop.model.incidents import IncidentSeries
+from llmtop.model.launches.server_lifecycle import Outage
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
 from llmtop_parsers.events import Fault
 
 # A restart by a benchmark script takes a moment, and is no outage.
 _DOWN_S = 3.0
+_NAMED_ERRORS = 3
 _READ_THE_LOG = "Read the lines around it in the server's log."
 
 
-def server_error(server: Server, settings: Settings) -> Verdict | None:
-    episode = current_episode(server, "errors")
-    if episode is None:
+def server_error(context: ServerContext) -> Verdict | None:
+    server = context.server
+    series = server.incidents.series.get("errors")
+    if series is None:
         return None
-    crash = episode.tallies.get("crash")
-    fault = crash.latest if crash else server.incidents.pending
+    crash = series.tallies.get("crash")
+    fault = crash.example if crash else server.incidents.pending
     if isinstance(fault, Fault):
-        return _on_fault(server, episode, fault)
-    survived = episode.tallies.get("survived")
-    if survived and isinstance(survived.latest, Fault):
-        return _on_survived(server, episode, survived.latest)
-    return _on_failed_requests(episode)
+        return _on_fault(server, series, fault)
+    survived = series.tallies.get("survived")
+    if survived and isinstance(survived.example, Fault):
+        return _on_survived(server, series, survived.example)
+    return _on_failed_requests(series)
 
 
 def _named(fault: Fault) -> str:
     return f"{fault.cause} ({fault.detail})" if fault.detail else fault.cause
 
 
-def _on_fault(server: Server, episode: Episode, fault: Fault) -> Verdict:
+def _on_fault(server: Server, series: IncidentSeries, fault: Fault) -> Verdict:
     advice = advice_for(server.engine)
     message = f"The server reported: {_named(fault)}."
     headline = clipped(message)
-    failed = episode.count("failed")
+    failed = series.count("failed")
     if failed:
         message += f" {plural(failed, 'request')} failed."
     step = advice.gpu_lost if fault.cause == "GPU lost" else _READ_THE_LOG
     evidence: Evidence = {"cause": fault.cause, "requests": failed}
-    verdict = dated(Verdict("server_error", "critical", message, step, evidence, headline=headline), episode)
+    verdict = of_series(Verdict("server_error", "critical", message, step, evidence, headline=headline), series)
     if fault.cause != "out of memory":
         return verdict
     return verdict._replace(
@@ -51,9 +53,9 @@ def _on_fault(server: Server, episode: Episode, fault: Fault) -> Verdict:
     )
 
 
-def _on_survived(server: Server, episode: Episode, fault: Fault) -> Verdict:
-    verdict = _on_fault(server, episode, fault)._replace(revises=episode.latest_kind == "survived")
-    if episode.count("failed"):
+def _on_survived(server: Server, series: IncidentSeries, fault: Fault) -> Verdict:
+    verdict = _on_fault(server, series, fault)._replace(revises=series.latest_kind == "survived")
+    if series.count("failed"):
         return verdict._replace(severity="warning", message=f"{verdict.message} It has kept running.")
     point = f"The server survived an error: {_named(fault)}."
     return verdict._replace(
@@ -66,20 +68,34 @@ def _on_survived(server: Server, episode: Episode, fault: Fault) -> Verdict:
     )
 
 
-def _on_failed_requests(episode: Episode) -> Verdict | None:
-    failed = episode.tallies.get("failed")
-    if failed is None or not isinstance(failed.latest, Request):
+def _on_failed_requests(series: IncidentSeries) -> Verdict | None:
+    failed = series.tallies.get("failed")
+    if failed is None or not failed.errors:
         return None
-    message = f"{plural(failed.count, 'request')} failed: {failed.latest.error}"
-    evidence: Evidence = {"requests": failed.count, "cause": failed.latest.error}
+    commonest = failed.errors.most_common(_NAMED_ERRORS)
+    cause = commonest[0][0]
+    errors = cause
+    if commonest[0][1] < failed.count:
+        errors = "; ".join(f"{count:,} with {error.rstrip('.')}" for error, count in commonest)
+        if others := failed.count - sum(count for _, count in commonest):
+            errors += f"; {others:,} otherwise"
+    message = f"{plural(failed.count, 'request')} failed: {errors}"
+    if not message.endswith((".", "!", "?", "…")):
+        message += "."
+    evidence: Evidence = {"requests": failed.count, "cause": cause}
     step = "Read the error in the server's log."
-    return dated(Verdict("server_error", "warning", message, step, evidence, headline=clipped(message)), episode)
+    return of_series(Verdict("server_error", "warning", message, step, evidence, headline=clipped(message)), series)
 
 
-def server_down(server: Server, settings: Settings) -> Verdict | None:
-    outage = server.lifecycle.outage
+def server_down(context: ServerContext) -> Verdict | None:
+    outage = context.server.lifecycle.outage
+    verdict = outage and _on_outage(context.server, outage)
+    return verdict._replace(launch=outage.launch, since=outage.began) if outage and verdict else None
+
+
+def _on_outage(server: Server, outage: Outage) -> Verdict | None:
     now = server.now or 0.0
-    if outage is None or (now if outage.ended is None else outage.ended) - outage.began < _DOWN_S:
+    if (now if outage.ended is None else outage.ended) - outage.began < _DOWN_S:
         return None
     evidence: Evidence = {"cause": outage.detail}
     if outage.ended is not None:
@@ -87,10 +103,11 @@ def server_down(server: Server, settings: Settings) -> Verdict | None:
         if outage.was_busy or server.has_log or now - outage.ended > _DOWN_S:
             return None
         message = f"The server was away for {duration(outage.ended - outage.began)}, between requests."
-        return Verdict("server_down", "info", message, "None needed.", evidence, outage.began, revises=True)
+        return Verdict("server_down", "info", message, "None needed.", evidence, revises=True)
     if outage.orderly:
-        return Verdict("server_down", "info", "The server was shut down.", "None needed.", evidence, outage.began)
+        return Verdict("server_down", "info", "The server was shut down.", "None needed.", evidence)
     if server.phase == "loading":
         return None
     step = "Start it again; llmtop reconnects by itself."
-    return Verdict("server_down", "critical", "The server has stopped answering.", step, evidence, outage.began)
+    verdict = Verdict("server_down", "critical", "The server has stopped answering.", step, evidence)
+    return verdict._replace(past_message="The server had stopped answering.")

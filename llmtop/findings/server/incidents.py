@@ -1,29 +1,37 @@
-"""Things that happened at one moment, as the rules look back on them."""
+"""What the rules on incidents share: an incident happens at one moment, and the model gathers them into series."""
 
-from llmtop.findings.episodes import HOLD_S
-from llmtop.findings.finding import Verdict
-from llmtop.model.incidents import Episode, Topic
+from llmtop.findings.context import ServerContext
+from llmtop.findings.cost import account_of, within
+from llmtop.findings.finding import Finding, Verdict
+from llmtop.findings.wording import cost_words, with_sentence
+from llmtop.model.incidents import IncidentSeries
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 
-# Something that happened at one moment stays open this long, so that it is seen.
-LINGER_S = 120.0
+
+def launch_of(server: Server, series: IncidentSeries) -> Launch:
+    return server.launches.numbered(series.launch) or server.launch
 
 
-def current_episode(server: Server, topic: Topic) -> Episode | None:
-    """Ends an episode only when its finding closes, so that the next finding counts none of it again."""
-    episode = server.incidents.episodes.get(topic)
-    if episode is None:
-        return None
-    now = server.now
-    age = server.busy_seconds - episode.latest_at.busy_s if now is None else now - episode.latest_at.time
-    if age <= LINGER_S:
-        episode.told_at = now
-        return episode
-    if now is None or episode.told_at is None or now - episode.told_at >= HOLD_S:
-        del server.incidents.episodes[topic]
-    return None
+def of_series(verdict: Verdict, series: IncidentSeries) -> Verdict:
+    """Returns the verdict with the launch, times and cost of the incidents that it tells of."""
+    return verdict._replace(
+        launch=series.launch,
+        series=series.number,
+        since=series.began,
+        latest_at=series.latest_at.time,
+        cost_s=series.cost_s,
+    )
 
 
-def dated(verdict: Verdict, episode: Episode) -> Verdict:
-    """With the episode's times and cost."""
-    return verdict._replace(since=episode.began, latest_at=episode.latest_at.time, cost_s=episode.cost_s)
+def with_unaccounted_work(finding: Finding, context: ServerContext, launch: Launch) -> Finding:
+    """Tells of lost work that is more than the launch's busy time, and so cannot be given as a cost.
+
+    The busy time is that of the completed requests, and a launch may crash before it has many.
+    """
+    lost = cost_words(finding.cost_s, None, 1)
+    if not lost or within(finding.cost_s, account_of(context.server, launch).busy_s) is not None:
+        return finding
+    sentence = f"The lost requests had run for {lost}, which the busy time leaves out."
+    verdict = with_sentence(finding.verdict, sentence)
+    return finding._replace(verdict=verdict, worst=with_sentence(finding.worst, sentence))

@@ -1,10 +1,12 @@
 """The rule on weights that are left on the CPU."""
 
+from collections.abc import Callable
+
 from llmtop.figures.rates import launch_rates
 from llmtop.findings.advice import advice_for
+from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Severity, Verdict
-from llmtop.findings.settings import Settings
-from llmtop.findings.wording import clipped
+from llmtop.findings.wording import Tense, Words, clipped, tensed
 from llmtop.model.gpu.reading import is_host_memory
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.server import Server
@@ -21,7 +23,8 @@ _ALL_LAYERS = 99
 _PLACING_FLAGS = ("--n-cpu-moe", "--cpu-moe", "--override-tensor")
 
 
-def partial_offload(server: Server, settings: Settings) -> Verdict | None:
+def partial_offload(context: ServerContext) -> Verdict | None:
+    server = context.server
     loaded = server.launch.loaded
     facts = loaded.facts
     offload = loaded.offload
@@ -34,14 +37,22 @@ def partial_offload(server: Server, settings: Settings) -> Verdict | None:
     if not has_loaded:
         return None
     if offload is None and facts.has_cpu_layers:
-        return _to_offload(server, "warning", "Some layers are on the CPU, and the GPU waits for them.", {})
+        return _to_offload(server, "warning", _some_layers, {})
     if (facts.experts or facts.has_cpu_tensors) and (verdict := _on_experts(server)):
         return verdict
     return _on_failed_fit(server) if offload is None and facts.fit_failed else None
 
 
+def _some_layers(tense: Tense) -> Words:
+    return Words(f"Some layers {tense('are', 'were')} on the CPU, and the GPU {tense('waits', 'waited')} for them.")
+
+
+def _whole_model(tense: Tense) -> Words:
+    return Words(f"The whole model {tense('is', 'was')} on the CPU.")
+
+
 def _uses_gpu(loaded: LoadedModel) -> bool:
-    """The count of offloaded layers is no proof: some builds only echo the number that was asked for."""
+    """Whether any buffer is on a GPU. The count of offloaded layers is no proof: some builds only echo the flag."""
     return not all(map(is_host_memory, loaded.memory()))
 
 
@@ -49,56 +60,66 @@ def _on_unusable_gpu(server: Server, why: str) -> Verdict | None:
     asked = server.launch.loaded.settings
     if asked.get("--n-gpu-layers") == "0" or asked.get("--device") == "none":
         return None
-    message = f"The whole model is on the CPU: {why}."
-    step = advice_for(server.engine).no_gpu
-    return Verdict("partial_offload", "warning", message, step, {"cause": why}, headline=clipped(message))
+
+    def words(tense: Tense) -> Words:
+        message = f"The whole model {tense('is', 'was')} on the CPU: {why}."
+        return Words(message, clipped(message))
+
+    return tensed("partial_offload", "warning", words, advice_for(server.engine).no_gpu, {"cause": why})
 
 
-def _to_offload(server: Server, severity: Severity, message: str, evidence: Evidence) -> Verdict:
+def _to_offload(server: Server, severity: Severity, words: Callable[[Tense], Words], evidence: Evidence) -> Verdict:
     advice = advice_for(server.engine)
-    verdict = Verdict("partial_offload", severity, message, advice.offload, evidence)
+    verdict = tensed("partial_offload", severity, words, advice.offload, evidence)
     return verdict._replace(changes=advice.offload_changes, other_step=advice.free_memory)
 
 
 def _on_part(server: Server, offload: Offload) -> Verdict | None:
     loaded = server.launch.loaded
     evidence: Evidence = {"on_gpu": offload.on_gpu, "total": offload.total, "unit": offload.unit}
-    if offload.on_gpu:
-        part = f"{offload.on_gpu} of {offload.total} layers are"
+
+    def words(tense: Tense) -> Words:
+        part = f"{offload.on_gpu} of {offload.total} layers {tense('are', 'were')}"
         if offload.unit == "bytes":
-            part = f"{offload.on_gpu / offload.total:.0%} of the model is"
-        return _to_offload(server, "warning", f"Only {part} on the GPU. The CPU runs the rest.", evidence)
-    message = "The whole model is on the CPU."
+            part = f"{offload.on_gpu / offload.total:.0%} of the model {tense('is', 'was')}"
+        return Words(f"Only {part} on the GPU. The CPU {tense('runs', 'ran')} the rest.")
+
+    if offload.on_gpu:
+        return _to_offload(server, "warning", words, evidence)
     if loaded.facts.has_gpu or _uses_gpu(loaded):
-        return _to_offload(server, "info", message, evidence)
+        return _to_offload(server, "info", _whole_model, evidence)
     if loaded.facts.has_gpu is False or offload.unit == "layers":
         return None
-    return Verdict("partial_offload", "info", message, advice_for(server.engine).no_gpu, evidence)
+    return tensed("partial_offload", "info", _whole_model, advice_for(server.engine).no_gpu, evidence)
 
 
 def _on_experts(server: Server) -> Verdict | None:
     loaded = server.launch.loaded
     what = "Experts" if loaded.facts.experts else "Some weights"
     evidence: Evidence = {}
-    message = f"{what} are on the CPU, by tensor overrides."
+    how = ", by tensor overrides"
     if weights := loaded.weights_on_cpu():
         on_cpu, total = weights
         if on_cpu < total * _EXPERTS_SHARE or (on_cpu < _GIB and not loaded.facts.has_cpu_tensors):
             return None
         evidence = {"on_gpu": total - on_cpu, "total": total, "unit": "bytes"}
         mark = "" if loaded.facts.weights_bytes else "~"
-        message = f"{what} are on the CPU: {mark}{on_cpu / _GIB:.1f} of {mark}{total / _GIB:.1f} GiB of weights."
-        if loaded.offload:
-            message += f' The log\'s "{loaded.offload.on_gpu}/{loaded.offload.total} layers" does not show this.'
+        how = f": {mark}{on_cpu / _GIB:.1f} of {mark}{total / _GIB:.1f} GiB of weights"
     elif not loaded.facts.has_cpu_tensors:
         return None
-    severity: Severity = "info"
-    rate = _slow_rate(server)
-    if rate and not any(flag in loaded.settings for flag in _PLACING_FLAGS):
-        severity = "warning"
-        message += f" It decodes {rate:.1f} tok/s."
+    rate = None if any(flag in loaded.settings for flag in _PLACING_FLAGS) else _slow_rate(server)
+
+    def words(tense: Tense) -> Words:
+        message = f"{what} {tense('are', 'were')} on the CPU{how}."
+        if weights and loaded.offload:
+            layers = f"{loaded.offload.on_gpu}/{loaded.offload.total} layers"
+            message += f' The log\'s "{layers}" {tense("does", "did")} not show this.'
+        if rate:
+            message += f" It {tense('decodes', 'decoded')} {rate:.1f} tok/s."
+        return Words(message)
+
     advice = advice_for(server.engine)
-    verdict = Verdict("partial_offload", severity, message, advice.experts, evidence)
+    verdict = tensed("partial_offload", "warning" if rate else "info", words, advice.experts, evidence)
     return verdict._replace(changes=("more on the GPU",), other_step=advice.free_memory)
 
 
@@ -108,11 +129,13 @@ def _slow_rate(server: Server) -> float | None:
 
 
 def _on_failed_fit(server: Server) -> Verdict | None:
-    """With all layers asked for, a failed fit means only that less memory is spare than llama.cpp likes."""
+    """Notes a failed fit, unless all layers were asked for: then only less memory is spare than llama.cpp likes."""
     layers = server.launch.loaded.settings.get("--n-gpu-layers")
     if layers is not None and not (layers.isdecimal() and 0 < int(layers) < _ALL_LAYERS):
         return None
-    message = "Some layers may be on the CPU: the model could not be fitted to the GPU's free memory."
-    headline = "Some layers may be on the CPU: the model did not fit in VRAM."
-    step = advice_for(server.engine).failed_fit
-    return Verdict("partial_offload", "info", message, step, {"layers_asked": layers}, headline=headline)
+
+    def words(tense: Tense) -> Words:
+        point = f"Some layers {tense('may be', 'may have been')} on the CPU: the model"
+        return Words(f"{point} could not be fitted to the GPU's free memory.", f"{point} did not fit in VRAM.")
+
+    return tensed("partial_offload", "info", words, advice_for(server.engine).failed_fit, {"layers_asked": layers})

@@ -1,16 +1,18 @@
 """The rule on prompts that are read again."""
 
-from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
+from llmtop.findings.context import ServerContext
+from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
 from llmtop.findings.server.reread_fixes import fix_for
-from llmtop.findings.settings import Settings
+from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.cache.conversation_tracker import Conversations
 from llmtop.model.cache.turn import CAUSE_WORDS, MEASURED_CAUSES
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
 
 # The finding stays open for this many requests after a miss.
 _RECENT_REQUESTS = 8
-# Once this share of the run is lost, it stays open for this much busy time: such a client soon does it again.
+# Once this share of the launch is lost, it stays open for this much busy time: such a client soon does it again.
 _LASTING_SHARE = 0.05
 _LASTING_S = 600.0
 # Prompts that may be turns are worth a note from this many, and this share of the busy time.
@@ -18,19 +20,41 @@ _DOUBTFUL_REQUESTS = 3
 _DOUBTFUL_SHARE = 0.25
 
 
-def prompt_reprocessing(server: Server, settings: Settings) -> Verdict | None:
-    conversations = server.launch.conversations
-    lost = server.log_totals.missed_seconds
+def _busy_seconds(launch: Launch) -> float:
+    return launch.log_totals.prompt_seconds + launch.log_totals.decode_seconds
+
+
+def prompt_reprocessing(context: ServerContext) -> Verdict | None:
+    settings = context.settings
+    launch = context.server.launch
+    conversations = launch.conversations
+    lost = launch.log_totals.missed_seconds
     if lost < settings.reprocessing_seconds and conversations.doubtful_s < settings.reprocessing_seconds:
         return None
-    busy = server.log_totals.prompt_seconds + server.log_totals.decode_seconds
+    busy = _busy_seconds(launch)
     if not busy:
         return None
     if _is_mostly_doubt(conversations, lost, busy):
         return _cannot_tell(conversations)
     if lost < settings.reprocessing_seconds or not _is_current(conversations, lost / busy):
         return None
-    return _read_again(server, lost, lost / busy)
+    return _read_again(context.server, launch)
+
+
+def with_final_totals(finding: Finding, context: ServerContext, launch: Launch) -> Finding | None:
+    """Gives a finding the figures of its launch's time account, which move on after the last miss."""
+    totals = launch.log_totals
+
+    def restated(verdict: Verdict) -> Verdict:
+        if "seconds_in_doubt" in verdict.evidence:
+            return _cannot_tell(launch.conversations)
+        return _read_again(context.server, launch)._replace(severity=verdict.severity, cost_s=verdict.cost_s)
+
+    if finding.cost_s is not None and (not totals.causes or totals.missed_seconds <= 0):
+        # Later turns have shown that no prompt was read again.
+        return None
+    finding = finding._replace(verdict=restated(finding.verdict), worst=restated(finding.worst))
+    return finding if finding.cost_s is None else finding.costing(totals.missed_seconds)
 
 
 def _is_current(conversations: Conversations, share: float) -> bool:
@@ -49,25 +73,32 @@ def _is_mostly_doubt(conversations: Conversations, lost: float, busy: float) -> 
 
 
 def _cannot_tell(conversations: Conversations) -> Verdict:
-    message = (
-        f"The log cannot tell if {conversations.doubtful_requests:,} prompts of like size are one conversation. "
-        f"If so, reading them anew lost {duration(conversations.doubtful_s, True)}; a benchmark's lose nothing."
-    )
+    seconds = duration(conversations.doubtful_s, True)
+
+    def words(tense: Tense) -> Words:
+        prompts = f"{conversations.doubtful_requests:,} prompts of like size"
+        message = (
+            f"The log cannot tell if {prompts} {tense('are', 'were')} one conversation. "
+            f"If so, reading them anew lost {seconds}; a benchmark's lose nothing."
+        )
+        return Words(message, f"Prompts of like size may have been read again, for {seconds}.")
+
     step = "If they come from one chat, look for what changes near the start of its prompt, such as a clock."
     evidence: Evidence = {"requests": conversations.doubtful_requests, "seconds_in_doubt": conversations.doubtful_s}
     # A few of many unrelated prompts may have followed one another by chance.
     revises = conversations.unproven_s > 0
-    headline = f"Prompts of like size may have been read again, for {duration(conversations.doubtful_s, True)}."
-    return Verdict("prompt_reprocessing", "info", message, step, evidence, revises=revises, headline=headline)
+    return tensed("prompt_reprocessing", "info", words, step, evidence)._replace(revises=revises)
 
 
-def _read_again(server: Server, lost: float, share: float) -> Verdict:
-    totals = server.log_totals
+def _read_again(server: Server, launch: Launch) -> Verdict:
+    totals = launch.log_totals
+    lost = totals.missed_seconds
+    share = lost / _busy_seconds(launch)
     cause, of_cause = max(totals.causes.items(), key=lambda item: item[1].seconds)
     label = "Likely cause" if len(totals.causes) == 1 else f"Main cause (~{of_cause.seconds / lost:.0%} of it)"
     shown = f"~{share:.0%}" if share >= 0.01 else "Under 1%"
     point = f"{shown} of the busy time went on reading prompts again: {duration(lost, True)}"
-    message = f"{point} in {plural(totals.missed_requests, 'request')}. {label}: {CAUSE_WORDS[cause]}."
+    lead = f"{point} in {plural(totals.missed_requests, 'request')}. {label}"
     evidence: Evidence = {
         "requests": totals.missed_requests,
         "tokens": totals.missed_tokens,
@@ -79,11 +110,11 @@ def _read_again(server: Server, lost: float, share: float) -> Verdict:
     inferred = sum(one.requests for other, one in totals.causes.items() if other not in MEASURED_CAUSES)
     severity: Severity = "warning" if inferred > 1 or cause in MEASURED_CAUSES else "info"
     fix = fix_for(cause, server.engine)
-    last_miss = server.launch.conversations.last_miss
+    last_miss = launch.conversations.last_miss
     return Verdict(
         "prompt_reprocessing",
         severity,
-        message,
+        f"{lead}: {CAUSE_WORDS[cause]}.",
         fix.step,
         evidence,
         since=last_miss.started if last_miss else None,
@@ -91,4 +122,5 @@ def _read_again(server: Server, lost: float, share: float) -> Verdict:
         changes=fix.changes,
         other_step=fix.other_step,
         headline=f"{point}.",
+        past_message=f"{lead}: prompt caching was off." if cause == "cache_off" else "",
     )

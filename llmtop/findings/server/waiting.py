@@ -1,6 +1,7 @@
 """The rule on requests that wait."""
 
 from llmtop.findings.advice import advice_for
+from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Change, Evidence, Loss, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.model.queue.buildup import Buildup, Cause, stream_limit
@@ -18,7 +19,7 @@ _SEND_FEWER = "Send fewer requests at once."
 
 
 def _is_long_enough(buildup: Buildup, settings: Settings) -> bool:
-    """Where requests spend most of their time waiting, half as much shows it."""
+    """Whether the wait is worth telling of. Where requests spend most of their time waiting, half as much is."""
     if buildup.waited_s >= 2 * buildup.served_s:
         return buildup.waited_s >= settings.queueing_seconds / 2
     return buildup.waited_s >= settings.queueing_seconds and buildup.causes.total() >= _LEAST_READINGS
@@ -44,8 +45,8 @@ def _cause_words(buildup: Buildup, cause: Cause, limit: int | None) -> str:
 def _is_short_of_context(server: Server) -> bool:
     """Whether something has not fitted in this launch."""
     began = server.launch.began or 0.0
-    episode = server.incidents.episodes.get("context")
-    if episode and episode.latest_at.time >= began:
+    series = server.incidents.series.get("context")
+    if series and series.launch == server.launch.number:
         return True
     return any(time >= began and isinstance(event, Request) and event.overflowed for time, event in server.incidents)
 
@@ -61,12 +62,15 @@ def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
     return advice.more_streams, ("more streams",)
 
 
-def queueing(server: Server, settings: Settings) -> Verdict | None:
+def queueing(context: ServerContext) -> Verdict | None:
+    server = context.server
     buildup = server.queue.buildup
     if buildup is None or buildup.launch != server.launch.number or not buildup.waited_s:
         return None
     now = server.now or 0.0
-    if (now - buildup.latest_at > _JUST_ENDED_S and not server.queued) or not _is_long_enough(buildup, settings):
+    if (now - buildup.latest_at > _JUST_ENDED_S and not server.queued) or not _is_long_enough(
+        buildup, context.settings
+    ):
         return None
     cause = buildup.causes.most_common(1)[0][0]
     step, changes = _step(server, cause)

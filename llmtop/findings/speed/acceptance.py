@@ -6,8 +6,8 @@ from itertools import groupby, islice, takewhile
 from statistics import fmean
 from typing import NamedTuple
 
+from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Severity, Verdict
-from llmtop.findings.settings import Settings
 from llmtop.findings.speed.factors import (
     NEAR,
     RUN,
@@ -18,6 +18,7 @@ from llmtop.findings.speed.factors import (
     is_outdated,
     losses_of,
 )
+from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.server import Server
 from llmtop.model.speed.baselines import DraftLevel, DraftSample, Track, pool
 from llmtop.model.speed.drafting import per_token_acceptance
@@ -42,6 +43,7 @@ _STEPS_OF_A_REPLY = 200
 _SAME_LEVEL = 1.15
 _USUAL_LENGTH = 2
 
+_NEEDS_REPEATS = "An n-gram drafter needs text that repeats."
 _BY_TEXT = "Compare the requests' temperature and kind of text with the earlier ones."
 _BY_SLOT = "Run with --parallel 1. If acceptance returns, the drafter mishandles slots in this build."
 _BY_DEPTH = "Check the drafter's own context size, and measure this depth with speculation off."
@@ -89,7 +91,7 @@ def _dropped(samples: Sequence[DraftSample], usual: DraftLevel, drop: float) -> 
 
 
 def _by_load(lows: list[DraftSample], wells: list[DraftSample]) -> _Drop | None:
-    """Where the low requests are both the deepest and the only concurrent ones, the run cannot tell which matters."""
+    """Finds the depth or the concurrency that the low requests share. Where they share both, it names both."""
     depth = min(sample.depth or 0.0 for sample in lows)
     streams = min(sample.peak_streams for sample in lows)
     is_deeper = depth > 1.5 * max(sample.depth or math.inf for sample in wells) + 256
@@ -144,7 +146,10 @@ def _is_ngram(server: Server) -> bool:
 
 
 def _per_token(level: DraftLevel, server: Server) -> float:
-    """Where the drafts' length is unknown, the usual one will do: a low gain hardly depends on it."""
+    """Returns the acceptance per token, by which drafts of any length compare.
+
+    Where their length is unknown, the usual one will do: a low gain hardly depends on it.
+    """
     if level.drafted:
         return per_token_acceptance(level.gain, level.drafted / level.steps)
     return per_token_acceptance(level.gain, server.launch.draft_length or max(_USUAL_LENGTH, 1 + level.gain))
@@ -171,17 +176,17 @@ def _had_before(track: Track, drop: _Drop) -> bool:
     return sum(size for index, (low, size) in enumerate(runs[:-1]) if low and (index == 0 or size < RUN)) >= RUN
 
 
-def _explanation(drop: _Drop, server: Server) -> str | None:
-    """Why this drop is no fault, if it is none."""
+def _explanation(drop: _Drop, server: Server) -> tuple[str, str] | None:
+    """Says why this drop is no fault, if it is none: in the present, and in the past."""
     if not _is_below_prose(drop, server):
-        return "That is ordinary for prose."
+        return "That is ordinary for prose.", "That was ordinary for prose."
     if drop.where:
         return None
     if _is_ngram(server):
-        return "An n-gram drafter needs text that repeats."
+        return _NEEDS_REPEATS, _NEEDS_REPEATS
     speed = server.launch.speed
     if _had_before(speed.finished if speed.finished.reference else speed.live, drop):
-        return "This run has been at that level before."
+        return "This run has been at that level before.", "This run had been at that level before."
     return None
 
 
@@ -192,7 +197,9 @@ def _step_rates(server: Server, since: float) -> Factor:
     return None
 
 
-def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
+def acceptance_drop(context: ServerContext) -> Verdict | None:
+    server = context.server
+    settings = context.settings
     usual = server.launch.speed.usual
     if usual is None or not usual.gain:
         return None
@@ -205,7 +212,7 @@ def acceptance_drop(server: Server, settings: Settings) -> Verdict | None:
     return _verdict(server, usual, drops[0], _explanation(drops[0], server))
 
 
-def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: str | None) -> Verdict:
+def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: tuple[str, str] | None) -> Verdict:
     low = drop.samples
     now = pool(low)
     mark = "~" if drop.is_live else ""
@@ -214,23 +221,32 @@ def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: str | 
     fall = fall_of(per_step, step_rate)
     lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Drafts pay less"
     factors = f"{factor_text('tokens/step', per_step, mark)}, {factor_text('steps/s', step_rate, mark)}"
-    message = f"{lead}{drop.where}: {factors}."
     figure = factor_text("tokens/step", per_step, mark)
     if now.acceptance is not None and usual.acceptance is not None:
         what = "acceptance" if drop.briefly else "draft acceptance"
         figure = f"{what} {usual.acceptance:.0%} → {mark}{now.acceptance:.0%}"
-        message += f" Draft acceptance is {mark}{now.acceptance:.0%}, usually {usual.acceptance:.0%}."
     per_token = _per_token(now, server)
-    evidence = (drop.evidence or {}) | factor_evidence(per_step, step_rate)
+    evidence: Evidence = drop.evidence.copy() if drop.evidence else {}
+    evidence |= factor_evidence(per_step, step_rate)
     evidence |= {"acceptance": now.acceptance, "usual_acceptance": usual.acceptance, "steps": round(now.steps)}
     evidence |= {"acceptance_per_token": per_token, "usual_acceptance_per_token": _per_token(usual, server)}
-    severity: Severity = "warning"
-    step = drop.step
-    if explanation:
-        severity = "info"
-        message += f" Per token it is ~{per_token:.0%}. {explanation}"
-        step = "Nothing, if the kind of text or the temperature changed."
-    losses = losses_of(server, ((s, 1 - (1 + s.accepted / s.steps) / (1 + usual.gain)) for s in low))
-    headline = f"{lead}{drop.briefly or drop.where}: {figure}."
-    verdict = Verdict("acceptance_drop", severity, message, step, evidence, low[0].time, losses=losses)
-    return verdict._replace(headline=headline, is_estimate=drop.is_live)
+
+    def words(tense: Tense) -> Words:
+        verb = tense("is", "was")
+        message = f"{lead}{drop.where}: {factors}."
+        if now.acceptance is not None and usual.acceptance is not None:
+            message += f" Draft acceptance {verb} {mark}{now.acceptance:.0%}, usually {usual.acceptance:.0%}."
+        if explanation:
+            message += f" Per token it {verb} ~{per_token:.0%}. {tense(*explanation)}"
+        return Words(message, f"{lead}{drop.briefly or drop.where}: {figure}.")
+
+    severity: Severity = "info" if explanation else "warning"
+    step = "Nothing, if the kind of text or the temperature changed." if explanation else drop.step
+    shares = ((sample, 1 - (1 + sample.accepted / sample.steps) / (1 + usual.gain)) for sample in low)
+    losses = losses_of(server, shares, is_one_stream="slot" in evidence)
+    kept = now.gain if now.acceptance is None else now.acceptance
+    # A reading that tells what the drop is confined to says more than a lower one that does not, and finished
+    # requests say more than polls.
+    reading = (drop.step not in (_BY_TEXT, _BY_EITHER), bool(drop.where), not drop.is_live, -kept)
+    verdict = tensed("acceptance_drop", severity, words, step, evidence)
+    return verdict._replace(since=low[0].time, losses=losses, is_estimate=drop.is_live, reading=reading)

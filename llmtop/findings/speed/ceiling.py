@@ -1,11 +1,13 @@
 """A run that is far below its ceiling. The ceiling is a bound and no promise, so this is never more than a note."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import islice
 
 from llmtop import units
 from llmtop.figures.ceiling import Ceiling, ceiling_of, loads_of
-from llmtop.findings.finding import Evidence, Kind, Verdict
+from llmtop.findings.context import ServerContext
+from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
@@ -22,17 +24,6 @@ _STEP_OVERHEAD_S = 0.01
 _LEAST_STEP_BYTES = 512 << 20
 _LEAST_STEPS = 100
 _RECENT_REQUESTS = 8
-# The findings on speed. Beside one of these, the ceiling is evidence.
-_ON_SPEED: tuple[Kind, ...] = (
-    "hardware_slowdown",
-    "thermal_throttle",
-    "power_capped",
-    "low_clocks",
-    "vram_pressure",
-    "partial_offload",
-    "step_rate_drop",
-    "slower_than_before",
-)
 _CHECKS = (
     "Check in order: that every layer and the KV cache are on the GPU; that VRAM does not spill into system memory; "
     "the card's clocks, power limit and heat; other work on the GPU or the CPU; that flash attention is on; "
@@ -41,7 +32,7 @@ _CHECKS = (
 
 
 def _recent_alone(server: Server) -> list[Request]:
-    """Beside other streams, a step also waits for their prompts and their sums, and so says little."""
+    """Returns the latest requests that ran alone. Beside others, a step also waits for their prompts and their sums."""
     recent = islice(reversed(server.requests), _RECENT_REQUESTS)
     return [one for one in recent if one.launch == server.launch.number and one.peak_streams == 1 and one.steps]
 
@@ -79,19 +70,25 @@ def _evidence(ceiling: Ceiling) -> Evidence:
 
 
 def _note(ceiling: Ceiling) -> Verdict:
-    point = f"Decode reaches only ~{ceiling.share:.0%} of what the memory's bandwidth allows"
     rates = f"{units.rate(ceiling.reached_steps_per_s)} of {units.rate(ceiling.steps_per_s, estimated=True)} steps/s"
-    evidence = _evidence(ceiling) | {"steps_per_s": ceiling.reached_steps_per_s}
-    return Verdict("below_ceiling", "info", f"{point}: {rates}.", _CHECKS, evidence, headline=f"{point}.")
+
+    def words(tense: Tense) -> Words:
+        share = f"only ~{ceiling.share:.0%} of what the memory's bandwidth"
+        point = f"Decode {tense('reaches', 'reached')} {share} {tense('allows', 'allowed')}"
+        return Words(f"{point}: {rates}.", f"{point}.")
+
+    evidence = _evidence(ceiling)
+    evidence["steps_per_s"] = ceiling.reached_steps_per_s
+    return tensed("below_ceiling", "info", words, _CHECKS, evidence)._replace(reading=(-(ceiling.share or 0.0),))
 
 
-class CeilingWatch:
-    """Holds one server's recent requests against its ceiling. That is worked out only when it can have changed."""
+class _RecentCeiling:
+    """One server's recent requests against its ceiling. That is worked out only when it can have changed."""
 
     def __init__(self) -> None:
+        self.ceiling: Ceiling | None = None
+        self.note: Verdict | None = None
         self._seen: tuple[int, int, int] | None = None
-        self._ceiling: Ceiling | None = None
-        self._note: Verdict | None = None
 
     def update(self, server: Server, gpus: Collection[Gpu]) -> None:
         launch = server.launch
@@ -99,18 +96,18 @@ class CeilingWatch:
         if seen == self._seen:
             return
         self._seen = seen
-        ceiling = _recent_ceiling(server, gpus)
-        self._ceiling = ceiling
-        self._note = _note(ceiling) if ceiling and _is_far_below(ceiling, launch) else None
+        ceiling = _recent_ceiling(server, gpus) if gpus or launch.loaded.lists_devices else None
+        self.ceiling = ceiling
+        self.note = _note(ceiling) if ceiling and _is_far_below(ceiling, launch) else None
 
-    def with_evidence(self, verdicts: list[Verdict]) -> list[Verdict]:
-        if self._ceiling is None:
-            return verdicts
-        evidence = _evidence(self._ceiling)
-        return [one._replace(evidence=one.evidence | evidence) if one.kind in _ON_SPEED else one for one in verdicts]
 
-    def note(self, others: Sequence[Verdict]) -> Verdict | None:
-        """None beside a warning that already tells of the speed."""
-        if self._note is None or any(one.kind in _ON_SPEED and one.severity != "info" for one in others):
-            return None
-        return self._note
+def below_ceiling(context: ServerContext) -> Verdict | None:
+    """Notes a step rate that is far below the ceiling, unless a warning already tells of the speed."""
+    recent = context.state(_RecentCeiling)
+    recent.update(context.server, context.gpus)
+    return None if context.has_speed_warning else recent.note
+
+
+def ceiling_evidence(context: ServerContext) -> Evidence:
+    ceiling = context.state(_RecentCeiling).ceiling
+    return _evidence(ceiling) if ceiling else {}

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from llmtop.findings.context import IDLE_S
 from llmtop.findings.finding import Evidence, Loss
-from llmtop.findings.server.incidents import LINGER_S
 from llmtop.model.server import Server
 from llmtop.model.speed.baselines import DraftSample, StepSample
 
@@ -13,8 +13,6 @@ RUN = 3
 # Samples a little short of the threshold do not break a run, or a finding would flap around it.
 NEAR = 0.75
 _UNCHANGED = 0.1
-# More samples, and more seconds, than one launch can have.
-_LAUNCH_SPAN = 1e9
 
 # A factor's usual value, and its present one.
 Factor = tuple[float, float] | None
@@ -45,34 +43,30 @@ def factor_evidence(per_step: Factor, step_rate: Factor) -> Evidence:
 
 
 def is_outdated(server: Server, time: float) -> bool:
-    """A sample says nothing of a server that has since been idle. A long request that followed it is no idling."""
-    limit = time + LINGER_S
+    """Whether the server has been idle since a sample, which then says nothing. A long request is no idling."""
+    limit = time + IDLE_S
     if server.now is None or server.now <= limit:
         return False
     return all((request.started or 0.0) > limit for request in server.ledger.running.values())
 
 
-def launch_origin(server: Server) -> float:
-    """Where the current launch begins on an axis of losses that is not time."""
-    return server.launch.number * _LAUNCH_SPAN
-
-
-def losses_of(server: Server, shares: Iterable[tuple[DraftSample | StepSample, float]]) -> tuple[Loss, ...]:
-    """Each sample comes with the share of its time that was lost.
+def losses_of(
+    server: Server, shares: Iterable[tuple[DraftSample | StepSample, float]], *, is_one_stream: bool = False
+) -> tuple[Loss, ...]:
+    """Returns the decode time that samples lost. Each comes with the share of its own that was lost.
 
     Polls and finished requests tell of the same seconds, so both are laid on the clock, where each counts once.
+    The streams beside a sample lost as much, unless the fault `is_one_stream`'s.
     """
-    if server.now is None:
-        origin = launch_origin(server)
-        return tuple(
-            Loss(origin + sample.number, origin + sample.number + 1, max(0.0, share) * (sample.time - sample.start))
-            for sample, share in shares
-        )
     losses = []
     reached = -math.inf
     for sample, share in shares:
+        lost_s = max(0.0, share) * sample.decode_s
         start = max(sample.start, reached)
-        if sample.time > start:
-            losses.append(Loss(start, sample.time, max(0.0, share) * (sample.time - start) * sample.streams))
+        if server.now is None:
+            losses.append(Loss(sample.number, sample.number + 1, lost_s))
+        elif sample.time > start:
+            uncounted = (sample.time - start) / (sample.time - sample.start)
+            losses.append(Loss(start, sample.time, lost_s * uncounted * (1 if is_one_stream else sample.streams)))
             reached = sample.time
     return tuple(losses)

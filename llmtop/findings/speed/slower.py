@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
-from llmtop.findings.speed.factors import factor_evidence, factor_text, is_outdated, launch_origin
+from llmtop.findings.speed.factors import factor_evidence, factor_text, is_outdated
 from llmtop.findings.speed.usual_day import PastLaunch, usual_day
+from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import differences
@@ -32,7 +34,7 @@ _NAMED_CHANGES = 4
 
 
 def _is_the_text(found: Comparison) -> bool:
-    """With the same drafts, tokens/step follows the text, so only steps/s can show that a launch is slower."""
+    """Whether a fall in tokens/step may be the text's: the drafts are the same, and do no worse than on prose."""
     if found.steps >= found.tokens or found.reference_steps >= found.tokens:
         return False
     length = found.drafted / found.steps
@@ -52,10 +54,10 @@ def _sure_fall(found: Comparison) -> float:
     return found.fall
 
 
-def slower_than_before(
+def _slower_than_earlier_launches(
     server: Server, settings: Settings, earlier: Iterable[tuple[str, SpeedProfile]]
 ) -> Verdict | None:
-    """Each earlier launch comes with its name in a sentence, oldest first. The fastest one is the one to tell of."""
+    """Holds the launch against the fastest of the `earlier` ones, which come with their names, oldest first."""
     now = SpeedProfile.of(server.launch)
     fixed_cost_depth = server.launch.speed.step_rates.least_fixed_cost_depth
     verdict = None
@@ -71,7 +73,7 @@ def slower_than_before(
         if severity := _severity(fall, changes, settings):
             largest = max(largest, fall)
             wording = _Wording(name, f"in {name}", "under a like load", "Changed")
-            verdict = _verdict(server, wording, found, changes, severity)
+            verdict = _verdict(wording, found, changes, severity)
     return verdict
 
 
@@ -90,8 +92,9 @@ def slower_than_earlier_days(
     if not (severity := _severity(fall, changes, settings)):
         return None
     wording = _Wording(f"{before.name} (see llmtop history)", before.when, "at this depth", "Since then")
-    verdict = _verdict(server, wording, usual.comparison, changes, severity)
-    return verdict._replace(evidence=verdict.evidence | {"earlier": before.name, "earlier_days": usual.days})
+    verdict = _verdict(wording, usual.comparison, changes, severity)
+    days: Evidence = {"earlier": before.name, "earlier_days": usual.days}
+    return verdict._replace(evidence=verdict.evidence | days)
 
 
 def _severity(fall: float, changes: list[str], settings: Settings) -> Severity | None:
@@ -108,7 +111,7 @@ def _listed(changes: list[str]) -> str:
 
 
 class _Wording(NamedTuple):
-    """`than` and `load` complete "slower than", and `changed` comes before the list of changes."""
+    """The words for an earlier launch: `than` and `load` complete "slower than", and `changed` leads the changes."""
 
     name: str
     than: str
@@ -116,61 +119,71 @@ class _Wording(NamedTuple):
     changed: str
 
 
-def _verdict(server: Server, wording: _Wording, found: Comparison, changes: list[str], severity: Severity) -> Verdict:
+def _verdict(wording: _Wording, found: Comparison, changes: list[str], severity: Severity) -> Verdict:
     name = wording.name
     rate = found.tokens / found.seconds
     earlier_rate = found.tokens / found.reference_seconds
     rates = f"~{earlier_rate:.1f} → {rate:.1f} tok/s"
-    headline = f"Decode is {found.fall:.0%} slower than {wording.than}: {rates}."
-    message = f"Decode is {found.fall:.0%} slower than {wording.than} {wording.load}: {rates}"
     per_step = found.tokens / found.reference_steps, found.tokens / found.steps
     step_rate = found.reference_steps / found.reference_seconds, found.steps / found.seconds
+    factors = ""
     if max(per_step) > 1.01:
-        message += f" ({factor_text('steps/s', step_rate, '')}, {factor_text('tokens/step', per_step, '')})"
-    message += f". {wording.changed}: {_listed(changes)}." if changes else ". No change of build or settings is known."
+        factors = f" ({factor_text('steps/s', step_rate, '')}, {factor_text('tokens/step', per_step, '')})"
+
+    def words(tense: Tense) -> Words:
+        point = f"Decode {tense('is', 'was')} {found.fall:.0%} slower than {wording.than}"
+        changed = f"No change of build or settings {tense('is', 'was')} known"
+        if changes:
+            changed = f"{wording.changed}: {_listed(changes)}"
+        return Words(f"{point} {wording.load}: {rates}{factors}. {changed}.", f"{point}: {rates}.")
+
     step = "Compare the two command lines, and look for other work on the machine."
     if changes:
         step = f"Go back to the settings of {name}, one at a time, to find what costs the speed."
     evidence: Evidence = {"decode_tps": rate, "earlier_decode_tps": earlier_rate, "earlier": name}
-    evidence |= factor_evidence(per_step, step_rate) | {"changed": "; ".join(changes) or None}
-    origin = launch_origin(server)
-    losses = (Loss(origin, origin + found.seconds, found.lost_s),)
-    return Verdict("slower_than_before", severity, message, step, evidence, losses=losses, headline=headline)
+    evidence |= factor_evidence(per_step, step_rate)
+    evidence["changed"] = "; ".join(changes) or None
+    verdict = tensed("slower_than_before", severity, words, step, evidence)
+    # The rate is the whole launch's, so the warning with the most work behind it is the one to keep.
+    return verdict._replace(losses=(Loss(0.0, found.seconds, found.lost_s),), reading=(found.seconds,))
 
 
-class EarlierLaunches:
+def slower_than_before(context: ServerContext) -> Verdict | None:
+    if not context.server.launch.number and not context.past:
+        return None
+    return context.state(_EarlierLaunches).judge(context)
+
+
+class _EarlierLaunches:
     """Holds one server's current launch against those before it, no more often than the answer can change."""
 
     def __init__(self) -> None:
         self._launch: Launch | None = None
+        self._past: Sequence[PastLaunch] = ()
         self._summaries: dict[int, SpeedProfile] = {}
         self._samples = 0
         self._verdict: Verdict | None = None
-        self._past: Sequence[PastLaunch] = ()
-        self._past_is_for: Launch | None = None
 
-    def remember(self, launch: Launch, past: Sequence[PastLaunch]) -> None:
-        self._past = past
-        self._past_is_for = launch
-        self._samples = 0
-
-    def judge(self, server: Server, settings: Settings, gpus: Iterable[Gpu] = ()) -> Verdict | None:
+    def judge(self, context: ServerContext) -> Verdict | None:
+        server = context.server
         by_load = server.launch.speed.by_load
-        if server.launch is not self._launch:
+        if server.launch is not self._launch or context.past is not self._past:
             self._launch = server.launch
+            self._past = context.past
             self._samples = 0
             self._verdict = None
         if not self._samples <= by_load.samples <= GROWTH * self._samples:
             self._samples = by_load.samples
-            self._verdict = self._gravest(server, settings, gpus)
+            self._verdict = self._gravest(context)
         return None if self._verdict is None or is_outdated(server, by_load.latest_at) else self._verdict
 
-    def _gravest(self, server: Server, settings: Settings, gpus: Iterable[Gpu]) -> Verdict | None:
-        """Of two that are as grave, the launch of this run is the better evidence."""
-        verdict = slower_than_before(server, settings, self._earlier(server))
-        if server.launch is not self._past_is_for or (verdict and verdict.severity == "warning"):
+    def _gravest(self, context: ServerContext) -> Verdict | None:
+        """Returns the graver of the verdicts on this run and on the history. Of equals, this run's is the surer."""
+        server = context.server
+        verdict = _slower_than_earlier_launches(server, context.settings, self._earlier(server))
+        if server.launch is not context.past_is_for or (verdict and verdict.severity == "warning"):
             return verdict
-        older = slower_than_earlier_days(server, settings, gpus, self._past)
+        older = slower_than_earlier_days(server, context.settings, context.gpus, context.past)
         return older if older and (verdict is None or older.severity == "warning") else verdict
 
     def _earlier(self, server: Server) -> list[tuple[str, SpeedProfile]]:

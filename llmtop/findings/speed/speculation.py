@@ -3,9 +3,12 @@
 from itertools import takewhile
 
 from llmtop.findings.advice import advice_for
-from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
+from llmtop.findings.context import ServerContext
+from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
-from llmtop.findings.speed.factors import RUN, is_outdated, launch_origin
+from llmtop.findings.speed.factors import RUN, is_outdated
+from llmtop.findings.wording import Tense, Words, tensed
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.speed.baselines import DraftLevel, pool
 
@@ -23,28 +26,45 @@ _MIN_DRAFTS = 300
 _MIN_STEPS_OF_FULL_DRAFTS = 50
 # The drafters count a little more than is verified, such as a draft that was cut at the end of a reply.
 _DISAGREEMENT = 1.25
+# As readings, a loss that was measured is worse than drafts that fail, and those are worse than no drafts.
+_SILENT = 1
+_NEVER_ACCEPTED = 2
+_SLOWER = 3
 
 
-def speculation_ineffective(server: Server, settings: Settings) -> Verdict | None:
+def speculation_ineffective(context: ServerContext) -> Verdict | None:
+    server = context.server
     if server.facts.speculation_unsupported:
         return _unsupported(server)
     speed = server.launch.speed
     if is_outdated(server, speed.latest_at):
         return None
-    found = _slower_with_drafts(server) or _stopped(server) or _never_accepted(server, settings)
-    found = found or _counts_disagree(server) or _idle_positions(server)
+    found = _slower_with_drafts(server) or _stopped(server) or _never_accepted(server, context.settings)
+    found = found or _counts_disagree(server) or _idle_positions(server, server.launch)
     return found._replace(latest_at=speed.latest_at) if found and server.now is not None else found
 
 
+def with_final_positions(finding: Finding, context: ServerContext, launch: Launch) -> Finding | None:
+    """Holds a note on idle positions to its launch's totals, and withdraws it once they no longer show any."""
+    if "useful_positions" not in finding.worst.evidence:
+        return finding
+    final = _idle_positions(context.server, launch)
+    return final and finding._replace(verdict=final, worst=final)
+
+
 def _unsupported(server: Server) -> Verdict | None:
-    """Some builds say so of every hybrid model, whether or not speculation was asked for."""
+    """Notes a model that cannot speculate, if it was asked to: some builds say so of every hybrid model."""
     facts = server.launch.facts
     if not (facts.speculative or facts.drafter or facts.draft_length):
         return None
-    message = "Speculation is off: the server said at load that this model does not support it."
+
+    def words(tense: Tense) -> Words:
+        lead = f"Speculation {tense('is', 'was')} off"
+        why = f"this model {tense('does', 'did')} not support it"
+        return Words(f"{lead}: the server said at load that {why}.", f"{lead}: {why}.")
+
     step = "Drop the draft flags, and the memory that they take; or try a newer build."
-    headline = "Speculation is off: this model does not support it."
-    return Verdict("speculation_ineffective", "info", message, step, {"supported": "no"}, headline=headline)
+    return tensed("speculation_ineffective", "info", words, step, {"supported": "no"})
 
 
 def _slower_with_drafts(server: Server) -> Verdict | None:
@@ -56,20 +76,23 @@ def _slower_with_drafts(server: Server) -> Verdict | None:
         return None
     rate = found.tokens / found.seconds
     undrafted_rate = found.tokens / found.reference_seconds
-    message = (
-        f"Speculation costs more than it gains: {found.samples} requests with drafts ran at {rate:.1f} tok/s, "
-        f"and those without at ~{undrafted_rate:.1f} under a like load."
-    )
+
+    def words(tense: Tense) -> Words:
+        lead = tense("Speculation costs more than it gains", "Speculation cost more than it gained")
+        message = (
+            f"{lead}: {found.samples} requests with drafts ran at {rate:.1f} tok/s, "
+            f"and those without at ~{undrafted_rate:.1f} under a like load."
+        )
+        return Words(message, f"{lead}: {rate:.1f} tok/s, ~{undrafted_rate:.1f} without.")
+
     step = "Measure a run with speculation off: here a draft takes longer to verify than it saves."
     evidence: Evidence = {"drafted_tps": rate, "undrafted_tps": undrafted_rate, "requests": found.samples}
-    origin = launch_origin(server)
-    losses = (Loss(origin, origin + found.seconds, found.lost_s),)
-    headline = f"Speculation costs more than it gains: {rate:.1f} tok/s, ~{undrafted_rate:.1f} without."
-    return Verdict("speculation_ineffective", "warning", message, step, evidence, losses=losses, headline=headline)
+    verdict = tensed("speculation_ineffective", "warning", words, step, evidence)
+    return verdict._replace(losses=(Loss(0.0, found.seconds, found.lost_s),), reading=(_SLOWER,))
 
 
 def _always_drafts(server: Server) -> bool:
-    """An n-gram drafter rightly stays silent on text that does not repeat, and a log may not name its drafter."""
+    """Whether the drafter drafts at every step. An n-gram one rightly does not, and a log may not name its own."""
     if drafter := server.launch.facts.drafter:
         return not all(name.startswith("ngram") for name in drafter.split("+"))
     drafts = server.launch.speed.finished.drafts
@@ -88,17 +111,22 @@ def _stopped(server: Server) -> Verdict | None:
     has_drafted = bool(speed.finished.drafts or server.launch.log_totals.drafted)
     if not (has_drafted or server.facts.speculative):
         return None
-    lead = "Drafting has stopped" if has_drafted else "Speculation is on, but nothing is drafted"
+    lead = ("Speculation is on, but nothing is drafted", "Speculation was on, but nothing was drafted")
+    if has_drafted:
+        lead = ("Drafting has stopped", "Drafting had stopped")
     severity: Severity = "warning"
     step = "Check that requests do not switch speculation off, and read the server's log at -lv 4."
     if not _always_drafts(server):
         severity = "info"
-        lead = "The drafter is silent"
+        lead = ("The drafter is silent", "The drafter was silent")
         step = "Nothing, with an n-gram drafter: it drafts only where text repeats. Else read the log at -lv 4."
-    message = f"{lead}: the last {count} requests drafted no token."
-    headline = f"{lead}, for {count:,} requests in a row."
-    evidence: Evidence = {"requests_without_drafts": count}
-    return Verdict("speculation_ineffective", severity, message, step, evidence, headline=headline)
+
+    def words(tense: Tense) -> Words:
+        message = f"{tense(*lead)}: the last {count} requests drafted no token."
+        return Words(message, f"{tense(*lead)}, for {count:,} requests in a row.")
+
+    verdict = tensed("speculation_ineffective", severity, words, step, {"requests_without_drafts": count})
+    return verdict._replace(reading=(_SILENT, count))
 
 
 def _is_wasted(level: DraftLevel, limit: float) -> bool:
@@ -119,50 +147,67 @@ def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
     mark = "" if track is speed.finished else "~"
     if not _is_wasted(level, limit) or (mark and level.samples < RUN):
         return None
-    share = "" if level.acceptance is None else f"{mark}{level.acceptance:.0%} of drafts are accepted, for "
-    message = f"Speculation is not paying: {share}{mark}{1 + level.gain:.2f} tokens/step."
-    step = "Check that the drafter matches the model, and measure a run with speculation off."
-    evidence: Evidence = {"acceptance": level.acceptance, "tokens_per_step": 1 + level.gain}
     length = level.drafted / level.steps if level.drafted else None
-    if length and level.gain >= 2.5 * limit:
-        message += f" Each step verifies {length:.0f} draft tokens to gain {level.gain:.1f}."
+    is_too_long = bool(length) and level.gain >= 2.5 * limit
+
+    def words(tense: Tense) -> Words:
+        lead = f"Speculation {tense('is', 'was')} not paying"
+        per_step = f"{mark}{1 + level.gain:.2f} tokens/step"
+        message = f"{lead}: {per_step}."
+        headline = ""
+        if level.acceptance is not None:
+            accepted = f"{mark}{level.acceptance:.0%} of drafts {tense('are', 'were')} accepted"
+            message = f"{lead}: {accepted}, for {per_step}."
+            headline = f"{lead}: {accepted}."
+        if is_too_long:
+            message += f" Each step {tense('verifies', 'verified')} {length:.0f} draft tokens to gain {level.gain:.1f}."
+        return Words(message, headline)
+
+    step = "Check that the drafter matches the model, and measure a run with speculation off."
+    if is_too_long:
         step = f"Measure a run with speculation off, and one with {advice_for(server.engine).draft_length} 2."
+    evidence: Evidence = {"acceptance": level.acceptance, "tokens_per_step": 1 + level.gain}
     # A drafter that seldom speaks wastes little, however wrong it is.
     severity: Severity = "info" if length and length < 0.5 else "warning"
-    verdict = Verdict("speculation_ineffective", severity, message, step, evidence, track.drafts[0].time)
-    verdict = verdict._replace(is_estimate=bool(mark))
-    if level.acceptance is None:
-        return verdict
-    return verdict._replace(headline=f"Speculation is not paying: {mark}{level.acceptance:.0%} of drafts are accepted.")
+    # Until the track is full, its samples are all the launch's, and the more of them the better.
+    reading = (_NEVER_ACCEPTED, not mark, level.samples, -level.gain)
+    verdict = tensed("speculation_ineffective", severity, words, step, evidence)
+    return verdict._replace(since=track.drafts[0].time, is_estimate=bool(mark), reading=reading)
 
 
 def _counts_disagree(server: Server) -> Verdict | None:
-    """Only while both count the same accepted tokens is it sure that they cover the same work."""
+    """Notes a log whose two counts of drafts differ. They surely cover the same work only if they accept as many."""
     totals = server.launch.log_totals
     accepted, drafted = server.launch.drafting.stated_totals
     if not accepted or accepted != totals.accepted or drafted < max(_MIN_DRAFTED, _DISAGREEMENT * totals.drafted):
         return None
-    message = (
-        f"The log's draft counts disagree: its requests accept {accepted:,} of {totals.drafted:,}, "
-        f"and its statistics {accepted:,} of {drafted:,} ({accepted / drafted:.0%}). llmtop shows the first."
-    )
+
+    def words(tense: Tense) -> Words:
+        lead = f"The log's draft counts {tense('disagree', 'disagreed')}"
+        message = (
+            f"{lead}: its requests accept {accepted:,} of {totals.drafted:,}, "
+            f"and its statistics {accepted:,} of {drafted:,} ({accepted / drafted:.0%}). llmtop shows the first."
+        )
+        return Words(message, f"{lead}, so acceptance may read too high.")
+
     step = "Judge speculation by tokens/step and tok/s, which do not depend on that count."
     evidence: Evidence = {"accepted": accepted, "drafted": totals.drafted, "drafted_by_statistics": drafted}
-    headline = "The log's draft counts disagree, so acceptance may read too high."
-    return Verdict("speculation_ineffective", "info", message, step, evidence, headline=headline)
+    return tensed("speculation_ineffective", "info", words, step, evidence)
 
 
-def _idle_positions(server: Server) -> Verdict | None:
-    drafting = server.launch.drafting
+def _idle_positions(server: Server, launch: Launch) -> Verdict | None:
+    drafting = launch.drafting
     if not drafting.has_position_under(_IDLE_POSITION):
         return None
     drafts, shares = drafting.overall()
     if drafts < _MIN_DRAFTS or shares[0] < _IDLE_POSITION:
         return None
     useful = len(list(takewhile(lambda share: share >= _IDLE_POSITION, shares)))
-    message = f"Draft positions after {useful} of {len(shares)} are accepted in {shares[useful]:.0%} of steps or fewer."
+
+    def words(tense: Tense) -> Words:
+        lead = f"Draft positions after {useful} of {len(shares)} {tense('are', 'were')}"
+        return Words(f"{lead} accepted in {shares[useful]:.0%} of steps or fewer.", f"{lead} seldom accepted.")
+
     step = f"Try a draft of {useful} ({advice_for(server.engine).draft_length} {useful}), and compare the runs."
     evidence: Evidence = {"useful_positions": useful, "positions": len(shares), "drafts": round(drafts)}
-    headline = f"Draft positions after {useful} of {len(shares)} are seldom accepted."
-    verdict = Verdict("speculation_ineffective", "info", message, step, evidence, headline=headline)
-    return verdict._replace(changes=("shorter drafts",))
+    return tensed("speculation_ineffective", "info", words, step, evidence)._replace(changes=("shorter drafts",))

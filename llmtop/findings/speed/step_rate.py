@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from itertools import takewhile
 from statistics import fmean
 
+from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Verdict
-from llmtop.findings.settings import Settings
 from llmtop.findings.speed.factors import NEAR, RUN, factor_evidence, factor_text, fall_of, is_outdated, losses_of
+from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.gpu.card import Gpu
-from llmtop.model.server import Server
 from llmtop.model.speed.baselines import StepSample, Track
 
 _MIN_LIVE_SLOW_S = 5.0
@@ -34,11 +34,10 @@ def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
     return []
 
 
-def step_rate_drop(
-    server: Server, settings: Settings, gpu_causes: Iterable[Verdict], gpus: Iterable[Gpu] = ()
-) -> Verdict | None:
+def step_rate_drop(context: ServerContext) -> Verdict | None:
+    server = context.server
     speed = server.launch.speed
-    drop = settings.step_rate_drop
+    drop = context.settings.step_rate_drop
     low = _slowed(speed.finished, drop, 0.0)
     if low and is_outdated(server, low[-1].time):
         low = []
@@ -49,21 +48,27 @@ def step_rate_drop(
     step_rate = fmean(sample.usual for sample in low), fmean(sample.rate for sample in low)
     now_per_step = fmean(sample.tokens_per_step for sample in low)
     per_step = (1 + speed.usual.gain, now_per_step) if speed.usual else (now_per_step, now_per_step)
-    cause = next(iter(gpu_causes), None)
+    cause = context.gpu_causes[0] if context.gpu_causes else None
     fall = fall_of(per_step, step_rate)
     lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Steps got slower"
     point = f"{lead}: {factor_text('steps/s', step_rate, mark)}"
-    why = f"At the same time: {cause.message}" if cause else "No cause was seen."
-    message = f"{point}, {factor_text('tokens/step', per_step, mark)}. {why}"
-    step = cause.next_step if cause else _look_for_other_work(gpus)
-    evidence = factor_evidence(per_step, step_rate) | {"cause": cause.kind if cause else None}
+
+    def words(tense: Tense) -> Words:
+        factors = f"{point}, {factor_text('tokens/step', per_step, mark)}."
+        if cause is None:
+            return Words(f"{factors} No cause was seen.", f"{point}, with no cause seen.")
+        return Words(f"{factors} At the same time: {tense(cause.message, cause.in_the_past().message)}", f"{point}.")
+
+    step = cause.next_step if cause else _look_for_other_work(context.gpus)
+    evidence = factor_evidence(per_step, step_rate)
+    evidence["cause"] = cause.kind if cause else None
     # Against the floor, so that what the load may explain is not counted as lost.
     losses = losses_of(server, ((sample, 1 - sample.rate / sample.floor) for sample in low))
-    verdict = Verdict("step_rate_drop", "warning", message, step, evidence, low[0].start, losses=losses)
-    verdict = verdict._replace(is_estimate=bool(mark))
-    if cause is None:
-        return verdict._replace(headline=f"{point}, with no cause seen.")
-    return verdict._replace(headline=f"{point}.", changes=cause.changes, command=cause.command)
+    # A reading that names a cause says more than a lower one that does not, and finished requests more than polls.
+    reading = (cause is not None, not mark, fall_of(step_rate))
+    verdict = tensed("step_rate_drop", "warning", words, step, evidence)
+    verdict = verdict._replace(since=low[0].start, losses=losses, is_estimate=bool(mark), reading=reading)
+    return verdict._replace(changes=cause.changes, command=cause.command) if cause else verdict
 
 
 def _look_for_other_work(gpus: Iterable[Gpu]) -> str:

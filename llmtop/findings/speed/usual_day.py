@@ -26,7 +26,7 @@ _SAME_SIZE = 0.01
 
 
 class PastLaunch(NamedTuple):
-    """`name` is as in "@12", and `when` as in "on 12 December". `day` is the same for launches of one day."""
+    """A launch from the history. `name` is as in "@12", `when` as in "on 12 December", and `day` numbers its day."""
 
     name: str
     when: str

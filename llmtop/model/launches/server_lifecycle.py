@@ -21,6 +21,8 @@ class Outage:
     was_busy: bool
     # Its log showed it stopping in good order.
     orderly: bool
+    # The number of the launch that stopped answering.
+    launch: int
     ended: float | None = None
 
 
@@ -177,7 +179,7 @@ class ServerLifecycle:
     def routes_lost(self, status: Status, *, was_busy: bool) -> None:
         launch = self._launches.current
         if status.state == "down" and self._has_answered and (self.outage is None or self.outage.ended is not None):
-            self.outage = Outage(status.time, status.detail, was_busy, orderly=self.phase == "stopping")
+            self.outage = Outage(status.time, status.detail, was_busy, self.phase == "stopping", launch.number)
         if status.state not in ("down", "loading", "absent"):
             return
         if launch.routes.history.latest is None:

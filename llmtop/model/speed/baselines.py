@@ -48,6 +48,10 @@ class DraftSample:
     # Its place among its track's samples, which orders them in a log with no times.
     number: int = 0
 
+    @property
+    def decode_s(self) -> float:
+        return self.time - self.start
+
 
 class StepSample(NamedTuple):
     """A step rate beside its baseline. `floor` is the least that the baseline can fall to under this load."""
@@ -61,6 +65,8 @@ class StepSample(NamedTuple):
     like_for_like: bool
     streams: float = 1.0
     number: int = 0
+    # The part of its span in which it decoded. Polls are pooled across the pauses between requests.
+    decode_s: float = 0.0
 
 
 class _Span(NamedTuple):
@@ -241,7 +247,10 @@ class SpeedHistory:
             alike = not disturbed and floor >= _ALIKE * usual and rate * _ALIKE <= usual
             number = track.steps[-1].number + 1 if track.steps else 0
             per_step = pace.tokens / pace.steps
-            track.steps.append(StepSample(pace.start, pace.end, rate, per_step, usual, floor, alike, streams, number))
+            decode_s = pace.stream_seconds / streams if track is self.live else pace.stream_seconds
+            track.steps.append(
+                StepSample(pace.start, pace.end, rate, per_step, usual, floor, alike, streams, number, decode_s)
+            )
         if not disturbed:
             self.step_rates.learn(load, rate, pace.end - pace.start, floor)
 

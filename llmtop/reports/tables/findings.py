@@ -1,14 +1,13 @@
 """How a report prints its findings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from llmtop import units
 from llmtop.figures.dates import shown_end, shown_start
+from llmtop.findings.wording import cost_words
 from llmtop.reports.document import Block, Sentence
 from llmtop.reports.findings import ReportedFinding
 from llmtop.units import duration
-
-_LEAST_SHOWN_S = 0.05
 
 
 def _when(finding: ReportedFinding) -> str:
@@ -27,23 +26,31 @@ def _when(finding: ReportedFinding) -> str:
     return f", from {start}"
 
 
+def _launch(finding: ReportedFinding, first: int | None) -> str:
+    if finding.launches:
+        return f" in {finding.launches:,} earlier launches"
+    if first is None:
+        return ""
+    return " in an earlier launch" if finding.launch is None else f" in launch {first + finding.launch}"
+
+
 def _cost(finding: ReportedFinding) -> str:
-    """The message is about the worst episode, so this says that there were others."""
-    cost = finding.cost_s
-    times = finding.times
-    if not cost or cost < _LEAST_SHOWN_S:
-        return f" It happened {times:,} times." if times > 1 else ""
-    total = duration(cost, True)
-    worst = finding.worst_episode_cost_s
-    of_worst = f", the worst {duration(worst, True)}" if worst else ""
-    if total in finding.message:
-        return "" if times == 1 else f" That was in {times:,} episodes{of_worst}."
-    return f" It cost {total}." if times == 1 else f" It cost {total} in {times:,} episodes{of_worst}."
+    """Gives the cost, unless the message does. The message is about the worst episode, so this counts them all."""
+    times = f" It happened {finding.times:,} times." if finding.times > 1 else ""
+    cost = cost_words(finding.cost_s, finding.worst_episode_cost_s, finding.times)
+    if not cost or duration(finding.cost_s, True) in finding.message:
+        return times
+    return f"{times} It cost {cost}."
 
 
-def finding_blocks(findings: Sequence[ReportedFinding], names: dict[str, str]) -> Iterator[Block]:
+def finding_blocks(
+    findings: Sequence[ReportedFinding], names: dict[str, str], first_launches: Mapping[str, int] | None = None
+) -> Iterator[Block]:
+    """`first_launches` has each server with several launches, and the number that the report gives its first."""
     for finding in findings:
         subject = f" on {names[finding.subject]}" if finding.subject in names and len(names) > 1 else ""
-        text = f"{finding.severity}: {finding.kind}{subject}{_when(finding)}. {finding.message}{_cost(finding)}"
+        where = subject + _launch(finding, (first_launches or {}).get(finding.subject))
+        message = f"At its worst: {finding.message}" if finding.launches else finding.message
+        text = f"{finding.severity}: {finding.kind}{where}{_when(finding)}. {message}{_cost(finding)}"
         yield Sentence(text, finding.severity)
         yield Sentence(f"Next: {finding.next_step}", "note")

@@ -118,7 +118,8 @@ def report_blocks(report: Report, *, public: bool) -> Iterator[Block]:
         yield from (Sentence(notice, "warning") for notice in server.notices)
         yield from _time_blocks(server, report.gpus)
     yield Heading("Findings")
-    yield from finding_blocks(report.findings, names)
+    first_launches = {one.name: one.launches_left_out + 1 for one in servers if len(one.launches) > 1}
+    yield from finding_blocks(report.findings, names, first_launches)
     if not report.findings:
         yield Sentence("None.")
     for server, title in zip(servers, titles, strict=True):

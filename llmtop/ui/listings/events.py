@@ -7,9 +7,9 @@ from itertools import accumulate
 
 from rich.cells import cell_len
 
+from llmtop.findings.registry import ROWS
 from llmtop.model.notes import Note
 from llmtop.snapshot import ServerView
-from llmtop.ui.headline import KIND_NAMES
 from llmtop.ui.launches import notes_with_launches
 from llmtop.ui.listings.text import hanging, paragraph
 from llmtop.ui.parts import title
@@ -28,7 +28,7 @@ def _raised(view: ServerView) -> Iterator[Note]:
     for finding in view.findings:
         worst = finding.worst
         is_routine = worst.severity == "info"
-        name = KIND_NAMES[worst.kind]
+        name = ROWS[worst.kind].title
         *earlier, (latest, _) = finding.spans
         # Only the worst episode's figures are kept, and they must not pass for those of another.
         text = f"{name}, {finding.times:,} times so far. At its worst: {worst.short}" if earlier else worst.short

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable
 
-from llmtop import units
 from llmtop.findings.finding import Finding, Kind
+from llmtop.findings.registry import ROWS
+from llmtop.findings.wording import cost_words
 from llmtop.snapshot import ServerView
-from llmtop.ui.headline import KIND_NAMES, is_saved, ranked
+from llmtop.ui.headline import is_saved, launch_words, ranked
 from llmtop.ui.listings.evidence import in_words
 from llmtop.ui.listings.text import labelled, paragraph
 from llmtop.ui.parts import SIGNS, title
@@ -14,7 +15,6 @@ from llmtop_widgets.lines import Gap, Line, Span
 from llmtop_widgets.listing import Listing
 
 _LISTED_EPISODES = 6
-_LEAST_SHOWN_S = 0.05
 _LABEL_WIDTH = 11
 _NOTHING = (
     "Nothing has been found. llmtop looks for falls in speed, prompts that are read again, queues, full contexts, "
@@ -22,8 +22,8 @@ _NOTHING = (
 )
 
 
-def key_of(finding: Finding) -> tuple[str, Kind]:
-    return finding.subject, finding.worst.kind
+def key_of(finding: Finding) -> tuple[str, Kind, int | None]:
+    return finding.subject, finding.worst.kind, finding.launch
 
 
 def command_to_copy(view: ServerView, key: Hashable | None = None) -> str | None:
@@ -50,15 +50,6 @@ def _episodes(finding: Finding, view: ServerView) -> str:
     return f"{times}: {listed}" if times else listed
 
 
-def _cost(finding: Finding) -> str:
-    if (finding.cost_s or 0.0) < _LEAST_SHOWN_S:
-        return ""
-    total = units.duration(finding.cost_s, True)
-    if finding.times > 1 and finding.worst.cost_s:
-        return f"{total} in all, {units.duration(finding.worst.cost_s, True)} in the worst episode"
-    return total
-
-
 def _heading(finding: Finding, view: ServerView) -> Line:
     verdict = finding.shown
     sign, role = SIGNS[verdict.severity]
@@ -66,10 +57,12 @@ def _heading(finding: Finding, view: ServerView) -> Line:
     if not is_saved(view):
         words.append("open" if finding.is_open else "cleared")
         role = role if finding.is_open else "dim"
+    if launch := launch_words(finding, view):
+        words.append(launch)
     name_role = "text" if role == "dim" else role
     return [
         (f"{sign} ", role),
-        (KIND_NAMES[verdict.kind], f"bold {name_role}"),
+        (ROWS[verdict.kind].title, f"bold {name_role}"),
         (f"  {verdict.kind}", "dim"),
         Gap(),
         (" · ".join(words), "dim"),
@@ -87,7 +80,7 @@ def _lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
     for label, text, role in (
         ("Next", step, "rate"),
         ("", f"$ {verdict.command}" if verdict.command else "", "bold rate"),
-        ("Cost", _cost(finding), "text"),
+        ("Cost", cost_words(finding.cost_s, finding.worst.cost_s, finding.times), "text"),
         ("When", _episodes(finding, view), "dim"),
         ("Figures", in_words(verdict), "dim"),
     ):

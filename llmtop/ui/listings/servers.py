@@ -1,8 +1,9 @@
 """Every server, a row each."""
 
 from llmtop import units
+from llmtop.findings.registry import ROWS
 from llmtop.snapshot import ServerView, Snapshot
-from llmtop.ui.headline import KIND_NAMES, warnings_of
+from llmtop.ui.headline import warnings_of
 from llmtop.ui.parts import SIGNS, title
 from llmtop.ui.state import ViewState
 from llmtop_widgets.lines import Span
@@ -25,7 +26,7 @@ def _condition(view: ServerView) -> Span:
     if warnings := warnings_of(view):
         verdict = warnings[0].verdict
         sign, role = SIGNS[verdict.severity]
-        return f"{sign} {KIND_NAMES[verdict.kind]}", role
+        return f"{sign} {ROWS[verdict.kind].title}", role
     http = view.sources.get("http")
     if http and http.state == "absent":
         return "unloaded", "dim"

@@ -1,0 +1,275 @@
+"""Every kind of finding, and every figure that one gives as evidence.
+
+To add a kind, write its rule, name it in `Kind`, give it a row in `_row`, and list any new figure in `Evidence`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal, TypedDict, get_args, get_type_hints
+
+from llmtop.findings.context import GpuContext, ServerContext
+from llmtop.findings.cost import CostThreshold, TimePart
+from llmtop.findings.finding import Finding, Verdict
+from llmtop.findings.gpu.clocks import low_clocks, pcie_degraded
+from llmtop.findings.gpu.errors import gpu_error, gpu_lost
+from llmtop.findings.gpu.memory import vram_pressure
+from llmtop.findings.gpu.power import power_capped, with_measured_cost
+from llmtop.findings.gpu.throttling import hardware_slowdown, thermal_throttle
+from llmtop.findings.server.capacity import context_overflow, kv_pressure
+from llmtop.findings.server.failures import server_down, server_error
+from llmtop.findings.server.incidents import with_unaccounted_work
+from llmtop.findings.server.offload import partial_offload
+from llmtop.findings.server.reprocessing import prompt_reprocessing, with_final_totals
+from llmtop.findings.server.waiting import queueing
+from llmtop.findings.speed.acceptance import acceptance_drop
+from llmtop.findings.speed.ceiling import below_ceiling, ceiling_evidence
+from llmtop.findings.speed.slower import slower_than_before
+from llmtop.findings.speed.speculation import speculation_ineffective, with_final_positions
+from llmtop.findings.speed.step_rate import step_rate_drop
+from llmtop.findings.wording import Phrase
+from llmtop.model.launches.launch import Launch
+from llmtop.units import duration, fixed, percent, rate, size
+
+# Causes stand before their symptoms. Rules run in this order, and among equal severities the earlier has the headline.
+Kind = Literal[
+    "gpu_lost",
+    "gpu_error",
+    "server_error",
+    "server_down",
+    "hardware_slowdown",
+    "thermal_throttle",
+    "power_capped",
+    "low_clocks",
+    "vram_pressure",
+    "partial_offload",
+    "acceptance_drop",
+    "speculation_ineffective",
+    "step_rate_drop",
+    "slower_than_before",
+    "context_overflow",
+    "prompt_reprocessing",
+    "kv_pressure",
+    "queueing",
+    "pcie_degraded",
+    "below_ceiling",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+_about = partial(fixed, estimated=True)
+_about_share = partial(percent, estimated=True)
+_about_time = partial(duration, estimated=True)
+_about_rate = partial(rate, estimated=True)
+
+
+class Evidence(TypedDict, total=False):
+    """The figures behind a verdict, under their JSON keys. Kinds share them, so that a key has one meaning.
+
+    The screen lists those that have a phrase. The others are codes, or are always given in full by the message.
+    One named `usual_KEY` is shown beside `KEY`.
+    """
+
+    # Speed and drafts
+    acceptance: Annotated[float | None, Phrase("{} of drafts accepted", percent, is_polled=True)]
+    acceptance_per_token: Annotated[float, Phrase("{} accepted per token", _about_share)]
+    ceiling_share: Annotated[float | None, Phrase("{} of the ceiling", _about_share)]
+    ceiling_steps_per_s: Annotated[float | None, Phrase("a ceiling of {} steps/s", _about_rate)]
+    changed: Annotated[str | None, Phrase("changed: {}", str)]
+    drafts: Annotated[int, Phrase("over {} drafts", fixed)]
+    earlier_days: Annotated[int, Phrase("earlier days compared: {}", fixed)]
+    steps: Annotated[int, Phrase("over {} steps", fixed)]
+    steps_per_s: Annotated[float | None, Phrase("{} steps/s", rate, is_polled=True)]
+    tokens_per_step: Annotated[float | None, Phrase("{} tokens a step", partial(fixed, places=2), is_polled=True)]
+    accepted: float
+    decode_tps: float
+    drafted: float
+    drafted_by_statistics: float
+    drafted_tps: float
+    earlier: str
+    earlier_decode_tps: float
+    from_depth: int
+    positions: int
+    requests_without_drafts: int
+    slot: int
+    streams: int
+    supported: str
+    undrafted_tps: float
+    useful_positions: int
+    usual_acceptance: float | None
+    usual_acceptance_per_token: float
+    usual_steps_per_s: float | None
+    usual_tokens_per_step: float | None
+
+    # GPUs
+    all_xids: Annotated[str, Phrase("Xid {}", str)]
+    clock_mhz: Annotated[float | None, Phrase("core at {} MHz", fixed)]
+    default_limit_w: Annotated[float | None, Phrase("{} W by default", fixed)]
+    limit_w: Annotated[float | None, Phrase("limited to {} W", fixed)]
+    max_clock_mhz: Annotated[float | None, Phrase("{} MHz at most", fixed)]
+    max_limit_w: Annotated[float | None, Phrase("{} W at most", fixed)]
+    memory_used_bytes: Annotated[int, Phrase("{} in use", size)]
+    power_w: Annotated[float | None, Phrase("a draw of {} W", fixed)]
+    rate_kept: Annotated[float, Phrase("{} of the step rate kept", percent)]
+    share: Annotated[float, Phrase("in {} of recent readings", percent)]
+    temperature_c: Annotated[float | None, Phrase("{} °C", fixed)]
+    best_link: str
+    link: str
+    max_memory_clock_mhz: float | None
+    memory_clock_mhz: float | None
+    memory_free_bytes: int
+    memory_total_bytes: int
+    rate_kept_high: float | None
+    rate_kept_low: float | None
+    share_at_limit: float
+    spill: str
+    spilled_bytes: int | None
+    xid: int
+
+    # Errors, context, cache, queue and placement
+    layers_asked: Annotated[str | None, Phrase("layers asked for: {}", str)]
+    mean_wait_s: Annotated[float | None, Phrase("a mean wait of {}", _about_time)]
+    prompt_tokens: Annotated[int | None, Phrase("a prompt of {} tokens", fixed)]
+    queued_s: Annotated[float, Phrase("{} of waiting in all", _about_time)]
+    seconds: Annotated[float, Phrase("a queue for {}", duration)]
+    shifts: Annotated[int, Phrase("context shifts: {}", fixed)]
+    slot_context: Annotated[int | None, Phrase("{} tokens to a slot", fixed)]
+    slots: Annotated[int | None, Phrase("slots: {}", fixed)]
+    tokens: Annotated[int, Phrase("{} tokens read again", _about)]
+    cause: str | None
+    failed: int
+    kv_usage: float | None
+    on_gpu: int
+    peak_queued: int
+    preemptions: int
+    prompts_cut: int
+    purges: int
+    queued: float | None
+    refused: int
+    replies_cut: int
+    requests: int
+    retries: int
+    seconds_in_doubt: float
+    seconds_lost: float
+    share_of_busy: float
+    total: int
+    unit: str
+
+
+PHRASES: dict[str, Phrase] = {
+    key: phrase
+    for key, hint in get_type_hints(Evidence, include_extras=True).items()
+    for phrase in getattr(hint, "__metadata__", ())
+}
+
+# A slower launch or a costly drafter lasts, so its cost need not pile up for long.
+_USUAL = CostThreshold(of_launch=0.04, of_window=0.05, window_s=300.0)
+# A drop is told only once text and load are ruled out, and its cost leaves out all that they might explain.
+_DROP = CostThreshold(of_launch=0.02, of_window=0.02, window_s=300.0)
+# One long prompt that is read again fills much of a few minutes, and is forgotten in an hour. Healthy agents
+# lose up to 5% to new chats and summaries, and those with a fault 15% or more.
+_REREADS = CostThreshold(of_launch=0.08, of_window=0.25, window_s=600.0)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Row:
+    # What the screen calls it.
+    title: str
+    # Its rule runs only while its subject is at work, or has just been.
+    needs_work: bool = True
+    # It tells of a low step rate. On a GPU, that makes its warning a cause of the server's.
+    is_on_speed: bool = False
+    # From where its losses make it a warning.
+    threshold: CostThreshold = _USUAL
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServerRow(_Row):
+    rule: Callable[[ServerContext], Verdict | None]
+    cost_part: TimePart = "busy"
+    # It outlasts its evidence by a few seconds, so that it does not flap.
+    is_held: bool = True
+    # For a kind that quotes its launch's totals: brings a finding up to date with them, or withdraws it.
+    restate: Callable[[Finding, ServerContext, Launch], Finding | None] | None = None
+    # Figures that it adds to the evidence of the kinds that are on speed.
+    speed_evidence: Callable[[ServerContext], Evidence] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GpuRow(_Row):
+    rule: Callable[[GpuContext], Verdict | None]
+    # Adds to a finding what the run has shown since its verdicts.
+    restate: Callable[[Finding, GpuContext], Finding] | None = None
+
+
+def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
+    """The table. It is a `match`, and no dict, so that mypy reports a kind with no row as a missing return."""
+    match kind:
+        case "gpu_lost":
+            return GpuRow(title="GPU lost", rule=gpu_lost, needs_work=False)
+        case "gpu_error":
+            return GpuRow(title="GPU error", rule=gpu_error, needs_work=False)
+        case "server_error":
+            return ServerRow(title="Server error", rule=server_error, needs_work=False, restate=with_unaccounted_work)
+        case "server_down":
+            return ServerRow(title="Server down", rule=server_down, needs_work=False, is_held=False)
+        case "hardware_slowdown":
+            return GpuRow(title="Hardware slowdown", rule=hardware_slowdown, is_on_speed=True)
+        case "thermal_throttle":
+            return GpuRow(title="Too hot", rule=thermal_throttle, is_on_speed=True)
+        case "power_capped":
+            return GpuRow(
+                title="Power cap",
+                rule=power_capped,
+                needs_work=False,
+                is_on_speed=True,
+                restate=with_measured_cost,
+            )
+        case "low_clocks":
+            return GpuRow(title="Low clocks", rule=low_clocks, is_on_speed=True)
+        case "vram_pressure":
+            return GpuRow(title="VRAM nearly full", rule=vram_pressure, is_on_speed=True)
+        case "partial_offload":
+            return ServerRow(title="Model on the CPU", rule=partial_offload, needs_work=False, is_on_speed=True)
+        case "acceptance_drop":
+            return ServerRow(title="Acceptance drop", rule=acceptance_drop, threshold=_DROP, cost_part="decode")
+        case "speculation_ineffective":
+            return ServerRow(
+                title="Speculation not paying",
+                rule=speculation_ineffective,
+                cost_part="decode",
+                restate=with_final_positions,
+            )
+        case "step_rate_drop":
+            return ServerRow(
+                title="Slower steps",
+                rule=step_rate_drop,
+                is_on_speed=True,
+                threshold=_DROP,
+                cost_part="decode",
+            )
+        case "slower_than_before":
+            return ServerRow(title="Slower than before", rule=slower_than_before, is_on_speed=True, cost_part="decode")
+        case "context_overflow":
+            return ServerRow(
+                title="Context overflow", rule=context_overflow, needs_work=False, restate=with_unaccounted_work
+            )
+        case "prompt_reprocessing":
+            return ServerRow(
+                title="Prompts read again",
+                rule=prompt_reprocessing,
+                threshold=_REREADS,
+                restate=with_final_totals,
+            )
+        case "kv_pressure":
+            return ServerRow(title="KV cache full", rule=kv_pressure, needs_work=False, restate=with_unaccounted_work)
+        case "queueing":
+            return ServerRow(title="Queueing", rule=queueing, needs_work=False, cost_part="queued")
+        case "pcie_degraded":
+            return GpuRow(title="Slow PCIe link", rule=pcie_degraded)
+        case "below_ceiling":
+            return ServerRow(title="Far below the ceiling", rule=below_ceiling, speed_evidence=ceiling_evidence)
+
+
+ROWS = {kind: _row(kind) for kind in KINDS}
+SERVER_ROWS = {kind: row for kind, row in ROWS.items() if isinstance(row, ServerRow)}
+GPU_ROWS = {kind: row for kind, row in ROWS.items() if isinstance(row, GpuRow)}
