@@ -102,6 +102,7 @@ class Incidents(deque[Incident]):
             self._tally("cache", "purge" if event.action == "purge" else "kv_full", event, when)
 
     def end_quiet_series(self, when: When, *, has_clock: bool) -> None:
+        """Ends each series that has long had no incident, so that the next incident begins another."""
         for topic, series in list(self.series.items()):
             latest = series.latest_at
             if (when.time - latest.time if has_clock else when.busy_s - latest.busy_s) > _QUIET_S:
@@ -111,11 +112,11 @@ class Incidents(deque[Incident]):
                 series.launch = min(series.launch, when.launch)
 
     def mark_shifted(self, request: Request) -> None:
-        """It will end as `truncated`, though its reply is whole."""
+        """Notes a context shift in a request, which will end as `truncated` though its reply is whole."""
         self._shifted[request.slot] = request.number
 
     def _was_shifted(self, request: Request) -> bool:
-        """A log that lacks the shift's own line still shows a slot that holds less than went into it."""
+        """Whether its context was shifted. Without the shift's own line, the slot holds less than went into it."""
         went_in = (request.prompt_size or request.processed or 0) + (request.generated or 0)
         lost_tokens = request.context is not None and request.context < went_in * _HELD_SHARE
         return lost_tokens or self._shifted.get(request.slot) == request.number
@@ -150,11 +151,11 @@ class Incidents(deque[Incident]):
         self._tally("errors", "crash", fault, when)
 
     def add_lost_work(self, seconds: float) -> None:
-        """The time of the requests that the latest crash took with it."""
+        """Adds the time of the requests that the latest crash took with it."""
         self.series["errors"].tallies["crash"].seconds += seconds
 
     def add_answer(self, seconds: float) -> None:
-        """The first answer after a cut is taken to be that prompt's, and its time is the cut's cost."""
+        """Adds an answer's time to the cost of a cut. The first answer after a cut is taken to be that prompt's."""
         if not self._unanswered_cuts:
             return
         self._unanswered_cuts -= 1
@@ -169,7 +170,7 @@ class Incidents(deque[Incident]):
         self.pending = None
 
     def process_works(self, when: When) -> None:
-        """After a crash this is a new process, which starts with a clean slate."""
+        """Marks a pending error as survived. After a crash this is a new process, with a clean slate."""
         series = self.series.get("errors")
         if series and series.count("crash"):
             del self.series["errors"]
@@ -214,7 +215,7 @@ def _root_cause(earlier: ev.Fault | None, later: ev.Fault) -> ev.Fault:
 
 
 def seconds_spent(request: Request, until: float | None) -> float:
-    """0 where the log does not tell."""
+    """Returns how long a request was worked on, or 0 where the log does not tell."""
     if request.decode_seconds is not None:
         return (request.prompt_seconds or 0.0) + request.decode_seconds
     if request.started is None or until is None:

@@ -77,7 +77,7 @@ def _step(now: GpuSample, release: str | None) -> Step:
 
 
 def _on_unreported_limit(now: GpuSample, clock: str, evidence: Evidence) -> Verdict:
-    """A low clock that the driver puts down to power is a cap, even on a card that reports no limit."""
+    """Warns of a cap on a card that reports no limit, but whose driver puts its low clock down to power."""
 
     def words(tense: Tense) -> Words:
         point = f"GPU {now.index} {tense('is', 'was')} held at {clock} by a power limit"

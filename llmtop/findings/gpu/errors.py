@@ -1,4 +1,4 @@
-"""Rules on a card that is lost, or whose driver reports an error. They hold whether it has work or not."""
+"""Rules on a card that is lost, or whose driver reports an error. They run on an idle card too."""
 
 from typing import NamedTuple
 

@@ -53,7 +53,7 @@ class UsualDay(NamedTuple):
 
 
 def _is_like(now: SpeedProfile, before: SpeedProfile) -> bool:
-    """The same weights on the same hardware. The build and the settings may differ: they are what is being judged."""
+    """Whether both ran the same weights on the same hardware. Build and settings may differ: they are being judged."""
     size = now.facts.weights_bytes
     earlier_size = before.facts.weights_bytes
     if size and earlier_size and not math.isclose(size, earlier_size, rel_tol=_SAME_SIZE):
