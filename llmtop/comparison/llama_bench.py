@@ -10,8 +10,8 @@ from llmtop.figures import llama_bench_rows as bench_rows
 from llmtop.figures.llama_bench import BenchFigures
 from llmtop.figures.llama_bench_rows import BenchTest
 from llmtop.figures.stats import Gain, GainVerdict, gain, ranked
+from llmtop.findings.reported import ReportedFinding
 from llmtop.model.launches.setup import differing
-from llmtop.reports.findings import ReportedFinding
 from llmtop.reports.report import SCHEMA, Report
 from llmtop.units import UNKNOWN, plural
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from llmtop.figures.catalogue import AGGREGATE, DECODE, SampleFigure
 from llmtop.figures.json_form import json_keys
 from llmtop.figures.stats import Gain
-from llmtop.reports.findings import ReportedFinding
+from llmtop.findings.reported import ReportedFinding
 from llmtop.reports.report import SCHEMA
 
 

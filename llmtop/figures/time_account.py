@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from llmtop.model.launches.launch import Launch
 from llmtop.model.queue.meter import QueueMeter
 from llmtop.model.requests.totals import Totals
+from llmtop.model.server import Server
 from llmtop_parsers.events import Histogram
 
 QueueSource = Literal["histogram", "polls", "log"]
@@ -161,8 +162,8 @@ def time_account(
     return _with_waits(_busy_time(launches, totals, repeated_s, watched), waits)
 
 
-def account_of(launch: Launch, *, per_request: bool) -> TimeAccount:
-    """Returns the account of a launch's whole life, as far as that is known."""
-    totals = launch.totals()
-    repeated_s = launch.log_totals.missed_seconds if per_request and totals.source == "log" else None
-    return time_account([launch], totals, repeated_s)
+def account_of(server: Server, launch: Launch, *, watched: bool = False) -> TimeAccount:
+    """Returns the account of a launch's whole life or, with `watched`, of the period that its report covers."""
+    totals = launch.totals(watched=watched)
+    repeated_s = launch.log_totals.missed_seconds if server.lists_requests and totals.source == "log" else None
+    return time_account([launch], totals, repeated_s, watched=watched)

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from llmtop.figures.time_account import TimeAccount, time_account
+from llmtop.figures.time_account import TimeAccount
 from llmtop.findings.finding import Loss
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 
 # The part of a launch's time account in which a cost arises.
-TimePart = Literal["busy", "decode", "queued"]
+CostPart = Literal["busy", "decode", "queued"]
 
 # Less than this is never worth a warning, however short the launch.
 _LEAST_S = 1.0
@@ -26,13 +26,6 @@ class CostThreshold(NamedTuple):
     window_s: float
 
 
-def account_of(server: Server, launch: Launch) -> TimeAccount:
-    """Returns the launch's time account, as its report has it."""
-    totals = launch.totals(watched=True)
-    repeated_s = launch.log_totals.missed_seconds if server.lists_requests and totals.source == "log" else None
-    return time_account([launch], totals, repeated_s, watched=True)
-
-
 def busy_seconds(server: Server, launch: Launch) -> float:
     """Returns the time that a launch has spent on requests, the running ones included. A cost is weighed against it."""
     ended = launch.log_totals.prompt_seconds + launch.log_totals.decode_seconds or launch.intervals.stream_seconds
@@ -42,7 +35,7 @@ def busy_seconds(server: Server, launch: Launch) -> float:
     return ended + sum(now - request.started for request in server.ledger.running.values() if request.started)
 
 
-def seconds_of(account: TimeAccount, part: TimePart) -> float | None:
+def seconds_of(account: TimeAccount, part: CostPart) -> float | None:
     """Returns the most that a cost in this part can be. A log that cannot tell decode from prefill gives their sum."""
     if part == "queued":
         return account.queued_s

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Annotated, Literal, TypedDict, get_args, get_type_hints
 
 from llmtop.findings.context import GpuContext, ServerContext
-from llmtop.findings.cost import CostThreshold, TimePart
+from llmtop.findings.cost import CostPart, CostThreshold
 from llmtop.findings.finding import Finding, Verdict
 from llmtop.findings.gpu.clocks import low_clocks, pcie_degraded
 from llmtop.findings.gpu.errors import gpu_error, gpu_lost
@@ -185,7 +185,7 @@ class _Row:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerRow(_Row):
     rule: Callable[[ServerContext], Verdict | None]
-    cost_part: TimePart = "busy"
+    cost_part: CostPart = "busy"
     # It outlasts its evidence by a few seconds, so that it does not flap.
     is_held: bool = True
     # For a kind that quotes its launch's totals: brings a finding up to date with them, or withdraws it.

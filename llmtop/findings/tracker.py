@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from llmtop.figures.time_account import account_of
 from llmtop.findings.advice import reconciled
 from llmtop.findings.context import IDLE_S, GpuContext, ServerContext
-from llmtop.findings.cost import account_of, busy_seconds, seconds_of, within
+from llmtop.findings.cost import busy_seconds, seconds_of, within
 from llmtop.findings.finding import Finding, Kind, Verdict
 from llmtop.findings.gpu.window import window_of
 from llmtop.findings.registry import GPU_ROWS, KINDS, ROWS, SERVER_ROWS
@@ -176,7 +177,7 @@ class _ServerFindings:
         if finding is None:
             return None
         if finding.cost_s is not None:
-            cost_s = within(finding.cost_s, seconds_of(account_of(server, launch), row.cost_part))
+            cost_s = within(finding.cost_s, seconds_of(account_of(server, launch, watched=True), row.cost_part))
             finding = finding.costing(cost_s)
         return _finished(finding._replace(launch=launch.number))
 

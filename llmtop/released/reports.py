@@ -14,13 +14,13 @@ from llmtop.figures.launch import LaunchFigures, SetupFigures
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.pool import Pool
 from llmtop.figures.requests import request_figures
+from llmtop.findings.reported import ReportedFinding
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 from llmtop.reports import output
 from llmtop.reports.document import Block
-from llmtop.reports.findings import ReportedFinding
 from llmtop.reports.report import Report, figures_with_advice
 from llmtop.reports.tables import findings as finding_tables
 from llmtop.reports.tables import rig, sections

@@ -10,8 +10,8 @@ from llmtop.figures.json_form import Data, json_keys, to_json
 from llmtop.figures.llama_bench import BenchFigures, bench_figures
 from llmtop.figures.measuring import MeasuredServer, measured_servers
 from llmtop.figures.server import ServerFigures, server_figures
+from llmtop.findings.reported import ReportedFinding, reported_findings
 from llmtop.findings.server.reread_fixes import fix_for
-from llmtop.reports.findings import ReportedFinding, reported_findings
 from llmtop.run import Run
 
 SCHEMA = 1
@@ -45,7 +45,7 @@ def report_of(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> R
     return Report(
         servers=[figures_with_advice(measured) for measured in measured_servers(session, warmup)],
         gpus=[gpu_figures(gpu) for gpu in gpus],
-        findings=reported_findings(run),
+        findings=reported_findings(session, run.tracker.findings()),
         notices=[*extra_notices, *input_problems.failing_gpus(session), *input_problems.skipped_servers(session)],
         bench=bench_figures(run.bench, [gpu_trace(gpu) for gpu in gpus]),
     )

@@ -138,7 +138,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         findings=run.tracker.findings([server, *used]),
         launches=tuple(LaunchView(one.number, one.began, one.setup) for one in server.launches),
         launch=launch.number,
-        time=account_of(launch, per_request=server.lists_requests),
+        time=account_of(server, launch),
         felt_ttft_s=felt_ttft_s,
         server_ttft_s=server_ttft_s,
         missed_requests=launch.log_totals.missed_requests,

@@ -10,6 +10,7 @@ from llmtop.records import Tick
 from llmtop.reports.report import summarise
 from llmtop.snapshot import view_of
 from tests.support.corpus import EVERY_RUN
+from tests.support.finding_costs import check_costs
 from tests.support.logs import CAPTURE_NAMES, capture_records, new_run
 from tests.support.random_runs import LONGEST_DRAFT, random_run
 
@@ -154,6 +155,7 @@ def test_no_figure_is_impossible(make_run, longest_draft):
     run = make_run()
     report = summarise(run)
     check_numbers(report["gpus"])
+    check_costs(report)
     servers = {server.name: server for server in run.session.servers}
     for data in report["servers"]:
         server = servers[data["name"]]

@@ -7,7 +7,7 @@ import pytest
 
 from llmtop.findings.settings import Settings
 from llmtop.findings.tracker import Tracker
-from llmtop.reports.data import summarise
+from llmtop.reports.report import summarise
 from llmtop.simulation import Conditions, Job, Scenario
 from llmtop.snapshot.build import view_of
 from tests.support.corpus import EVERY_RUN

@@ -7,8 +7,8 @@ import pytest
 
 from llmtop.findings.settings import Settings
 from llmtop.findings.tracker import MAX_LAUNCHES_A_KIND, Tracker
-from llmtop.reports.data import summarise
 from llmtop.reports.output import write_report
+from llmtop.reports.report import summarise
 from llmtop.snapshot import snapshot_of
 from llmtop.ui.bars import headline
 from llmtop.ui.listings.findings import findings as listing

@@ -1,7 +1,8 @@
 """What the rules on incidents share: an incident happens at one moment, and the model gathers them into series."""
 
+from llmtop.figures.time_account import account_of
 from llmtop.findings.context import ServerContext
-from llmtop.findings.cost import account_of, within
+from llmtop.findings.cost import within
 from llmtop.findings.finding import Finding, Verdict
 from llmtop.findings.wording import cost_words, with_sentence
 from llmtop.model.incidents import IncidentSeries
@@ -30,7 +31,7 @@ def with_unaccounted_work(finding: Finding, context: ServerContext, launch: Laun
     The busy time is that of the completed requests, and a launch may crash before it has many.
     """
     lost = cost_words(finding.cost_s, None, 1)
-    if not lost or within(finding.cost_s, account_of(context.server, launch).busy_s) is not None:
+    if not lost or within(finding.cost_s, account_of(context.server, launch, watched=True).busy_s) is not None:
         return finding
     sentence = f"The lost requests had run for {lost}, which the busy time leaves out."
     verdict = with_sentence(finding.verdict, sentence)

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from llmtop import units
 from llmtop.figures.dates import shown_end, shown_start
+from llmtop.findings.reported import ReportedFinding
 from llmtop.findings.wording import cost_words
 from llmtop.reports.document import Block, Sentence
-from llmtop.reports.findings import ReportedFinding
 from llmtop.units import duration
 
 
 def _when(finding: ReportedFinding) -> str:
-    """By the clock where that is known, and otherwise in time since the run began."""
+    """Returns when it was open: by the clock where that is known, or else in time since the run began."""
     if finding.start_s is None:
         return ""
     start = shown_start(finding)
@@ -46,7 +46,7 @@ def _cost(finding: ReportedFinding) -> str:
 def finding_blocks(
     findings: Sequence[ReportedFinding], names: dict[str, str], first_launches: Mapping[str, int] | None = None
 ) -> Iterator[Block]:
-    """`first_launches` has each server with several launches, and the number that the report gives its first."""
+    """Yields each finding and its next step. `first_launches` numbers the first launch of each server with several."""
     for finding in findings:
         subject = f" on {names[finding.subject]}" if finding.subject in names and len(names) > 1 else ""
         where = subject + _launch(finding, (first_launches or {}).get(finding.subject))
