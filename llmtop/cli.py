@@ -212,7 +212,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def _refuse_a_stray_command(sources: Sequence[str]) -> None:
-    """A misspelt or misplaced command would otherwise be taken for a missing file."""
+    """Refuses a misspelt or misplaced command, which would otherwise be taken for a missing file."""
     word = sources[0] if sources else ""
     if not word.isalpha() or os.path.exists(word):  # noqa: PTH110  (Path.exists may raise)
         return

@@ -18,7 +18,7 @@ _NO_SIZES = "unknown: it needs the model's file, or a log that lists its sizes (
 
 
 def _gigabytes(size: float) -> str:
-    """Decimal, as bandwidths are, so that the division can be checked by eye."""
+    """Writes a size in decimal units, as bandwidths are, so that the division can be checked by eye."""
     return f"{size / 1e9:,.2f} GB" if size >= 1e8 else f"{size / 1e6:,.1f} MB"
 
 

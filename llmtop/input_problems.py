@@ -28,7 +28,7 @@ _PREDICATES: dict[State, str] = {
 
 
 def main_sources(sources: Mapping[str, Status]) -> list[Status]:
-    """The other routes only add detail, and nobody needs to hear that one is missing."""
+    """Returns the statuses worth telling. The other routes only add detail, so nobody needs to hear of them."""
     return [sources[name] for name in ("http", "log", "metrics", "slots") if name in sources]
 
 

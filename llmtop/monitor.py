@@ -26,7 +26,7 @@ _IDLE_SEARCH_S = 5.0
 
 
 class Monitor:
-    """With no targets, it finds the local servers, and goes on looking."""
+    """Feeds a run from its live sources. With no targets, it finds the local servers, and goes on looking."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Monitor:
                 tasks.create_task(attachment.read_once(progress))
 
     async def watch(self) -> None:
-        """Runs until it is cancelled."""
+        """Reads the sources into the run, until it is cancelled."""
         if self.searching or not self._options.on_screen:
             self.hub.live.set()
         async with asyncio.TaskGroup() as tasks:

@@ -73,13 +73,13 @@ def header_line(**more: Any) -> bytes:
 
 
 def write_all(file: typing.BinaryIO, data: bytes) -> None:
-    """An unbuffered file may take less than it is given."""
+    """Writes all of `data`, though an unbuffered file may take less than it is given."""
     while data:
         data = data[file.write(data) :]
 
 
 class Recorder:
-    """A failed write ends the recording and sets `failure`. What was flushed before stays readable."""
+    """Writes records to a file. A failed write ends that and sets `failure`. What was flushed stays readable."""
 
     def __init__(self, path: Path, *, overwrite: bool) -> None:
         self.path = path
@@ -154,7 +154,7 @@ def _read_entry(value: Any) -> Entry | None:
 
 
 def _is_readable(reply: rec.Reply) -> bool:
-    """A route remembers its last reply, so the model does not parse this one again."""
+    """Whether a reply parses. A route remembers its last reply, so the model does not parse this one again."""
     try:
         ROUTES[reply.engine][reply.path].parse(reply.body)
     except (KeyError, ValueError):
@@ -163,7 +163,7 @@ def _is_readable(reply: rec.Reply) -> bool:
 
 
 def _unpacked(raw: typing.BinaryIO) -> typing.BinaryIO:
-    """A recording that was unpacked opens too."""
+    """Returns the file's plain bytes, whether it is gzipped or someone has unpacked it."""
     packed = raw.read(2) == b"\x1f\x8b"
     raw.seek(0)
     return typing.cast(typing.BinaryIO, gzip.GzipFile(fileobj=raw)) if packed else raw
@@ -242,7 +242,7 @@ class Recording:
 
 
 def lines_in(path: Path, progress: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
-    """All but the header, as far as the file can be unpacked."""
+    """Yields a recording's lines after the header, as far as the file can be unpacked."""
     done = 0
     with contextlib.suppress(*_DAMAGE), path.open("rb") as raw:
         file = _unpacked(raw)

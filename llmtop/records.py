@@ -118,7 +118,7 @@ class Placement(NamedTuple):
 
 
 class GpuReading(NamedTuple):
-    """`group` names the machine, and is empty for this one."""
+    """One reading of a machine's GPUs. `group` names the machine, and is empty for this one."""
 
     time: float
     group: str

@@ -10,7 +10,7 @@ _OPTION = re.compile(r"--[\w-]*|-\w")
 
 
 def without_value(word: str) -> str:
-    """Of an argument that was not understood, only an option's name. What follows a misspelt option may be a key."""
+    """Hides all but the option's name in an argument that was not understood, since the rest may be a key."""
     option = _OPTION.match(word)
     if option is None:
         return _HIDDEN

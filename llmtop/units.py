@@ -30,7 +30,7 @@ def percent(share: float | None, estimated: bool = False, places: int = 0) -> st
 
 
 def count(value: float | None, estimated: bool = False) -> str:
-    """In five characters at most."""
+    """Writes a count in five characters at most."""
     if value is None:
         return UNKNOWN
     for limit, unit, suffix, places in (

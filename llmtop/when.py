@@ -36,7 +36,10 @@ def _moment(text: str, now: datetime) -> datetime:
 
 
 def parse_when(text: str, now: float) -> float:
-    """Both times are Unix seconds. With no zone a time is local, and with no date it is the last such time."""
+    """Returns the moment that `text` names.
+
+    That and `now` are Unix seconds. With no zone a time is local, and with no date it is the last such time.
+    """
     try:
         if len(text) > _MAX_LENGTH:
             raise ValueError(text)

@@ -63,7 +63,7 @@ class _Method:
 
 
 def keep_old_names(module: str) -> None:
-    """Called last in a module that has lost a released name, or whose classes have lost an attribute."""
+    """Makes a module's lost names, and its classes' lost attributes, work again. Call it last in that module."""
     namespace = vars(sys.modules[module])
     namespace["__getattr__"] = _name_finder(module)
     for old, new in MOVED.items():
@@ -74,7 +74,10 @@ def keep_old_names(module: str) -> None:
 
 
 class _OldModules:
-    """Stands last among Python's finders, so it is asked only about modules that do not exist."""
+    """Imports modules by their old paths.
+
+    It stands last among Python's finders, so it is asked only about modules that do not exist.
+    """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]

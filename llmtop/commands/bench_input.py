@@ -44,7 +44,7 @@ def _text(data: bytes) -> str:
 
 
 def _is_server_log(lines: list[str]) -> bool:
-    """A verbose server logs its prompts, and one may quote a table."""
+    """Whether a server wrote these lines. A verbose one logs its prompts, and one of those may quote a table."""
     parser = LogParser()
     batches = (parser.feed(lines[start : start + _BATCH_LINES]) for start in range(0, len(lines), _BATCH_LINES))
     return any(isinstance(entry.event, _SERVER_EVENTS) for entries in batches for entry in entries)
@@ -129,7 +129,10 @@ def _table_file(targets: Sequence[Target]) -> str | None:
 
 
 def table_in(targets: Sequence[Target]) -> tuple[Table | None, Sequence[Target]]:
-    """Looking into a pipe takes from it. So if there is no table, read on from the targets that this returns."""
+    """Returns the llama-bench table that the targets hold, if any, and the targets to read on from.
+
+    Looking into a pipe takes from it, so use those in place of the ones given.
+    """
     log = targets[0].log if len(targets) == 1 and not targets[0].endpoint else None
     if log and log.kind == "pipe":
         table, target = _table_in_pipe(targets[0], log)
@@ -146,6 +149,6 @@ def table_in(targets: Sequence[Target]) -> tuple[Table | None, Sequence[Target]]
 
 
 def refuse_table(targets: Sequence[Target]) -> None:
-    """For the commands that watch a server."""
+    """Refuses a file of llama-bench's output, for the commands that watch a server."""
     if name := _table_file(targets):
         raise UserError(f"{name} is llama-bench's output, with nothing to watch; give it to llmtop report or compare")

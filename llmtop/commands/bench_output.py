@@ -55,7 +55,7 @@ async def keeping_results(command: Sequence[str], hub: Hub) -> AsyncIterator[int
                 kept += 1
 
     def copy() -> None:
-        """On a thread of its own, so that the benchmark never waits for us."""
+        """Passes the output on, and to the parser. It has its own thread, so the benchmark never waits for us."""
         with os.fdopen(read_end, "rb", buffering=0) as pipe:
             while chunk := pipe.read(_CHUNK_BYTES):
                 _pass_on(chunk)

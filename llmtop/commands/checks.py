@@ -37,7 +37,7 @@ async def _has_server_line(log: LogSpec) -> bool:
 
 
 async def check_logs(targets: Sequence[Target]) -> None:
-    """For logs that will be followed. An empty one, or one that a server is just starting, is waited on."""
+    """Refuses a log that cannot be followed. An empty one, or one that a server is just starting, is waited on."""
     for log in filter(None, (without_proxy_log(target).log for target in targets)):
         if log.kind in _CLIENTS and not shutil.which(_CLIENTS[log.kind]):
             raise UserError(f"{log.label} needs the {_CLIENTS[log.kind]} command, which is not on PATH")
@@ -51,7 +51,7 @@ async def check_logs(targets: Sequence[Target]) -> None:
 
 
 def check_answers(session: Session, targets: Sequence[Target], *, watched: bool) -> None:
-    """After a watch, whatever was seen is worth a report. Without one, every source must have served."""
+    """Refuses a run in which a given source failed. After a watch, whatever was seen is still worth a report."""
     for target in targets:
         servers = [server for server in session.servers if server.group == target.name]
         if watched and any(server.engine for server in servers):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def long_lived() -> Iterator[None]:
-    """For loading modules. They live as long as we do, so the collector need not search them, now or later."""
+    """Keeps the garbage collector off what the block makes, now and later. Use it to load modules, which never die."""
     gc.disable()
     try:
         yield

@@ -22,7 +22,7 @@ from llmtop.sources.spec import parse_targets
 
 
 def _read(index: int, source: str, arguments: Namespace, *, embedded: bool) -> Sequence[Side | BenchSide]:
-    """A RUN is one side, unless it is the only one."""
+    """Reads one RUN as one side or, if it is the only RUN, as the sides of a sweep."""
     targets = parse_targets([source])
     this_run = setup.report_run(arguments)
     if targets[0].endpoint:

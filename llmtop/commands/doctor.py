@@ -106,7 +106,10 @@ def _http_rows(server: Server) -> Iterator[Row]:
 
 
 def _gap_rows(server: Server) -> Iterator[Row]:
-    """An engine's counters speak for themselves. A log that tells of requests would seem to tell everything."""
+    """Yields a row for each reason that figures are unknown, where a log tells of requests.
+
+    Such a log would seem to tell everything. An engine's counters speak for themselves.
+    """
     if server.lists_requests and "log" in server.sources:
         reasons = dict.fromkeys(filter(None, server.ownership.gaps))
         yield from ((_PARTLY, "unknown", f"{reason}.") for reason in reasons)

@@ -23,7 +23,7 @@ _SCRAPE_TIMEOUT_S = 10.0
 
 
 class _OnLoop(Collector):
-    """Scrapes arrive on threads of their own, and the model belongs to the event loop."""
+    """Collects each scrape on the event loop, which owns the model. Scrapes arrive on threads of their own."""
 
     def __init__(self, exporter: Exporter) -> None:
         self._exporter = exporter

@@ -27,7 +27,7 @@ def _check_name(name: str) -> None:
 
 
 def _post(folder: Path, name: str) -> Path:
-    """The file gets its suffix only when it is whole."""
+    """Drops a mark into `record`'s folder, and returns its file. That gets its suffix only when it is whole."""
     draft = folder / f"{time.time_ns()}-{os.getpid()}"
     try:
         draft.write_text(name, encoding="utf-8", errors="replace")

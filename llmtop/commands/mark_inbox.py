@@ -34,7 +34,7 @@ async def _take_marks(folder: Path, monitor: Monitor) -> None:
 
 @contextlib.asynccontextmanager
 async def taking_marks(monitor: Monitor) -> AsyncIterator[dict[str, str]]:
-    """Gives the environment for the command."""
+    """Takes the command's marks while the block runs, and gives the environment in which to run it."""
     with contextlib.ExitStack() as stack:
         try:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="llmtop-", ignore_cleanup_errors=True))

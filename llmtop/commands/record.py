@@ -46,7 +46,7 @@ def open_recorder(arguments: Namespace, targets: Sequence[Target]) -> Recorder:
 
 
 def _keep_or_tell(recorder: Recorder, record: Record) -> None:
-    """A failure is told at once, so that the user can choose to end a long run."""
+    """Writes a record. A failure is told at once, so that the user can choose to end a long run."""
     if recorder.failure:
         return
     recorder.keep(record)

@@ -29,7 +29,7 @@ def run_maker(arguments: Namespace) -> Callable[[], Run]:
 
 
 def take_terminal() -> int:
-    """Textual reads keys from descriptor 0. A pipe there is moved aside, and its new descriptor returned."""
+    """Puts the terminal on descriptor 0, where Textual reads keys. Returns the descriptor that now holds any pipe."""
     if not sys.stderr.isatty():
         raise UserError("the screen needs a terminal; for scripts, use llmtop report")
     if os.isatty(0):

@@ -51,7 +51,7 @@ def settings_from(arguments: Namespace) -> Settings:
 
 
 def report_run(arguments: Namespace) -> Run:
-    """A CSV has a row for every request, so it keeps them all."""
+    """Returns an empty run for a report. A CSV has a row for every request, so its run keeps them all."""
     keeps_all = arguments.format == "csv" or arguments.max_requests == 0
     kept = None if keeps_all else arguments.max_requests
     return Run(settings_from(arguments), Retention(kept, for_screen=False))
@@ -95,7 +95,10 @@ def history_is_on(arguments: Namespace) -> bool:
 
 @contextlib.contextmanager
 def keeping_history(arguments: Namespace, run: Run, *, on_screen: bool = False) -> "Iterator[Keeper | None]":
-    """Its problems are printed as they arise. The screen shows them itself, so there they are printed at the end."""
+    """Keeps the run in the history while the block runs, unless the history is off.
+
+    Problems are printed as they arise. The screen shows them itself, so there they are printed at the end.
+    """
     if not history_is_on(arguments):
         yield None
         return
@@ -122,7 +125,7 @@ def live_monitor(
     keep: Callable[[Record], None] | None,
     history: "Keeper | None",
 ) -> Monitor:
-    """With a history, the run is kept in it, and is held against the launches that it has."""
+    """Returns the run's monitor. With a history, the run is kept in it, and is held against earlier launches."""
     if history is None:
         return Monitor(run, targets, options, keep)
     from llmtop.history.earlier_days import recall_earlier_days
@@ -133,7 +136,10 @@ def live_monitor(
 
 
 def _run_on_own_thread(work: Coroutine[Any, Any, _Result]) -> _Result:
-    """The caller's thread may have an event loop running, and on the main thread asyncio would take over SIGINT."""
+    """Runs `work` to its end on a new thread, and returns its result.
+
+    The caller's thread may have an event loop running, and on the main thread asyncio would take over SIGINT.
+    """
     outcome: Future[_Result] = Future()
     started: Future[asyncio.Task[_Result]] = Future()
 
@@ -162,7 +168,7 @@ def _run_on_own_thread(work: Coroutine[Any, Any, _Result]) -> _Result:
 
 
 def run_async(work: Coroutine[Any, Any, _Result], *, embedded: bool = False) -> _Result:
-    """`embedded` means that llmtop runs inside another program, which owns the terminal and the signals."""
+    """Runs `work` to its end. `embedded` means inside another program, which owns the terminal and the signals."""
     try:
         return _run_on_own_thread(work) if embedded else asyncio.run(work)
     except ExceptionGroup as group:

@@ -72,7 +72,7 @@ class ComparedTests(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BenchComparison:
-    """The JSON is this, field for key."""
+    """A comparison of llama-bench's runs. The JSON is this, field for key."""
 
     schema: int = SCHEMA
     runs: Sequence[BenchRun]

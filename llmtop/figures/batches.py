@@ -31,7 +31,10 @@ def _span(sample: Request | Pace) -> tuple[float | None, float | None]:
 
 
 def _clusters(samples: Sequence[_Sample]) -> list[list[_Sample]]:
-    """`samples` are in the order of their start. Where a log has no times, only their count ends a cluster."""
+    """Groups the samples that ran together.
+
+    They must be in the order of their start. Where a log has no times, only their count ends a cluster.
+    """
     clusters: list[list[_Sample]] = []
     busy_until = -math.inf
     streams = 1
@@ -62,7 +65,10 @@ def _merged(clusters: Sequence[list[_Sample]]) -> list[list[_Sample]]:
 
 
 def _by_launch(requests: Sequence[Request]) -> list[list[Request]] | None:
-    """Repeats of a setup show how much one launch differs from the next, unless one of them holds most of the work."""
+    """Groups requests by launch, so that repeats of a setup show how much one launch differs from the next.
+
+    Returns None if the launches are few, or one of them holds most of the requests.
+    """
     sizes = Counter(request.launch for request in requests)
     if len(sizes) < _MIN_LAUNCHES or 2 * max(sizes.values()) > len(requests):
         return None

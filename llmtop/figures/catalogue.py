@@ -116,7 +116,7 @@ class TimePart(Figure[TimeAccount]):
         return units.percent(share, time.is_estimate or self.is_estimate_in(time))
 
     def is_estimate_in(self, time: TimeAccount) -> bool:
-        """Which tokens were read again is inferred, and so is the time that they took."""
+        """Whether this part is an estimate. Which tokens were read again is inferred, and so is their time."""
         return self.is_prefill and bool(time.is_estimate or time.prefill_repeated_s)
 
 

@@ -14,7 +14,7 @@ _PER_TOKEN_BOUNDS = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.05
 
 
 class LogCounts(NamedTuple):
-    """All but the first three need a log that times each request."""
+    """One reading of a log's counters. All but the first three need a log that times each request."""
 
     totals: Totals
     time: TimeAccount
@@ -41,7 +41,7 @@ class _Buckets:
 
 
 class LogCounters:
-    """Remembers what the model forgets: old requests' latencies, and old launches' totals."""
+    """Counts a log's work for the exporter, including old requests and launches, which the model forgets."""
 
     def __init__(self, server: Server) -> None:
         self._server = server

@@ -11,7 +11,7 @@ from llmtop.model.gpu.reading import ThrottleCause, free_memory
 
 @dataclass(frozen=True, kw_only=True)
 class GpuFigures:
-    """Its power, temperature and memory are the last reading's, unless they are named as a peak or the least."""
+    """One GPU in a report. Power, temperature and memory are the last reading's, unless named as a peak or least."""
 
     index: int
     gpu_url: str | None

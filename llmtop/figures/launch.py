@@ -103,7 +103,10 @@ class ModelSizes(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchFigures:
-    """Of several launches, the model, the settings and the rig are the last one's, and the start is the first's."""
+    """The figures of one launch, or of several together.
+
+    Of several, the model, the settings and the rig are the last one's, and the start is the first's.
+    """
 
     engine: EngineName | None
     model: str | None
@@ -148,12 +151,12 @@ class LaunchFigures:
 
     @property
     def generated_tokens(self) -> int:
-        """Counted or estimated."""
+        """The tokens that it generated, counted or else estimated."""
         return self.totals.generated_tokens or self.totals.generated_tokens_estimate or 0
 
     @property
     def tokens_per_step_in_totals(self) -> float | None:
-        """An estimate over all the work, where the samples cover only its steady part."""
+        """Estimates tokens/step over all the work, for when the samples cover only its steady part."""
         accepted = self.totals.draft_accepted or 0
         tokens = self.generated_tokens
         steps = counted_steps(tokens, accepted, None)

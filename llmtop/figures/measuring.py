@@ -191,7 +191,7 @@ class _Scope:
         return CacheUse(hit_rate, sum(one.missed_tokens for one in logged), sum(one.missed_seconds for one in logged))
 
     def _ceiling(self) -> Ceiling | None:
-        """Returns the last launch's, against the requests of those that are like it."""
+        """Returns the last launch's ceiling, against the requests of the launches that are like it."""
         last = self._last
         if last.shape is None:
             return None

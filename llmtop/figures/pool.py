@@ -48,7 +48,7 @@ class Pool:
 
     @cached_property
     def _exceeds_its_drafts(self) -> bool:
-        """Tokens and steps are polled a moment apart, so a short span can seem to accept more than was drafted."""
+        """Whether more seems accepted than was drafted. It can, as tokens and steps are polled a moment apart."""
         return sum((pace.accepted or 0) - pace.drafted for pace in self.paces if pace.drafted) > 0
 
     @cached_property
@@ -81,7 +81,10 @@ class Pool:
 
     @cached_property
     def cache_hit_rate(self) -> Ratio | None:
-        """As in the totals, a request that does not say what it reused counts as reusing nothing."""
+        """The share of prompt tokens that were reused.
+
+        As in the totals, a request that does not say what it reused counts as reusing nothing.
+        """
         if all(request.cached is None for request in self.requests):
             return None
         return ratio((one.cached or 0, (one.cached or 0) + (one.processed or 0)) for one in self.requests)
@@ -221,7 +224,7 @@ def _in_order(pool: Pool, key: Callable[[Request | Pace], float | None]) -> dict
 
 
 def _depth_band(sample: Request | Pace) -> int | None:
-    """The nearest power of two, since a sweep's prompts land a little to either side of one."""
+    """Returns the power of two nearest the prompt's size, since a sweep's prompts land to either side of one."""
     prompt = sample.prompt_tokens if isinstance(sample, Request) else None
     return None if prompt is None else 1 << round(math.log2(max(prompt, _SHALLOWEST)))
 

@@ -6,7 +6,7 @@ from llmtop.figures.stats import Gain, Ratio, gain
 
 
 def _step_rate(pool: Pool) -> Ratio | None:
-    """A limit moves steps/s, and the text moves tokens/step."""
+    """Returns steps/s, or else tok/s. Steps go first, since a limit moves steps/s, and the text moves tokens/step."""
     return Batches(pool).ratio(lambda part: part.steps or part.decode)
 
 

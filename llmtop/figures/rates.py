@@ -11,7 +11,7 @@ from llmtop.model.speed.token_timeline import TokenTimeline
 
 
 class Rates(NamedTuple):
-    """`per_stream` = `steps_per_s` × `tokens_per_step`. `total` is over all streams."""
+    """The decode rates of a span. `per_stream` = `steps_per_s` × `tokens_per_step`. `total` is over all streams."""
 
     total: float | None
     per_stream: float | None

@@ -105,7 +105,7 @@ def _requests(server: Server) -> list[RequestFigures]:
 
 
 def _conversations(server: Server, advice: RereadAdvice) -> ConversationFigures | None:
-    """Returns None where no log says how much of each prompt was reused."""
+    """Returns the conversations' figures, or None where no log says how much of each prompt was reused."""
     totals = server.log_totals
     if totals.completed == totals.cached_unknown:
         return None
@@ -123,7 +123,10 @@ def _conversations(server: Server, advice: RereadAdvice) -> ConversationFigures 
 
 
 def _is_worth_telling(server: Server, status: Status) -> bool:
-    """A server that answered and then stopped needs no advice on its address. A finding tells of the stop."""
+    """Whether a source's state needs a notice.
+
+    A server that answered and then stopped needs no advice on its address. A finding tells of the stop.
+    """
     return status.state in _STATES_TO_TELL and not (status.state == "down" and server.answered)
 
 

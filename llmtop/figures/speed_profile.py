@@ -16,7 +16,7 @@ _KEPT_FACTS = (*TELLING_FACTS, "engine", "weights_bytes")
 
 
 def _check_types(data: dict[str, Any]) -> None:
-    """A wrong value would otherwise raise much later, inside a rule on the live screen."""
+    """Raises on a damaged summary, which would otherwise raise much later, inside a rule on the live screen."""
     numbers = [value for entry in data["bands"] for part in ("band", "rates") for value in dict(entry[part]).values()]
     texts = [*dict(data["settings"]).values(), *data.get("gpus", ()), data.get("machine", "")]
     is_sound = (
@@ -67,7 +67,7 @@ class SpeedProfile(NamedTuple):
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "SpeedProfile":
-        """Raises KeyError, TypeError or ValueError if `data` is not as `to_json` writes it."""
+        """Reads what `to_json` wrote. Raises KeyError, TypeError or ValueError on anything else."""
         _check_types(data)
         bands = {Band(**entry["band"]): BandRates(**entry["rates"]) for entry in data["bands"]}
         gpus = tuple(data.get("gpus", ()))

@@ -83,7 +83,7 @@ def value_of(ratio: Ratio | None) -> float | None:
 
 
 def student_t(freedom: float) -> float:
-    """The 97.5th percentile, to within 1%, and never too small where samples are few."""
+    """Returns the 97.5th percentile of Student's t, to within 1%, and never too small where samples are few."""
     if freedom < 3:
         return 12.71 if freedom < 2 else 4.303
     return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 3.2 / freedom**3
@@ -150,7 +150,7 @@ class Gain(NamedTuple):
 
 
 def gain(first: Estimate | None, second: Estimate | None) -> Gain | None:
-    """Welch's interval on the logarithm of the gain."""
+    """Returns the second value over the first, with Welch's interval on the logarithm of that."""
     if first is None or second is None or not first.value:
         return None
     value = second.value / first.value

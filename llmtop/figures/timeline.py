@@ -130,14 +130,14 @@ def timeline_of(measured: MeasuredServer, figures: ServerFigures, shown_times: S
 
 
 def columns(series: Series, start: float, end: float) -> list[float | None]:
-    """Even steps from `start` to `end`. A series holds whole seconds, so no step is shorter."""
+    """Returns the series in even steps from `start` to `end`. It holds whole seconds, so no step is shorter."""
     count = max(1, min(_COLUMNS, int(end - start)))
     # The run is over, so its last bucket is as full as it will get.
     return series.columns(start, end, count, until=2 * end - start + 1)
 
 
 def aggregate_rate(samples: Samples, start: float, end: float, count: int = _COLUMNS) -> list[float | None]:
-    """In `count` even steps: the tokens over the time in which any stream decoded. An idle step is unknown."""
+    """Returns the rate of all streams in `count` even steps, over the time in which any decoded. Idle is unknown."""
     # The series is given steps for seconds, so that a short run keeps its short gaps.
     series = Series()
     width = (end - start) / count

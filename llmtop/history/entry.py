@@ -10,7 +10,7 @@ ServerKey = tuple[str, str, str]
 
 
 class Entry(NamedTuple):
-    """`started_at`, `settings`, `totals` and `overall` are as in a launch of the JSON report."""
+    """One stored launch. `started_at`, `settings`, `totals` and `overall` are as in a launch of the JSON report."""
 
     id: int
     # In Unix seconds: when it started or, where that is unknown, when it was first seen.
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 
 class Clue(NamedTuple):
-    """Two sightings are of one launch if they share a clue's text over times that overlap."""
+    """A sign of which launch was seen. Two sightings are of one if they share a clue's text at times that overlap."""
 
     kind: str
     text: str
@@ -59,5 +59,5 @@ class Sighting(NamedTuple):
 
 
 def is_watched(server: Server) -> bool:
-    """A server at work, as opposed to a saved log, a router, or an address that has never answered."""
+    """Whether it is a live server, and not a saved log, a router, or an address that has never answered."""
     return server.engine is not None and not server.is_router and server.is_live

@@ -18,7 +18,7 @@ _START_SLACK_S = 1.0
 
 
 def _fullness(launch: Launch) -> tuple[float, ...]:
-    """The tokens that we saw made come first, since only they have rates."""
+    """Ranks a sighting by how much it saw. The tokens that we saw made come first, since only they have rates."""
     totals = launch.totals(watched=True)
     counted = launch.routes.history.watched
     seen: list[float | None] = [launch.log_totals.generated, totals.generated_tokens_estimate]
@@ -33,13 +33,13 @@ def _fullness(launch: Launch) -> tuple[float, ...]:
 
 
 def _request_clue(kind: str, request: Request) -> Clue:
-    """Its timings have two decimals of a millisecond, so no other request shares them."""
+    """Returns a clue made of a request's timings. They have two decimals of a millisecond, so no other shares them."""
     marks = request.slot, request.task, request.processed, request.prompt_seconds, request.generated
     return Clue(kind, json.dumps(["request", *marks, request.decode_seconds]))
 
 
 def _clues(key: ServerKey, server: Server, launch: Launch, requests: Sequence[Request]) -> Iterator[Clue]:
-    """The surest first."""
+    """Yields the clues by which another sighting of this launch can be known, the surest first."""
 
     def clue(kind: str, mark: object, since: float = 0.0, until: float = 0.0) -> Clue:
         return Clue(kind, json.dumps([kind, mark, *key[1:]]), since, until)
@@ -69,7 +69,7 @@ def _clues(key: ServerKey, server: Server, launch: Launch, requests: Sequence[Re
 
 
 def _last_answered(server: Server, launch: Launch) -> float | None:
-    """An idle server's counters are seldom read, though it is still seen to be up."""
+    """Returns when the launch last answered. An idle server's counters are seldom read, though it is seen to be up."""
     http = server.sources.get("http")
     if launch is server.launch and http and http.state == "ok" and server.now is not None:
         return server.now - _START_SLACK_S
@@ -93,7 +93,7 @@ def _last_worked(server: Server, launch: Launch, requests: Sequence[Request]) ->
 
 
 class Sighter:
-    """Remembers what it has given, and gives a launch again only once it has changed."""
+    """Turns a session's launches into sightings. It gives a launch again only once that has changed."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

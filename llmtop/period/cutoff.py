@@ -15,7 +15,7 @@ _DOUBTS = {"wall": "its stamps give no full date", "uptime": "its stamps give on
 
 
 class Cutoff(NamedTuple):
-    """A log's entries from `time` on are in the period."""
+    """Where the period begins in a log: its entries from `time` on are in it."""
 
     time: float
     # Why the entries before `time` cannot be dated, if they cannot.
@@ -39,7 +39,7 @@ def _by_stamps(axis: LogAxis | None, stamp: float | None, since: float) -> Cutof
 
 
 def _by_process(server: Server, since: float) -> Cutoff | None:
-    """A running process dates the log of its own launch, and no earlier one."""
+    """Finds the cutoff from the start of the running process, which dates its own launch and no earlier one."""
     launch = server.launch
     started = launch.process.started_at if launch.process else None
     if not started or not launch.log_saw_start or launch.began is None:
@@ -55,13 +55,16 @@ def _last_stamp(records: Sequence[Record], group: str) -> float | None:
 
 
 def _followed_from(records: Sequence[Record], group: str) -> float | None:
-    """From then on, its lines were stamped by our own clock."""
+    """Returns when we began to follow the log. From then on, its lines were stamped by our own clock."""
     statuses = (one for one in records if isinstance(one, Status) and one.group == group and one.source == "log")
     return next((status.time for status in statuses if status.state in ("ok", "waiting")), None)
 
 
 def cutoff_of(session: Session, records: Sequence[Record], group: str, since: float) -> Cutoff:
-    """`session` has been given all of `records`, so all that can date the log is known."""
+    """Returns where `since` falls in a group's log.
+
+    `session` must have been given all of `records`, so that all that can date the log is known.
+    """
     # A router comes before its models, and has been watched for longest.
     server = session.find(group, "")
     if server is None:

@@ -139,7 +139,7 @@ class _Split:
         self.earlier.append(record._replace(entries=tuple(kept)))
 
     def _move_scene(self, group: str) -> None:
-        """What came before a log's past in the first reading, such as its process, must do so again."""
+        """Moves a group's statuses, placements and axes ahead of its log's past, as in the first reading."""
 
         def sets_scene(record: rec.Record) -> bool:
             return isinstance(record, rec.Status | rec.Placement | rec.LogAxis) and record.group == group
@@ -175,7 +175,7 @@ def _check_counters(server: Server, since: float) -> None:
 
 
 def replay_since(first: KeepingRun, since: float, run: Run) -> Period:
-    """Fills `run`, which is new. `since` is in Unix seconds."""
+    """Fills `run`, which is new, with what came from `since` on. That is in Unix seconds."""
     split = _Split(first, since)
     for record in first.records:
         split.add(record)

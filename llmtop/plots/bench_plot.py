@@ -19,7 +19,7 @@ _PANEL_IN = 0.8
 
 
 def _kind(test: str) -> str:
-    """Prompts are read many times faster than replies are written, so each kind gets its own axis."""
+    """Names a test's kind. Each gets its own axis, as prompts are read many times faster than replies are written."""
     measured = test.partition(" ")[0]
     if "+" in measured:
         return "Prompt and generation"

@@ -71,7 +71,7 @@ def colour(index: int) -> str:
 
 
 def dot_size(count: int) -> float:
-    """The more dots, the smaller."""
+    """Returns the size for each of `count` dots: the more, the smaller."""
     return min(22.0, max(3.0, 200 / max(1, count) ** 0.5))
 
 
@@ -80,14 +80,14 @@ def new_figure(height_in: float) -> Figure:
 
 
 def add_title(figure: Figure | SubFigure, title: str, note: str = "") -> None:
-    """The note goes at the foot, and says how to read the plot."""
+    """Adds the title and, at the foot, a note on how to read the plot."""
     figure.suptitle(plain(title, _TITLE_CHARS), x=0.012, ha="left", size=12.5, weight="bold")
     if note:
         figure.supxlabel(wrapped(note, _NOTE_CHARS, 4), x=0.012, ha="left", size=8.5, color=MUTED)
 
 
 def from_zero(axes: Axes, label: str) -> None:
-    """A rate's axis starts at zero, so that a small change looks small. Call it after drawing."""
+    """Labels a rate's axis and starts it at zero, so that a small change looks small. Call it after drawing."""
     axes.set_ylabel(label)
     top = axes.dataLim.ymax
     axes.set_ylim(0, 1.12 * top if top > 0 else 1)
@@ -100,7 +100,7 @@ def say_empty(axes: Axes, text: str) -> None:
 
 
 def save(file: str, draw: Callable[[], Figure]) -> None:
-    """The file is written last, so that a failure to draw leaves an earlier plot as it was."""
+    """Draws a plot, and only then writes its file, so that a failure to draw leaves an earlier plot as it was."""
     path = Path(file)
     kind = path.suffix.lower().removeprefix(".")
     picture = io.BytesIO()

@@ -14,7 +14,7 @@ _NO_MATPLOTLIB = "--plot needs matplotlib: in your clone of llmtop, run pip inst
 
 
 def check(file: str | None, sources: Iterable[str | Path] = ()) -> None:
-    """`sources` are the files that the command reads."""
+    """Refuses a plot that cannot be drawn or saved, or that would replace one of the `sources` being read."""
     if file is None:
         return
     path = Path(file)
@@ -51,7 +51,7 @@ def _check_not_in_use(path: Path, sources: Iterable[str | Path]) -> None:
 
 
 def _check_writable(path: Path) -> None:
-    """Leaves things as it found them."""
+    """Raises OSError if the file cannot be written. It leaves things as it found them."""
     if not path.exists():
         target = Path(os.path.realpath(path))
         target.touch(exist_ok=False)

@@ -22,7 +22,7 @@ _LEAST_MARGIN_DAYS = 10 / (24 * 60)
 
 
 def _day(launch: StoredLaunch) -> float:
-    """On the reader's clock, as the history's table has it."""
+    """Returns a launch's place on the date axis: on the reader's clock, as the history's table has it."""
     when = datetime.fromisoformat(launch.listed_at or "").replace(tzinfo=None)
     return float(dates.date2num(when))  # type: ignore[no-untyped-call]
 
@@ -52,7 +52,7 @@ def _draw_builds(axes: Axes, launches: Sequence[StoredLaunch], span: float) -> N
 
 
 def _draw_model(axes: Axes, model: str, launches: Sequence[StoredLaunch], span: float) -> None:
-    """A line joins only launches with the same settings."""
+    """Draws one model's rate, launch by launch. A line joins only launches with the same settings."""
     setups: dict[str, list[StoredLaunch]] = defaultdict(list)
     for label, launch in zip(_setup_labels(launches), launches, strict=True):
         setups[label].append(launch)

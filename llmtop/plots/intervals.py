@@ -27,7 +27,7 @@ class Bar(NamedTuple):
 
 
 def draw(axes: Axes, bars: Sequence[Bar], unit: str) -> None:
-    """The first bar is at the top, and the axis starts at zero."""
+    """Draws the bars with their intervals. The first is at the top, and the axis starts at zero."""
     rows = list(accumulate(_GROUPED_STEP if bar.is_grouped else 1.0 for bar in bars))
     for row, bar in zip(rows, bars, strict=True):
         end = bar.value or 0.0

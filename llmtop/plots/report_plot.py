@@ -43,7 +43,7 @@ class _Section(NamedTuple):
 
 
 def _title(server: ServerFigures, gpus: Sequence[GpuFigures]) -> str:
-    """What all of its setups have in common."""
+    """Returns a server's title, from what all of its setups have in common."""
     rigs = [rig_rows(setup, gpus) for setup in server.setups] or [rig_rows(server, gpus)]
     models = {rig["Model"] for rig in rigs} - {UNKNOWN}
     parts = [plural(len(models), "model")] if len(models) > 1 else [canvas.plain(model, 50) for model in models]
@@ -53,7 +53,7 @@ def _title(server: ServerFigures, gpus: Sequence[GpuFigures]) -> str:
 
 
 def _legend(server: ServerFigures, gpus: Sequence[GpuFigures]) -> dict[str, str]:
-    """Colours repeat after a while, and then stand for the latest setup that has them."""
+    """Returns each colour's setup, in words. Colours repeat after a while, and then stand for the latest setup."""
     if len(server.setups) < 2:
         return {}
     labels = launch_labels(server.launches, gpus)

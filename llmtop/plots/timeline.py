@@ -61,7 +61,7 @@ def _dots(axes: Axes, axis: TimeAxis, figure: SampleFigure) -> None:
 def _line(
     axes: Axes, axis: TimeAxis, values: Sequence[float | None], colour: str, label: str, style: str = "-"
 ) -> None:
-    """Each value is drawn across its step, so that one between two gaps still shows."""
+    """Draws a series. Each value is drawn across its step, so that one between two gaps still shows."""
     width = (axis.timeline.end - axis.timeline.start) / len(values)
     edges = [axis.x(axis.timeline.start + (step + side) * width) for step in range(len(values)) for side in (0, 1)]
     levels = [math.nan if value is None else value for value in values for _ in range(2)]
@@ -125,7 +125,7 @@ def _draw_findings(axis: TimeAxis, axes: Axes) -> None:
 
 
 def _draw_labels(axis: TimeAxis, axes: Axes) -> None:
-    """Each launch and mark is named in the room before the next, if there is any."""
+    """Names each launch and mark in the room before the next, if there is any."""
     axes.set_axis_off()
     events = axis.timeline.events
     chars_per_time = _LABEL_CHARS / max(axis.timeline.end - axis.timeline.start, 1e-3)
@@ -166,7 +166,7 @@ def panels(axis: TimeAxis) -> list[Panel]:
 
 
 def draw(figure: SubFigure, axis: TimeAxis, shown: Sequence[Panel]) -> Axes:
-    """Returns the top panel."""
+    """Draws the timeline's panels, and returns the top one."""
     heights = [panel.height_in for panel in shown]
     rows: list[Axes] = list(figure.subplots(len(shown), sharex=True, squeeze=False, height_ratios=heights)[:, 0])
     for axes, panel in zip(rows, shown, strict=True):

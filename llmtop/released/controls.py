@@ -20,7 +20,7 @@ _SCROLLING = ("events", "findings", "detail", "help")
 
 
 class Controls:
-    """`snapshot` and `frames` are what is on the screen now."""
+    """Applies keys and clicks to the view's state. `snapshot` and `frames` are what is on the screen now."""
 
     def __init__(self, state: ViewState) -> None:
         self.state = state
@@ -70,7 +70,7 @@ class Controls:
             self.state.request_top = frames["requests"][0].top
 
     def _select_headline_server(self) -> None:
-        """The overview's headline may be about any server, and the Findings page shows only one."""
+        """Selects the server that the overview's headline is about, since the Findings page shows only one."""
         findings = urgent(self.snapshot.findings) or self.snapshot.findings
         owners = [
             index for index, view in enumerate(self.snapshot.servers) if findings and findings[0] in view.findings

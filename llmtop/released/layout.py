@@ -39,7 +39,7 @@ def _top_row(region: Region, needs: Needs) -> dict[str, Region]:
 
 
 def _slots_height(slots: int, width: int) -> int:
-    """With its border, when the slots stand in a grid."""
+    """Returns the height of the Slots panel, with its border, when the slots stand in a grid."""
     return 2 + max(2, math.ceil(slots / (width // _SLOT_CELL_WIDTH)))
 
 

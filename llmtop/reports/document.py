@@ -28,7 +28,7 @@ class Sentence(NamedTuple):
 
 
 class Table(NamedTuple):
-    """The first `text_columns` are aligned left. With no header, it is a list of names and values."""
+    """Rows of text, with the first `text_columns` aligned left. With no header, it is a list of names and values."""
 
     title: str
     header: Sequence[str]

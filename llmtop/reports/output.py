@@ -63,7 +63,7 @@ def write_blocks(blocks: Iterable[Block], format_name: str, out: TextIO) -> None
 
 
 def _csv_cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula, so such text gets a leading quote."""
+    """Returns a value as a cell. Text that starts like a formula gets a leading quote, so no spreadsheet runs it."""
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return "'" + value
     return round(value, 6) if isinstance(value, float) else value

@@ -46,7 +46,7 @@ def clock_of(session: Session, server: Server) -> Clock:
 
 
 def _shown_launch(server: Server) -> Launch:
-    """The current one, unless a saved log ends with a launch that did nothing."""
+    """Returns the launch to show: the current one or, of a saved log, the last that did work."""
     if server.is_live:
         return server.launch
     return next((launch for launch in reversed(server.launches) if launch.has_work), server.launch)

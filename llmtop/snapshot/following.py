@@ -17,7 +17,7 @@ def _is_loaded(server: Server) -> bool:
 
 
 def _claim(server: Server) -> tuple[bool, bool, float]:
-    """The model with the highest is the one at work. Of those that are running, none outranks another."""
+    """Ranks a model's claim to be the one at work. Of those that are running, none outranks another."""
     if _is_loaded(server) and server.running:
         return True, True, 0.0
     latest = server.timeline.recent.latest

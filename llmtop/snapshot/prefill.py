@@ -13,7 +13,7 @@ _SLOWDOWN = 2.0
 
 
 def _is_stalled(server: Server) -> bool:
-    """The log would have told of a new request, and those that run are past their prefill."""
+    """Whether the log rules out a prefill: it would have told of a new request, and those that run are past theirs."""
     running = server.ledger.running.values()
     return server.has_log and bool(running) and all(request.in_log and request.seen_tokens for request in running)
 
@@ -32,7 +32,7 @@ def batch_seconds(server: Server) -> float | None:
 
 
 def shown_sources(server: Server) -> dict[str, Status]:
-    """Routes that wait behind a prefill are no news."""
+    """Returns the sources' statuses for the screen. Routes that wait behind a prefill are no news."""
     sources = dict(server.sources)
     if status := _long_batch(server):
         sources["http"] = (
@@ -42,7 +42,10 @@ def shown_sources(server: Server) -> dict[str, Status]:
 
 
 def _prompt_size(request: Request) -> float | None:
-    """Newer logs give only a share. Without the cached part, this is the least that the prompt can be."""
+    """Returns the size of the whole prompt.
+
+    Newer logs give only a share. Without the cached part, this is then the least that the prompt can be.
+    """
     if request.prompt_size:
         return request.prompt_size
     if request.prefill_progress and request.processed:

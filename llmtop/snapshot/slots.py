@@ -13,7 +13,7 @@ from llmtop.snapshot.views import Prefill, SlotView
 
 
 def as_of(now: float | None, request: Request) -> Request:
-    """A copy, without a rate that nothing has confirmed for a while."""
+    """Returns a copy of the request, without a rate that nothing has confirmed for a while."""
     request = copy.copy(request)
     request.lines = list(request.lines)
     if now is not None and request.seen_at is not None and now - request.seen_at > 2 * FRESH_S:

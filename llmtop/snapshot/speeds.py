@@ -22,7 +22,7 @@ def is_unloaded(server: Server) -> bool:
 
 
 def last_finished(server: Server, launch: Launch) -> Rates | None:
-    """The server's last request may be an earlier launch's."""
+    """Returns the rates of the launch's last request. The server's last request may be an earlier launch's."""
     if is_unloaded(server):
         return None
     has_finished_one = launch.log_totals.decode_seconds or launch.intervals.paces
@@ -90,7 +90,10 @@ def prefill_speed(server: Server, launch: Launch, basis: str = "now") -> tuple[f
 
 
 def queued_ttft(server: Server, launch: Launch, ttft_s: float | None) -> tuple[float | None, float | None]:
-    """With the wait, and without it. A log leaves the wait out, and an engine's histogram has it in."""
+    """Returns the TTFT with the wait and without, while requests queue.
+
+    A log leaves the wait out, and an engine's histogram has it in.
+    """
     buildup = server.queue.current_buildup(launch, server.now)
     if buildup is None or ttft_s is None:
         return None, None

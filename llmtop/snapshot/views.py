@@ -79,7 +79,10 @@ class LaunchView(NamedTuple):
 
 @dataclass(frozen=True)
 class ServerView:
-    """Its facts, rates and totals are those of one launch. Its requests, notes and series cover them all."""
+    """One server, for the screen.
+
+    Its facts, rates and totals are those of one launch. Its requests, notes and series cover them all.
+    """
 
     name: str
     engine: str | None
@@ -143,7 +146,7 @@ class ServerView:
     workload: WorkloadHistory = field(default_factory=WorkloadHistory.empty)
     # Of the prompts that are being read, the one that began first.
     prefill: Prefill | None = None
-    # The latest stretches of decoding, where no log times single requests.
+    # The latest decode intervals, where no log times single requests.
     intervals: tuple[Pace, ...] = ()
     miss_causes: Mapping[Cause, CauseTotals] = field(default_factory=dict)
     # Bytes by device and use, from the log of the load.
@@ -166,5 +169,5 @@ class Snapshot(NamedTuple):
         ]
 
     def frozen(self) -> "Snapshot":
-        """Kept for older callers: every snapshot is frozen."""
+        """Returns itself, since every snapshot is frozen. It is kept for older callers."""
         return self

@@ -51,7 +51,10 @@ _NAMES = ("header", "headline", "keys", "overview", "help", "waiting", "findings
 
 
 class MonitorApp(App[None]):
-    """`state.page` names the open page. The dashboard is always at the bottom of the stack, with at most one above."""
+    """Shows a feed's snapshots on the page that `state.page` names.
+
+    The dashboard is always at the bottom of the stack, with at most one page above.
+    """
 
     CSS_PATH = Path(__file__).with_name("app.tcss")
     COMMANDS: ClassVar[set[type[Provider] | Callable[[], type[Provider]]]] = {Commands}
@@ -99,7 +102,7 @@ class MonitorApp(App[None]):
         self._styled_theme = self.theme
 
     def refresh_css(self, animate: bool = True) -> None:
-        """Only for another theme. Textual would parse all styles again, twice before the first frame."""
+        """Restyles only for another theme. Textual would parse all styles again, twice before the first frame."""
         if self.theme != self._styled_theme:
             self._styled_theme = self.theme
             super().refresh_css(animate)
@@ -116,7 +119,7 @@ class MonitorApp(App[None]):
 
     @property
     def panels(self) -> "dict[str, Panel | ListingView]":
-        """By name. Those that are not on the screen are empty."""
+        """Every panel, by name. Those that are not on the screen are empty."""
         shown = self._page.panels if self._page else {}
         return {name: Panel(name) for name in _NAMES if name not in shown} | shown
 
@@ -133,7 +136,7 @@ class MonitorApp(App[None]):
         self.run_worker(self._keep_fresh(), group="refresh", exclusive=True)
 
     async def _wait_for_first_answer(self) -> None:
-        """Saves laying out and drawing a screen that would be replaced at once."""
+        """Waits briefly for a server to answer, to save drawing a screen that would be replaced at once."""
         with self.batch_update():
             for _ in range(_FIRST_ANSWER_TRIES):
                 if any(server.engine for server in self.feed.run.session.servers):
@@ -205,7 +208,10 @@ class MonitorApp(App[None]):
             self.call_later(self._show_page)
 
     async def open_page(self, name: str | None) -> None:
-        """None is the dashboard. Call it from the app's own task, as actions are, since it may close the caller."""
+        """Opens a page or, with None, the dashboard.
+
+        Call it from the app's own task, as actions are, since it may close the caller.
+        """
         self._untouched = False
         self.state.page = name
         await self._show_page()
@@ -249,7 +255,7 @@ class MonitorApp(App[None]):
         self.pull()
 
     async def start_replay(self, recording: Recording) -> None:
-        """What was shown goes on collecting."""
+        """Shows a replay in place of the present feed, which goes on collecting."""
         self.set_aside = self.set_aside or (self.feed, self.state)
         replay = ReplayPlayback(recording, self._new_run)
         self.run_worker(self._play(replay), group="replay", exclusive=True)
@@ -305,7 +311,7 @@ class MonitorApp(App[None]):
         await super().on_event(event)
 
     def on_key(self, event: events.Key) -> None:
-        """A key that a caller hands over is pressed. One from the terminal has been through the bindings already."""
+        """Presses a key that a caller hands over. One from the terminal has been through the bindings already."""
         if not event.is_forwarded:
             self.simulate_key(event.key)
 

@@ -114,7 +114,7 @@ def _worst_news(warnings: Sequence[Finding], width: int, view: ServerView | None
 
 
 def _next_step(verdict: Verdict, width: int) -> Line:
-    """Where there is no room, the words before a command give way, since a command that is cut would mislead."""
+    """Returns the line of advice. For want of room the words before a command give way, as a cut one would mislead."""
     whole = [(f"   → {verdict.next_step}", "dim")]
     command = verdict.command
     if width_of(whole) <= width or not command or not verdict.next_step.endswith(command):
@@ -132,7 +132,10 @@ def headline(
     watching: bool,
     whole_run: bool = False,
 ) -> Frame:
-    """`whole_run` is for the overview, which has no `view` to tell that its logs are saved ones."""
+    """Draws the worst news: a warning, any trouble with the input, or that all is calm.
+
+    `whole_run` is for the overview, which has no `view` to tell that its logs are saved ones.
+    """
     warnings = warnings_in(
         findings, whole_run=is_saved(view) if view else whole_run, shown=view.launch if view else None
     )

@@ -22,7 +22,7 @@ class _Command(NamedTuple):
 
     @property
     def label(self) -> Content:
-        """A plain string would be read as markup, and a server's name is outside text."""
+        """Its text in the palette. A plain string would be read as markup, and a server's name is outside text."""
         return Content.assemble(Content(self.name), (f"  {self.key}", "dim"))
 
 

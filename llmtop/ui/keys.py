@@ -10,7 +10,7 @@ from llmtop.ui.parts import PANEL_KEYS
 
 
 def _key(keys: str, action: str, meaning: str, hint: str = "", shown_as: str | None = None) -> Binding:
-    """`meaning` is for the help and the palette. With a `hint`, the key is in the footer too."""
+    """Returns a binding. `meaning` is for the help and the palette. With a `hint`, the key is in the footer too."""
     # With priority, each key has taken effect before the next is read, however fast they come.
     return Binding(keys, action, hint, show=bool(hint), key_display=shown_as, priority=True, tooltip=meaning)
 
@@ -131,5 +131,5 @@ DASHBOARD = [
 
 
 def of_page(*own: Binding) -> list[Binding]:
-    """A page's footer lists its own keys. Those that work everywhere work there too."""
+    """Returns a page's bindings: its own, which its footer lists, and those that work everywhere."""
     return [BACK, *own, *REPLAY, *unlisted(binding for binding in _EVERYWHERE if binding not in own), *ALWAYS]

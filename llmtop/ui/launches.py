@@ -8,7 +8,7 @@ from llmtop.snapshot import LaunchView, ServerView
 
 
 def place_of(view: ServerView, number: int) -> int | None:
-    """Counted from 1. None if there is only one launch, or if this one is too old to be kept."""
+    """Returns a launch's place among those kept, from 1. None if there is only one, or this one is no longer kept."""
     if len(view.launches) < 2 or number < view.launches[0].number:
         return None
     return number - view.launches[0].number + 1

@@ -43,7 +43,7 @@ class Arrangement(NamedTuple):
 
 
 def _may_draft(view: ServerView) -> bool:
-    """False once it is clear that the server does not speculate."""
+    """Whether the server may speculate. It is False once it is clear that it does not."""
     if view.facts.speculative:
         return True
     if view.per_request:
@@ -66,7 +66,7 @@ def needs_of(view: ServerView) -> Needs:
 
 
 def body_height(screen_height: int) -> int:
-    """What the header, the headline and the keys leave."""
+    """Returns the rows that the header, the headline and the keys leave."""
     if screen_height >= ROOMY_HEIGHT:
         return screen_height - 4
     return screen_height - (3 if screen_height >= KEYS_HEIGHT else 2)
@@ -105,7 +105,10 @@ def _bottom_row(width: int, height: int, needs: Needs, *, has_cache: bool) -> se
 
 
 def _slots_strip(bottom: set[str], height: int, slots: int) -> int | None:
-    """Beside Requests, a slot or two would leave most of their panel empty."""
+    """Returns the height of Slots as a strip above Requests, or None to put it beside them.
+
+    Beside Requests, a slot or two would leave most of their panel empty.
+    """
     strip = slots + _TABLE_FRAME
     fits = height - strip >= _FEW_REQUESTS + _TABLE_FRAME
     return strip if bottom == {"slots", "requests"} and slots <= _FEW_SLOTS and fits else None

@@ -28,12 +28,12 @@ _DECODER = json.JSONDecoder()
 
 
 def may_hold_results(text: str) -> bool:
-    """A quick test, to spare a long log the parser."""
+    """Whether the text has any sign of results. It is a quick test, to spare a long log the parser."""
     return any(sign in text for sign in _SIGNS) or _MARKDOWN_SIGN.search(text) is not None
 
 
 def _cells(line: str) -> list[str]:
-    """A table that was copied from a web page has tabs for bars."""
+    """Splits a table's line into cells. One that was copied from a web page has tabs for bars."""
     cells = line.split("\t") if line.count("\t") > line.count("|") else re.split(r"(?<!\\)\|", line)
     return [cell.strip(" \t*`").replace("\\|", "|") for cell in cells]
 
@@ -108,7 +108,10 @@ class BenchParser:
         return rows
 
     def _read_indented_json(self, line: str) -> list[BenchRow] | None:
-        """Member by member, because lines from stderr may lie between them. None if the line is something else."""
+        """Reads a line of indented JSON, or returns None if it is something else.
+
+        It goes member by member, because lines from stderr may lie between them.
+        """
         if found := _MEMBER.fullmatch(line):
             key, value = found.groups()
             if value == "[":
@@ -166,7 +169,10 @@ class BenchParser:
         return [markdown_row(self._by_column(cells, place))]
 
     def _by_column(self, cells: list[str], place: int) -> dict[str, str]:
-        """Counts from the test's cell, since text may precede a row. Columns that people add after it are left out."""
+        """Matches a row's cells to columns, counting from the test's cell, since text may precede the row.
+
+        Columns that people add after the row are left out.
+        """
         header = self._header[: self._header.index("test")]
         names = header[1:] if header[:1] == [""] else header
         values = cells[1:place] if len(names) < len(header) else cells[:place]
@@ -190,7 +196,10 @@ class BenchParser:
 
 
 def _json_value(text: str) -> Any:
-    """Other JSON may lie around the results, so a value that cannot be read is an error only if a row needs it."""
+    """Returns a JSON value, or else its text.
+
+    Other JSON may lie around the results, so a value that cannot be read is an error only if a row needs it.
+    """
     try:
         return json.loads(text)
     except ValueError:

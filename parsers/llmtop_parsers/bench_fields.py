@@ -76,7 +76,7 @@ _ADDRESS = re.compile(r"(?<![\w.-])[\w.-]+:\d{2,5}\b")
 
 
 def number(text: str) -> float:
-    """Also as a spreadsheet writes it. Raises ValueError."""
+    """Reads a number, also as a spreadsheet writes it. Raises ValueError."""
     if _AMBIGUOUS.fullmatch(text):
         raise ValueError(f"the comma in {text} may mark thousands or decimals")
     plain = text.replace(" ", "")
@@ -100,7 +100,7 @@ def _whole(text: str) -> str:
 
 
 def shown(text: str) -> str:
-    """An RPC device's name holds its host."""
+    """Returns a field as it may be shown: short, printable, and without the host that an RPC device's name holds."""
     return printable(_ADDRESS.sub("remote", text[:_MAX_TEXT_CHARS]))
 
 
@@ -149,7 +149,7 @@ def markdown_row(fields: Fields) -> BenchRow:
 
 
 def full_row(fields: Fields, repeats: int | None = None) -> BenchRow:
-    """From CSV, JSON or SQL."""
+    """Builds a row from the fields of llama-bench's CSV, JSON or SQL."""
     counts = {"pp": _count(fields, "n_prompt"), "tg": _count(fields, "n_gen")}
     test = "+".join(f"{kind}{count}" for kind, count in counts.items() if count)
     if not test:
@@ -170,7 +170,7 @@ def full_row(fields: Fields, repeats: int | None = None) -> BenchRow:
 
 
 def batched_rows(fields: Fields) -> list[BenchRow]:
-    """One line times the prompts, the generation and both together, each over all its sequences."""
+    """Builds the rows of a llama-batched-bench line: the prompts, the generation and both, over all its sequences."""
     prompt = _count(fields, "pp")
     generated = _count(fields, "tg")
     sequences = _count(fields, "pl")

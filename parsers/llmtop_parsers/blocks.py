@@ -28,7 +28,7 @@ class Block:
         return raw.startswith(self.before) and raw.startswith(self.after, self.after_at)
 
     def wall(self, raw: str) -> float | None:
-        """None also where the seconds are damaged."""
+        """Returns a line's wall time. None if the wrapper has no clock, or the seconds are damaged."""
         if self.seconds is None or self.says.wall is None:
             return self.says.wall
         try:

@@ -40,7 +40,7 @@ class CommandLine(NamedTuple):
 
 
 def may_be_server(process_name: str) -> bool:
-    """Most processes are ruled out without reading their command lines."""
+    """Whether a process of this name may be a server. It rules most out without reading their command lines."""
     return _PROCESS_NAMES.fullmatch(process_name) is not None
 
 
@@ -64,7 +64,10 @@ def parse_command(
     engine: EngineName = LLAMA_CPP,
     config_texts: Sequence[str] = (),
 ) -> CommandLine:
-    """The command line wins over the environment, and that over the config.ini texts, of which the last wins."""
+    """Reads how a server was started.
+
+    The command line wins over the environment, and that over the config.ini texts, of which the last wins.
+    """
     known = ENGINES[engine]
 
     def read(table: FlagTable) -> Values:

@@ -34,7 +34,7 @@ class Figure(NamedTuple):
 
 
 class KvCache(NamedTuple):
-    """`cells` is the number of tokens that it holds, over all slots."""
+    """A KV cache's types and sizes. `cells` is the number of tokens that it holds, over all slots."""
 
     cells: int
     type_k: str
@@ -337,7 +337,7 @@ class Preempted(NamedTuple):
 
 
 class Histogram(NamedTuple):
-    """`counts` are cumulative, one for each upper bound. The last bound is infinite."""
+    """A Prometheus histogram. `counts` are cumulative, one for each upper bound. The last bound is infinite."""
 
     bounds: tuple[float, ...]
     counts: tuple[float, ...]

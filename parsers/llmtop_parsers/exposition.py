@@ -39,7 +39,7 @@ def _labels(text: str) -> dict[str, str]:
 
 
 def samples_in(body: str) -> Iterator[tuple[str, Sample]]:
-    """Each with its metric's name. Raises ValueError at a line that is neither a sample nor a comment."""
+    """Yields each sample with its metric's name. Raises ValueError at a line that is neither a sample nor a comment."""
     for line in map(str.strip, body.split("\n")):
         if not line or line.startswith("#"):
             continue

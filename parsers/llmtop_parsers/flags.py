@@ -49,7 +49,7 @@ def truth_or_auto(value: str) -> str | None:
 
 
 def proportions(value: str) -> str | None:
-    """As in `3,1`, which may also be written `3/1`."""
+    """Checks a split such as `3,1`, which may also be written `3/1`, and returns it with commas."""
     return value.replace("/", ",") if re.fullmatch(r"\d[\d.,/]{0,119}", value, re.ASCII) else None
 
 
@@ -63,7 +63,7 @@ def tensor_patterns(value: str) -> str | None:
 
 
 class Flag(NamedTuple):
-    """`spellings` has its long name first, then its other names and its environment variables."""
+    """One setting of a server. `spellings` has its long name first, then its other names and environment variables."""
 
     spellings: str
     check: Check = numeric
@@ -99,7 +99,7 @@ class FlagTable:
         self._by_spelling = {name: flag for flag in flags for name in f"{flag.spellings} {flag.negations}".split()}
 
     def read_pairs(self, pairs: Iterable[tuple[str, str]]) -> Values:
-        """Pairs of any spelling of a flag, and its value."""
+        """Reads values from pairs of any spelling of a flag, and its value."""
         values: Values = {}
         for spelling, given in pairs:
             flag = self._by_spelling.get(spelling)
@@ -135,7 +135,10 @@ class FlagTable:
         return self.read_pairs((name, environment[name]) for name in names if name in environment)
 
     def read_ini(self, text: str, sections: Container[str] | None = None) -> Values:
-        """A key is a flag without its dashes, or a variable. The lines above any header are in the section ""."""
+        """Reads values from INI text.
+
+        A key is a flag without its dashes, or a variable. The lines above any header are in the section "".
+        """
         pairs = []
         section = ""
         for line in text.removeprefix("\ufeff").splitlines():
@@ -159,7 +162,7 @@ def _members(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _with_members(spelling: str, value: str) -> Iterator[tuple[str, str]]:
-    """`--config {"size": 2}` is also `--config.size 2`."""
+    """Yields a flag's pair, and one for each member: `--config {"size": 2}` is also `--config.size 2`."""
     yield spelling, value
     if value.startswith("{"):
         yield from ((f"{spelling}.{name}", member) for name, member in _members(value))

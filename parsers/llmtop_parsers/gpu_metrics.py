@@ -29,7 +29,10 @@ def nvidia_throttles(bits: int) -> tuple[Throttle, ...]:
 
 
 class Gauge(NamedTuple):
-    """A field of a sample, times `scale`, is the metric `name`. DCGM's metric, times `dcgm_scale`, is the field."""
+    """How a field of a GPU's sample maps to metrics.
+
+    The field, times `scale`, is the metric `name`. DCGM's metric, times `dcgm_scale`, is the field.
+    """
 
     name: str
     help: str
@@ -117,7 +120,10 @@ class _Card:
         return next((sample.value for sample in self.series(name)), None)
 
     def dcgm(self, *names: str) -> float | None:
-        """A shared or split card has several series. Each is of the whole card, except for an instance's memory."""
+        """Returns the card's value of the first of these DCGM metrics that is there.
+
+        A shared or split card has several series. Each is of the whole card, except for an instance's memory.
+        """
         for name in names:
             if found := self.series(_DCGM + name):
                 by_instance = {sample.labels.get(_DCGM_INSTANCE, ""): sample.value for sample in reversed(found)}
@@ -174,7 +180,10 @@ def _sample(metrics: Metrics, index: str) -> GpuSample:
 
 
 def parse_gpus(body: str, most: int) -> tuple[GpuSample, ...]:
-    """Energy is left out: it is refreshed on another clock than ours, so its differences would be wrong."""
+    """Reads up to `most` GPUs from a page of metrics.
+
+    Energy is left out: it is refreshed on another clock than ours, so its differences would be wrong.
+    """
     metrics = Metrics(scrub_metrics(body, _NAMES))
     indexes = {sample.labels.get("gpu", "") for name in _NAMES for sample in metrics.samples(name)}
     known = sorted((index for index in indexes if index.isdecimal() and len(index) < 5), key=int)

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 
 class Vendor(NamedTuple):
-    """Commands are templates that may use `{index}`, and `set_power_limit` also `{watts}`. None: there is none."""
+    """A GPU vendor, and the commands that advice shows for its cards.
+
+    Commands are templates that may use `{index}`, and `set_power_limit` also `{watts}`. None: there is none.
+    """
 
     name: str
     show_temperature: str = "sensors"
@@ -56,5 +59,5 @@ _BY_NAME = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL, APPLE)}
 
 
 def vendor_named(name: str) -> Vendor:
-    """Another machine may report a vendor that we do not know, which gets general advice."""
+    """Returns the vendor of that name. One that we do not know, as another machine may report, gets general advice."""
     return _BY_NAME.get(name) or Vendor(name)

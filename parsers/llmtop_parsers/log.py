@@ -109,11 +109,14 @@ class LogParser:
                 self._read_wrapped(inner)
 
     def _is_quoted(self) -> bool:
-        """A server that has no wrapper is quoting, so what looks like a wrapper is part of the quotation."""
+        """Whether a server with no wrapper is quoting, so what looks like a wrapper is part of the quotation."""
         return self._plain.quoting and self._plain.engine is not None and not self._routers
 
     def _without_unknown_prefix(self, line: Line) -> list[Line]:
-        """A prefix is learnt only before the first line that we understand. Later, it could be a prompt's words."""
+        """Strips a prefix that no pattern knows.
+
+        It is learnt only before the first line that we understand. Later, it could be a prompt's words.
+        """
         if line.uptime is not None or line.debug or (self._understood and not self._prefixes):
             return [line]
         may_be_quoted = any(stream.quoting or stream.debug for stream in self._streams.values())
@@ -188,7 +191,7 @@ class LogParser:
             self._accept(stream, *message)
 
     def _is_rewritten_twice(self, stream: Stream, text: str) -> bool:
-        """A line that gives several events is checked whole, since no one of them follows its own copy."""
+        """Whether a rewritten line repeats the last. It is checked whole: none of its events follows its own copy."""
         line = (stream.stamp.wall if isinstance(stream.stamp, Line) else None, text)
         repeated = line == stream.last_rewritten
         stream.last_rewritten = line
@@ -312,7 +315,7 @@ class LogParser:
         return len(self._streams) > 1 and self._is_copy(stream, (uptime, text))
 
     def _is_copy(self, stream: Stream, line: tuple[float | None, str]) -> bool:
-        """Some routers print each child's line twice, bare and with its port. We keep one of the two."""
+        """Whether this is a line's second copy. Some routers print each child's line twice, bare and with its port."""
         for other in self._streams.values():
             twins = other.service == stream.service and bool(other.child) != bool(stream.child)
             if twins and line in other.recent:

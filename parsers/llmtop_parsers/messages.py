@@ -81,7 +81,7 @@ def parse_message(text: str) -> Message | None:
 
 
 def _parse_settings(text: str) -> Message | None:
-    """Anyone can write such a line into a log or a recording, so it passes the allow-lists again."""
+    """Reads our line of settings. Anyone can write one into a log or recording, so it passes the allow-lists again."""
     starting = text.startswith(STARTED_WITH)
     try:
         said = json.loads(text.removeprefix(STARTED_WITH if starting else SETTINGS))

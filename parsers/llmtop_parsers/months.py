@@ -23,7 +23,10 @@ _MONTHS = {start: month for month, starts in enumerate(_STARTS, 1) for start in 
 
 @functools.lru_cache(maxsize=64)
 def month_number(name: str) -> int:
-    """A name that we do not know is January, as for a stamp with no date: it has every day, so times still add up."""
+    """Returns a month's number, from its name.
+
+    A name that we do not know is January, as for a stamp with no date: it has every day, so times still add up.
+    """
     if digits := re.search(r"\d+", name):
         return int(digits[0])
     start = max(filter(name.lower().startswith, _MONTHS), key=len, default="jan")

@@ -14,7 +14,7 @@ _FUNCTION = re.compile(r"(?:llama|common)_perf_\w+: +")
 
 
 def read_perf_line(stream: Stream, text: str) -> Message | None:
-    """The blocks name no slot or task, so they are numbered in order, all in slot 0."""
+    """Reads a line of a `llama_perf` block. Blocks name no slot or task, so they are numbered in order, in slot 0."""
     if text.lower() == _HEADING:
         # Where slots tell of the requests, the block would count them twice.
         stream.in_perf_block = not any("processing task" in earlier for _, earlier in stream.recent)

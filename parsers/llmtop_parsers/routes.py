@@ -30,7 +30,7 @@ Shape = type | Callable[[Any], Any] | dict[str, Any]
 
 
 class Route(NamedTuple):
-    """`scrub` and `parse` raise ValueError on a reply that is not what the route should give."""
+    """A path to GET, and how to read it. `scrub` and `parse` raise ValueError on a reply of the wrong kind."""
 
     path: str
     scrub: Callable[[str], str]
@@ -63,7 +63,7 @@ def json_route(path: str, shape: dict[str, Any], read: Callable[[Any], list[Even
 
 
 def _keep(value: Any, shape: Shape) -> Any:
-    """Only what the shape names, so a prompt in a field that we never heard of is dropped too."""
+    """Keeps only what the shape names, so a prompt in a field that we never heard of is dropped too."""
     if isinstance(shape, dict):
         if isinstance(value, list):
             if len(value) > MAX_ITEMS:
@@ -139,7 +139,7 @@ def histogram_names(*names: str) -> list[str]:
 
 
 def scrub_metrics(body: str, wanted: Container[str]) -> str:
-    """`wanted` has `_` for `:`, as some proxies write the names."""
+    """Keeps only the lines of the `wanted` metrics, whose names have `_` for `:`, as some proxies write them."""
     lines = [
         line.rstrip()
         # The last piece has no line end, so it may have been cut inside a number.

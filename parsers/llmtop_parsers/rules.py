@@ -27,7 +27,10 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 class Rule(NamedTuple):
-    """`build` takes the pattern's groups, after the slot and the task where the line names them."""
+    """A line's pattern, and how to build its event.
+
+    `build` takes the pattern's groups, after the slot and the task where the line names them.
+    """
 
     pattern: str
     build: Callable[..., Event]
@@ -38,7 +41,7 @@ class Rule(NamedTuple):
 
 
 class Rewrite(NamedTuple):
-    """For a line that cannot be kept as it is, because it holds paths or keys, or more than one event.
+    """Replaces a line that cannot be kept as it is, because it holds paths or keys, or more than one event.
 
     `rewrite` takes the pattern's groups, and gives lines that rules read. Those are what is shown and stored.
     """
@@ -57,7 +60,7 @@ def says(event: Event) -> Callable[[], Event]:
 
 
 def number(text: str) -> float:
-    """Some builds print decimals in the user's locale."""
+    """Reads a number with a decimal point or comma, since some builds print in the user's locale."""
     return float(text.replace(",", "."))
 
 

@@ -16,7 +16,10 @@ UNDER_HEADER = frozenset({ev.PromptTiming, ev.DecodeTiming, ev.Acceptance, ev.Un
 
 
 class Entry(NamedTuple):
-    """`time` is on the log's own axis. `child` names a router's model, or its port until the name is known."""
+    """An event, with its line and where that came from.
+
+    `time` is on the log's own axis. `child` names a router's model, or its port until the name is known.
+    """
 
     time: float | None
     service: str

@@ -46,7 +46,7 @@ def _prefix_of(text: str) -> str | None:
 
 
 class UnknownPrefix:
-    """Other words in the same shape, as in `[small]` and `[large]`, are other servers."""
+    """A prefix learnt from one line. Other words in its shape, as in `[small]` and `[large]`, are other servers."""
 
     def __init__(self, sample: str) -> None:
         self._shape = _shape(sample)

@@ -49,7 +49,7 @@ def uptime_of(stamp: re.Match[str]) -> float:
 
 
 def _epoch(iso: str) -> float | None:
-    """A stamp with no zone is read as UTC, and shown as UTC, so it looks as it does in the log."""
+    """Reads a stamp as Unix seconds. One with no zone is read and shown as UTC, so it looks as it does in the log."""
     try:
         moment = datetime.fromisoformat(iso)
     except ValueError:
@@ -111,7 +111,7 @@ def _sglang_ranks(line: Line, found: re.Match[str]) -> None:
 
 
 def _drop(line: Line, found: re.Match[str]) -> None:
-    """The prefix says nothing that we need."""
+    """Reads a prefix that says nothing that we need."""
 
 
 _PrefixReader = Callable[[Line, re.Match[str]], None]
@@ -148,7 +148,7 @@ _PLAIN_VALUE = re.compile(r"-?\d{1,12}|true|false")
 
 @functools.cache
 def _compiled_prefixes() -> list[tuple[re.Pattern[str], _PrefixReader]]:
-    """Compiled at the first wrapped line, so that starting does not wait for it."""
+    """Compiles the prefixes' patterns at the first wrapped line, so that starting does not wait for it."""
     return [(re.compile(pattern), read) for pattern, read in _PREFIXES]
 
 
@@ -168,7 +168,7 @@ def as_printed(lines: list[str]) -> list[str]:
 
 
 def unwrap_further(line: Line) -> list[Line]:
-    """For a line whose text has lost a prefix that is not known here."""
+    """Peels the remaining wrappers off a line whose text has lost a prefix that is not known here."""
     return _peel(line, _MAX_LAYERS)
 
 
@@ -203,7 +203,10 @@ def _peel(line: Line, layers: int) -> list[Line]:
 
 
 def _with_rank(line: Line) -> list[Line]:
-    """Data-parallel ranks serve different requests. The stages of a pipeline all tell of the same ones."""
+    """Labels SGLang's batch lines by data-parallel rank, and drops those of a pipeline's later stages.
+
+    Ranks serve different requests. The stages of a pipeline all tell of the same ones.
+    """
     if line.text.startswith(("Decode batch", "Prefill batch")):
         if re.search(r"\bPP[1-9]", line.ranks):
             return []

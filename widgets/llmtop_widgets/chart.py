@@ -81,7 +81,7 @@ def _code(role: str) -> str:
 
 
 def _packed(cells: Sequence[Span]) -> _Column:
-    """`cells` are from the foot up."""
+    """Packs a column's cells, which are given from the foot up, as its characters and their roles' codes."""
     return "".join(char for char, _ in reversed(cells)), "".join(_code(role) for _, role in reversed(cells))
 
 
@@ -110,7 +110,7 @@ def _line_column(level: int | None, limit: int | None, height: int, role: str, s
 
 @functools.lru_cache(maxsize=512)
 def _lone_cell(level: int | None, steady: bool, role: str, shaded: bool | None) -> _Column:
-    """In one row a line has too few places to show a change, so what changes is drawn in blocks."""
+    """Draws a column of a one-row lane. A line has too few places there, so what changes is drawn in blocks."""
     if not level:
         return _line_column(level, None, 1, role, shaded)
     if steady:
@@ -178,7 +178,7 @@ def _with_rule(column: _Column, rule: str, ink: str) -> _Column:
 
 
 def _spans(chars: str, codes: str) -> list[Span]:
-    """One for each run of a role."""
+    """Returns a span for each run of one role."""
     spans = []
     while codes:
         rest = codes.lstrip(codes[0])
@@ -213,7 +213,7 @@ def _lane_rows(
 def draw_lanes(
     lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor: int | None, dividers: Collection[int] = ()
 ) -> list[Line]:
-    """The rows are shared out by weight. Lanes that do not fit are dropped from the end."""
+    """Draws the lanes, sharing the rows out by weight. Lanes that do not fit are dropped from the end."""
     lines: list[Line] = []
     for lane, height in zip(lanes, _heights(lanes, rows), strict=False):
         lines += _lane_rows(lane, height, shaded, cursor, dividers)
@@ -221,7 +221,7 @@ def draw_lanes(
 
 
 def draw_axis(ticks: Sequence[tuple[int, str]], marks: Mapping[int, Span], columns: int) -> Line:
-    """Each label is centred under its column. One that would touch a mark or its neighbour is left out."""
+    """Draws the marks, and each label centred under its column. One that would touch a mark or label is left out."""
     cells = [marks.get(x, _BLANK) for x in range(-LABEL_WIDTH, columns + SCALE_WIDTH)]
     for x, label in ticks:
         start = max(1, min(LABEL_WIDTH + x - len(label) // 2, len(cells) - len(label)))

@@ -37,7 +37,7 @@ class FittingFooter(Footer):
         self.call_later(self.bindings_changed, self.screen)
 
     def _hints(self) -> list[_Hint]:
-        """One for each action, in the order in which the screen declares them."""
+        """Returns a hint for each action, in the order in which the screen declares them."""
         hints: dict[str, _Hint] = {}
         for active in self.screen.active_bindings.values():
             binding = active.binding
@@ -68,7 +68,7 @@ class FittingFooter(Footer):
         yield from keys[first_kept:]
 
     def bindings_changed(self, screen: Screen[object]) -> None:
-        """Building the keys is slow, and most changes of focus leave them as they are."""
+        """Rebuilds the keys only if they differ. That is slow, and most changes of focus leave them as they are."""
         if self._is_waiting or not self.is_attached:
             return
         wanted = self._hints(), self.app.size.width

@@ -6,7 +6,10 @@ from textual.widget import Widget
 
 
 class Group(Widget):
-    """Its children cover it, so it draws nothing. Textual would paint its background under each row that changes."""
+    """A container that draws nothing, as its children cover it.
+
+    Textual would paint its background under each row that changes.
+    """
 
     DEFAULT_CSS = "Group { width: 1fr; height: 1fr; }"
 

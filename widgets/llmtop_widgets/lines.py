@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
 
 class Bar(NamedTuple):
-    """Takes the width that the line has left, unless it is given one. `marker` is a share too."""
+    """A bar that takes the width that the line has left, unless it is given one. `marker` is a share too."""
 
     parts: tuple[Part, ...]
     marker: float | None = None
@@ -53,7 +53,7 @@ _HEAVY = str.maketrans("╭╮╰╯─│├┤┴╶╴╷╵", "┏┓┗┛�
 
 
 def big_text(text: str) -> list[str]:
-    """Three rows, to be read from across the desk."""
+    """Returns the text in digits three rows high, to be read from across the desk."""
     glyphs = [_DIGITS.get(char, (" ", " ", char)) for char in text]
     return ["".join(rows).translate(_HEAVY) for rows in zip(*glyphs, strict=True)]
 
@@ -95,7 +95,7 @@ def merged(cells: Iterable[Span]) -> list[Span]:
 
 
 def fit(line: Line, width: int, fill: Span = (" ", "text")) -> list[Span]:
-    """Exactly `width` cells. What is too long is cut, never wrapped."""
+    """Returns the line in exactly `width` cells. What is too long is cut, never wrapped."""
     spare = width - width_of(line)
     spans = list[Span]()
     too_long = spare < 0

@@ -34,7 +34,7 @@ class ByIndex(Sequence[T]):
 
 
 class Listing(NamedTuple):
-    """`header` stays in place while `lines` scroll.
+    """The content of a page that is a long list. `header` stays in place while `lines` scroll.
 
     Where rows can be chosen, `keys` has one entry for each line: None for a line that cannot be. Neighbours with the
     same key are one row. No line is drawn as chosen: that is for whatever shows the listing.

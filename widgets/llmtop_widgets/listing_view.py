@@ -56,7 +56,7 @@ class ListingView(Widget):
         return "\n".join(texts)
 
     def draw(self, build: Callable[[int], Listing], palette: Palette) -> None:
-        """`build` is given the width of a line, and is called again whenever that changes."""
+        """Shows what `build` returns. That is given the width of a line, and is called again whenever it changes."""
         self._build = build
         self._palette = palette
         listing = build(self.line_width)

@@ -32,7 +32,10 @@ _WITHOUT_COLOUR = {"dim": "dim", "faint": "dim", "warn": "bold", "bad": "bold", 
 
 
 class Palette:
-    """A role is a colour's name, as in `rate`. It may be `bold rate`, `rate/40` (faded) or `rate on warn/15`."""
+    """Gives each role its style in a theme.
+
+    A role is a colour's name, as in `rate`. It may be `bold rate`, `rate/40` (faded) or `rate on warn/15`.
+    """
 
     def __init__(self, theme: Theme, *, colour: bool = True) -> None:
         self._colour = colour

@@ -23,7 +23,7 @@ MARGIN_Y = 1
 
 
 class Frame(NamedTuple):
-    """With no title there is no border. `top` is how many rows of a longer list are scrolled out of view above."""
+    """What a panel shows. With no title there is no border. `top` is how many rows are scrolled out of view above."""
 
     lines: Sequence[Line]
     title: Line = ()
@@ -58,7 +58,10 @@ def _rows(frame: Frame, width: int, height: int) -> list[tuple[Line, str]]:
 
 
 def _segments(spans: Sequence[Span], palette: Palette) -> list[Segment]:
-    """Each costs an escape sequence, so spaces, whose ink does not show, join the segment before them."""
+    """Turns spans into few segments, since each costs an escape sequence.
+
+    Spaces, whose ink does not show, join the segment before them.
+    """
     texts: list[str] = []
     roles: list[str] = []
     for text, role in spans:
@@ -76,13 +79,13 @@ def strip_of(line: Line, edge: str, width: int, palette: Palette) -> Strip:
 
 
 class Panel(Widget):
-    """Draws its own border, which costs far less than one from CSS. With the focus, the border is brighter."""
+    """Shows a `Frame`. It draws its own border, which costs far less than one from CSS, brighter with the focus."""
 
     DEFAULT_CSS = "Panel { width: 1fr; height: 1fr; }"
 
     @dataclass
     class Clicked(Message):
-        """`x` and `y` count from the corner of the panel, border included."""
+        """A click on a panel. `x` and `y` count from its corner, border included."""
 
         panel: "Panel"
         x: int
@@ -109,7 +112,7 @@ class Panel(Widget):
 
     @property
     def place(self) -> Region | None:
-        """None while it shows nothing."""
+        """Its region on the screen, or None while it shows nothing."""
         return None if self._build is None else self._fixed_place or self.region
 
     @property
@@ -117,7 +120,7 @@ class Panel(Widget):
         return "\n".join(strip.text for strip in self._current_strips())
 
     def draw(self, build: Callable[[Size], Frame], palette: Palette) -> None:
-        """`build` is given the panel's size, border included, and is called again whenever that changes."""
+        """Shows what `build` returns. That is given the size, border included, and is called again on a resize."""
         if self._build is None:
             self.display = True
         if palette is not self._palette:
@@ -150,7 +153,7 @@ class Panel(Widget):
         return self._fixed_place.size if self._fixed_place else self.outer_size
 
     def _paint(self) -> list[int]:
-        """Returns the rows that changed."""
+        """Paints the frame, and returns the rows that changed."""
         size = self._wanted_size
         if self._build is None or not size:
             return []
@@ -182,7 +185,7 @@ class Panel(Widget):
         return self._strips
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """In place of Textual's, since we have no border, padding or filter for it to add."""
+        """Returns our rows directly, since we have no border, padding or filter for Textual to add."""
         strips = self._current_strips()[crop.y : crop.bottom]
         if self._selection:
             strips = [self._with_selection(strip, y) for y, strip in enumerate(strips, crop.y)]
@@ -190,7 +193,7 @@ class Panel(Widget):
         return [strip.crop(crop.x, crop.right) for strip in strips]
 
     def render_line(self, y: int) -> Strip:
-        """Textual calls this only to find the character under the mouse."""
+        """Returns one row. Textual calls this only to find the character under the mouse."""
         strips = self._current_strips()
         return strips[y].apply_offsets(0, y) if y < len(strips) else Strip.blank(0)
 

@@ -23,7 +23,10 @@ _ALL_PAGES = 10**6
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
-    """The keys move the choice, or scroll where nothing can be chosen. The choice stays on its row as rows move."""
+    """A listing's scrolling rows.
+
+    The keys move the choice, or scroll where nothing can be chosen. The choice stays on its row as rows move.
+    """
 
     DEFAULT_CSS = "Rows { overflow: hidden auto; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }"
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -8,7 +8,7 @@ _SELECTED = Style(reverse=True)
 
 
 def highlighted(strip: Strip, span: tuple[int, int] | None) -> Strip:
-    """`span` counts characters. An end of -1 is the end of the line."""
+    """Returns the strip with `span` shown as selected. That counts characters, and an end of -1 is the line's end."""
     if span is None:
         return strip
     start = cell_len(strip.text[: span[0]])

@@ -10,7 +10,7 @@ Cell = Span | Bar
 
 
 class Column(NamedTuple):
-    """A text column is aligned left. The highest `drop` goes first when there is no room."""
+    """A table's column. One of text is aligned left. The highest `drop` goes first when there is no room."""
 
     title: str
     width: int

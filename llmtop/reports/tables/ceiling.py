@@ -6,7 +6,7 @@ from llmtop.reports.document import Table
 
 
 def ceiling_tables(figures: LaunchFigures) -> list[Table]:
-    """Returns neither table for a run with no GPU in sight."""
+    """Returns the tables of the ceiling and of what fits. A run with no GPU in sight has neither."""
     ceiling = figures.ceiling
     tables = []
     if ceiling.bandwidth or ceiling.cpu_weights_bytes or figures.fits:

@@ -16,7 +16,10 @@ def _name(gpu: GpuFigures) -> str:
 
 
 def _throttled(gpu: GpuFigures) -> str:
-    """A cap and a temperature can be seen without the driver's reasons. That there was nothing else cannot."""
+    """Says how long the card was throttled, and why.
+
+    A cap and a temperature can be seen without the driver's reasons. That there was nothing else cannot.
+    """
     seen = ", ".join(f"{duration(seconds)} {why}" for why, seconds in gpu.throttled_s.items())
     if seen:
         return seen if gpu.throttling_known else f"≥ {seen}"

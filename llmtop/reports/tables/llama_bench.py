@@ -78,5 +78,5 @@ def csv_rows(bench: BenchFigures) -> Iterator[list[object]]:
 
 
 def _as_cell(value: str | None) -> object:
-    """As text, -1 would be quoted like a formula."""
+    """Returns a setting for the CSV. -1 becomes a number, since as text it would be quoted like a formula."""
     return -1 if value == "-1" else value

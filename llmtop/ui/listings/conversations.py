@@ -53,7 +53,7 @@ _WHAT_IT_IS = (
 
 
 class _Group(NamedTuple):
-    """`conversation` is None for the requests that read a prompt again and belong to none."""
+    """One conversation's turns. `conversation` is None for requests that read a prompt again and belong to none."""
 
     launch: int
     conversation: int | None
@@ -63,7 +63,10 @@ class _Group(NamedTuple):
 
 
 def _groups(requests: Sequence[Request]) -> list[_Group]:
-    """The costliest first, then the last to begin, so that chats that take turns do not swap places."""
+    """Groups the requests by conversation.
+
+    The costliest come first, then the last to begin, so that chats that take turns do not swap places.
+    """
     turns: dict[tuple[int, int | None], list[Request]] = defaultdict(list)
     for request in reversed(requests):
         if request.turn:

@@ -38,7 +38,7 @@ def _raised(view: ServerView) -> Iterator[Note]:
 
 
 def chosen_notes(view: ServerView, chosen: str, search: str = "") -> list[Note]:
-    """`chosen` is one of `EVENT_FILTERS`. A search looks through the routine notes too."""
+    """Returns the notes that pass `chosen`, one of `EVENT_FILTERS`, newest first. A search finds routine ones too."""
     notes = [
         note
         for note in (*notes_with_launches(view), *_raised(view))

@@ -48,7 +48,7 @@ def _setup(entry: Entry) -> Setup | None:
 
 
 def load_rows(store: Store | None = None) -> list[Row]:
-    """Newest first. It blocks, and may raise `HistoryError`."""
+    """Reads the history's launches, newest first. It blocks, and may raise `HistoryError`."""
     store = store or Store()
     store.recover()
     latest: dict[str | None, Setup | None] = {}
@@ -63,7 +63,7 @@ def load_rows(store: Store | None = None) -> list[Row]:
 
 
 def _started(entry: Entry) -> str:
-    """Where the start is unknown, the time at which it was first seen stands in as an estimate."""
+    """Writes a launch's start. Where that is unknown, the time at which it was first seen stands in as an estimate."""
     return f"{'' if entry.started_at else '~'}{datetime.fromtimestamp(entry.time):%b %d %H:%M}"
 
 
@@ -88,7 +88,7 @@ def _cells(row: Row, marked: Sequence[int]) -> list[Cell]:
 
 
 def history(rows: Sequence[Row], width: int, marked: Collection[int] = ()) -> Listing:
-    """`marked` holds the ids to compare, A first."""
+    """Lists the stored launches. `marked` holds the ids to compare, A first."""
     heading = title("", "History")
     if not rows:
         return Listing(paragraph(_EMPTY, "dim", width), heading)

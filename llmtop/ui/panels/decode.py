@@ -15,7 +15,7 @@ _NO_RATES = Rates(None, None, None, None, None, False)
 
 
 def _split(view: ServerView, width: int, each: Line) -> Line:
-    """`each` is the rate that the two factors make, if that is not the main figure."""
+    """Returns the line of steps/s × tokens/step. `each` is the rate that they make, if that is not the main figure."""
     rates = view.rates or _NO_RATES
     lead = ""
     if rates.tokens_per_step is None and view.last_finished and view.last_finished.tokens_per_step:
@@ -107,7 +107,7 @@ def _work_done(view: ServerView, width: int) -> list[Line]:
 
 
 def _ceiling(view: ServerView, width: int) -> Line:
-    """Empty where there is no ceiling to tell of."""
+    """Returns the line on the ceiling, which is empty where there is none to tell of."""
     ceiling = view.ceiling
     if ceiling and ceiling.cpu_weights_bytes and ceiling.bandwidth:
         size = f"~{units.size(ceiling.cpu_weights_bytes)}", "text"
@@ -150,7 +150,7 @@ def _prefill_beside_decode(prefill: Prefill, width: int) -> Line:
 
 
 def _prefill_lines(view: ServerView, prefill: Prefill, room: Room) -> list[Line]:
-    """While nothing decodes, the main figure is how long the prompt has taken."""
+    """Returns the panel's lines while nothing decodes. The main figure is then how long the prompt has taken."""
     figure = units.fixed(prefill.elapsed_s, estimated=prefill.is_inferred).replace(",", "")
     if is_big(room):
         width = room.width - 3 * len(figure) - 2

@@ -21,6 +21,6 @@ def basis_corner(view: ServerView) -> Line:
 
 
 def big_figure(figure: str, role: str, beside: list[Line], room: Room) -> list[Line]:
-    """With a blank row under it, if there is room."""
+    """Draws the figure in large digits, with a blank row under it if there is room."""
     lines = headline_figure(figure, role, beside)
     return [*lines, []] if room.height > BIG_ROOM.height else lines

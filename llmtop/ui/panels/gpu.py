@@ -114,7 +114,7 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
 
 
 def _joined(texts: Sequence[str], width: int) -> Line:
-    """As many as fit, in their order."""
+    """Joins as many of the texts as fit, in their order."""
     kept = list(filter(None, texts))
     return first_that_fits(width, *([(" · ".join(kept[:count]), "dim")] for count in range(len(kept), 0, -1)), [])
 
@@ -137,12 +137,15 @@ def _row(gpu: GpuView) -> list[Cell]:
 
 
 def _has_header(cards: int, room: Room) -> bool:
-    """It names the units, so it gives way only if that lets every card show, or in a very low panel."""
+    """Whether the table shows its header.
+
+    That names the units, so it gives way only if that lets every card show, or in a very low panel.
+    """
     return cards < room.height or cards > room.height > _FEWEST_ROWS
 
 
 def gpu_table(gpus: Sequence[GpuView], room: Room) -> list[Line]:
-    """Where not all fit, those in trouble come first."""
+    """Draws a row for each card. Where not all fit, those in trouble come first."""
     if len(gpus) > room.height:
         gpus = sorted(gpus, key=lambda gpu: not (gpu.sample.lost or gpu.restraint))
     lines = draw_table(_COLUMNS, [_row(gpu) for gpu in gpus], room.width)

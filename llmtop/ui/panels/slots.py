@@ -62,7 +62,7 @@ def _progress(slot: SlotView) -> tuple[str, str]:
 
 
 def _prefill_times(slot: SlotView, width: int) -> str:
-    """They take the place of the context's bar."""
+    """Returns a long prefill's time so far and its time left, which take the place of the context's bar."""
     if slot.prefill is None or (slot.prefill.elapsed_s or 0.0) < prefill_words.NOTABLE_S:
         return ""
     elapsed = prefill_words.elapsed(slot.prefill)
@@ -111,7 +111,7 @@ def _letters(slots: list[SlotView], room: Room) -> list[list[Span]]:
 
 
 def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
-    """An engine with no slots has histograms of latency in their place."""
+    """Draws the Slots panel. An engine with no slots has histograms of latency in their place."""
     if not view.per_request:
         return latency(view, room)
     heading = title("slots", "Slots")

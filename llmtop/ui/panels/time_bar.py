@@ -90,5 +90,5 @@ def _line(view: ServerView, width: int) -> Line:
 
 
 def time_bar(view: ServerView, room: Room) -> Frame:
-    """Blank until some time is accounted for."""
+    """Draws the row of the time account, which is blank until some time is accounted for."""
     return Frame([_line(view, room.width)])

@@ -60,7 +60,7 @@ class Chrome(Screen[None], inherit_bindings=False):
 
     @property
     def panels(self) -> "dict[str, Panel | ListingView]":
-        """Those that are shown, by name."""
+        """The panels that are shown, by name."""
         return {panel.name or "": panel for panel in self.query(Panel) if panel.place is not None}
 
     def compose(self) -> ComposeResult:
@@ -127,7 +127,7 @@ class Chrome(Screen[None], inherit_bindings=False):
             panel.hide()
 
     async def ask(self, question: str) -> None:
-        """`question` is "mark" or "search"."""
+        """Opens a prompt in place of the footer. `question` is "mark" or "search"."""
         self.state.prompt = question
         self.state.typed = ""
         self._focus_before_prompt = self.focused

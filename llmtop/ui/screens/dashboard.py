@@ -168,7 +168,7 @@ class Dashboard(_PanelPage, inherit_bindings=False):
             await self.monitor.open_page("overview")
 
     def _clear_choice(self) -> bool:
-        """Returns whether anything was chosen."""
+        """Clears the choice, and returns whether anything was chosen."""
         state = self.state
         was_chosen = (state.cursor, state.request, self.focused) != (None, None, None)
         state.cursor = None

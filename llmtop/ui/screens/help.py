@@ -45,7 +45,7 @@ def _sections(width: int) -> Iterator[list[Line]]:
 
 @functools.lru_cache(maxsize=1)
 def help_listing(width: int) -> Listing:
-    """In two columns where they fit. No line is cut."""
+    """Lays the help out, in two columns where they fit. No line is cut."""
     if width < 2 * _COLUMN_WIDTH + _GUTTER:
         return Listing([line for section in _sections(width) for line in section][:-1], title("", "Help"))
     column_width = (width - _GUTTER) // 2

@@ -29,7 +29,7 @@ def _prepared(launch: int) -> Recording:
 
 
 class _ReadPage(ListPage, inherit_bindings=False):
-    """Says that it is reading, until it has its listing or the reason why not."""
+    """A page that is read off the event loop. It says that it is reading, until it has its listing or why not."""
 
     def __init__(self, monitor: "MonitorApp", page_name: str) -> None:
         super().__init__(monitor, page_name)

@@ -169,7 +169,7 @@ class Page(Chrome, inherit_bindings=False):
             self.monitor.tell("No finding is raised after this point.")
 
     def choose_headline_server(self) -> None:
-        """A headline about all servers may be about any of them, and the Findings page shows only one."""
+        """Chooses the server that a headline on all servers is about, since the Findings page shows only one."""
         snapshot = self.monitor.snapshot
         findings = warnings_in(snapshot.findings, whole_run=self.is_all_saved) or snapshot.findings
         subjects = [{finding.subject for finding in view.findings} for view in snapshot.servers]

@@ -50,7 +50,7 @@ class Events(ListPage, inherit_bindings=False):
 
 
 class _OfRequests(ListPage, inherit_bindings=False):
-    """Its rows are requests, and the choice is shared with the dashboard."""
+    """A page whose rows are requests. The choice is shared with the dashboard."""
 
     def on_mount(self) -> None:
         self.rows.chosen = self.state.request
@@ -101,7 +101,7 @@ class Overview(ListPage, inherit_bindings=False):
 
     @property
     def view(self) -> None:
-        """The header and the headline are about all servers."""
+        """No one server, since the header and the headline are about all of them."""
 
     def compose_body(self) -> ComposeResult:
         self._all_gpus = Panel("gpu")

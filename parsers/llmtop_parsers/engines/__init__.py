@@ -36,7 +36,10 @@ def engine_of_metrics(body: str) -> EngineName | None:
 
 
 def _owner(said: dict[str, Any]) -> list[Event]:
-    """A list with no owner in it says nothing. Ollama's is empty, or owned by each model's namespace."""
+    """Tells the engine from the owners in /v1/models.
+
+    A list with no owner in it says nothing. Ollama's is empty, or owned by each model's namespace.
+    """
     owners = {model.get("owned_by") for model in said.get("data") or ()}
     if owners == {None} or said.get("object", "list" if "data" in said else None) != "list":
         return []

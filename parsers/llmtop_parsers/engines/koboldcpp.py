@@ -22,12 +22,12 @@ def _request(used: str, size: str, prefill: str | None, decode: str) -> list[str
 
 
 def _with_prompt(used: str, size: str, *timings: str) -> list[str]:
-    """`timings` are the tokens, the seconds and the rate of the prompt, then those of the reply."""
+    """Rewrites a request's line. `timings` are the prompt's tokens, seconds and rate, then those of the reply."""
     return _request(used, size, _timing(*timings[:3]), _timing(*timings[3:]))
 
 
 def _without_prompt(used: str, size: str, tokens: str, seconds: str, rate: str) -> list[str]:
-    """Older versions do not print how many of the prompt's tokens they read."""
+    """Rewrites a request's line from an older version, which does not print how much of the prompt it read."""
     return _request(used, size, None, _timing(tokens, seconds, rate))
 
 

@@ -26,14 +26,17 @@ def log_path(model: str) -> str | None:
 
 
 def _command(value: object) -> list[str]:
-    """The config's text, in which a line may be commented out. A recording holds it as a list."""
+    """Returns the harmless arguments of a backend's command.
+
+    That is the config's text, in which a line may be commented out. A recording holds it as a list.
+    """
     if isinstance(value, str):
         value = [word.strip("'\"") for word in re.findall(_WORD, re.sub(r"(?m)^[ \t]*#.*", "", value))]
     return harmless_arguments(value)
 
 
 def _loopback(value: object) -> str | None:
-    """A reply never sends us to another machine."""
+    """Returns an address only if it is on loopback, so that a reply never sends us to another machine."""
     return value if isinstance(value, str) and _LOOPBACK.fullmatch(value) else None
 
 

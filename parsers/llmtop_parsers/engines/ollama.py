@@ -49,7 +49,7 @@ def _server_config(variables: str) -> list[str]:
 
 
 def _runner(command: str) -> list[str]:
-    """A runner with no model and no settings is only looking for GPUs."""
+    """Rewrites a runner's command as its settings. One with no model and no settings is only looking for GPUs."""
     words = command.split()
     values = llama_flags.SETTINGS.read_arguments(words)
     return [settings_line(values, starting=True)] if values or "--model" in words else []
@@ -64,7 +64,7 @@ def _drafts(time: str, drafted: str, accepted: str) -> list[str]:
 
 
 def _prompt_cut(time: str, limit: str, tokens: str, kept: str | None) -> list[str]:
-    """The time keeps two alike from being taken for one line printed twice."""
+    """Rewrites the line on a cut prompt. The time keeps two alike from being taken for one line printed twice."""
     return [f"Ollama cut a prompt of {tokens} tokens to {kept or limit} at {time}"]
 
 

@@ -40,7 +40,7 @@ def heading(text: str, remark: str, width: int) -> Line:
 
 
 def bars(name: str, remark: str, rows: Sequence[BarRow], role: str, room: Room, top: float | None = None) -> list[Line]:
-    """Every bar starts at zero. By default the longest fills the width."""
+    """Draws a headed bar chart. Every bar starts at zero, and by default the longest fills the width."""
     if not rows:
         return []
     shown = rows[: room.height - 1]
@@ -86,7 +86,7 @@ def chart(name: str, remark: str, lanes: Sequence[Lane], room: Room) -> list[Lin
 
 
 def _side_by_side(sections: Sequence[Section], room: Room) -> list[Line]:
-    """Where they do not fit side by side, or one is empty, each takes the whole width."""
+    """Draws sections in columns, without the empty ones. Where they do not fit, each takes the whole width."""
     width = (room.width - _GUTTER * (len(sections) - 1)) // len(sections)
     if len(sections) == 1:
         return sections[0](room)[: room.height]
@@ -102,7 +102,7 @@ def _side_by_side(sections: Sequence[Section], room: Room) -> list[Line]:
 
 
 def arranged(bands: Sequence[Sequence[Section]], room: Room) -> list[Line]:
-    """Each band takes the rows that it needs, from the top. Those that find no room are left out."""
+    """Stacks bands of sections, each in the rows that it needs. Those that find no room are left out."""
     lines: list[Line] = []
     for band in bands:
         gap: list[Line] = [[]] if lines else []

@@ -51,7 +51,7 @@ def _seconds(request: Request) -> float:
 
 
 class BusyAxis:
-    """Its unit is the mean request, so it is as long as there are requests."""
+    """Requests laid end to end. Its unit is the mean request, so it is as long as there are requests."""
 
     def __init__(self, requests: Sequence[Request]) -> None:
         self.requests = requests
@@ -93,7 +93,7 @@ _latest = BusyAxis([])
 
 
 def busy_axis(requests: Sequence[Request]) -> BusyAxis:
-    """It is laid out again only when the requests have changed, which for a saved log is never."""
+    """Returns the requests' axis. It is laid out again only when they have changed, which for a saved log is never."""
     global _latest
     if _ended(_latest.requests) != _ended(requests) or len(_latest.requests) != len(requests):
         _latest = BusyAxis(requests)
@@ -101,7 +101,7 @@ def busy_axis(requests: Sequence[Request]) -> BusyAxis:
 
 
 def _ended(requests: Sequence[Request]) -> Sequence[Request]:
-    """Each snapshot has its own copies of the running ones, which come last."""
+    """Returns the requests less the running ones, which come last, and of which each snapshot has its own copies."""
     count = len(requests)
     while count and requests[count - 1].status == "running":
         count -= 1

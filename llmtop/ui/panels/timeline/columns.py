@@ -73,7 +73,7 @@ def _by_time(view: ServerView, window: Window) -> ServerColumns:
 
 
 def _add_running_prefills(prefill: list[float], view: ServerView, window: Window) -> None:
-    """The series has a request only once it has ended."""
+    """Adds the running requests' prefill to the columns, since the series has a request only once it has ended."""
     step = window.step
     reading = {slot.request for slot in view.slots if slot.prefill}
     for request in reversed(view.requests):
@@ -98,7 +98,7 @@ def _joined(each: Sequence[Values], join: Callable[[list[float]], float]) -> Val
 
 
 def gpu_columns(view: ServerView, window: Window) -> GpuColumns | None:
-    """Over all of the server's cards: the sum of their power, and the hottest."""
+    """Returns the columns of the server's cards together: the sum of their power, and the hottest."""
     if not view.gpus or view.clock.axis == "requests":
         return None
 

@@ -58,7 +58,7 @@ def _during(view: ServerView, window: Window, kind: Kind, *, notes: bool = False
 
 
 def _rate_reading(view: ServerView, rates: Values, cursor: int | None) -> str:
-    """Away from the cursor it is the Decode panel's figure, and never a second one for the same moment."""
+    """Returns the rate at the cursor or, with none, the Decode panel's, so that one moment never has two figures."""
     if cursor is not None:
         return units.rate(rates[cursor])
     if view.rate_now is not None:
@@ -109,7 +109,7 @@ def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> La
 
 
 def _latest_depth(view: ServerView) -> float | None:
-    """Of the running requests, or else the last. A column would blend it with earlier ones."""
+    """Returns the running requests' mean depth, or else the last one's. A column would blend it with earlier ones."""
     running = takewhile(lambda request: request.status == "running", reversed(view.requests))
     if depths := list(filter(None, map(depth_of, running))):
         return sum(depths) / len(depths)
@@ -202,7 +202,7 @@ def _is_major(lane: Lane) -> bool:
 
 
 def most_telling(lanes: Sequence[Lane], rows: int) -> list[Lane]:
-    """Those that fit in `rows`, in their order."""
+    """Returns the lanes that fit in `rows`, in their order. Steady ones are dropped first, then the lightest."""
     kept = list(lanes)
     for lane in sorted(lanes, key=lambda lane: (not lane.steady, lane.weight)):
         needed = len(kept) if _is_major(lane) else len(kept) + sum(map(_is_major, kept))

@@ -13,7 +13,7 @@ _AUTO_FILL = 0.75
 
 
 class Window(NamedTuple):
-    """In seconds or, for a log with no times, in the places of `BusyAxis`."""
+    """The span in view, and its columns. It is in seconds or, for a log with no times, in the places of `BusyAxis`."""
 
     start: float
     end: float

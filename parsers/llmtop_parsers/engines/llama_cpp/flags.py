@@ -110,7 +110,7 @@ def harmless_arguments(args: object) -> list[str]:
 
 
 def harmless_preset(preset: object) -> list[str]:
-    """The same of a router's preset, which is INI text. A recording holds it as a command line."""
+    """Returns the harmless arguments of a router's preset: INI text or, in a recording, a command line."""
     if isinstance(preset, str):
         return flags.as_arguments(SETTINGS.read_ini(preset))
     return harmless_arguments(preset)

@@ -65,7 +65,7 @@ def _out_of_memory() -> ev.Event:
 
 
 def _gpu_error(what: str) -> ev.Event:
-    """ggml aborts after any of these."""
+    """Returns the fault for a GPU backend's error. ggml aborts after any of these."""
     return ev.Fault("out of memory", is_fatal=True) if what.startswith("out of memory") else ev.Fault("GPU error", what)
 
 
@@ -86,13 +86,13 @@ def _no_gpu(why: str) -> Callable[[], ev.Event]:
 
 
 def _settings(**given: str | None) -> ev.LaunchSettings:
-    """`ctx_size="8"` stands for `--ctx-size 8`."""
+    """Builds settings from keywords: `ctx_size="8"` stands for `--ctx-size 8`."""
     pairs = (("--" + name.replace("_", "-"), value) for name, value in given.items() if value)
     return as_settings(SETTINGS.read_pairs(pairs))
 
 
 def _sets(*names: str, starting: bool | None = None) -> Callable[..., ev.Event]:
-    """For a rule whose groups are the values of these settings."""
+    """Returns the `build` of a rule whose groups are the values of these settings."""
     return lambda *values: ev.Facts(settings=_settings(**dict(zip(names, values, strict=True))), starting=starting)
 
 

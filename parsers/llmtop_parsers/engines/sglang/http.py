@@ -28,9 +28,10 @@ _BETWEEN_TOKENS = "sglang_inter_token_latency_seconds"
 
 
 def _each_once(samples: list[Sample]) -> list[Sample]:
-    """The ranks that share one model all count the same tokens, so only the first is kept.
+    """Drops the samples that would count the same tokens twice.
 
-    Where there is a series for all priorities together, those for each priority are dropped.
+    The ranks that share one model all count the same tokens, so only the first is kept. Where there is a series for all
+    priorities together, those for each priority are dropped.
     """
     if wholes := [sample for sample in samples if sample.labels.get("priority") == ""]:
         samples = wholes
@@ -55,7 +56,7 @@ def _prompt_tokens(metrics: Metrics) -> dict[str, float]:
 
 
 def _drafting(metrics: Metrics, name: str) -> float | None:
-    """The gauge is 0 without speculation, and on a rank that has been idle."""
+    """Returns a draft gauge's mean, less its zeros: it is 0 without speculation, and on a rank that has been idle."""
     values = [value for _, value in metrics.samples(name) if value]
     return sum(values) / len(values) if values else None
 

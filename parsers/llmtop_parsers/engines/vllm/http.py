@@ -33,7 +33,7 @@ _SLEEP = "vllm_engine_sleep_state"
 
 
 def _prompt_tokens(metrics: Metrics) -> dict[str, float | None]:
-    """vLLM's count of prompt tokens includes the cached ones."""
+    """Splits vLLM's count of prompt tokens, which includes the cached ones, into processed and cached."""
     whole = metrics.total(_PROMPTS)
     computed = metrics.total(_BY_SOURCE, source="local_compute")
     hits = metrics.total(*_HITS)
