@@ -85,7 +85,7 @@ def _mean_part(side: Side, part: TimePart) -> Ratio | None:
 def time_per_request(sides: Sequence[Side]) -> dict[str, Compared]:
     """Returns the time account as means, since one run may hold more requests than another."""
     found = {part.key: compared([_mean_part(side, part) for side in sides]) for part in catalogue.TIME_PARTS}
-    waits = [_single(catalogue.mean_wait_s(side.figures.time)) for side in sides]
+    waits = [_single(side.figures.time.mean_wait_s) for side in sides]
     return found | {catalogue.QUEUED.key: compared(waits)}
 
 

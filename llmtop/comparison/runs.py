@@ -134,7 +134,7 @@ def _run(side: Side, setup: str, judgement: _Judgement, ranked_by: SampleFigure)
         samples=len(side.pool.paces),
         batches=len(side.batches.parts),
         rate=RankedRate(value_of(found), low, high, figures.overall.is_estimate),
-        wait_is_estimate=figures.time.queue_source != "histogram",
+        wait_is_estimate=figures.time.wait_is_estimate,
         findings=side.report.findings,
         gated_by=[figure.key for figure in judgement.gates],
         more_to_settle=judgement.more,

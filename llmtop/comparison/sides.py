@@ -39,7 +39,9 @@ class Side:
 
     @property
     def drafts(self) -> bool:
-        return bool(self.figures.totals.draft_generated) or any(pace.accepted for pace in self.pool.paces)
+        return bool(self.figures.totals.draft_generated) or any(
+            pace.drafted or pace.accepted for pace in self.pool.paces
+        )
 
 
 def letter(index: int) -> str:

@@ -13,6 +13,7 @@ from llmtop.figures.pool import Pool, by_mark, by_power_limit
 from llmtop.figures.server import ServerFigures
 from llmtop.figures.time_account import TimeAccount
 from llmtop.model.launches.setup import as_flags
+from llmtop.model.requests.totals import Totals
 from llmtop.reports.report import report_of
 from llmtop.run import Run
 from llmtop.units import plural
@@ -66,6 +67,7 @@ def _under_mark(whole: SetupFigures, pool: Pool) -> SetupFigures:
     is_all_at_limit = len(limits) == 1 and limits[0].samples == len(own[limits[0].power_limit_w].samples)
     return replace(
         whole,
+        totals=Totals(),
         by_power_limit=limits,
         overall=replace(whole.overall, joules_per_token=limits[0].joules_per_token if is_all_at_limit else None),
         time=TimeAccount(),

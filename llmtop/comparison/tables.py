@@ -74,6 +74,7 @@ def _overall_rows(comparison: Comparison) -> list[list[str]]:
 
 def _time_rows(comparison: Comparison) -> list[list[str]]:
     time = comparison.time_per_request
+    # The first release's JSON, which old callers may pass, has none.
     if not time:
         return []
     # Which tokens were read again is inferred, and so is the time that they took.

@@ -102,7 +102,7 @@ def _wait_sentence(first: Side, other: Side, pair: Pair) -> str:
     one, two = pair.values(FELT_TTFT)
     if one is None or two is None:
         return "The clients' wait is unknown: it needs whole launches, recorded with the server's metrics."
-    estimated = any(side.figures.time.queue_source != "histogram" for side in (first, other))
+    estimated = any(side.figures.time.wait_is_estimate for side in (first, other))
     waits = f"{duration(two, estimated)} against {duration(one, estimated)} for the first token"
     if one > _WAIT_SHIFT * two:
         return f"Clients wait less: {waits}."

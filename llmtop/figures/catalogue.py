@@ -338,12 +338,6 @@ def parts_of_busy(*, is_split: bool) -> tuple[TimePart, ...]:
     return (DECODING, NEW_PREFILL, REPEATED_PREFILL) if is_split else (DECODING, ALL_PREFILL)
 
 
-def mean_wait_s(time: TimeAccount) -> float | None:
-    if time.felt_ttft_s is None or time.server_ttft_s is None:
-        return None
-    return time.felt_ttft_s - time.server_ttft_s
-
-
 COMPLETED = Figure[Totals](key="completed", label="completed", read=lambda totals: totals.completed)
 FAILED = Figure[Totals](key="failed", label="failed", read=lambda totals: totals.failed)
 CANCELLED = Figure[Totals](key="cancelled", label="cancelled", read=lambda totals: totals.cancelled)

@@ -13,7 +13,7 @@ def _step_rate(pool: Pool) -> Ratio | None:
 def rate_kept(limited: Pool, reference: Pool) -> Gain | None:
     """Returns the step rate under a limit over that under another, at the commonest number of streams that both ran.
 
-    With none in common it is unknown, since a busier stretch would pass for a slower card.
+    With none in common it is unknown, since a busier time would pass for a slower card.
     """
     ours = by_concurrency(limited)
     theirs = by_concurrency(reference)

@@ -35,6 +35,16 @@ class TimeAccount(NamedTuple):
     felt_ttft_s: float | None = None
     server_ttft_s: float | None = None
 
+    @property
+    def wait_is_estimate(self) -> bool:
+        return self.queue_source != "histogram"
+
+    @property
+    def mean_wait_s(self) -> float | None:
+        if self.felt_ttft_s is None or self.server_ttft_s is None:
+            return None
+        return self.felt_ttft_s - self.server_ttft_s
+
 
 class _Wait(NamedTuple):
     """One launch's time in the queue, and its time at work over the same period."""

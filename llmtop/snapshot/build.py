@@ -29,12 +29,12 @@ from llmtop.snapshot.speeds import (
 from llmtop.snapshot.views import Clock, GpuView, LaunchView, ServerView, Snapshot
 from llmtop_parsers.gpu_sample import GpuSample
 
-_RECENT_STRETCHES = 500
+_RECENT_INTERVALS = 500
 
 
 def _intervals(launch: Launch) -> tuple[Pace, ...]:
     return (
-        () if launch.log_totals.decode_seconds else tuple(islice(reversed(launch.intervals.paces), _RECENT_STRETCHES))
+        () if launch.log_totals.decode_seconds else tuple(islice(reversed(launch.intervals.paces), _RECENT_INTERVALS))
     )
 
 

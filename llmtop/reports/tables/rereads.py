@@ -44,17 +44,16 @@ def _cause_row(cause: RereadCause) -> list[str]:
 def _costliest_turns(server: ServerFigures) -> Table:
     rereads = (request for request in server.requests if request.reread_cause)
     costliest = heapq.nlargest(_COSTLIEST_TURNS, rereads, key=lambda request: request.reread_s or 0.0)
-    has_launches = len(server.launches) > 1
     header = ("likely cause", "launch", "task", "conversation", "turn", "prompt", "diverged at", "read again", "lost")
-    return Table("Costliest turns", header, [_turn_row(request, with_launch=has_launches) for request in costliest])
+    return Table("Costliest turns", header, [_turn_row(request, server) for request in costliest])
 
 
-def _turn_row(request: RequestFigures, *, with_launch: bool) -> list[str]:
+def _turn_row(request: RequestFigures, server: ServerFigures) -> list[str]:
     launch = request.launch
     prompt = (request.prompt_tokens_processed or 0) + (request.prompt_tokens_cached or 0)
     return [
         (request.reread_cause or "").replace("_", " "),
-        str(launch + 1) if with_launch and launch is not None else UNKNOWN,
+        server.launch_numbers([launch]) if len(server.launches) > 1 and launch is not None else UNKNOWN,
         UNKNOWN if request.task is None else str(request.task),
         fixed(request.conversation),
         fixed(request.turn),

@@ -36,10 +36,10 @@ _WORDS: dict[RigRow, str] = {
 _LABEL_ROWS: dict[RigRow, set[str]] = {
     "Model": {"--model"},
     "Build": set(),
-    "Drafter": {"--spec-type", "--spec-draft-n-max", "--draft-max"},
+    "Drafter": {"--spec-type", "--spec-draft-n-max"},
     "Slots": {"--parallel"},
     "Context per slot": {"--ctx-size"},
-    "Layers on GPU": {"--gpu-layers", "--n-gpu-layers"},
+    "Layers on GPU": {"--n-gpu-layers"},
 }
 
 

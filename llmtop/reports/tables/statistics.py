@@ -25,6 +25,11 @@ _MAX_LEVELS = 12
 _Row = TypeVar("_Row", bound=Pooled)
 
 
+def _estimate_words(figures: LaunchFigures) -> str:
+    """Returns the end of a title that marks a whole table as an estimate, if it is one."""
+    return ", estimated" if figures.overall.is_estimate and not figures.overall.requests else ""
+
+
 def statistics_table(figures: LaunchFigures, warmup: int) -> Table:
     overall = figures.overall
     rows = []
@@ -37,9 +42,7 @@ def statistics_table(figures: LaunchFigures, warmup: int) -> Table:
         scatter = figure.text(found.mean), figure.text(found.stdev), percent(found.cv, places=1)
         ranks = map(figure.text, (found.min, found.median, found.p95, found.max))
         rows.append([figure.label, fixed(found.n), *scatter, *ranks])
-    title = "Per request" if overall.requests else "Per interval"
-    if overall.is_estimate and not overall.requests:
-        title += ", estimated"
+    title = ("Per request" if overall.requests else "Per interval") + _estimate_words(figures)
     if warmup:
         title += f", after {plural(warmup, 'warm-up')}"
     return Table(title, ["", "n", "mean", "stdev", "CV", "min", "median", "p95", "max"], rows)
@@ -67,6 +70,11 @@ def _by_concurrency(figures: LaunchFigures) -> Table:
 
 
 def breakdown_tables(figures: LaunchFigures) -> Iterator[Table]:
+    for table in _breakdowns(figures):
+        yield table._replace(title=table.title + _estimate_words(figures))
+
+
+def _breakdowns(figures: LaunchFigures) -> Iterator[Table]:
     depths = figures.by_depth
     at = f", at {plural(depths[0].streams or 1, 'stream')}" if depths else ""
     yield _breakdown(

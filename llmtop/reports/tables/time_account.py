@@ -37,7 +37,7 @@ def _part(time: TimeAccount, part: TimePart) -> tuple[str, str]:
 
 
 def _queued(time: TimeAccount) -> str:
-    return _seconds(time.queued_s, time.queue_source != "histogram")
+    return _seconds(time.queued_s, time.wait_is_estimate)
 
 
 def _queue_words(time: TimeAccount) -> str:
@@ -52,7 +52,7 @@ def _queue_words(time: TimeAccount) -> str:
 
 def _first_token(time: TimeAccount) -> tuple[str, str]:
     """Returns the mean TTFT with the wait and without. A histogram measures the first, and a log the second."""
-    is_counted = time.queue_source == "histogram"
+    is_counted = not time.wait_is_estimate
     return duration(time.felt_ttft_s, not is_counted), duration(time.server_ttft_s, is_counted)
 
 

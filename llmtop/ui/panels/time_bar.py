@@ -60,7 +60,7 @@ def _wait(view: ServerView) -> list[Span]:
     time = view.time
     if not time.queued_s:
         return []
-    seconds = units.duration(time.queued_s, time.queue_source != "histogram")
+    seconds = units.duration(time.queued_s, time.wait_is_estimate)
     return [("  + ", "dim"), (seconds, "bold warn" if is_open(view, "queueing") else "text"), (" queued", "dim")]
 
 
