@@ -64,6 +64,9 @@ def is_record(value: object) -> bool:
 def to_json(value: object) -> Any:
     if is_record(value):
         value = members(value)
+        # The many rows of a long report are flat, and this spares a second dict for each.
+        if _SCALARS.issuperset(map(type, value.values())):
+            return value
     if isinstance(value, Mapping):
         return {key: item if type(item) in _SCALARS else to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -36,8 +36,9 @@ def rates_of(paces: Iterable[Pace]) -> Rates:
 
 def launch_rates(launch: Launch) -> Rates | None:
     """Returns the rates of all that a launch has decoded, even of requests that are no longer kept."""
-    if summed := launch.log_totals.summed_paces:
-        return rates_of(summed.values())._replace(total=None)
+    totals = launch.log_totals
+    if paces := [summed.as_pace() for summed in (totals.with_steps, totals.without_steps) if summed.tokens]:
+        return rates_of(paces)._replace(total=None)
     return rates_of(launch.intervals.paces) if launch.intervals.paces else None
 
 

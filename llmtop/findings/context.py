@@ -35,7 +35,7 @@ class ServerContext(_Context):
     server: Server
     gpus: Collection[Gpu] = ()
     # The warnings on those GPUs that would slow it.
-    gpu_causes: Sequence[Verdict] = ()
+    gpu_causes: list[Verdict] = field(default_factory=list)
     # Whether one of those, or an earlier row of the registry, has just warned of its speed.
     has_speed_warning: bool = False
     # The history's launches from before the launch `past_is_for`, newest first.

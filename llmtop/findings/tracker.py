@@ -242,10 +242,15 @@ class Tracker:
 
     def judge_server(self, server: Server, gpus: Collection[Gpu] = ()) -> None:
         kept = self._of_server(server)
-        cards = [self._gpus[gpu] for gpu in gpus if gpu in self._gpus]
         context = kept.context
         context.gpus = gpus
-        context.gpu_causes = [verdict for card in cards for verdict in card.verdicts if _is_speed_warning(verdict)]
+        context.gpu_causes = []
+        cards = []
+        # A plain loop, since this runs after every request of a long log.
+        for gpu in gpus:
+            if card := self._gpus.get(gpu):
+                cards.append(card)
+                context.gpu_causes += filter(_is_speed_warning, card.verdicts)
         context.has_speed_warning = bool(context.gpu_causes)
         is_at_work = (server.now or 0.0) - (server.active_at or 0.0) <= IDLE_S
         verdicts = []
@@ -253,7 +258,7 @@ class Tracker:
             if verdict := row.rule(context):
                 verdicts.append(verdict)
                 context.has_speed_warning = context.has_speed_warning or _is_speed_warning(verdict)
-        if is_at_work:
+        if is_at_work and (cards or verdicts):
             for card in cards:
                 card.verdicts = _with_lent_evidence(card.verdicts, context)
             verdicts = _with_lent_evidence(verdicts, context)

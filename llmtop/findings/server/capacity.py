@@ -152,7 +152,8 @@ def _on_full_cache(series: IncidentSeries) -> Verdict:
 
 
 def _on_waiting(server: Server) -> Verdict | None:
-    gauges = server.gauges
+    # A log of requests has no gauges, and asking after each of its requests would slow a long report.
+    gauges = server.gauges if server.answered or not server.lists_requests else None
     if not gauges or not gauges.queued or (gauges.kv_usage or 0.0) < _KV_FULL:
         return None
     state = f"{gauges.kv_usage:.0%} full, with {plural(round(gauges.queued), 'request')} waiting"

@@ -107,8 +107,10 @@ class Launch:
     def draft_limit(self) -> int | None:
         """Returns the most tokens that a draft can have. An n-gram drafter has limits of its own, which we lack."""
         facts = self.facts
-        drafters = (facts.drafter or "") + self.settings.get("--spec-type", "")
-        return None if "ngram" in drafters else facts.draft_length or self.drafting.stated_length
+        limit = facts.draft_length or self.drafting.stated_length
+        if not limit or "ngram" in (facts.drafter or "") + self.settings.get("--spec-type", ""):
+            return None
+        return limit
 
     @property
     def has_work(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from llmtop.model.cache.turn import Cause, CauseTotals, Reread
 from llmtop.model.requests.request import Request
-from llmtop.model.speed.decode_pace import Pace
+from llmtop.model.speed.decode_pace import PaceSum
 from llmtop_parsers.engine import Gaps
 from llmtop_parsers.events import Counters
 
@@ -76,8 +76,9 @@ class LogTotals:
     processed_unknown: int = 0
     # Of the requests whose steps are known.
     steps: int = 0
-    # The paces of all completed requests, summed apart by whether they know their steps and their drafts.
-    summed_paces: dict[tuple[bool, bool], Pace] = field(default_factory=dict)
+    # The paces of all completed requests. Those whose steps are unknown must not count towards tokens/step.
+    with_steps: PaceSum = field(default_factory=PaceSum)
+    without_steps: PaceSum = field(default_factory=PaceSum)
 
     @property
     def requests(self) -> int:
@@ -114,9 +115,7 @@ class LogTotals:
         self.decode_seconds += request.decode_seconds or 0.0
         self.prompt_seconds += request.prompt_seconds or 0.0
         if pace := request.pace:
-            kind = bool(pace.steps), bool(pace.drafted)
-            earlier = self.summed_paces.get(kind)
-            self.summed_paces[kind] = earlier.plus(pace) if earlier else pace
+            (self.with_steps if pace.steps else self.without_steps).add(pace)
         if reread := request.reread:
             self._add_reread(reread)
         for counted, actual in request.corrections:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from llmtop_compat import keep_old_names
@@ -65,6 +66,27 @@ def covered_seconds(paces: Iterable[Pace]) -> float:
         seconds += max(0.0, pace.end - max(pace.start, reached))
         reached = max(reached, pace.end)
     return seconds
+
+
+@dataclass(slots=True)
+class PaceSum:
+    """A running sum of paces, which gives the same rates as they do."""
+
+    tokens: float = 0.0
+    stream_seconds: float = 0.0
+    steps: float = 0.0
+    drafted: float = 0.0
+    accepted: float = 0.0
+
+    def add(self, pace: Pace) -> None:
+        self.tokens += pace.tokens
+        self.stream_seconds += pace.stream_seconds
+        self.steps += pace.steps or 0
+        self.drafted += pace.drafted or 0
+        self.accepted += pace.accepted or 0
+
+    def as_pace(self) -> Pace:
+        return Pace(0, 0, self.tokens, self.stream_seconds, self.steps or None, self.drafted, self.accepted)
 
 
 class RecentPaces:
