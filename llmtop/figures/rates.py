@@ -36,8 +36,7 @@ def rates_of(paces: Iterable[Pace]) -> Rates:
 
 def launch_rates(launch: Launch) -> Rates | None:
     """Returns the rates of all that a launch has decoded, even of requests that are no longer kept."""
-    totals = launch.log_totals
-    if paces := [summed.as_pace() for summed in (totals.with_steps, totals.without_steps) if summed.tokens]:
+    if paces := launch.logged_paces.paces:
         return rates_of(paces)._replace(total=None)
     return rates_of(launch.intervals.paces) if launch.intervals.paces else None
 

@@ -407,6 +407,8 @@ class Server:
                 self.workload.revise(original, revised)
         self.log_totals.add(request)
         launch.log_totals.add(request)
+        if request.pace:
+            launch.logged_paces.add(request.pace)
         if self.ownership.counters_answer and self.is_live:
             self.queue.add_request(launch, request)
         if launch is not self.launches.current and request.status != "ended":

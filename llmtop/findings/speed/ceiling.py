@@ -96,18 +96,26 @@ class _RecentCeiling:
         if seen == self._seen:
             return
         self._seen = seen
-        ceiling = _recent_ceiling(server, gpus) if gpus or launch.loaded.lists_devices else None
+        ceiling = _recent_ceiling(server, gpus)
         self.ceiling = ceiling
         self.note = _note(ceiling) if ceiling and _is_far_below(ceiling, launch) else None
 
 
-def below_ceiling(context: ServerContext) -> Verdict | None:
-    """Notes a step rate that is far below the ceiling, unless a warning already tells of the speed."""
+def _recent(context: ServerContext) -> _RecentCeiling | None:
+    """Returns the server's recent requests against its ceiling, or None if no GPU is in sight."""
+    if not (context.gpus or context.server.launch.loaded.lists_devices):
+        return None
     recent = context.state(_RecentCeiling)
     recent.update(context.server, context.gpus)
-    return None if context.has_speed_warning else recent.note
+    return recent
+
+
+def below_ceiling(context: ServerContext) -> Verdict | None:
+    """Notes a step rate that is far below the ceiling, unless a warning already tells of the speed."""
+    recent = _recent(context)
+    return recent.note if recent and not context.has_speed_warning else None
 
 
 def ceiling_evidence(context: ServerContext) -> Evidence:
-    ceiling = context.state(_RecentCeiling).ceiling
-    return _evidence(ceiling) if ceiling else {}
+    recent = _recent(context)
+    return _evidence(recent.ceiling) if recent and recent.ceiling else {}

@@ -20,6 +20,7 @@ from llmtop.model.requests.ledger import Ledger
 from llmtop.model.requests.totals import LogTotals, Totals, without_gaps
 from llmtop.model.speed.baselines import SpeedHistory
 from llmtop.model.speed.decode_intervals import DecodeIntervals
+from llmtop.model.speed.decode_pace import SummedPaces
 from llmtop.model.speed.drafting import Drafting
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.model.wall_clock import Moment, WallClock
@@ -48,6 +49,8 @@ class Launch:
         self.drafting: Final = Drafting()
         self.speed: Final = SpeedHistory()
         self.intervals: Final = DecodeIntervals(ledger)
+        # Of the requests that its log has timed, whether or not they are still kept.
+        self.logged_paces = SummedPaces()
         self.energy = Energy()
         self.polled_queue = PolledQueue()
         self.logged_queue = QueueMeter()

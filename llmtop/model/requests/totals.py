@@ -6,7 +6,6 @@ from typing import Literal
 
 from llmtop.model.cache.turn import Cause, CauseTotals, Reread
 from llmtop.model.requests.request import Request
-from llmtop.model.speed.decode_pace import PaceSum
 from llmtop_parsers.engine import Gaps
 from llmtop_parsers.events import Counters
 
@@ -76,9 +75,6 @@ class LogTotals:
     processed_unknown: int = 0
     # Of the requests whose steps are known.
     steps: int = 0
-    # The paces of all completed requests. Those whose steps are unknown must not count towards tokens/step.
-    with_steps: PaceSum = field(default_factory=PaceSum)
-    without_steps: PaceSum = field(default_factory=PaceSum)
 
     @property
     def requests(self) -> int:
@@ -114,8 +110,6 @@ class LogTotals:
         self.drafted += request.drafted or 0
         self.decode_seconds += request.decode_seconds or 0.0
         self.prompt_seconds += request.prompt_seconds or 0.0
-        if pace := request.pace:
-            (self.with_steps if pace.steps else self.without_steps).add(pace)
         if reread := request.reread:
             self._add_reread(reread)
         for counted, actual in request.corrections:

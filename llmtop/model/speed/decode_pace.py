@@ -69,9 +69,7 @@ def covered_seconds(paces: Iterable[Pace]) -> float:
 
 
 @dataclass(slots=True)
-class PaceSum:
-    """A running sum of paces, which gives the same rates as they do."""
-
+class _Sum:
     tokens: float = 0.0
     stream_seconds: float = 0.0
     steps: float = 0.0
@@ -85,8 +83,24 @@ class PaceSum:
         self.drafted += pace.drafted or 0
         self.accepted += pace.accepted or 0
 
-    def as_pace(self) -> Pace:
-        return Pace(0, 0, self.tokens, self.stream_seconds, self.steps or None, self.drafted, self.accepted)
+
+class SummedPaces:
+    """Any number of paces in bounded memory, as one or two that give the same rates."""
+
+    def __init__(self) -> None:
+        # Tokens whose steps are unknown must not count towards tokens/step.
+        self._with_steps = _Sum()
+        self._without_steps = _Sum()
+
+    def add(self, pace: Pace) -> None:
+        (self._with_steps if pace.steps else self._without_steps).add(pace)
+
+    @property
+    def paces(self) -> list[Pace]:
+        sums = [one for one in (self._with_steps, self._without_steps) if one.tokens]
+        return [
+            Pace(0, 0, one.tokens, one.stream_seconds, one.steps or None, one.drafted, one.accepted) for one in sums
+        ]
 
 
 class RecentPaces:
