@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from llmtop.comparison.sides import MAX_SIDES, letter
 from llmtop.errors import UserError
-from llmtop.figures import llama_bench_rows as bench_rows
-from llmtop.figures.llama_bench import BenchFigures
-from llmtop.figures.llama_bench_rows import BenchTest
+from llmtop.figures import llama_bench
+from llmtop.figures.llama_bench import BenchFigures, BenchTest
 from llmtop.figures.stats import Gain, GainVerdict, gain, ranked
 from llmtop.findings.reported import ReportedFinding
 from llmtop.model.launches.setup import differing
@@ -85,11 +84,11 @@ class BenchComparison:
 
 def _split(side: BenchSide) -> list[BenchSide]:
     """Splits a paste of tables from before and after. One ends where a test comes again, or with its build."""
-    names = [name for name in bench_rows.setting_names(side.rows) if name != "build"]
+    names = [name for name in llama_bench.setting_names(side.rows) if name != "build"]
     parts: list[list[BenchTest]] = [[]]
     seen: set[tuple[Hashable, ...]] = set()
     for row in side.rows:
-        key = bench_rows.identity(row, names)
+        key = llama_bench.identity(row, names)
         if key in seen or (seen and row.build != parts[-1][-1].build):
             parts.append([])
             seen.clear()
@@ -116,24 +115,24 @@ def _part(side: BenchSide, name: str, rows: list[BenchTest]) -> BenchSide:
 
 def _matching_names(sides: Sequence[BenchSide]) -> list[str]:
     """Returns the settings that rows must share to match: those that vary within a run."""
-    names = dict.fromkeys(name for side in sides for name in bench_rows.varying(side.rows))
-    return [name for name in names if all(bench_rows.values_of(side.rows, name) for side in sides)]
+    names = dict.fromkeys(name for side in sides for name in llama_bench.varying(side.rows))
+    return [name for name in names if all(llama_bench.values_of(side.rows, name) for side in sides)]
 
 
 def _groups(side: BenchSide, names: Sequence[str]) -> _Groups:
     """Groups the repeats of each test. Rows that differ in a setting which the other run lacks match nothing."""
-    own = [name for name in bench_rows.varying(side.rows) if name not in names]
+    own = [name for name in llama_bench.varying(side.rows) if name not in names]
     groups: _Groups = {}
     for row in side.rows:
-        groups.setdefault(bench_rows.identity(row, [*names, *own]), []).append(row)
+        groups.setdefault(llama_bench.identity(row, [*names, *own]), []).append(row)
     return groups
 
 
 def _matched_row(groups: Sequence[list[BenchTest]], names: Sequence[str]) -> MatchedTest:
-    rates = [bench_rows.mean_rate(rows) if rows else None for rows in groups]
+    rates = [llama_bench.mean_rate(rows) if rows else None for rows in groups]
     return MatchedTest(
         test=groups[0][0].test,
-        label=bench_rows.label(groups[0][0], names),
+        label=llama_bench.label(groups[0][0], names),
         values=[rate.value if rate else None for rate in rates],
         gains=[None, *(gain(rates[0], rate) for rate in rates[1:])],
         best=ranked(rates).best if all(rates) else None,
@@ -143,17 +142,19 @@ def _matched_row(groups: Sequence[list[BenchTest]], names: Sequence[str]) -> Mat
 def _unmatched(
     label: str, side: BenchSide, groups: _Groups, names: Sequence[str], matched: _Groups
 ) -> Iterator[UnmatchedTest]:
-    shown = list(dict.fromkeys([*names, *bench_rows.varying(side.rows)]))
+    shown = list(dict.fromkeys([*names, *llama_bench.varying(side.rows)]))
     for key, rows in groups.items():
         if key not in matched:
-            yield UnmatchedTest(label, rows[0].test, bench_rows.label(rows[0], shown), bench_rows.mean_rate(rows).value)
+            yield UnmatchedTest(
+                label, rows[0].test, llama_bench.label(rows[0], shown), llama_bench.mean_rate(rows).value
+            )
 
 
 def _differences(sides: Sequence[BenchSide], matching: Sequence[str]) -> dict[str, list[str]]:
     def value(side: BenchSide, name: str) -> str | None:
-        return ", ".join(sorted(bench_rows.values_of(side.rows, name))) or (None if name in _NOT_ALWAYS_GIVEN else "")
+        return ", ".join(sorted(llama_bench.values_of(side.rows, name))) or (None if name in _NOT_ALWAYS_GIVEN else "")
 
-    names = bench_rows.setting_names([row for side in sides for row in side.rows])
+    names = llama_bench.setting_names([row for side in sides for row in side.rows])
     found = differing([{name: value(side, name) for name in names if name not in matching} for side in sides])
     return {name: [value or UNKNOWN for value in values] for name, values in found.items()}
 
@@ -212,7 +213,7 @@ def _checked(given: Sequence[object]) -> list[BenchSide]:
 
 def _run(label: str, side: BenchSide) -> BenchRun:
     def known(name: str) -> str | None:
-        return ", ".join(bench_rows.values_of(side.rows, name)) or None
+        return ", ".join(llama_bench.values_of(side.rows, name)) or None
 
     gpu = known("gpu") or ", ".join(gpu.name for gpu in side.report.gpus if gpu.name) or None
     return BenchRun(
@@ -249,7 +250,7 @@ def compare(given: Sequence[object]) -> BenchComparison:
         bench=ComparedTests(
             rows=rows,
             unmatched=[row for run in runs for row in _unmatched(*run, names, matched)],
-            repeats_assumed=bench_rows.assumes_repeats(run_once),
+            repeats_assumed=llama_bench.assumes_repeats(run_once),
             covers_drift=not run_once,
         ),
     )

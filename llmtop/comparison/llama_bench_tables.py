@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmtop.comparison.llama_bench import BenchComparison
-from llmtop.comparison.wording import as_factor
+from llmtop.comparison.verdicts import as_factor
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.tables.llama_bench import ASSUMED_REPEATS_NOTE
 from llmtop.units import UNKNOWN, fixed

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from llmtop.comparison.gains import Pair, estimate, more_to_settle
 from llmtop.comparison.result import Compared, ComparedRun
 from llmtop.comparison.sides import Side
-from llmtop.comparison.verdicts import cache_shift, settling
-from llmtop.comparison.wording import with_interval
+from llmtop.comparison.verdicts import cache_shift, settling, with_interval
 from llmtop.figures.catalogue import AGGREGATE, CACHE_HIT_RATE, DECODE, SampleFigure
 from llmtop.figures.stats import Ranking, ranked
 

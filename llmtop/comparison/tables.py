@@ -5,7 +5,7 @@ from typing import Never
 
 from llmtop.comparison.draft_length import draft_advice
 from llmtop.comparison.result import Compared, ComparedRun, Comparison, RankedRate
-from llmtop.comparison.wording import as_change, as_factor
+from llmtop.comparison.verdicts import as_change, as_factor
 from llmtop.figures import catalogue
 from llmtop.figures.catalogue import ACCEPTANCE, AGGREGATE, DECODE, ENERGY, FELT_TTFT, PER_STREAM, Figure, depth_label
 from llmtop.figures.dates import shown_start

@@ -1,12 +1,20 @@
-"""What the index keeps of one launch."""
+"""What the index keeps of one launch, and the check of a stored row: SQLite checks its pages, not what they hold."""
 
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.model.server import Server
+from llmtop_parsers.text import printable
 
 # A server's group, service and child, as the session knows it.
 ServerKey = tuple[str, str, str]
+# The end of the year 9998, so that a date can be made of it in any zone.
+_LAST_TIME = 253_370_764_799
+# What a listing cannot do without. Each is a number, a flag or None.
+_TOTALS = ("completed", "generated_tokens", "is_lower_bound")
+_OVERALL = ("decode_tps", "prefill_tps", "acceptance", "is_estimate")
 
 
 class Entry(NamedTuple):
@@ -61,3 +69,43 @@ class Sighting(NamedTuple):
 def is_watched(server: Server) -> bool:
     """Whether it is a live server, and not a saved log, a router, or an address that has never answered."""
     return server.engine is not None and not server.is_router and server.is_live
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < _LAST_TIME
+
+
+def _has_figures(figures: Mapping[str, object], needed: tuple[str, ...]) -> bool:
+    has_needed = all(key in figures and (figures[key] is None or _is_number(figures[key])) for key in needed)
+    return has_needed and all(_is_number(value) for value in figures.values() if isinstance(value, float))
+
+
+def is_sound(entry: Entry) -> bool:
+    names = (entry.engine, entry.model, entry.build, entry.started_at)
+    texts = (entry.recording, *entry.server, *entry.gpus, *entry.settings.values())
+    return (
+        all(isinstance(name, str | None) for name in names)
+        and all(isinstance(text, str) for text in texts)
+        and entry.recording.isprintable()
+        and isinstance(entry.number, int)
+        and _is_time(entry.time)
+        and (entry.ended_at is None or _is_time(entry.ended_at))
+        and _has_figures(entry.totals, _TOTALS)
+        and _has_figures(entry.overall, _OVERALL)
+    )
+
+
+def made_printable(entry: Entry) -> Entry:
+    return entry._replace(
+        engine=entry.engine and printable(entry.engine),
+        model=entry.model and printable(entry.model),
+        build=entry.build and printable(entry.build),
+        started_at=entry.started_at and printable(entry.started_at),
+        settings={printable(flag): printable(value) for flag, value in entry.settings.items()},
+        gpus=list(map(printable, entry.gpus)),
+        overall={key: printable(value) if isinstance(value, str) else value for key, value in entry.overall.items()},
+    )

@@ -8,9 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmtop.history.entry import Clue, Entry, Sighting
+from llmtop.history.entry import Clue, Entry, Sighting, is_sound, made_printable
 from llmtop.history.folder import ensure_private, run_of
-from llmtop.history.soundness import is_sound, made_printable
 
 VERSION = 1
 

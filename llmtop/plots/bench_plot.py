@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from llmtop.comparison.llama_bench import BenchComparison, BenchRun, MatchedTest
-from llmtop.comparison.wording import as_change
-from llmtop.figures.llama_bench import SPOILING_SHARE, BenchFigures
-from llmtop.figures.llama_bench_rows import BenchTest
+from llmtop.comparison.verdicts import as_change
+from llmtop.figures.llama_bench import SPOILING_SHARE, BenchFigures, BenchTest
 from llmtop.plots import canvas, intervals
 from llmtop.plots.intervals import Bar
 from llmtop.units import rate

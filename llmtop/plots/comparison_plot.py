@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from llmtop.comparison.llama_bench import BenchComparison
 from llmtop.comparison.result import Comparison
-from llmtop.comparison.wording import as_change
+from llmtop.comparison.verdicts import as_change
 from llmtop.figures.catalogue import AGGREGATE, DECODE
 from llmtop.plots import bench_plot, canvas, intervals
 from llmtop.plots.intervals import Bar

@@ -11,7 +11,7 @@ from llmtop.figures.llama_bench import BenchFigures, bench_figures
 from llmtop.figures.measuring import MeasuredServer, measured_servers
 from llmtop.figures.server import ServerFigures, server_figures
 from llmtop.findings.reported import ReportedFinding, reported_findings
-from llmtop.findings.server.reread_fixes import fix_for
+from llmtop.findings.server.reprocessing import fix_for
 from llmtop.run import Run
 
 SCHEMA = 1

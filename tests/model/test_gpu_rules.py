@@ -9,7 +9,7 @@ from llmtop.figures.gpu import GpuFigures
 from llmtop.figures.json_form import from_json
 from llmtop.records import GpuReading, Placement, Tick
 from llmtop.reports.report import summarise
-from llmtop.reports.tables.gpus import gpus_table
+from llmtop.reports.tables.hardware import gpus_table
 from llmtop.simulation import Conditions, Job, Scenario, Simulation
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.logs import new_run

@@ -5,7 +5,7 @@ import re
 from rich.cells import cell_len
 
 from llmtop.findings.wording import HEADLINE_WIDTH
-from llmtop.ui.listings.evidence import in_words
+from llmtop.ui.listings.findings import in_words
 
 _PRESENT = re.compile(r" (is|are|has) ")
 _SHELL = re.compile(r"nvidia-smi -i|sudo |powerprofilesctl")

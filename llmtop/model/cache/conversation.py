@@ -1,4 +1,4 @@
-"""One conversation, and how well a request fits as its next turn. Only sizes are known, never text."""
+"""One conversation, and how well a request fits as its next turn or as a benchmark's. Only sizes are known."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -26,6 +26,9 @@ _SAME_SIZE = 0.001
 # Clients trim only what has outgrown a context window.
 _LEAST_TRIMMED_TOKENS = 10_000
 _STAMP_SLACK_S = 0.05
+_ROUND_STEPS = (256, 500)
+_EQUAL_STEPS = 0.03
+_STEEP_SHARE = 0.2
 
 
 class SizeMatch(Enum):
@@ -188,3 +191,27 @@ def _context_of(request: Request, prompt: int) -> int:
 
 def _slack(tokens: int) -> float:
     return _SLACK_TOKENS + _SLACK_SHARE * tokens
+
+
+class Ladder:
+    """Follows prompt sizes for a benchmark's climb: round steps, or equal ones too large for a conversation."""
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._step = 0
+        self._rungs = 0
+
+    def step_to(self, size: int) -> None:
+        step = size - self._size
+        is_round = any(step % unit == 0 for unit in _ROUND_STEPS)
+        is_equal = abs(step - self._step) <= _EQUAL_STEPS * step
+        was_climbing = self._rungs > 0 or self._step > _STEEP_SHARE * self._size
+        is_rung = step > 0 and (is_round or (is_equal and was_climbing))
+        self._rungs = self._rungs + 1 if is_rung else 0
+        self._size = size
+        self._step = step
+
+    def explains(self, conversation: Conversation) -> bool:
+        """Whether the step from this conversation's last prompt was a rung. One round step may be chance."""
+        needed = 2 if conversation.is_proven else 1
+        return self._rungs >= needed and conversation.prompt == self._size - self._step

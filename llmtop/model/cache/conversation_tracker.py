@@ -5,8 +5,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from llmtop.model.cache.benchmark_ladder import Ladder
-from llmtop.model.cache.conversation import Conversation, PossibleTurn, SizeMatch
+from llmtop.model.cache.conversation import Conversation, Ladder, PossibleTurn, SizeMatch
 from llmtop.model.cache.reread_causes import Causes
 from llmtop.model.cache.turn import CLIENT_CAUSES, Correction, Turn
 from llmtop.model.launches.loaded_model import LoadedModel

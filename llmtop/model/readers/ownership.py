@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.readers.interval_log import IntervalLog
-from llmtop.model.readers.reader import LogReader, Reader
+from llmtop.model.readers.protocols import LogReader, Reader
 from llmtop.model.readers.request_log import RequestLog
 from llmtop.model.readers.slot_polls import SlotPolls
 from llmtop.model.readers.step_counters import StepCounters

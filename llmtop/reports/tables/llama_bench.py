@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from llmtop.figures import llama_bench_rows
-from llmtop.figures.llama_bench import BenchFigures
-from llmtop.figures.llama_bench_rows import BenchTest
+from llmtop.figures import llama_bench
+from llmtop.figures.llama_bench import BenchFigures, BenchTest
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.report import Report
 from llmtop.reports.tables.findings import finding_blocks
-from llmtop.reports.tables.gpus import gpus_table
+from llmtop.reports.tables.hardware import gpus_table
 from llmtop.units import UNKNOWN, fixed, percent
 from llmtop_parsers.bench_fields import DEFAULTS
 
 ASSUMED_REPEATS_NOTE = Sentence(
-    f"Intervals assume {llama_bench_rows.ASSUMED_REPEATS} repeats, llama-bench's default; only its JSON says how many.",
+    f"Intervals assume {llama_bench.ASSUMED_REPEATS} repeats, llama-bench's default; only its JSON says how many.",
     "note",
 )
 _CSV_COLUMNS = (
@@ -23,11 +22,7 @@ _CSV_COLUMNS = (
 
 
 def _rig(rows: Sequence[BenchTest], varying: Sequence[str]) -> Table:
-    found = {
-        name: llama_bench_rows.values_of(rows, name)
-        for name in llama_bench_rows.setting_names(rows)
-        if name not in varying
-    }
+    found = {name: llama_bench.values_of(rows, name) for name in llama_bench.setting_names(rows) if name not in varying}
     shown = [[name, ", ".join(values)] for name, values in found.items() if values != [DEFAULTS.get(name)]]
     return Table("Rig", (), shown)
 
@@ -35,7 +30,7 @@ def _rig(rows: Sequence[BenchTest], varying: Sequence[str]) -> Table:
 def _result(row: BenchTest, varying: Sequence[str]) -> list[str]:
     return [
         row.test,
-        *(llama_bench_rows.setting(row, name) or UNKNOWN for name in varying),
+        *(llama_bench.setting(row, name) or UNKNOWN for name in varying),
         fixed(row.tokens_per_s, 2),
         UNKNOWN if row.low is None else f"{row.low:,.2f} to {row.high:,.2f}",
         fixed(row.repeats),
@@ -56,7 +51,7 @@ def report_blocks(report: Report, bench: BenchFigures) -> Iterator[Block]:
     yield _rig(rows, varying)
     header = ["test", *varying, "tok/s", "95% interval", "repeats", "draw, W", "°C", "throttled", ""]
     yield Table("Results", header, [_result(row, varying) for row in rows], 1 + len(varying))
-    if llama_bench_rows.assumes_repeats(rows):
+    if llama_bench.assumes_repeats(rows):
         yield ASSUMED_REPEATS_NOTE
     if any(row.tool == "llama-batched-bench" for row in rows):
         yield Sentence("× N is the number of sequences, and the rate is of them all together.", "note")
@@ -68,12 +63,12 @@ def report_blocks(report: Report, bench: BenchFigures) -> Iterator[Block]:
 
 def csv_rows(bench: BenchFigures) -> Iterator[list[object]]:
     rows = bench.rows
-    names = llama_bench_rows.setting_names(rows)
+    names = llama_bench.setting_names(rows)
     yield [*_CSV_COLUMNS, *names]
     for row in rows:
         yield [
             *(getattr(row, key) for key in _CSV_COLUMNS),
-            *(_as_cell(llama_bench_rows.setting(row, name)) for name in names),
+            *(_as_cell(llama_bench.setting(row, name)) for name in names),
         ]
 
 

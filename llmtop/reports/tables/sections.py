@@ -12,9 +12,8 @@ from llmtop.model.launches.setup import as_flags
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.report import Report
 from llmtop.reports.tables import launches, time_account
-from llmtop.reports.tables.ceiling import ceiling_tables
 from llmtop.reports.tables.findings import finding_blocks
-from llmtop.reports.tables.gpus import gpus_table
+from llmtop.reports.tables.hardware import ceiling_tables, gpus_table
 from llmtop.reports.tables.rereads import conversation_blocks
 from llmtop.reports.tables.rig import launch_labels, rig_rows
 from llmtop.reports.tables.statistics import breakdown_tables, statistics_table

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from llmtop.findings.server.reread_fixes import fix_for
+from llmtop.findings.server.reprocessing import fix_for
 from llmtop.model.cache.turn import CAUSE_WORDS, Cause
 from llmtop.model.notes import CAUSE_LABELS, NOTABLE_MISS_TOKENS
 from llmtop.model.requests.request import Request

@@ -1,13 +1,12 @@
 """Every finding in full: what happened, what to do, what it cost and when."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
 
-from llmtop.findings.finding import Finding, Kind
-from llmtop.findings.registry import ROWS
+from llmtop.findings.finding import Finding, Kind, Verdict
+from llmtop.findings.registry import PHRASES, ROWS
 from llmtop.findings.wording import cost_words
 from llmtop.snapshot import ServerView
 from llmtop.ui.headline import is_saved, launch_words, ranked
-from llmtop.ui.listings.evidence import in_words
 from llmtop.ui.listings.text import labelled, paragraph
 from llmtop.ui.parts import SIGNS, title
 from llmtop.ui.state import ViewState
@@ -109,3 +108,16 @@ def findings(view: ServerView, width: int, state: ViewState) -> Listing:
         lines += [*own, []]
         keys += [*[key_of(finding)] * len(own), None]
     return Listing(lines[:-1], heading, _corner(view), keys=keys[:-1])
+
+
+def _phrases(evidence: Mapping[str, object], is_estimate: bool) -> Iterator[str]:
+    for key, value in evidence.items():
+        if value and (phrase := PHRASES.get(key)):
+            mark = "~" if is_estimate and phrase.is_polled else ""
+            usual = evidence.get(f"usual_{key}")
+            beside = "" if usual is None else f" (usually {phrase.show(usual)})"
+            yield phrase.words.format(mark + phrase.show(value)) + beside
+
+
+def in_words(verdict: Verdict) -> str:
+    return " · ".join(_phrases(verdict.evidence, verdict.is_estimate))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmtop.figures.catalogue import ACCEPTANCE, PREFILL, STEPS, TOKENS_PER_STEP, TTFT
-from llmtop.findings.server.reread_fixes import fix_for
+from llmtop.findings.server.reprocessing import fix_for
 from llmtop.model.cache.turn import CAUSE_WORDS
 from llmtop.model.notes import cancellation
 from llmtop.model.requests.request import Request
