@@ -77,6 +77,13 @@ class Client:
             return _HEADERS | {"Authorization": f"Basic {base64.b64encode(':'.join(credentials).encode()).decode()}"}
         return _HEADERS | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
 
+    @staticmethod
+    def load_streaming() -> None:
+        """Loads the libraries that `stream` needs. On a busy machine that takes too long to do under a timeout."""
+        import httpx
+
+        httpx.AsyncHTTPTransport(verify=False)
+
     async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
         """Yields the chunks of a reply that has no end. A failure ends it."""
         # Unlike a thread, its read can be cancelled. It is loaded here since few servers have such a route.

@@ -20,6 +20,8 @@ async def unloaded_histories(asker: Asker, running: set[str], limit: int) -> dic
     listing = await asker.get(OWNER.path, may_be_refused=True)
     paths = {name: llama_swap.log_path(name) for name in _model_names(listing.body) if name not in running}
     wanted = [(name, path) for name, path in paths.items() if path][:limit]
+    # Or a history that came late for our own slowness would pass for an empty one, and be counted as new work.
+    asker.client.load_streaming()
     histories = await asyncio.gather(*(_history(asker.client, path) for _, path in wanted))
     return {name: lines for (name, _), lines in zip(wanted, histories, strict=True) if lines is not None}
 
