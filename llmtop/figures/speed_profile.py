@@ -45,12 +45,13 @@ class SpeedProfile(NamedTuple):
 
     @classmethod
     def of(cls, launch: Launch, gpus: Iterable[Gpu] = (), placement: Placement | None = None) -> "SpeedProfile":
-        facts = launch.facts
+        setup = launch.setup
+        facts = setup.facts
         telling = Facts(**{name: getattr(facts, name) for name in _KEPT_FACTS})
         bands = {band: replace(rates) for band, rates in launch.speed.by_load.bands.items()}
         names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
         machine = placement.group if placement and not placement.local else ""
-        given = launch.setup.given_flags
+        given = setup.given_flags
         return cls(
             telling, launch.settings, bands, tuple(sorted(names)), machine, None if given is None else tuple(given)
         )

@@ -136,9 +136,14 @@ class Finding(NamedTuple):
         return not self.is_open, -self.shown.gravity, self.is_stale, self.order
 
     @property
-    def rank_in_run(self) -> tuple[int, float, int]:
-        """Sorts the gravest of a whole run first, open or not; of equals, the costliest."""
-        return -self.worst.gravity, -(self.cost_s or 0.0), self.order
+    def rank_in_run(self) -> tuple[int, float, int, int]:
+        """Sorts the gravest of a whole run first, open or not; of equals, the costliest, and then the latest."""
+        return (
+            -self.worst.gravity,
+            -round(self.cost_s or 0.0, 1),
+            self.order,
+            1 if self.launch is None else -self.launch,
+        )
 
 
 keep_old_names(__name__)

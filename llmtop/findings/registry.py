@@ -17,7 +17,7 @@ from llmtop.findings.gpu.memory import vram_pressure
 from llmtop.findings.gpu.power import power_capped, with_measured_cost
 from llmtop.findings.gpu.throttling import hardware_slowdown, thermal_throttle
 from llmtop.findings.server.capacity import context_overflow, kv_pressure
-from llmtop.findings.server.failures import server_down, server_error
+from llmtop.findings.server.failures import server_down, server_error, with_what_followed
 from llmtop.findings.server.incidents import with_unaccounted_work
 from llmtop.findings.server.offload import partial_offload
 from llmtop.findings.server.reprocessing import prompt_reprocessing, with_final_totals
@@ -209,7 +209,7 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
         case "gpu_error":
             return GpuRow(title="GPU error", rule=gpu_error, needs_work=False)
         case "server_error":
-            return ServerRow(title="Server error", rule=server_error, needs_work=False, restate=with_unaccounted_work)
+            return ServerRow(title="Server error", rule=server_error, needs_work=False, restate=with_what_followed)
         case "server_down":
             return ServerRow(title="Server down", rule=server_down, needs_work=False, is_held=False)
         case "hardware_slowdown":

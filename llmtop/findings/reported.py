@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from llmtop.figures.dates import Start, start_of
 from llmtop.figures.json_form import json_keys
-from llmtop.findings.finding import SEVERITIES, Evidence, Finding, Kind, Severity
+from llmtop.findings.finding import Evidence, Finding, Kind, Severity
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 from llmtop.model.wall_clock import Moment
@@ -77,8 +77,7 @@ def reported_findings(session: Session, found: Iterable[Finding]) -> list[Report
     starts = [server.first_time for server in session.servers] + [gpu.first_time for gpu in session.gpus.values()]
     origin = min((start for start in starts if start is not None), default=None)
     by_name = {server.name: server for server in session.servers}
-    findings = [
-        _reported(finding, origin, None if finding.about_gpu else by_name.get(finding.subject)) for finding in found
+    return [
+        _reported(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
+        for finding in sorted(found, key=lambda finding: finding.rank_in_run)
     ]
-    # The screen puts what is open first. Looking back on a run, a warning that has cleared outweighs a note.
-    return sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))

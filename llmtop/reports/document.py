@@ -12,7 +12,7 @@ from rich.cells import cell_len, chop_cells
 from llmtop.units import UNKNOWN
 
 GAP = "  "
-_NARROWEST_COLUMN = 8
+_NARROWEST_COLUMN = 3
 _PIPE_WIDTH = 200
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$@#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|~|(?<=:)(?=//)|(?<=www)(?=\.)")
 _STYLES = {"plain": "", "note": "dim", "info": "", "warning": "yellow", "critical": "bold red"}

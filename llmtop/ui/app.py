@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import signal
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -125,9 +126,13 @@ class MonitorApp(App[None]):
 
     def on_mount(self) -> None:
         if not self.is_headless:
-            self._signals.enter_context(on_stop_signal(lambda number: self.exit(None, 128 + number)))
+            self._signals.enter_context(on_stop_signal(self._stop_on))
         self.run_worker(self.feed.play(), group="feed")
         self._restart_refreshing()
+
+    def _stop_on(self, number: int) -> None:
+        # An interrupt is the user's way to quit, as Ctrl-C is.
+        self.exit(None, 0 if number == signal.SIGINT else 128 + number)
 
     def on_unmount(self) -> None:
         self._signals.close()

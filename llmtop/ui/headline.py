@@ -32,7 +32,7 @@ def launch_words(finding: Finding, view: ServerView) -> str:
 def _of_whole_run(findings: Sequence[Finding], shown: int | None) -> list[Finding]:
     """Returns each at its worst. Warnings come first, and of those the shown launch's."""
 
-    def rank(finding: Finding) -> tuple[bool, bool, tuple[int, float, int]]:
+    def rank(finding: Finding) -> tuple[bool, bool, tuple[int, float, int, int]]:
         return finding.worst.severity == "info", _is_of_earlier_launch(finding, shown), finding.rank_in_run
 
     return sorted((finding._replace(verdict=finding.worst) for finding in findings), key=rank)

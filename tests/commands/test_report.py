@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from llmtop.reports.document import Table, table_lines
 from tests.support.logs import capture_log, capture_text, log_of, truth
 from tests.support.stand_in import llama_routes
 from tests.support.tools import LLMTOP, free_port, llmtop, picked, report
@@ -145,3 +146,9 @@ def test_totals_stay_exact_past_the_requests_that_are_kept():
     (server,) = report("-", "--max-requests", 5, input=capture_text("b9222-mtp-mixed"))["servers"]
     assert picked(server["totals"], truth("b9222-mtp-mixed")["totals"]) == truth("b9222-mtp-mixed")["totals"]
     assert len(server["requests"]) == 5 and "the last 5" in json.dumps(server["notices"])
+
+
+@pytest.mark.parametrize("width", [60, 80])
+def test_a_table_of_many_columns_fits_the_terminal(width):
+    table = Table("", ["launch", *["a long heading"] * 9], [["1", *["1,234.5"] * 9]])
+    assert max(len("".join(cells)) for cells, _ in table_lines(table, width)) <= width

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 
 import pytest
 
@@ -160,3 +161,23 @@ def test_slower_steps_keep_their_lowest_rate():
     seconds = [3.0] * 8 + [12.0] * 3 + [6.0] * 12 + [3.0] * 10
     (found,) = summary_of(log_of(*({"seconds": one} for one in seconds)))["findings"]
     assert not found["open"] and found["evidence"]["steps_per_s"] == pytest.approx(90 / 12, rel=0.02)
+
+
+def test_like_launches_get_the_rows_that_their_findings_quote_and_one_next_step():
+    report = summary_of(REREADS + REREADS)
+    text = text_of(report)
+    (server,) = report["servers"]
+    assert len(server["setups"]) == 1 and text.count("Next:") == 1
+    for number, launch in enumerate(server["launches"], 1):
+        share = launch["time"]["prefill_repeated_s"] / launch["time"]["busy_s"]
+        assert re.search(
+            rf" {number} [^a-r]*~{share:.0%} .*Findings.*in launch {number}[^~]*~{share:.0%} of the busy", text
+        )
+
+
+def test_a_failed_load_is_not_blamed_on_the_try_that_worked():
+    failed = [LOADING, "srv load_model: failed to load model", "srv operator(): cleaning up before exit...", ""]
+    (finding,) = summary_of("\n".join(failed) + launch())["findings"]
+    assert finding["message"].endswith("That was an earlier try at this launch, and a later one worked.")
+    (finding,) = summary_of("\n".join(failed))["findings"]
+    assert "earlier try" not in finding["message"]

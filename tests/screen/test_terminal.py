@@ -13,7 +13,7 @@ from tests.support.terminal import Terminal
 from tests.support.tools import LLMTOP, report, wait_for
 
 
-@pytest.mark.parametrize("stop", ["q", "\x03", signal.SIGTERM, signal.SIGHUP], ids=repr)
+@pytest.mark.parametrize("stop", ["q", "\x03", signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=repr)
 def test_each_way_out_restores_the_terminal_and_leaves_no_child(stop, fake_command, gpu_state):
     fake_command("docker", "exec sleep 60")
     gpu_state(None, "delay_ms 60000")
@@ -21,7 +21,7 @@ def test_each_way_out_restores_the_terminal_and_leaves_no_child(stop, fake_comma
         terminal.shows("Waiting for the server")
         children = psutil.Process(terminal.process.pid).children()
         terminal.press(stop) if isinstance(stop, str) else terminal.process.send_signal(stop)
-        assert terminal.process.wait(10) == (0 if isinstance(stop, str) else 128 + stop)
+        assert terminal.process.wait(10) == (0 if stop in ("q", "\x03", signal.SIGINT) else 128 + stop)
         wait_for(lambda: terminal.restored, 5)
         assert children and not psutil.wait_procs(children, 2)[1] and "Traceback" not in terminal.text
 

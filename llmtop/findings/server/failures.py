@@ -2,10 +2,11 @@
 
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Verdict
-from llmtop.findings.server.incidents import of_series
-from llmtop.findings.wording import clipped
+from llmtop.findings.finding import Evidence, Finding, Verdict
+from llmtop.findings.server.incidents import of_series, with_unaccounted_work
+from llmtop.findings.wording import clipped, with_sentence
 from llmtop.model.incidents import IncidentSeries
+from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.server_lifecycle import Outage
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
@@ -30,6 +31,18 @@ def server_error(context: ServerContext) -> Verdict | None:
     if survived and isinstance(survived.example, Fault):
         return _on_survived(server, series, survived.example)
     return _on_failed_requests(series)
+
+
+def with_what_followed(finding: Finding, context: ServerContext, launch: Launch) -> Finding:
+    """Says of a load that failed that a later try is the launch, and of lost work what the busy time leaves out."""
+    finding = with_unaccounted_work(finding, context, launch)
+    is_before_work = launch.has_work and finding.spans[-1][0] <= (launch.ran_at or 0.0)
+    if not (launch.failed_loads and is_before_work and finding.times == 1 and finding.worst.severity == "critical"):
+        return finding
+    sentence = "That was an earlier try at this launch, and a later one worked."
+    return finding._replace(
+        verdict=with_sentence(finding.verdict, sentence), worst=with_sentence(finding.worst, sentence)
+    )
 
 
 def _named(fault: Fault) -> str:

@@ -67,6 +67,8 @@ class Launch:
         self.model_by_route: dict[str, str] = {}
         self.log_saw_start = False
         self.log_saw_it_serve = False
+        # The tries before the load that it is.
+        self.failed_loads = 0
 
         # The process may have done work after the last reading of its counters.
         self.may_have_unread_work = False
@@ -191,6 +193,7 @@ class Launch:
 
     def forget_failed_load(self) -> None:
         """Drops what the log said of a load that never finished, since the next try may be of another model."""
+        self.failed_loads += 1
         self.loaded.clear()
         self.take_process(self.process)
 

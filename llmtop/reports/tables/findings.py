@@ -1,6 +1,7 @@
 """How a report prints its findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
 from llmtop import units
 from llmtop.figures.dates import shown_end, shown_start
@@ -46,11 +47,14 @@ def _cost(finding: ReportedFinding) -> str:
 def finding_blocks(
     findings: Sequence[ReportedFinding], names: dict[str, str], first_launches: Mapping[str, int] | None = None
 ) -> Iterator[Block]:
-    """Yields each finding and its next step. `first_launches` numbers the first launch of each server with several."""
-    for finding in findings:
-        subject = f" on {names[finding.subject]}" if finding.subject in names and len(names) > 1 else ""
-        where = subject + _launch(finding, (first_launches or {}).get(finding.subject))
-        message = f"At its worst: {finding.message}" if finding.launches else finding.message
-        text = f"{finding.severity}: {finding.kind}{where}{_when(finding)}. {message}{_cost(finding)}"
-        yield Sentence(text, finding.severity)
-        yield Sentence(f"Next: {finding.next_step}", "note")
+    """Yields the findings, each kind's together. `first_launches` numbers the first of each server with several."""
+    kinds = list(dict.fromkeys((finding.severity, finding.subject, finding.kind) for finding in findings))
+    together = sorted(findings, key=lambda finding: kinds.index((finding.severity, finding.subject, finding.kind)))
+    for (_, step), alike in groupby(together, key=lambda finding: (finding.kind, finding.next_step)):
+        for finding in alike:
+            subject = f" on {names[finding.subject]}" if finding.subject in names and len(names) > 1 else ""
+            where = subject + _launch(finding, (first_launches or {}).get(finding.subject))
+            message = f"In the worst of them: {finding.message}" if finding.launches else finding.message
+            text = f"{finding.severity}: {finding.kind}{where}{_when(finding)}. {message}{_cost(finding)}"
+            yield Sentence(text, finding.severity)
+        yield Sentence(f"Next: {step}", "note")

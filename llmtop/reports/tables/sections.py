@@ -81,17 +81,23 @@ def _server_title(server: ServerFigures, name: str | None) -> str:
     return " · ".join(dict.fromkeys(filter(None, [model, name]))) or server.engine or ""
 
 
-def _time_blocks(server: ServerFigures, gpus: Sequence[GpuFigures]) -> Iterator[Block]:
-    setups = server.setups
-    if len(setups) <= 1:
+def _time_blocks(server: ServerFigures, report: Report) -> Iterator[Block]:
+    """Yields the time account, with a row for each setup, or for each launch where a finding costs one of like ones."""
+    costed = {one.launch for one in report.findings if one.subject == server.name and one.cost_s}
+    rows: list[tuple[Sequence[int], TimeAccount]] = []
+    for setup in server.setups[-_MAX_SECTIONS:]:
+        cited = [index for index in setup.launches if index in costed]
+        if not cited or len(setup.launches) == 1:
+            rows.append((setup.launches, setup.time))
+        else:
+            shown = setup.launches if len(setup.launches) <= _MAX_SECTIONS else cited
+            rows += [([index], server.launches[index].time) for index in shown]
+    if len(server.setups) <= 1 and all(len(indices) == len(server.setups[0].launches) for indices, _ in rows):
         yield from time_account.blocks(server.time)
         return
-    labels = launch_labels(server.launches, gpus)
-    rows = [
-        (server.launch_numbers(setup.launches), labels[setup.launches[-1]], setup.time)
-        for setup in setups[-_MAX_SECTIONS:]
-    ]
-    yield from time_account.blocks_by_setup(rows, server.time)
+    labels = launch_labels(server.launches, report.gpus)
+    named = [(server.launch_numbers(indices), labels[indices[-1]], time) for indices, time in rows]
+    yield from time_account.blocks_by_setup(named, server.time)
 
 
 def _detail_blocks(server: ServerFigures, gpus: Sequence[GpuFigures]) -> Iterator[Block]:
@@ -115,7 +121,7 @@ def report_blocks(report: Report, *, public: bool) -> Iterator[Block]:
     for server, title in zip(servers, titles, strict=True):
         yield Heading(title)
         yield from (Sentence(notice, "warning") for notice in server.notices)
-        yield from _time_blocks(server, report.gpus)
+        yield from _time_blocks(server, report)
     yield Heading("Findings")
     first_launches = {one.name: one.launches_left_out + 1 for one in servers if len(one.launches) > 1}
     yield from finding_blocks(report.findings, names, first_launches)
