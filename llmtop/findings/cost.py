@@ -28,11 +28,10 @@ class CostThreshold(NamedTuple):
 
 def busy_seconds(server: Server, launch: Launch) -> float:
     """Returns the time that a launch has spent on requests, the running ones included. A cost is weighed against it."""
-    ended = launch.log_totals.prompt_seconds + launch.log_totals.decode_seconds or launch.intervals.stream_seconds
+    ended = launch.log_totals.busy_seconds or launch.intervals.stream_seconds
     if launch is not server.launch:
         return ended
-    now = server.now or 0.0
-    return ended + sum(now - request.started for request in server.ledger.running.values() if request.started)
+    return ended + server.ledger.running_seconds(server.now or 0.0)
 
 
 def seconds_of(account: TimeAccount, part: CostPart) -> float | None:

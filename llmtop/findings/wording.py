@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from llmtop.findings.finding import Evidence, Kind, Severity, Verdict
+from llmtop.findings.finding import Evidence, Finding, Kind, Severity, Verdict
 from llmtop.units import duration
 
 # Of 80 columns, the sign before it and the count of other findings after it take the rest.
@@ -60,6 +60,12 @@ def with_sentence(verdict: Verdict, sentence: str) -> Verdict:
     """Adds a sentence that reads the same in both tenses."""
     past = verdict.past_message and f"{verdict.past_message} {sentence}"
     return verdict._replace(message=f"{verdict.message} {sentence}", past_message=past)
+
+
+def finding_with_sentence(finding: Finding, sentence: str) -> Finding:
+    """Adds a sentence to both its present reading and its worst."""
+    verdict = with_sentence(finding.verdict, sentence)
+    return finding._replace(verdict=verdict, worst=with_sentence(finding.worst, sentence))
 
 
 def clipped(text: str) -> str:

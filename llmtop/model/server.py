@@ -150,11 +150,8 @@ class Server:
     @property
     def busy_seconds(self) -> float:
         """Returns the time spent on requests so far, summed over them."""
-        ended = self.log_totals.prompt_seconds + self.log_totals.decode_seconds
-        if not ended:
-            ended = sum(launch.intervals.stream_seconds for launch in self.launches)
-        now = self.now or 0.0
-        return ended + sum(now - request.started for request in self.ledger.running.values() if request.started)
+        ended = self.log_totals.busy_seconds or sum(launch.intervals.stream_seconds for launch in self.launches)
+        return ended + self.ledger.running_seconds(self.now or 0.0)
 
     def totals(self, *, watched: bool = False) -> Totals:
         return self.launches.totals(watched=watched)

@@ -9,7 +9,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from llmtop.model.launches.setup import as_flags, shared_settings
+from llmtop.model.launches.setup import shared_settings
 from llmtop.plots import canvas
 from llmtop.reports.history import StoredLaunch
 
@@ -34,7 +34,7 @@ def _rate(launch: StoredLaunch) -> float:
 def _setup_labels(launches: Sequence[StoredLaunch]) -> list[str]:
     """For each launch, those of its settings that not all share."""
     shared = shared_settings(launch.settings for launch in launches)
-    return [as_flags({flag: value for flag, value in one.settings.items() if flag not in shared}) for one in launches]
+    return [launch.flags_beyond(shared) for launch in launches]
 
 
 def _draw_builds(axes: Axes, launches: Sequence[StoredLaunch], span: float) -> None:

@@ -74,6 +74,10 @@ class StoredLaunch:
         rates = (figure.text_of(self.overall, short=True) for figure in _RATES.values())
         return [counted(self.totals, self.totals.completed), *rates]
 
+    def flags_beyond(self, shared: Flags) -> str:
+        """Returns its settings as flags, without those that it shares with others."""
+        return as_flags({flag: value for flag, value in self.settings.items() if flag not in shared})
+
 
 def _shared_settings(launches: Sequence[StoredLaunch]) -> dict[str | None, Flags]:
     """Returns, for each model with several launches, the flags that all of them had."""
@@ -84,8 +88,7 @@ def _shared_settings(launches: Sequence[StoredLaunch]) -> dict[str | None, Flags
 
 
 def _own_settings(launch: StoredLaunch, shared: dict[str | None, Flags]) -> str:
-    common = shared.get(launch.model, {})
-    return as_flags({flag: value for flag, value in launch.settings.items() if flag not in common})
+    return launch.flags_beyond(shared.get(launch.model, {}))
 
 
 def _started(launch: StoredLaunch) -> str:

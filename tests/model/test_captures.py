@@ -3,12 +3,11 @@
 import pytest
 
 from llmtop.reports.report import summarise
+from tests.support.corpus import run_of_capture
 from tests.support.logs import (
     CAPTURE_NAMES,
     PUBLIC_INDEX,
-    capture_records,
     capture_text,
-    new_run,
     public_log,
     summary_of,
     truth,
@@ -26,15 +25,7 @@ def summed(summary, keys):
 def replayed(name, mode):
     if mode == "log":
         return summary_of(capture_text(name))
-    return summarise(live_run(name, with_log=True))
-
-
-def live_run(name, *, with_log):
-    run = new_run()
-    for record in capture_records(name, with_log=with_log):
-        run.apply(record)
-    run.finish()
-    return run
+    return summarise(run_of_capture(name, with_log=True))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -46,7 +37,7 @@ def test_totals(name, mode):
 
 @pytest.mark.parametrize("name", [name for name in CAPTURE_NAMES if not truth(name)["totals"]["cancelled"]])
 def test_routes_alone_give_the_generated_tokens(name):
-    servers = live_run(name, with_log=False).session.servers
+    servers = run_of_capture(name, with_log=False).session.servers
     assert sum(server.totals().generated_tokens or 0 for server in servers) == truth(name)["totals"]["generated_tokens"]
 
 

@@ -4,7 +4,7 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Verdict
 from llmtop.findings.server.incidents import of_series, with_unaccounted_work
-from llmtop.findings.wording import clipped, with_sentence
+from llmtop.findings.wording import clipped, finding_with_sentence
 from llmtop.model.incidents import IncidentSeries
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.server_lifecycle import Outage
@@ -39,10 +39,7 @@ def with_what_followed(finding: Finding, context: ServerContext, launch: Launch)
     is_before_work = launch.has_work and finding.spans[-1][0] <= (launch.ran_at or 0.0)
     if not (launch.failed_loads and is_before_work and finding.times == 1 and finding.worst.severity == "critical"):
         return finding
-    sentence = "That was an earlier try at this launch, and a later one worked."
-    return finding._replace(
-        verdict=with_sentence(finding.verdict, sentence), worst=with_sentence(finding.worst, sentence)
-    )
+    return finding_with_sentence(finding, "That was an earlier try at this launch, and a later one worked.")
 
 
 def _named(fault: Fault) -> str:

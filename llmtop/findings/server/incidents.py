@@ -4,7 +4,7 @@ from llmtop.figures.time_account import account_of
 from llmtop.findings.context import ServerContext
 from llmtop.findings.cost import within
 from llmtop.findings.finding import Finding, Verdict
-from llmtop.findings.wording import cost_words, with_sentence
+from llmtop.findings.wording import cost_words, finding_with_sentence
 from llmtop.model.incidents import IncidentSeries
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
@@ -33,6 +33,4 @@ def with_unaccounted_work(finding: Finding, context: ServerContext, launch: Laun
     lost = cost_words(finding.cost_s, None, 1)
     if not lost or within(finding.cost_s, account_of(context.server, launch, watched=True).busy_s) is not None:
         return finding
-    sentence = f"The lost requests had run for {lost}, which the busy time leaves out."
-    verdict = with_sentence(finding.verdict, sentence)
-    return finding._replace(verdict=verdict, worst=with_sentence(finding.worst, sentence))
+    return finding_with_sentence(finding, f"The lost requests had run for {lost}, which the busy time leaves out.")

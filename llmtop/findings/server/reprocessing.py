@@ -22,10 +22,6 @@ _DOUBTFUL_REQUESTS = 3
 _DOUBTFUL_SHARE = 0.25
 
 
-def _busy_seconds(launch: Launch) -> float:
-    return launch.log_totals.prompt_seconds + launch.log_totals.decode_seconds
-
-
 def prompt_reprocessing(context: ServerContext) -> Verdict | None:
     settings = context.settings
     launch = context.server.launch
@@ -33,7 +29,7 @@ def prompt_reprocessing(context: ServerContext) -> Verdict | None:
     lost = launch.log_totals.missed_seconds
     if lost < settings.reprocessing_seconds and conversations.doubtful_s < settings.reprocessing_seconds:
         return None
-    busy = _busy_seconds(launch)
+    busy = launch.log_totals.busy_seconds
     if not busy:
         return None
     if _is_mostly_doubt(conversations, lost, busy):
@@ -95,7 +91,7 @@ def _cannot_tell(conversations: Conversations) -> Verdict:
 def _read_again(server: Server, launch: Launch) -> Verdict:
     totals = launch.log_totals
     lost = totals.missed_seconds
-    share = lost / _busy_seconds(launch)
+    share = lost / launch.log_totals.busy_seconds
     cause, of_cause = max(totals.causes.items(), key=lambda item: item[1].seconds)
     label = "Likely cause" if len(totals.causes) == 1 else f"Main cause (~{of_cause.seconds / lost:.0%} of it)"
     shown = f"~{share:.0%}" if share >= 0.01 else "Under 1%"

@@ -235,6 +235,10 @@ class Ledger:
         if self._closing is not None:
             self.settle(self._closing, self._closing.released_at)
 
+    def running_seconds(self, now: float) -> float:
+        """Returns how long the running requests have taken so far, summed over them."""
+        return sum(now - request.started for request in self.running.values() if request.started)
+
     def expire(self, now: float) -> None:
         closing = self._closing
         if closing and closing.released_at is not None and now - closing.released_at > _TIMINGS_FOLLOW_S:

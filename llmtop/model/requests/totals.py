@@ -80,6 +80,10 @@ class LogTotals:
     def requests(self) -> int:
         return self.completed + self.failed + self.cancelled + self.unmeasured
 
+    @property
+    def busy_seconds(self) -> float:
+        return self.prompt_seconds + self.decode_seconds
+
     def add(self, request: Request) -> None:
         if request.status == "completed":
             self._add_completed(request)

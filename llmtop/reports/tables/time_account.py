@@ -52,8 +52,7 @@ def _queue_words(time: TimeAccount) -> str:
 
 def _first_token(time: TimeAccount) -> tuple[str, str]:
     """Returns the mean TTFT with the wait and without. A histogram measures the first, and a log the second."""
-    is_counted = not time.wait_is_estimate
-    return duration(time.felt_ttft_s, not is_counted), duration(time.server_ttft_s, is_counted)
+    return duration(time.felt_ttft_s, time.wait_is_estimate), duration(time.server_ttft_s, not time.wait_is_estimate)
 
 
 def _title(time: TimeAccount) -> str:
