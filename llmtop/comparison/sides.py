@@ -9,7 +9,7 @@ from llmtop.figures.batches import Batches
 from llmtop.figures.launch import SetupFigures
 from llmtop.figures.measuring import measured_servers
 from llmtop.figures.pool import Pool
-from llmtop.reports.report import Report, report_of
+from llmtop.reports.report import Report, report_of_measured
 from llmtop.reports.tables.rig import RigRow, rig_rows
 from llmtop.run import Run
 
@@ -60,11 +60,11 @@ def nothing_to_compare(name: str, warmup: int) -> UserError:
 
 def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]) -> Side:
     """Returns the side that stands for a run: of its servers, and of that one's setups, what generated most."""
-    report = report_of(run, warmup, notices)
-    servers = list(zip(measured_servers(run.session, warmup), report.servers, strict=True))
+    servers = measured_servers(run.session, warmup)
     if not servers:
         raise nothing_to_compare(name, warmup)
-    measured, server = max(servers, key=lambda pair: pair[1].generated_tokens)
+    report = report_of_measured(run, servers, notices)
+    measured, server = max(zip(servers, report.servers, strict=True), key=lambda pair: pair[1].generated_tokens)
     usable = [setup for setup in server.setups if has_rate(measured.pool(setup.launches))]
     if not usable:
         raise nothing_to_compare(name, warmup)

@@ -14,7 +14,7 @@ from llmtop.figures.server import ServerFigures
 from llmtop.figures.time_account import TimeAccount
 from llmtop.model.launches.setup import as_flags
 from llmtop.model.requests.totals import Totals
-from llmtop.reports.report import report_of
+from llmtop.reports.report import report_of_measured
 from llmtop.run import Run
 from llmtop.units import plural
 
@@ -107,8 +107,8 @@ def _idle_launches(servers: Sequence[ServerFigures], rows: Sequence[_Row]) -> It
 
 
 def sides_of(name: str, run: Run, warmup: int, notices: Sequence[str]) -> list[Side]:
-    report = report_of(run, warmup, notices)
     servers = measured_servers(run.session, warmup)
+    report = report_of_measured(run, servers, notices)
     rows = [row for pair in zip(servers, report.servers, strict=True) for row in _launch_rows(*pair)]
     if not rows:
         raise nothing_to_compare(name, warmup)

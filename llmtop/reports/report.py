@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from llmtop import input_problems
 from llmtop.figures.dates import date_and_time, local_time
-from llmtop.figures.gpu import GpuFigures, gpu_figures, gpu_trace
+from llmtop.figures.gpu import GpuFigures, gpu_trace
 from llmtop.figures.json_form import Data, json_keys, to_json
 from llmtop.figures.llama_bench import BenchFigures, bench_figures
 from llmtop.figures.measuring import MeasuredServer, measured_servers
@@ -40,14 +40,19 @@ def figures_with_advice(measured: MeasuredServer) -> ServerFigures:
 
 
 def report_of(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> Report:
+    return report_of_measured(run, measured_servers(run.session, warmup), extra_notices)
+
+
+def report_of_measured(run: Run, servers: Sequence[MeasuredServer], extra_notices: Sequence[str]) -> Report:
+    """For a caller that goes on to use the measured servers, which keep the figures worked out here."""
     session = run.session
-    gpus = session.gpus.values()
+    gpus = [gpu_trace(gpu) for gpu in session.gpus.values()]
     return Report(
-        servers=[figures_with_advice(measured) for measured in measured_servers(session, warmup)],
-        gpus=[gpu_figures(gpu) for gpu in gpus],
+        servers=[figures_with_advice(measured) for measured in servers],
+        gpus=[gpu.figures for gpu in gpus],
         findings=reported_findings(session, run.tracker.findings()),
         notices=[*extra_notices, *input_problems.failing_gpus(session), *input_problems.skipped_servers(session)],
-        bench=bench_figures(run.bench, [gpu_trace(gpu) for gpu in gpus]),
+        bench=bench_figures(run.bench, gpus),
     )
 
 

@@ -105,7 +105,9 @@ class Launch:
 
     @property
     def draft_length(self) -> int | None:
-        facts = self.facts
+        return self._draft_length_with(self.facts)
+
+    def _draft_length_with(self, facts: Facts) -> int | None:
         return facts.draft_length or self.drafting.full_length(facts)
 
     @property
@@ -149,9 +151,15 @@ class Launch:
 
     @property
     def setup(self) -> Setup:
-        setup = self.loaded.setup._replace(facts=self.facts._replace(draft_length=self.draft_length))
-        was_given_none = setup.given_flags is None and self.process and self.process.pids
-        return setup._replace(given_flags=()) if was_given_none else setup
+        facts = self.facts
+        draft_length = self._draft_length_with(facts)
+        if draft_length != facts.draft_length:
+            facts = facts._replace(draft_length=draft_length)
+        given_flags = self.loaded.given_flags
+        if given_flags is None and self.process and self.process.pids:
+            # Its command line was read, and had none.
+            given_flags = ()
+        return Setup(facts, self.settings, given_flags)
 
     def counters(self, *, watched: bool = False) -> Counters | None:
         history = self.routes.history

@@ -61,10 +61,14 @@ class LoadedModel:
         return bool(settings and self._from_command) and dict(settings) != self._from_command
 
     @property
-    def setup(self) -> Setup:
+    def given_flags(self) -> tuple[str, ...] | None:
         engine = self.facts.engine
         logged = self._from_server if engine and ENGINES[engine].logs_given_flags else {}
-        return Setup(self.facts, self.settings, tuple(self._from_command or logged) or None)
+        return tuple(self._from_command or logged) or None
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.facts, self.settings, self.given_flags)
 
     def learn(self, facts: Facts) -> None:
         """Adds new facts. The first sizes and settings stand, since a target's are printed before its draft model's."""
