@@ -133,6 +133,7 @@ class LaunchFigures:
     model_file: ModelSizes
     ceiling: Ceiling
     fits: Fit | None
+    all_flags_read: bool = True
 
     @property
     def setup(self) -> Setup:
@@ -147,7 +148,7 @@ class LaunchFigures:
             drafter=rig.drafter,
             draft_length=rig.draft_length,
         )
-        return Setup(facts, self.settings, self.given_flags)
+        return Setup(facts, self.settings, self.given_flags, self.all_flags_read)
 
     @property
     def generated_tokens(self) -> int:

@@ -135,6 +135,7 @@ class _Scope:
             time_of_day=start.time_of_day,
             settings=setup.settings,
             given_flags=None if setup.given_flags is None else list(setup.given_flags),
+            all_flags_read=setup.all_flags_read,
             rig=self._rig(),
             has_work=any(launch.has_work for launch in self._launches),
             running=len(self._server.ledger.running) if last is self._server.launch else 0,

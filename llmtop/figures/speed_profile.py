@@ -38,10 +38,11 @@ class SpeedProfile(NamedTuple):
     machine: str = ""
     # As in a `Setup`.
     given_flags: tuple[str, ...] | None = None
+    all_flags_read: bool = True
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.facts, self.settings, self.given_flags)
+        return Setup(self.facts, self.settings, self.given_flags, self.all_flags_read)
 
     @classmethod
     def of(cls, launch: Launch, gpus: Iterable[Gpu] = (), placement: Placement | None = None) -> "SpeedProfile":
@@ -51,10 +52,8 @@ class SpeedProfile(NamedTuple):
         bands = {band: replace(rates) for band, rates in launch.speed.by_load.bands.items()}
         names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
         machine = placement.group if placement and not placement.local else ""
-        given = setup.given_flags
-        return cls(
-            telling, launch.settings, bands, tuple(sorted(names)), machine, None if given is None else tuple(given)
-        )
+        given = None if setup.given_flags is None else tuple(setup.given_flags)
+        return cls(telling, launch.settings, bands, tuple(sorted(names)), machine, given, setup.all_flags_read)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -64,6 +63,7 @@ class SpeedProfile(NamedTuple):
             "gpus": list(self.gpus),
             "machine": self.machine,
             "given_flags": None if self.given_flags is None else list(self.given_flags),
+            "all_flags_read": self.all_flags_read,
         }
 
     @classmethod
@@ -75,4 +75,5 @@ class SpeedProfile(NamedTuple):
         # A summary that does not say is most likely of a local server, whose command line was read.
         given = data.get("given_flags", data["settings"] or None)
         flags = None if given is None else tuple(map(str, given))
-        return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""), flags)
+        all_read = bool(data.get("all_flags_read"))
+        return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""), flags, all_read)

@@ -68,7 +68,7 @@ class Engine(NamedTuple):
     default_ports: tuple[int, ...] = ()
     # The flags and variables that say how to reach it. Their values are never shown or stored.
     options: FlagTable = FlagTable(HOST, PORT, API_KEY)
-    # The allow-list of a launch's settings.
+    # The table of a launch's settings.
     settings: FlagTable = FlagTable()
     # Whether it reads llama.cpp's config.ini files.
     reads_config: bool = False

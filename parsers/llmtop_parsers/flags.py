@@ -1,7 +1,7 @@
 """Reads a table of flags from a command line, an environment or an INI file, under their long names.
 
-A flag that the table does not list is passed over, and so is a value that does not look as it should.
-That is what keeps keys, prompts and folders out of a launch's settings.
+A value that does not look as it should is passed over. That is what keeps keys, prompts and folders out of a launch's
+settings. A flag that the table does not list is passed over too, except by a `SettingsTable`.
 """
 
 import re
@@ -15,7 +15,7 @@ ON = "on"
 OFF = "off"
 
 _MAX_PATTERN_CHARS = 500
-_MAX_PRINTED_CHARS = 1 << 16
+MAX_PRINTED_CHARS = 1 << 16
 _TRUTH = {
     **dict.fromkeys(("on", "1", "true", "enabled"), ON),
     **dict.fromkeys(("off", "0", "false", "disabled"), OFF),
@@ -96,13 +96,21 @@ class FlagTable:
     def __init__(self, *flags: Flag) -> None:
         self.flags = flags
         self.names = frozenset(flag.name for flag in flags)
+        # Those that every release of llmtop has read.
+        self.always_read = self.names
         self._by_spelling = {name: flag for flag in flags for name in f"{flag.spellings} {flag.negations}".split()}
+
+    def lists(self, spelling: str) -> bool:
+        return spelling in self._by_spelling
+
+    def _flag(self, spelling: str) -> Flag | None:
+        return self._by_spelling.get(spelling)
 
     def read_pairs(self, pairs: Iterable[tuple[str, str]]) -> Values:
         """Reads values from pairs of any spelling of a flag, and its value."""
         values: Values = {}
         for spelling, given in pairs:
-            flag = self._by_spelling.get(spelling)
+            flag = self._flag(spelling)
             if flag is None or (value := flag.check(given)) is None:
                 continue
             if spelling in flag.negations.split():
@@ -127,7 +135,7 @@ class FlagTable:
             flag = self._by_spelling.get(spelling)
             if flag and flag.is_switch and not equals and flag.check(value) is None:
                 value = ON
-            yield from _with_members(spelling, value)
+            yield from with_members(spelling, value)
 
     def read_environment(self, environment: Mapping[str, str]) -> Values:
         # Reversed, so that of a flag's variables the first listed wins.
@@ -147,21 +155,22 @@ class FlagTable:
                 section = content.strip("[] \t")
             elif sections is None or section in sections:
                 key, _, value = content.partition("=")
-                pairs += [(dashes + key.strip(), value.strip()) for dashes in ("--", "-", "")]
+                spellings = [dashes + key.strip() for dashes in ("--", "-", "")]
+                pairs.append((next(filter(self.lists, spellings), spellings[0]), value.strip()))
         return self.read_pairs(pairs)
 
     def read_printed(self, text: str) -> Values:
         """The arguments of a Python server as it prints them: a dict, or a dataclass."""
-        return self.read_pairs(pair for name, value in _members(text) for pair in _with_members(f"--{name}", value))
+        return self.read_pairs(pair for name, value in _members(text) for pair in with_members(f"--{name}", value))
 
 
 def _members(text: str) -> Iterator[tuple[str, str]]:
-    for name, value in re.findall(_PRINTED_PAIR, text[:_MAX_PRINTED_CHARS]):
+    for name, value in re.findall(_PRINTED_PAIR, text[:MAX_PRINTED_CHARS]):
         if value not in ("None", "null"):
             yield name.replace("_", "-"), value.strip("'\"")
 
 
-def _with_members(spelling: str, value: str) -> Iterator[tuple[str, str]]:
+def with_members(spelling: str, value: str) -> Iterator[tuple[str, str]]:
     """Yields a flag's pair, and one for each member: `--config {"size": 2}` is also `--config.size 2`."""
     yield spelling, value
     if value.startswith("{"):

@@ -10,6 +10,7 @@ from llmtop_parsers.command import parse_command
 from llmtop_parsers.engines import ENGINES, ROUTES
 from llmtop_parsers.log import LogParser
 from llmtop_parsers.messages import parse_message
+from llmtop_parsers.settings import digest
 from tests.support.logs import capture_text
 
 
@@ -39,10 +40,11 @@ def logged(lines, child=""):
         ("-ot a=CPU -ot b=CUDA0 -ts 3/1", {"--override-tensor": "a=CPU,b=CUDA0", "--tensor-split": "3,1"}),
         ("-md SECRET/small.gguf", {"--spec-draft-model": "small"}),
         (r"-md 'C:\SECRET\small.gguf'", {"--spec-draft-model": "small"}),
-        ("--api-key SECRET -m /SECRET/a.gguf --chat-template '-c 9' -c SECRET -ctk /SECRET -b", {}),
+        ("--api-key SECRET -m /SECRET/a.gguf -c SECRET -ctk /SECRET -b", {}),
+        ("--chat-template '-c 9'", {"--chat-template": digest("-c 9")}),
     ],
 )
-def test_a_command_line_gives_long_names_from_the_allow_list(command, settings):
+def test_a_command_line_gives_long_names_and_no_secret(command, settings):
     assert settings_of(command) == settings
 
 
@@ -74,7 +76,8 @@ def test_vllm_has_the_same_names_on_its_command_line_and_in_its_log():
     }
     command = f"vllm serve m --no-enable-prefix-caching --speculative-config '{json.dumps(draft)}'"
     assert settings_of(command, engine="vllm") == expected
-    assert logged([f"non-default args: {printed | {'speculative_config': draft}}"]) == expected
+    in_log = logged([f"non-default args: {printed | {'speculative_config': draft}}"])
+    assert in_log.pop("--chat-template").startswith("#") and in_log == expected
 
 
 @pytest.mark.parametrize(
@@ -119,7 +122,7 @@ def test_start_up_lines_all_come_before_the_model_is_loaded(name):
     assert starts and max(starts) < [type(event) for event in events].index(ev.Lifecycle)
 
 
-def test_a_forged_line_of_settings_passes_the_allow_list_too():
+def test_a_forged_line_of_settings_is_checked_too():
     assert logged(['llmtop: settings {"--api-key": "SECRET", "--threads": "2", "--ctx-size": []}']) == {
         "--threads": "2"
     }
@@ -140,7 +143,7 @@ def test_a_childs_settings_survive_scrubbing(engine, path, reply):
     route = ROUTES[engine][path]
     kept = route.scrub(json.dumps(listed | running))
     assert "SECRET" not in kept
-    assert route.parse(kept)[-1].models[0].settings == (("--mmap", "off"), ("--ubatch-size", "64"))
+    assert route.parse(kept)[-1].models[0].settings[-2:] == (("--mmap", "off"), ("--ubatch-size", "64"))
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])

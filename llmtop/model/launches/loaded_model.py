@@ -1,5 +1,6 @@
 """What a server is running, and where it put it."""
 
+import copy
 from collections.abc import Sequence
 
 from llmtop.model.gpu.reading import is_host_memory
@@ -31,9 +32,12 @@ class LoadedModel:
         self._from_command: dict[str, str] = {}
         self._from_server: dict[str, str] = {}
 
+    def copy_from(self, other: "LoadedModel") -> None:
+        vars(self).update(copy.deepcopy(vars(other)))
+
     @property
     def settings(self) -> dict[str, str]:
-        return dict(sorted((self._from_server | self._from_command).items()))
+        return dict(sorted((self._from_server | self._given).items()))
 
     @property
     def lists_devices(self) -> bool:
@@ -62,9 +66,18 @@ class LoadedModel:
 
     @property
     def given_flags(self) -> tuple[str, ...] | None:
-        engine = self.facts.engine
-        logged = self._from_server if engine and ENGINES[engine].logs_given_flags else {}
-        return tuple(self._from_command or logged) or None
+        return tuple(self._given) or None
+
+    @property
+    def _given(self) -> dict[str, str]:
+        engine = ENGINES[self.facts.engine] if self.facts.engine else None
+        if engine is None or not engine.logs_given_flags or not self._from_server:
+            return self._from_command
+        # Its log spells unlisted flags in its own way, and is all that is known of earlier launches.
+        names = engine.settings.names
+        listed = {flag: value for flag, value in self._from_command.items() if flag in names}
+        unlisted = {flag: value for flag, value in self._from_server.items() if flag not in names}
+        return listed | unlisted if listed else self._from_server
 
     @property
     def setup(self) -> Setup:

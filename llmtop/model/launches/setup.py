@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from llmtop_parsers.engines import ENGINES
 from llmtop_parsers.events import Facts
 
 # The value of a flag that is known to have been left out.
@@ -20,6 +21,8 @@ _FACTS = (
 )
 TELLING_FACTS = tuple(field for field, _, _ in _FACTS)
 
+_ALWAYS_READ = frozenset(flag for engine in ENGINES.values() for flag in engine.settings.always_read)
+
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
@@ -29,6 +32,8 @@ class Setup(NamedTuple):
     settings: Mapping[str, str]
     # The settings that it was started with, where all of those are known. The others are what its log stated.
     given_flags: Collection[str] | None = None
+    # False for a launch that an earlier release kept: that read only the flags in its own list.
+    all_flags_read: bool = True
 
     @property
     def given_settings(self) -> dict[str, str] | None:
@@ -55,7 +60,8 @@ def differing_flags(setups: Sequence[Setup]) -> dict[str, list[str | None]]:
     def value(setup: Setup, flag: str) -> str | None:
         if flag in setup.settings:
             return setup.settings[flag] or "on"
-        return DEFAULT if setup.given_flags is not None and flag in given else None
+        was_looked_for = setup.all_flags_read or flag in _ALWAYS_READ
+        return DEFAULT if setup.given_flags is not None and flag in given and was_looked_for else None
 
     return differing([{flag: value(setup, flag) for flag in flags} for setup in setups])
 

@@ -3,6 +3,7 @@
 from llmtop_parsers import flags
 from llmtop_parsers.events import Child, EngineName
 from llmtop_parsers.flags import Flag, FlagTable, Values, any_text, keyword, switch, whole_number
+from llmtop_parsers.settings import SettingsTable
 
 DRAFT_LENGTH = "--spec-draft-n-max"
 
@@ -27,7 +28,7 @@ _NGRAM_MAPS = [
     for drafter in ("", "simple-", "map-k-", "map-k4v-")
     for size in ("size-n", "size-m", "min-hits")
 ]
-SETTINGS = FlagTable(
+_ALWAYS_READ = (
     # Batches and threads
     Flag("--ctx-size -c LLAMA_ARG_CTX_SIZE"),
     Flag("--batch-size -b LLAMA_ARG_BATCH"),
@@ -100,13 +101,42 @@ SETTINGS = FlagTable(
     Flag("--ctx-size-draft -cd LLAMA_ARG_CTX_SIZE_DRAFT"),
     *map(Flag, ["--spec-ngram-mod-n-min", "--spec-ngram-mod-n-max", "--spec-ngram-mod-n-match", *_NGRAM_MAPS]),
 )
-_HARMLESS = FlagTable(_PORT, *SETTINGS.flags)
+_LATER = (
+    Flag("--load-mode -lm LLAMA_ARG_LOAD_MODE", keyword),
+    Flag("--lazy-mode", keyword),
+    Flag("--checkpoint-min-step -cms"),
+    Flag("--spec-draft-sampling", keyword),
+    Flag("--pooling LLAMA_ARG_POOLING", keyword),
+    Flag("--rope-scaling LLAMA_ARG_ROPE_SCALING_TYPE", keyword),
+    Flag("--reasoning-format LLAMA_ARG_THINK", keyword),
+    Flag("--temperature --temp"),
+    Flag("--n-predict -n --predict LLAMA_ARG_N_PREDICT"),
+    Flag("--mmproj -mm LLAMA_ARG_MMPROJ", flags.bare_name),
+    Flag("--lora", flags.bare_name, adds_up=True),
+    Flag("--chat-template-file LLAMA_ARG_CHAT_TEMPLATE_FILE", flags.bare_name),
+)
+# The model is told by its name, wherever it came from. The others are of how the server is reached and watched.
+_NO_SETTINGS = (
+    *(flag for flag in OPTIONS.flags if flag is not _SLEEP),
+    Flag("--hf-repo -hf -hfr --hf-file -hff --model-url -mu --docker-repo -dr --alias -a --tags --hf-token -hft"),
+    Flag("--path LLAMA_ARG_STATIC_PATH --slot-save-path --media-path --timeout -to -lv"),
+    Flag("--models-dir --models-preset --models-max --load-on-startup --stop-timeout --version"),
+    switch("--ollama-engine"),
+    switch("--slots --props --offline --models-autoload -v LLAMA_ARG_ENDPOINT_SLOTS LLAMA_ARG_ENDPOINT_PROPS"),
+    switch("--no-slots --no-models-autoload"),
+)
+SETTINGS = SettingsTable(_ALWAYS_READ, _LATER, ignored=_NO_SETTINGS, variables="LLAMA_ARG_")
+_ADDRESS = FlagTable(_PORT)
+
+
+def _port_and_settings(args: list[str]) -> Values:
+    return _ADDRESS.read_arguments(args) | SETTINGS.read_arguments(args)
 
 
 def harmless_arguments(args: object) -> list[str]:
-    """The port and the allow-listed settings of a command line. The rest may hold keys and paths."""
+    """The port and the settings of a command line. The rest may hold keys and paths."""
     words = [str(word) for word in args] if isinstance(args, list) else []
-    return flags.as_arguments(_HARMLESS.read_arguments(words))
+    return flags.as_arguments(_port_and_settings(words))
 
 
 def harmless_preset(preset: object) -> list[str]:
@@ -121,7 +151,7 @@ def sleeps(values: Values) -> bool:
 
 
 def describe_child(name: str, state: str, args: list[str], engine: EngineName | None = None) -> Child:
-    values = _HARMLESS.read_arguments(args)
+    values = _port_and_settings(args)
     port = whole_number(values.pop(_PORT.name, None)) or None
     draft_length = whole_number(values.get(DRAFT_LENGTH))
     return Child(name, state, port, sleeps(values), draft_length, engine, settings=flags.as_settings(values))

@@ -1,9 +1,21 @@
 """SGLang's flags."""
 
-from llmtop_parsers.flags import API_KEY, HOST, PORT, Flag, FlagTable, any_text, bare_name, keyword, switch
+from llmtop_parsers.flags import (
+    API_KEY,
+    HOST,
+    PORT,
+    Flag,
+    FlagTable,
+    Values,
+    any_text,
+    bare_name,
+    keyword,
+    switch,
+)
+from llmtop_parsers.settings import SettingsTable, digest
 
 OPTIONS = FlagTable(HOST, PORT, API_KEY, Flag("--ssl-cert-file --ssl-certfile", any_text))
-SETTINGS = FlagTable(
+_ALWAYS_READ = (
     Flag("--context-length"),
     Flag("--max-running-requests"),
     Flag("--max-total-tokens"),
@@ -33,3 +45,19 @@ SETTINGS = FlagTable(
     Flag("--speculative-eagle-topk"),
     Flag("--speculative-num-draft-tokens"),
 )
+# The model is told by its name, and the seed is drawn at each launch. `-m` and `-u` are Python's own.
+_NO_SETTINGS = (
+    *OPTIONS.flags,
+    Flag("--model-path --model --tokenizer-path --served-model-name --download-dir --random-seed -m"),
+    switch("-u"),
+)
+SETTINGS = SettingsTable(_ALWAYS_READ, (), ignored=_NO_SETTINGS)
+# Stands for all the settings that the table does not list, since the log prints hundreds, given or not.
+_OTHERS = "--other-settings"
+
+
+def printed_settings(text: str) -> Values:
+    values = SETTINGS.read_printed(text)
+    others = sorted(pair for pair in values.items() if pair[0] not in SETTINGS.names)
+    listed = {name: value for name, value in values.items() if name in SETTINGS.names}
+    return listed | ({_OTHERS: digest(repr(others))} if others else {})

@@ -5,7 +5,7 @@
 from collections.abc import Callable
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.engines.sglang.flags import SETTINGS
+from llmtop_parsers.engines.sglang.flags import printed_settings
 from llmtop_parsers.remarks import settings_line
 from llmtop_parsers.rules import Rewrite, Rule, fields, says
 from llmtop_parsers.text import model_name
@@ -56,7 +56,7 @@ def _rank_zero(build: Callable[[str, str], ev.Event]) -> Callable[[str], ev.Even
 
 def _server_args(model: str, args: str) -> list[str]:
     named = f"server_args=ServerArgs(model_path='{model_name(model)}'"
-    return [named, settings_line(SETTINGS.read_printed(args), starting=False)]
+    return [named, settings_line(printed_settings(args), starting=False)]
 
 
 _BATCH = r" batch(?: \[\d{1,12}\])?[.,]<fields>"

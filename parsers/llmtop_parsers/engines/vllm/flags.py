@@ -1,6 +1,7 @@
 """vLLM's flags."""
 
 from llmtop_parsers.flags import HOST, PORT, Flag, FlagTable, any_text, bare_name, keyword, python_switch
+from llmtop_parsers.settings import SettingsTable
 
 OPTIONS = FlagTable(
     HOST,
@@ -9,7 +10,7 @@ OPTIONS = FlagTable(
     Flag("--api-key VLLM_API_KEY", any_text),
     Flag("--ssl-cert-file --ssl-certfile", any_text),
 )
-SETTINGS = FlagTable(
+_ALWAYS_READ = (
     Flag("--max-model-len"),
     Flag("--max-num-seqs"),
     Flag("--max-num-batched-tokens"),
@@ -36,3 +37,14 @@ SETTINGS = FlagTable(
     Flag("--speculative-config.prompt-lookup-min -sc.prompt-lookup-min"),
     Flag("--speculative-config.prompt-lookup-max -sc.prompt-lookup-max"),
 )
+_LATER = (
+    Flag("--spec-method", keyword),
+    Flag("--spec-model", bare_name),
+    Flag("--performance-mode", keyword),
+    Flag("--load-format", keyword),
+    Flag("--reasoning-parser", keyword),
+    Flag("--tool-call-parser", keyword),
+)
+# The model is told by its name. `-m` and `-u` are Python's own.
+_NO_SETTINGS = (*OPTIONS.flags, Flag("--model --model-tag --served-model-name --download-dir -m"), python_switch("-u"))
+SETTINGS = SettingsTable(_ALWAYS_READ, _LATER, ignored=_NO_SETTINGS)

@@ -1,0 +1,128 @@
+"""A server's settings: the flags that its table lists, and all others too, so that those that upstream adds count.
+
+Of an unlisted flag, enough is kept to tell launches apart, and nothing that could be a secret.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from llmtop_parsers.flags import MAX_PRINTED_CHARS, OFF, ON, Flag, FlagTable, Values, with_members
+
+_SECRET = re.compile(r"\b(?:\w*key|api-keys|token|secret|pass(?:word|wd|phrase)?|pin|auth\w*|credentials?|bearer)\b")
+# They say where a server listens and what it logs. None changes its work, and many change at each launch.
+_ABOUT_ACCESS = re.compile(
+    r"\b(?:hosts?|ports?|addr|address|socket|cert\w*|ssl|tls|cors|pid|logs?|logging|verbos\w+|metrics|(?:web)?ui)\b"
+)
+_NAME = re.compile(r"--[a-z][a-z0-9.-]{1,60}|-[a-zA-Z][a-zA-Z0-9-]{0,9}")
+# A longer number may be a secret.
+_PLAIN = re.compile(r"-?\d{1,6}(?:\.\d{1,6})?[kKmMgG]?|on|off|auto|none|all|#[0-9a-f]{4}", re.ASCII)
+_TRUTH = {"true": ON, "false": OFF}
+# Of a printed dict or dataclass: a quoted text, a bracket or a comma.
+_PRINTED_SIGN = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[][(){},]""")
+_PRINTED_FIELD = re.compile(r"""\s*["']?(\w{1,60})["']?(?:=|: ?)(.*)""")
+_OBJECT_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+def is_setting(name: str) -> bool:
+    """Whether a flag that no table lists may be kept."""
+    return _NAME.fullmatch(name) is not None and not _SECRET.search(name) and not _ABOUT_ACCESS.search(name)
+
+
+def digest(text: str) -> str:
+    """Returns 16 bits of a text's hash: enough to tell a few values apart, and too few to find the text again."""
+    return "#" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:4]
+
+
+def kept_value(value: str) -> str:
+    """Returns a small number, a switch's word or a digest as it is, and the digest of any other value."""
+    word = _TRUTH.get(value.lower(), value)
+    return word if _PLAIN.fullmatch(word) else digest(value)
+
+
+class SettingsTable(FlagTable):
+    """The settings of one engine.
+
+    Every release of llmtop has read the flags in `always_read`, and new ones go in `later`. Those in `ignored` are no
+    settings. A variable that starts with `variables` stands for a flag.
+    """
+
+    def __init__(
+        self, always_read: Sequence[Flag], later: Sequence[Flag], *, ignored: Sequence[Flag], variables: str = ""
+    ) -> None:
+        super().__init__(*always_read, *later)
+        self.always_read = frozenset(flag.name for flag in always_read)
+        self._listed = FlagTable(*self.flags)
+        self._ignored = FlagTable(*ignored)
+        self._ignored_switches = FlagTable(*(flag for flag in ignored if flag.is_switch))
+        self._with_listed_members = {name.partition(".")[0] for name in self._by_spelling if "." in name}
+        self._variables = variables
+
+    def _flag(self, spelling: str) -> Flag | None:
+        if self.lists(spelling) or self._ignored.lists(spelling) or not is_setting(spelling):
+            return super()._flag(spelling)
+        return Flag(spelling, kept_value, adds_up=True)
+
+    def _pairs_of(self, spelling: str, value: str) -> list[tuple[str, str]]:
+        has_members = spelling in self._with_listed_members and value.startswith("{")
+        return list(with_members(spelling, value))[1:] if has_members else [(spelling, value)]
+
+    def _argument_pairs(self, args: Sequence[str]) -> Iterator[tuple[str, str]]:
+        for spelling, words in self._flags_with_values(args):
+            if self.lists(spelling):
+                yield from super()._argument_pairs([spelling, *words[:1]])
+            else:
+                yield from self._pairs_of(spelling, " ".join(words) or ON)
+
+    def _flags_with_values(self, args: Sequence[str]) -> list[tuple[str, list[str]]]:
+        found: list[tuple[str, list[str]]] = [("", [])]
+        for word in args:
+            spelling, equals, value = word.partition("=")
+            # Servers read `_` in a flag as `-`.
+            spelling = spelling.replace("_", "-")
+            last, its_values = found[-1]
+            if _NAME.fullmatch(spelling) and (its_values or not self._takes_as_value(last, spelling)):
+                found.append((spelling, [value] if equals else []))
+            else:
+                its_values.append(word)
+        return found[1:]
+
+    def _takes_as_value(self, flag: str, word: str) -> bool:
+        """Whether a word that looks like a flag is the value of the flag before it, as a key may be."""
+        if self._ignored.lists(flag):
+            return not self._ignored_switches.lists(flag)
+        is_known = self.lists(word) or self._ignored.lists(word)
+        return _SECRET.search(flag) is not None and not is_known and not word.startswith("--")
+
+    def read_environment(self, environment: Mapping[str, str]) -> Values:
+        unlisted = (
+            ("--" + name.removeprefix(self._variables).lower().replace("_", "-"), value)
+            for name, value in environment.items()
+            if self._variables and name.startswith(self._variables)
+            if not self.lists(name) and not self._ignored.lists(name)
+        )
+        return self.read_pairs(unlisted) | super().read_environment(environment)
+
+    def read_printed(self, text: str) -> Values:
+        pairs = (pair for name, value in _printed_fields(text) for pair in self._pairs_of(f"--{name}", value))
+        return self.read_pairs(pairs) | self._listed.read_printed(text)
+
+
+def _printed_fields(text: str) -> Iterator[tuple[str, str]]:
+    for part in _outermost_parts(_OBJECT_ADDRESS.sub("", text[:MAX_PRINTED_CHARS]).removeprefix("{")):
+        if (field := _PRINTED_FIELD.match(part)) and field[2] not in ("None", "null"):
+            yield field[1].replace("_", "-"), field[2].strip("'\"")
+
+
+def _outermost_parts(text: str) -> Iterator[str]:
+    """Splits the inside of a pair of brackets at its own commas. A part that was cut short is left out."""
+    start = 0
+    depth = 0
+    for sign in _PRINTED_SIGN.finditer(text):
+        if sign[0] in ("(", "[", "{"):
+            depth += 1
+        elif depth and sign[0] in (")", "]", "}"):
+            depth -= 1
+        elif not depth and len(sign[0]) == 1:
+            yield text[start : sign.start()]
+            start = sign.end()
