@@ -95,13 +95,14 @@ def test_what_a_history_of_fixed_size_has_gained(now, new):
     assert lines_after(["one", "two"], now) == new
 
 
-@pytest.mark.parametrize("listed", [True, False])
-def test_llama_swaps_history_of_an_unloaded_model_is_not_counted(stand_in, tmp_path, listed):
+@pytest.mark.parametrize(("listed", "delay"), [(True, 0), (False, 0), (True, 1.5)])
+def test_llama_swaps_history_of_an_unloaded_model_is_not_counted(stand_in, tmp_path, listed, delay):
     boot = "0.00.008.442 I srv          main: loading model\n"
     earlier = boot + "".join(map(request, range(4)))
     loaded = tmp_path / "loaded"
 
     def stream(handler):
+        swap.closing.wait(0 if loaded.exists() else delay)
         handler.send_response(200)
         handler.end_headers()
         handler.wfile.write((earlier + boot + request(1) if loaded.exists() else earlier).encode())

@@ -66,7 +66,7 @@ class Asker:
         checks: list[asyncio.Task[None]] = []
         try:
             return await self.client.get(
-                path, self.query, lambda: checks.append(asyncio.create_task(self._check_alive(alive.path)))
+                path, self.query, lambda: checks.append(asyncio.create_task(self._check_alive(alive.path))), stays=True
             )
         finally:
             for check in checks:

@@ -42,6 +42,8 @@ class Client:
         self.timeout = patience
         self._endpoint = endpoint
         self._transport = Transport(endpoint)
+        # By target, the requests that stay open until they are answered.
+        self._staying: dict[str, asyncio.Future[Answer]] = {}
 
     @property
     def patience(self) -> float:
@@ -55,11 +57,20 @@ class Client:
     def close(self) -> None:
         self._transport.close()
 
-    async def get(self, path: str, query: dict[str, str], on_slow: Callable[[], None]) -> Answer:
+    async def get(
+        self, path: str, query: dict[str, str], on_slow: Callable[[], None], *, stays: bool = False
+    ) -> Answer:
+        """With `stays`, a request that times out stays open, and the next call waits for the same one.
+
+        llama-server queues a task for some routes, and logs a hang-up as it would a client's cancelled request.
+        """
+        target = quote(self._endpoint.prefix + path, _PATH_SIGNS) + (f"?{urlencode(query)}" if query else "")
         timer = asyncio.get_running_loop().call_later(SLOW_S, on_slow)
         try:
             async with asyncio.timeout(self.timeout):
-                return await off_loop(partial(self._get, path, query))
+                if stays:
+                    return await self._get_staying(target)
+                return await off_loop(partial(self._get, target, self.timeout))
         except TimeoutError:
             return Answer("slow", f"no reply in {self.timeout:.0f} s; it may be hung")
         except (ConnectError, UnicodeError) as error:
@@ -71,6 +82,17 @@ class Client:
             return Answer("garbled", "the reply was cut short; if the server uses TLS, give an https:// address")
         finally:
             timer.cancel()
+
+    def _get_staying(self, target: str) -> "asyncio.Future[Answer]":
+        def forget(request: "asyncio.Future[Answer]") -> None:
+            del self._staying[target]
+            # Or asyncio would print a failure that nobody waits for.
+            request.exception()
+
+        if target not in self._staying:
+            self._staying[target] = off_loop(partial(self._get, target, None))
+            self._staying[target].add_done_callback(forget)
+        return asyncio.shield(self._staying[target])
 
     def _headers(self) -> dict[str, str]:
         if credentials := self._endpoint.credentials:
@@ -85,7 +107,7 @@ class Client:
         httpx.AsyncHTTPTransport(verify=False)
 
     async def stream(self, path: str) -> AsyncGenerator[bytes, None]:
-        """Yields the chunks of a reply that has no end. A failure ends it."""
+        """Yields an empty chunk once the server answers, then those of its endless reply. A failure ends it."""
         # Unlike a thread, its read can be cancelled. It is loaded here since few servers have such a route.
         import httpx
 
@@ -97,13 +119,13 @@ class Client:
             async with httpx.AsyncHTTPTransport(uds=self._endpoint.socket, verify=tls) as transport:
                 reply = await transport.handle_async_request(request)
                 if reply.status_code == 200:
+                    yield b""
                     async for chunk in reply.aiter_raw():
                         yield chunk
 
-    def _get(self, path: str, query: dict[str, str]) -> Answer:
-        deadline = time.monotonic() + self.timeout
-        target = quote(self._endpoint.prefix + path, _PATH_SIGNS) + (f"?{urlencode(query)}" if query else "")
-        with self._transport.get(target, self._headers(), self.timeout) as reply:
+    def _get(self, target: str, timeout: float | None) -> Answer:
+        with self._transport.get(target, self._headers(), timeout) as reply:
+            deadline = time.monotonic() + self.timeout
             if reply.status != 200:
                 return self._refusal(reply.status)
             body = bytearray()

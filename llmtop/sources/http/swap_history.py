@@ -34,18 +34,20 @@ def _model_names(body: str) -> list[str]:
 
 
 async def _history(client: Client, path: str) -> list[str] | None:
-    """Returns the lines that a log stream opens with. None if it was refused, or no pause marks their end."""
+    """Returns the lines that a log stream opens with. None if it was refused or late, or no pause marks their end."""
     lines: list[str] = []
+    has_answered = False
     splitter = LineSplitter()
     try:
         async with contextlib.aclosing(client.stream(path)) as chunks, asyncio.timeout(_FIRST_CHUNK_S) as timeout:
             async for chunk in chunks:
+                has_answered = True
                 lines += splitter.feed(chunk)
                 if len(lines) > _MAX_LINES:
                     return None
-                timeout.reschedule(asyncio.get_running_loop().time() + _PAUSE_S)
+                timeout.reschedule(asyncio.get_running_loop().time() + (_PAUSE_S if chunk else _FIRST_CHUNK_S))
     except TimeoutError:
-        return lines
+        return lines if has_answered else None
     return lines or None
 
 

@@ -122,8 +122,9 @@ class SwapPoller:
             splitter = LineSplitter()
             async with contextlib.aclosing(self._asker.client.stream(path + query)) as chunks:
                 async for chunk in chunks:
-                    query = "?no-history"
-                    yield splitter.feed(chunk)
+                    if chunk:
+                        query = "?no-history"
+                        yield splitter.feed(chunk)
             await feed.caught_up.wait()
             feed.status("ended", "llama-swap gives no log for this model")
             await asyncio.sleep(_REATTACH_S if query else 15 * _REATTACH_S)

@@ -17,6 +17,7 @@ from llmtop.sources.spec import Endpoint
 CONNECT_S = 5.0
 # A router on the way may drop a connection that is idle for longer, and tell neither side.
 _KEEP_OPEN_S = 5.0
+_PROBE_S = 10
 
 
 class ConnectError(Exception):
@@ -28,6 +29,16 @@ def _has_hung_up(connection: HTTPConnection) -> bool:
     with selectors.DefaultSelector() as selector:
         selector.register(connection.sock, selectors.EVENT_READ)
         return bool(selector.select(0))
+
+
+def _probe_while_silent(sock: socket.socket) -> None:
+    """Has the kernel end a wait with no timeout if the server's machine has gone, as after a reboot."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # macOS has its own name for the first.
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
+        if hasattr(socket, name):
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _PROBE_S)
 
 
 class Transport:
@@ -45,13 +56,15 @@ class Transport:
                 self._idle.pop()[0].close()
 
     @contextlib.contextmanager
-    def get(self, target: str, headers: dict[str, str], timeout: float) -> Iterator[HTTPResponse]:
+    def get(self, target: str, headers: dict[str, str], timeout: float | None) -> Iterator[HTTPResponse]:
         # An idle connection would hold one of the server's few HTTP threads. Only TLS is worth keeping open.
         closing = {} if self.tls else {"Connection": "close"}
         connection = self._take_idle() or self._connect()
         is_reusable = False
         try:
             connection.sock.settimeout(timeout)
+            if timeout is None and not self._endpoint.socket:
+                _probe_while_silent(connection.sock)
             connection.request("GET", target, headers=headers | closing)
             with connection.getresponse() as reply:
                 yield reply
