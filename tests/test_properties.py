@@ -22,7 +22,7 @@ seeded = pytest.mark.parametrize("seed", range(25))
 def entries_of(chunks):
     splitter, parser = LineSplitter(), LogParser()
     batches = [*map(splitter.feed, chunks), splitter.feed(b"", final=True)]
-    return [entry for lines in batches for entry in parser.feed(lines)]
+    return [entry for lines in batches for entry in parser.feed(lines, more_follow=True)] + parser.feed([])
 
 
 @seeded

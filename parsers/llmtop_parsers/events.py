@@ -11,7 +11,7 @@ from llmtop_compat import keep_old_names
 EngineName = str
 Phase = Literal["loading", "ready", "sleeping", "waking", "stopping", "restarted"]
 CacheAction = Literal["reprocess", "checkpoint", "restore", "erase", "evict", "shift", "truncate", "kv_full", "purge"]
-# Pairs of a flag's long name and its value as text. Only flags on the engine's allow-list are ever in it.
+# Pairs of a flag's long name and its value as text. None holds a key, a prompt or a folder.
 LaunchSettings = tuple[tuple[str, str], ...]
 
 
@@ -77,6 +77,8 @@ class Facts(NamedTuple):
     # Of the projector that lets the model see or hear.
     projector_device: str | None = None
     projector_bytes: int | None = None
+    # The model cannot generate text.
+    only_embeds: bool | None = None
 
 
 class Offload(NamedTuple):
@@ -287,10 +289,20 @@ class DrafterTotals(NamedTuple):
     by_position: tuple[float, ...] = ()
 
 
-class Unreadable(NamedTuple):
-    """A line that we had to pass over, and that may have held a figure."""
+class RunnerStarting(NamedTuple):
+    """Ollama starts a process to load a model in."""
 
-    why: Literal["timing", "too long", "backwards"]
+
+class RunnersLoaded(NamedTuple):
+    """How many models Ollama has loaded, the last one included."""
+
+    runners: int
+
+
+class Unreadable(NamedTuple):
+    """Lines that we passed over, or cannot take as they stand."""
+
+    why: Literal["timing", "too long", "backwards", "repeated", "shared"]
 
 
 class IntervalStats(NamedTuple):
@@ -465,6 +477,8 @@ Event = (
     | SlotChosen
     | Failed
     | PromptCut
+    | RunnerStarting
+    | RunnersLoaded
     | RunnerFigures
     | Answered
     | ModelTitle

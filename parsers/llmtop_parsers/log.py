@@ -12,9 +12,11 @@ from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.engines.llama_cpp.log import CHILD_ARGUMENT
 from llmtop_parsers.perf_block import read_perf_line
 from llmtop_parsers.remarks import settings_line
+from llmtop_parsers.repeats import Repeats
 from llmtop_parsers.routine import read_routine
 from llmtop_parsers.stream import UNDER_HEADER, WALL_SLACK_S, Entry, Stream
 from llmtop_parsers.text import printable
+from llmtop_parsers.turnover import UPTIME_FELL, UPTIME_SLIPPED, Turnover, shows_start
 from llmtop_parsers.unknown_prefix import UnknownPrefix
 from llmtop_parsers.wrappers import UPTIME, Line, as_printed, unwrap, unwrap_further, uptime_of
 
@@ -25,6 +27,7 @@ _MAX_PARTIAL_CHARS = 4096
 _MAX_CHILD_ARGUMENTS = 1024
 # Stamps come from one clock, but threads may print slightly out of order.
 _RESTART_FALL_S = 1.0
+_OUT_OF_ORDER_S = 0.01
 _BACKWARD_STEPS = 3
 # With -v, these print a reply with its line breaks, and so lines that could look like anything.
 _QUOTE_OPENS = re.compile(r"Parsing (?:PEG )?(?:input|chat message)|(?:\w+: )?(?:formatted_chat|Prompt):")
@@ -46,6 +49,8 @@ class LogParser:
         self._names: dict[tuple[str, str], str] = {}
         self._routers: set[str] = set()
         self._entries: list[Entry] = []
+        self._repeats = Repeats(must_stay=_bounds_a_quote)
+        self._turnover = Turnover()
         self._block = UNWRAPPED
         self._block_stream = self._plain
         self._prefixes: dict[str, UnknownPrefix] = {}
@@ -65,8 +70,9 @@ class LogParser:
                 found[key] = max(time, found.get(key, time))
         return found
 
-    def feed(self, lines: Iterable[str]) -> list[Entry]:
-        rest = iter(as_printed(list(lines)))
+    def feed(self, lines: Iterable[str], *, more_follow: bool = False) -> list[Entry]:
+        """Returns the lines' entries. With `more_follow`, those of the last lines may wait for the next call."""
+        rest = iter(self._repeats.fresh(as_printed(list(lines)), more_follow=more_follow))
         add = self._entries.append
         while True:
             stream = self._block_stream
@@ -77,7 +83,7 @@ class LogParser:
                 self._read_raw(raw)
         entries = self._entries
         self._entries = []
-        return entries
+        return self._turnover.explain(entries)
 
     def _is_steady(self) -> bool:
         """Whether the block is of a llama-server at work, which no router runs and which is not quoting a reply."""
@@ -253,7 +259,7 @@ class LogParser:
             return
         if not stream.recent and stream is not self._plain:
             self._claim_unit(stream, event)
-        self._advance(stream)
+        self._advance(stream, may_start=shows_start(event))
         stream.recent.append((stream.uptime, text))
         if isinstance(event, ev.Idle) and len(stream.recent) > 1 and stream.recent[-2][1] == text:
             return  # Each poll of an idle server prints one.
@@ -350,8 +356,8 @@ class LogParser:
         else:
             stream.service = f"{service}[{pid}]"
 
-    def _advance(self, stream: Stream) -> None:
-        """Moves the stream's clock to its last stamp."""
+    def _advance(self, stream: Stream, *, may_start: bool = False) -> None:
+        """Moves the stream's clock to its last stamp. `may_start`: a fall in the uptime would be a new process's."""
         stamp = stream.stamp
         uptime = _uptime(stamp)
         wall = stamp.wall if isinstance(stamp, Line) else None
@@ -360,20 +366,23 @@ class LogParser:
             self.zoned = stamp.zoned
             self._follow_wall(stream, wall)
         if uptime is not None:
-            restarted = stream.uptime is not None and uptime < stream.uptime - _RESTART_FALL_S
+            has_fallen = stream.uptime is not None and uptime < stream.uptime - _RESTART_FALL_S
             if stream.offset is None:
                 latest = max(other.time or 0.0 for other in self._streams.values()) if stream.child else 0.0
                 stream.offset = latest - uptime if latest else 0.0
                 if self.axis == "requests":
                     self.axis = "uptime"
-            elif restarted:
-                stream.offset = stream.time or 0.0
+            elif has_fallen:
+                # Time carries on from where it was.
+                stream.offset = (stream.time or 0.0) - (0.0 if may_start else uptime)
                 stream.recent.clear()
             if wall is not None and abs(stream.offset + uptime - wall - stream.wall_offset) > WALL_SLACK_S:
                 stream.offset = wall + stream.wall_offset - uptime
-            if restarted and not stream.backward_steps:
-                self._remark(stream, messages.RESTARTED)
-            stream.uptime = uptime if restarted else max(uptime, stream.uptime or 0.0)
+            if has_fallen and not stream.backward_steps:
+                self._entries.append(Entry(stream.time, stream.service, stream.child, "", UPTIME_FELL))
+            elif not has_fallen and uptime < (stream.uptime or 0.0) - _OUT_OF_ORDER_S:
+                self._entries.append(Entry(stream.time, stream.service, stream.child, "", UPTIME_SLIPPED))
+            stream.uptime = uptime if has_fallen else max(uptime, stream.uptime or 0.0)
         stream.time = self._time_of(stream, stamp)
 
     def _follow_wall(self, stream: Stream, wall: float) -> None:
@@ -399,6 +408,11 @@ class LogParser:
     def _remark(self, stream: Stream, text: str) -> None:
         if message := messages.parse_message(text):
             self._entries.append(Entry(stream.time, stream.service, stream.child, text, message[0]))
+
+
+def _bounds_a_quote(raw: str) -> bool:
+    """Whether a line with no stamp opens or closes a quotation. Without it, a prompt could pass for the log."""
+    return bool(_QUOTE_OPENS.match(raw) or _QUOTE_CLOSES.match(raw))
 
 
 def _has_llama_cpp_lines(stream: Stream) -> bool:

@@ -6,9 +6,11 @@ import re
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.engines.llama_cpp.log import BUFFER_RULE, IGNORED_KEYS, SLOT_RULES, TIMING_RULES
-from llmtop_parsers.flags import Values, as_settings
+from llmtop_parsers.flags import as_settings
 from llmtop_parsers.remarks import SETTINGS, STARTED_WITH, settings_line
+from llmtop_parsers.repeats import REPEATED
 from llmtop_parsers.rules import KEY_CHARS, Rule, RuleIndex
+from llmtop_parsers.settings import is_setting, kept_value
 from llmtop_parsers.text import TOO_LONG
 from llmtop_parsers.wrappers import STAMP
 
@@ -16,12 +18,15 @@ from llmtop_parsers.wrappers import STAMP
 RESTARTED = "llmtop: uptime fell, so the server restarted"
 UNRECOGNISED = "llmtop: skipped a timing line in an unknown format"
 BACKWARDS = "llmtop: the log runs backwards in time"
+SHARED = "llmtop: another server writes to this log too"
 WRITTEN_BY = "llmtop: the log is written by "
 _REMARKS: dict[str, ev.Event] = {
     **{WRITTEN_BY + engine: ev.Facts(engine) for engine in ENGINES},
     RESTARTED: ev.Lifecycle("restarted"),
     UNRECOGNISED: ev.Unreadable("timing"),
     BACKWARDS: ev.Unreadable("backwards"),
+    SHARED: ev.Unreadable("shared"),
+    REPEATED: ev.Unreadable("repeated"),
     TOO_LONG: ev.Unreadable("too long"),
 }
 
@@ -81,14 +86,15 @@ def parse_message(text: str) -> Message | None:
 
 
 def _parse_settings(text: str) -> Message | None:
-    """Reads our line of settings. Anyone can write one into a log or recording, so it passes the allow-lists again."""
+    """Reads our line of settings. Anyone can write one into a log or recording, so it passes the checks again."""
     starting = text.startswith(STARTED_WITH)
     try:
         said = json.loads(text.removeprefix(STARTED_WITH if starting else SETTINGS))
         pairs = [(name, value) for name, value in said.items() if isinstance(value, str)]
     except (ValueError, AttributeError, RecursionError):
         return None
-    values: Values = {}
+    listed = {name for engine in ENGINES.values() for name in engine.settings.names}
+    values = {name: kept_value(value) for name, value in pairs if name not in listed and is_setting(name)}
     for engine in ENGINES.values():
         values |= engine.settings.read_pairs(pair for pair in pairs if pair[0] in engine.settings.names)
     return ev.Facts(settings=as_settings(values), starting=starting or None), settings_line(values, starting=starting)

@@ -6,7 +6,7 @@ import pytest
 
 from llmtop_parsers.log import LogParser
 from llmtop_parsers.wrappers import unwrap
-from tests.support.logs import capture_text, log_of, request_lines, summary_of
+from tests.support.logs import capture_text, log_of, request_lines, summary_of, timed_anew
 
 LOG = log_of({}, {"tokens": 90, "accepted": 30, "cached": 100}, {"drafted": 0})
 UNKNOWN = {
@@ -93,7 +93,8 @@ def test_only_the_first_line_of_a_json_record_is_read():
 
 
 def test_each_of_lm_studios_blocks_is_a_request_but_its_drafters_is_not():
-    assert counts((TARGET + "Draft model llama_perf stats:\n" + PERF_BLOCK) * 3) == [(3, 900, 360)]
+    request = TARGET + "Draft model llama_perf stats:\n" + PERF_BLOCK
+    assert counts("".join(timed_anew(request, turn) for turn in range(3))) == [(3, 900, 360)]
 
 
 @pytest.mark.parametrize("block", [PERF_BLOCK, TARGET])

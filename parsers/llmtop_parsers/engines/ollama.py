@@ -52,7 +52,8 @@ def _runner(command: str) -> list[str]:
     """Rewrites a runner's command as its settings. One with no model and no settings is only looking for GPUs."""
     words = command.split()
     values = llama_flags.SETTINGS.read_arguments(words)
-    return [settings_line(values, starting=True)] if values or "--model" in words else []
+    is_for_a_model = "--model" in words or not llama_flags.SETTINGS.names.isdisjoint(values)
+    return ["Ollama starts a runner", settings_line(values, starting=True)] if is_for_a_model else []
 
 
 def _cache_lookup(time: str, cached: str, left: str) -> list[str]:
@@ -110,6 +111,9 @@ ENGINE = Engine(
             lambda status, seconds: ev.Answered(int(status), number(seconds)),
             "Ollama answered 200 in 17.204 s at 2026/12/01T10:00:00",
         ),
+        Rule("Ollama starts a runner", ev.RunnerStarting, "Ollama starts a runner"),
+        Rule("Ollama has<n> runners", lambda count: ev.RunnersLoaded(int(count)), "Ollama has 2 runners"),
+        Rule("causal attn = 0$", says(ev.Facts(only_embeds=True)), "causal attn      = 0"),
         Rule("Ollama found (a|no) GPU", lambda found: ev.Facts(has_gpu=found == "a"), "Ollama found no GPU"),
         Rule(
             r"Ollama loads (\S{1,200}) with MLX",
@@ -163,6 +167,11 @@ ENGINE = Engine(
             f'time={_TIME}{_MESSAGE}"(offloaded \\d+/\\d+ layers to GPU)"',
             lambda words: [words],
             _SAMPLE + 'ggml.go:502 msg="offloaded 20/37 layers to GPU"',
+        ),
+        Rewrite(
+            f'time={_TIME}{_MESSAGE}"loaded runners" count=<n>',
+            lambda count: [f"Ollama has {count} runners"],
+            _SAMPLE + 'sched.go:561 msg="loaded runners" count=2',
         ),
         Rewrite(
             f'time={_TIME}{_MESSAGE}"inference compute" id=\\S+ .{{0,40}}?library=(\\w+)',
