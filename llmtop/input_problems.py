@@ -49,11 +49,29 @@ def skipped_lines(server: Server) -> list[str]:
         found.append(f"Skipped {plural(too_long, 'line')} of over {MAX_LINE_CHARS:,} characters.")
     if server.unreadable["backwards"]:
         found.append("The log runs backwards in time, so its figures are unsound; save it oldest first (no -r).")
+    if server.unreadable["shared"] and server.ownership.reads_log:
+        found.append(
+            "The log is shared by several servers, and no line says whose it is. So its figures are of all of them "
+            "together; give each server its own log."
+        )
+    elif server.ownership.reads_log and any(launch.is_mixed for launch in server.launches):
+        found.append("Several models were loaded at once, and the log does not say which of them served a request.")
     if server.ledger.skipped_slots:
         found.append(f"Over {MAX_SLOTS:,} slots were busy at once, and requests in the others are not counted.")
     if server.launch.process and (problem := server.launch.process.header_problem):
         found.append(f"The model's file {problem}, so its sizes come from the log, if at all.")
     return found
+
+
+def refused_log(server: Server) -> list[str]:
+    log = server.sources.get("log")
+    return [describe(log)] if log and log.state == "disabled" else []
+
+
+def repeated_lines(server: Server) -> list[str]:
+    if not server.unreadable["repeated"]:
+        return []
+    return ["Part of the log repeats earlier lines, as after a trim or a copy. Each request counts once."]
 
 
 def unknown_rates(server: Server) -> list[str]:
@@ -74,4 +92,4 @@ def lower_bound(totals: Totals) -> list[str]:
         return []
     if totals.source == "metrics":
         return ["Totals are a lower bound: a server's counters lose what it did between its last poll and its end."]
-    return ["Totals are a lower bound: the server did work whose tokens its log has not counted."]
+    return ["Totals are a lower bound: the server may have done work that its log has not counted."]

@@ -31,6 +31,8 @@ State = Literal[
 SLOW_S = 3.0
 # The detail of a server that is "ok", though a reply is late: it answers whatever needs no turn between batches.
 BUSY_WITH_BATCH = "it is on one long batch, most likely a prefill"
+# The detail of a log that is "ok", though it was overwritten while its server may have been writing.
+OVERWRITTEN = "it was overwritten, and its last lines may be lost"
 
 
 class LogEntries(NamedTuple):
@@ -115,6 +117,8 @@ class Placement(NamedTuple):
     # Of the model's file. The problem completes "The model's file ...".
     header: ModelHeader | None = None
     header_problem: str = ""
+    # `settings` has all the flags. Earlier releases read only those in their own list.
+    all_flags_read: bool = False
 
 
 class GpuReading(NamedTuple):

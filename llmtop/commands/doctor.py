@@ -55,6 +55,8 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
             else "give its log as a SOURCE"
         )
         yield _PARTLY, "log", f"None, so no request has its own timings or acceptance. Fix: {fix}."
+    elif status.state == "disabled":
+        yield _PARTLY, "log", input_problems.describe(status)
     elif status.state == "down":
         yield _BROKEN, "log", f"{status.detail.rstrip('.')}.{_group_fix(status.detail)}"
     else:
@@ -110,7 +112,7 @@ def _gap_rows(server: Server) -> Iterator[Row]:
 
     Such a log would seem to tell everything. An engine's counters speak for themselves.
     """
-    if server.lists_requests and "log" in server.sources:
+    if server.lists_requests and server.ownership.reads_log:
         reasons = dict.fromkeys(filter(None, server.ownership.gaps))
         yield from ((_PARTLY, "unknown", f"{reason}.") for reason in reasons)
 

@@ -136,6 +136,7 @@ def _notices(server: Server, whole: LaunchFigures, warmup: int) -> Iterator[str]
             yield input_problems.describe(status)
     yield from input_problems.lower_bound(whole.totals)
     yield from input_problems.skipped_lines(server)
+    yield from input_problems.repeated_lines(server)
     kept = len(server.requests)
     if server.log_totals.requests > kept:
         yield f"The totals cover every request, and all else the last {kept:,}; --max-requests 0 keeps them all."

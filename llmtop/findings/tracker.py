@@ -254,7 +254,8 @@ class Tracker:
         context.has_speed_warning = bool(context.gpu_causes)
         is_at_work = (server.now or 0.0) - (server.active_at or 0.0) <= IDLE_S
         verdicts = []
-        for row in SERVER_ROWS.values() if is_at_work else _ROWS_WHEN_IDLE:
+        # The rules that need work weigh requests against each other, and those of a mixed launch are of several models.
+        for row in SERVER_ROWS.values() if is_at_work and not server.launch.is_mixed else _ROWS_WHEN_IDLE:
             if verdict := row.rule(context):
                 verdicts.append(verdict)
                 context.has_speed_warning = context.has_speed_warning or _is_speed_warning(verdict)

@@ -86,6 +86,7 @@ def _lifecycle(server: Server, event: ev.Lifecycle, text: str) -> None:
 
 
 def _prompt_cut(server: Server, event: ev.PromptCut, text: str) -> None:
+    server.lifecycle.log_shows_request(server.time)
     sizes = f" from {event.tokens:,} tokens to {event.kept:,}" if event.tokens and event.kept else ""
     server.note("error", f"a prompt was cut{sizes}")
     server.add_incident(event)
@@ -93,6 +94,7 @@ def _prompt_cut(server: Server, event: ev.PromptCut, text: str) -> None:
 
 def _answered(server: Server, event: ev.Answered, text: str) -> None:
     """Counts a request from an access log, unless a llama-server inside has told of it already."""
+    server.lifecycle.log_shows_request(server.time)
     server.incidents.add_answer(event.seconds)
     server.changed = True
     figures = server.runner_figures
@@ -115,7 +117,7 @@ def _model_title(server: Server, event: ev.ModelTitle, text: str) -> None:
     loaded = server.launches.of_log.loaded
     name = loaded.facts.model
     is_unnamed = name.startswith("sha256-") if name else _runs_llama_server(server)
-    if is_unnamed and not server.answered:
+    if is_unnamed and not server.answered and not server.lifecycle.log_is_past_load:
         loaded.learn(ev.Facts(model=event.name))
 
 
@@ -156,8 +158,23 @@ def _cache_state(server: Server, event: ev.CacheState, text: str) -> None:
 
 def _started(server: Server, event: ev.Started, text: str) -> None:
     _llama_server_speaks(server)
+    server.lifecycle.log_shows_request(server.time)
     server.lifecycle.log_starts_task(server.time, event.task)
     server.ledger.apply(server.time, event, text)
+
+
+def _prompt_timing(server: Server, event: ev.PromptTiming, text: str) -> None:
+    if server.launches.of_log.is_mixed:
+        server.ledger.expect_again(event)
+    server.ledger.apply(server.time, event, text)
+
+
+def _unreadable(server: Server, event: ev.Unreadable, text: str) -> None:
+    server.unreadable[event.why] += 1
+    if event.why == "shared":
+        server.launches.of_log.mix()
+    elif event.why == "repeated":
+        server.note("source", "log: skipped lines that repeat earlier ones", routine=True)
 
 
 def _interval_stats(server: Server, event: ev.IntervalStats, text: str) -> None:
@@ -198,7 +215,8 @@ def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
     if isinstance(event, ev.Facts) and event.starting:
         server.incidents.process_ended()
         server.lifecycle.log_shows_start(server.time)
-    server.learn(event, server.launches.of_log)
+    if not server.launches.of_log.is_mixed:
+        server.learn(event, server.launches.of_log)
 
 
 # All other events are a request's, and concern only the ledger.
@@ -210,7 +228,10 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.Cancelled: lambda server, event, text: server.ledger.cancel(server.now, event, text),
     ev.DrafterTotals: _drafter_totals,
     ev.DraftCounts: _draft_counts,
-    ev.Unreadable: lambda server, event, _: server.unreadable.update([event.why]),
+    ev.Unreadable: _unreadable,
+    ev.PromptTiming: _prompt_timing,
+    ev.RunnerStarting: lambda server, *_: server.lifecycle.log_shows_runner(server.time),
+    ev.RunnersLoaded: lambda server, event, _: server.lifecycle.log_counts_runners(event.runners),
     ev.Lifecycle: _lifecycle,
     ev.PromptCut: _prompt_cut,
     ev.Answered: _answered,

@@ -22,7 +22,7 @@ from llmtop.model.requests.totals import LogTotals, Totals
 from llmtop.model.requests.workload import Workload
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.model.wall_clock import Moment, WallClock
-from llmtop.records import Placement, Reply, Status
+from llmtop.records import OVERWRITTEN, Placement, Reply, Status
 from llmtop.units import plural
 from llmtop_compat import keep_old_names
 from llmtop_parsers import events as ev
@@ -67,7 +67,9 @@ class Server:
         # It stays empty unless the timeline draws.
         self.workload = Workload()
         self.launches = Launches(self._new_launch)
-        self.lifecycle = ServerLifecycle(self.launches, self.ledger, self.timeline, self.sources, self._note_phase)
+        self.lifecycle = ServerLifecycle(
+            self.launches, self.ledger, self.timeline, self.sources, self.ownership, self._note_phase
+        )
 
         # These cover all launches.
         self.log_totals = LogTotals()
@@ -241,6 +243,10 @@ class Server:
         self.sources[status.source] = status
         if status.source == "log" and status.state in ("saved", "ended"):
             self.flush()
+        elif status.source == "log" and status.state == "disabled":
+            self._drop_log(status.time)
+        elif status.source == "log" and status.detail == OVERWRITTEN:
+            self.lifecycle.log_was_overwritten()
         if status.source == "log" and (
             status.state == "saved" or not before or "loading" in (status.state, before.state)
         ):
@@ -255,6 +261,14 @@ class Server:
             self.launch.readers.slot_polls.lose_slots()
             if not self.has_log and self._state("http") != "asleep" and self.gauges is None:
                 self.timeline.lose_sight()
+
+    def _drop_log(self, time: float) -> None:
+        self.flush()
+        self.launches.drop_log()
+        for request in list(self.ledger.running.values()):
+            # /slots takes it up again, if it is this server's.
+            request.in_log = False
+            self.ledger.settle(request, time, for_good=False)
 
     def _lose_routes(self, status: Status) -> None:
         self.lifecycle.routes_lost(status, was_busy=bool(self.running))
@@ -285,7 +299,8 @@ class Server:
         self.lifecycle.see_reply(reply, events)
         for event in events:
             if isinstance(event, ev.Counters):
-                self._read_counters(reply.time, reply.took, event)
+                if not self.launch.routes.history.is_last_launchs(event):
+                    self._read_counters(reply.time, reply.took, event)
             elif isinstance(event, ev.Slots):
                 launch = self.launch
                 asked = reply.time - reply.took
@@ -398,7 +413,8 @@ class Server:
             self.workload.finish(request)
 
     def _count(self, request: Request, launch: Launch) -> None:
-        for original, revised in launch.conversations.add(request):
+        self.lifecycle.log_settles(is_whole=request.status != "ended")
+        for original, revised in () if launch.is_mixed else launch.conversations.add(request):
             self._replace_request(original, revised)
             if self.timeline.draws:
                 self.workload.revise(original, revised)

@@ -102,6 +102,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         sources=shown_sources(server),
         notices=[
             *input_problems.unknown_rates(server),
+            *input_problems.refused_log(server),
             *input_problems.skipped_lines(server),
             *input_problems.lower_bound(totals),
         ],

@@ -59,7 +59,7 @@ class Scraper:
                 view=view_of(self._run, server),
                 sources=input_problems.main_sources(server.sources),
                 queued_s=server.queue.waited_s,
-                log=self._counters_of(server).read() if "log" in server.sources else None,
+                log=self._counters_of(server).read() if server.ownership.reads_log else None,
                 first_token=counters.first_token if counters else None,
                 findings=self._run.tracker.findings([server]),
             )

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import psutil
@@ -17,9 +18,11 @@ from llmtop.sources.hub import Hub, next_tick, off_loop
 from llmtop.sources.locating import locate
 from llmtop.sources.logs.feed import LogFeed
 from llmtop.sources.logs.file import Progress
+from llmtop.sources.logs.last_lines import LastLines
 from llmtop.sources.logs.proxy_log import without_proxy_log
 from llmtop.sources.logs.reading import NO_SERVER_LINE as NO_SERVER_LINE
 from llmtop.sources.logs.reading import follow_log, read_log
+from llmtop.sources.logs.sharing import SharingGuard
 from llmtop.sources.model_files import ModelFiles
 from llmtop.sources.process import is_alive, start_time
 from llmtop.sources.spec import Endpoint, LogSpec, Target
@@ -35,6 +38,8 @@ _LOOK_AGAIN_S = 10.0
 _LOOK_AGAIN_SOON_S = 1.0
 _MAX_BACK_OFF_S = 10.0
 _CPU_SAMPLE_S = 0.3
+# A script may start the next server without waiting for the last one to end.
+_HANDOVER_S = 1.5
 
 
 @dataclass(frozen=True)
@@ -67,11 +72,14 @@ class Attachment:
         self._placement: Placement | None = None
         self._children: dict[tuple[str, int], psutil.Process | None] = {}
         self._logs_followed: set[LogSpec] = set()
+        self._feed: LogFeed | None = None
+        self._last_pid: int | None = None
         self._model_files = ModelFiles(hub)
 
     def adopt(self, process: ServerProcess) -> None:
         """Takes the server's process, which fills in what the user did not give."""
         self.process = process
+        self._last_pid = process.process.pid
         self._children = {}
         self._looked_at = None
         if given := self.target.endpoint:
@@ -93,7 +101,7 @@ class Attachment:
         if self.endpoint or self.process or self.target.gpu_url:
             await self._refresh()
         feed = LogFeed(self._hub, self.target.name)
-        if self.log:
+        if self.log and await self._admit(feed):
             await read_log(feed, self.log, progress, stdin=self._options.stdin, may_be_empty=bool(self.endpoint))
         # Replies take the log's last time, so that a log and its server need no common clock.
         time = self._hub.now() if feed.last_time is None else feed.last_time
@@ -111,17 +119,19 @@ class Attachment:
         """Follows the log and polls the routes, until it is cancelled."""
         self._hub.activity.track(self.target.name)
         log: LogSpec | None = None
+        writer: int | None = None
         follower: asyncio.Task[None] | None = None
         endpoint: Endpoint | None = None
         connection: Connection | None = None
         async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             while True:
                 await self._refresh()
-                if self.log and self.log != log:
+                if self.log and (self.log != log or (writer != self._last_pid and await self._check_new_writer())):
                     if follower:
                         follower.cancel()
                     log = self.log
                     follower = await self._start_following(log, tasks)
+                writer = self._last_pid
                 if self.endpoint != endpoint:
                     if self._options.on_screen and self._hub.state(self.target.name, "log") in ("ok", "saved"):
                         # The screen can show what the log held before the HTTP library is loaded.
@@ -140,10 +150,10 @@ class Attachment:
     def _counts_requests(self) -> bool:
         return self._options.past_requests or self.caught_up.is_set()
 
-    async def _start_following(self, log: LogSpec, tasks: asyncio.TaskGroup) -> "asyncio.Task[None]":
+    async def _start_following(self, log: LogSpec, tasks: asyncio.TaskGroup) -> "asyncio.Task[None] | None":
         """Returns once the log's past has been read."""
         options = self._options
-        feed = LogFeed(
+        feed = self._feed = LogFeed(
             self._hub,
             self.target.name,
             past_requests=self._counts_requests,
@@ -151,12 +161,44 @@ class Attachment:
             last_process_only=not options.past_requests or log in self._logs_followed,
         )
         self._logs_followed.add(log)
+        feed.last_lines = LastLines(lambda: self._last_pid, feed.shows_work)
+        if not await self._admit(feed):
+            return None
         written_now = self.process is not None or not (options.on_screen or self.endpoint)
         follower = tasks.create_task(
             follow_log(feed, log, stdin=options.stdin, written_now=written_now, pipe_may_be_saved=options.on_screen)
         )
         await feed.caught_up.wait()
         return follower
+
+    async def _admit(self, feed: LogFeed) -> bool:
+        """Guards a log against other servers' lines, where routes can stand in for it. False: it has them already."""
+        if self.endpoint and not self._options.log_only:
+            feed.guard = SharingGuard(self._has_other_writer, feed.refuse)
+            if self.target.shares_log or await self._has_other_writer():
+                feed.refuse()
+        return not feed.is_refused
+
+    async def _has_other_writer(self) -> bool:
+        process = self.process
+        log = self.log
+        if process is None or log is None or not process.alive:
+            return False
+        look = partial(discovery.shares_log, process, log, self._options.table)
+        if not await off_loop(look):
+            return False
+        await asyncio.sleep(_HANDOVER_S)
+        return await off_loop(look)
+
+    async def _check_new_writer(self) -> bool:
+        """Refuses the log if a new process shares it. Returns whether it has one to itself that was refused."""
+        feed = self._feed
+        if feed is None or feed.guard is None or self.target.shares_log or not (self.log and self.log.kind == "file"):
+            return False
+        if await self._has_other_writer():
+            feed.refuse()
+            return False
+        return feed.is_refused
 
     async def _poll_and_wait(self, connection: "Connection | None") -> None:
         started = self._hub.now()
@@ -204,6 +246,7 @@ class Attachment:
                 pids=tuple(one.pid for one in await off_loop(process.family)),
                 draft_length=process.launch.draft_length,
                 settings=process.launch.settings,
+                all_flags_read=True,
                 started_at=start_time(process.process),
             )
         elif self._placement and self._placement.pids:
@@ -224,7 +267,7 @@ class Attachment:
         self._children[child, port] = found
         if found:
             settings = command_line_of(found, owner.engine).settings
-            placement = Placement(self._hub.now(), self.target.name, child, True, (found.pid,))
+            placement = Placement(self._hub.now(), self.target.name, child, True, (found.pid,), all_flags_read=True)
             self._model_files.place(placement._replace(settings=settings, started_at=start_time(found)), found)
         return found
 

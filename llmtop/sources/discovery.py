@@ -95,6 +95,17 @@ def serves(server: ServerProcess, endpoint: Endpoint) -> bool:
     return found.port == endpoint.port
 
 
+def shares_log(server: ServerProcess, log: LogSpec, table: ProcessTable) -> bool:
+    """Whether another server, at another address, writes to this one's log file while both are up."""
+    if log.kind != "file" or not writes(server, log):
+        return False
+    relatives = {one.pid for one in (*server.family(), *read_or([], server.process.parents))}
+    others = (one for one in find_servers(table) if one.process.pid not in relatives and writes(one, log))
+    # Two cannot listen on one port. So such a one is about to replace this server, or to fail.
+    address = server.launch.host, server.launch.port
+    return any((one.launch.host, one.launch.port) != address for one in others) and server.alive
+
+
 def writes(server: ServerProcess, log: LogSpec) -> bool:
     if server.log is None or server.log.kind != log.kind:
         return False

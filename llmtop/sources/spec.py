@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -60,6 +61,8 @@ class Target:
     log: LogSpec | None = None
     api_key: str | None = field(default=None, repr=False)
     gpu_url: Endpoint | None = None
+    # The same log was given for another server.
+    shares_log: bool = False
 
 
 def parse_endpoint(text: str) -> Endpoint:
@@ -157,7 +160,14 @@ def parse_targets(arguments: Sequence[str]) -> list[Target]:
     for target in (target for name, sources in named.items() for target in _group(name, sources)):
         name = target.name if target.name not in targets else f"{target.name} ({len(targets) + 1})"
         targets[name] = replace(target, name=name)
-    return list(targets.values())
+    files = Counter(map(_file_of, targets.values()))
+    return [replace(one, shares_log=_file_of(one) is not None and files[_file_of(one)] > 1) for one in targets.values()]
+
+
+def _file_of(target: Target) -> Path | None:
+    """Returns the log file of a target that has routes too."""
+    log = target.log
+    return Path(log.names[-1]).resolve() if target.endpoint and log and log.kind == "file" else None
 
 
 def give_gpu_urls(targets: list[Target], urls: Sequence[str]) -> list[Target]:

@@ -33,5 +33,7 @@ def test_case(case):
         server = report["servers"][0]
         rows = [server["overall"], *server["requests"]]
         assert max(row["tokens_per_step"] for row in rows) <= case["tokens_per_step_at_most"]
+    if "tokens_by_server" in case:
+        assert sorted(server["totals"]["generated_tokens"] for server in report["servers"]) == case["tokens_by_server"]
     if "cost_s_at_least" in case:
         assert max(finding["cost_s"] or 0 for finding in findings) >= case["cost_s_at_least"]

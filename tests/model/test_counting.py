@@ -6,8 +6,10 @@ import pytest
 
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.records import LogEntries
-from tests.support.lagging import EPOCH, Job, Life, World, random_lives, records_of
+from llmtop.reports.report import summarise
+from tests.support.lagging import EPOCH, Job, Life, World, random_lives, random_swaps, records_of, with_clock_steps
 from tests.support.logs import new_run
+from tests.support.tools import warnings_of
 
 MIXES = [
     ("llama.cpp", {"log"}),
@@ -22,12 +24,16 @@ MIXES = [
 FOREVER = float("inf")
 
 
-def watched(records):
+def finished_run(records):
     run = new_run()
     for record in records:
         run.apply(record)
     run.finish()
-    (server,) = run.session.servers
+    return run
+
+
+def watched(records):
+    (server,) = finished_run(records).session.servers
     return server
 
 
@@ -59,9 +65,76 @@ def random_world(seed):
     return World(engine, sources | rng.choice((set(), {"process"})), interval, rng.choice((0, 0.4, 3, 20, 90)), lives)
 
 
-@pytest.mark.parametrize("seed", range(120))
+def disturbed(world, seed):
+    """The same world, with a log that is trimmed and a clock that steps."""
+    rng = random.Random(seed)
+    end = max(job.end for life in world.lives for job in life.jobs)
+    trims = tuple((rng.uniform(3, end + 5), rng.choice((1, 2, 3, 7, 40, 1000))) for _ in range(rng.randint(0, 4)))
+    lives = [with_clock_steps(rng, life) if rng.random() < 0.5 else life for life in world.lives]
+    return world._replace(trims=trims, lives=lives)
+
+
+def random_router(seed):
+    rng = random.Random(seed)
+    _, sources = MIXES[seed % 6]
+    sources = sources | rng.choice((set(), {"process"} if len(sources) > 1 else set()))
+    lag = rng.choice((0, 0.2, 0.4, 3, 20))
+    world = World("llama.cpp", sources, rng.choice((0.3, 1, 1, 4, 11)), lag, random_swaps(rng, rng.randint(2, 7)), True)
+    return disturbed(world, seed) if rng.random() < 0.3 else world
+
+
+def random_shared_log(seed):
+    rng = random.Random(seed)
+    sources = rng.choice(({"log"}, {"log", "metrics"}, {"log", "metrics", "slots"}))
+    sources = sources | rng.choice((set(), {"process"}))
+    lives = random_lives(rng, 1, seconds=(50, 70))
+    (rival,) = random_lives(rng, 1, start=rng.choice((2.001, 2.5, rng.uniform(3, 15))), seconds=(50, 70))
+    return World("llama.cpp", sources, 1.0, rng.choice((0, 0.4)), lives, rival=rival._replace(model="rival"))
+
+
+def tokens_of(lives):
+    return sum(job.tokens for life in lives for job in life.jobs if job.end <= life.end)
+
+
+def check_exact_or_marked(totals, told):
+    counted = totals["generated_tokens"] or 0
+    assert counted == told or (totals["is_lower_bound"] and counted < told)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_routers_swaps_count_each_request_once_under_its_own_model(seed):
+    world = random_router(seed)
+    report = summarise(finished_run(records_of(world)))
+    for server in report["servers"]:
+        loads = [life for life in world.lives if life.model == server["name"]]
+        check_exact_or_marked(server["totals"], tokens_of(loads))
+        if "log" in world.sources and tokens_of(loads):
+            assert server["totals"]["generated_tokens"] == tokens_of(loads)
+            assert server["totals"]["completed"] == sum(len(life.jobs) for life in loads)
+        if "log" in world.sources and tokens_of(loads) and world.lag < 1:
+            assert sum(launch["has_work"] for launch in server["launches"]) <= 1
+            assert not server["totals"]["is_lower_bound"]
+    if "log" in world.sources:
+        assert {server["name"] for server in report["servers"]} == {life.model for life in world.lives}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_shared_log_is_said_and_gives_a_server_none_of_the_others_work(seed):
+    world = random_shared_log(seed)
+    report = summarise(finished_run(records_of(world)))
+    (server,) = report["servers"]
+    assert any("shared" in notice for notice in server["notices"])
+    if "metrics" in world.sources:
+        check_exact_or_marked(server["totals"], tokens_of(world.lives))
+    else:
+        assert server["totals"]["generated_tokens"] == tokens_of([*world.lives, world.rival])
+        assert server["totals"]["completed"] == len(world.completed) + len(world.rival.jobs)
+    assert not warnings_of(report)
+
+
+@pytest.mark.parametrize("seed", range(200))
 def test_totals_are_the_clients_or_marked_and_the_timeline_adds_up_to_them(seed, deposits):
-    world = random_world(seed)
+    world = random_world(seed) if seed < 120 else disturbed(random_world(seed), seed)
     server = watched(records_of(world))
     totals = server.totals(watched=True)
     told = sum(job.tokens for job in world.completed)

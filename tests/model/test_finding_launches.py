@@ -18,7 +18,7 @@ from tests.model.test_faults import LOADING, READY, refusal, request, slots
 from tests.model.test_gpu_rules import GIB, HOT, MIB, run_on
 from tests.model.test_launches import Live
 from tests.support.finding_costs import check_costs
-from tests.support.logs import log_of, run_of, summary_of
+from tests.support.logs import log_of, run_of, summary_of, timed_anew
 from tests.support.tools import REPOSITORY
 
 REREADS = (REPOSITORY / "tests/data/cases/clock-in-the-system-prompt.log").read_text()
@@ -76,7 +76,7 @@ def test_a_restart_clears_the_findings_of_the_launch_before():
 
 def test_prompts_read_again_are_those_of_each_launchs_time_account():
     shorter = "".join(REREADS.splitlines(keepends=True)[: REREADS.count("\n") * 2 // 3])
-    report = summary_of(launch() + REREADS + launch() + shorter)
+    report = summary_of(launch() + REREADS + launch() + timed_anew(shorter))
     costs = {one["launch"]: one["cost_s"] for one in report["findings"] if one["kind"] == "prompt_reprocessing"}
     repeated = [one["time"]["prefill_repeated_s"] for one in report["servers"][0]["launches"]]
     assert len(set(costs.values())) == 2 and costs == {index: cost for index, cost in enumerate(repeated) if cost}
@@ -164,7 +164,7 @@ def test_slower_steps_keep_their_lowest_rate():
 
 
 def test_like_launches_get_the_rows_that_their_findings_quote_and_one_next_step():
-    report = summary_of(REREADS + REREADS)
+    report = summary_of(REREADS + timed_anew(REREADS))
     text = text_of(report)
     (server,) = report["servers"]
     assert len(server["setups"]) == 1 and text.count("Next:") == 1

@@ -43,7 +43,7 @@ async def test_the_screen_tells_of_a_flood_until_it_has_caught_up(kind, tmp_path
     is_slow = True
     read_live = LogFeed.read_live
 
-    def slowly(feed, lines):
+    def slowly(feed, lines, **_):
         time.sleep(0.1 if is_slow else 0)
         read_live(feed, lines[:1])
 

@@ -12,7 +12,7 @@ import pytest
 
 from llmtop.sources.logs.stream import ClientLog
 from llmtop.sources.spec import LogSpec
-from tests.support.logs import log_of, request_lines
+from tests.support.logs import log_of, request_lines, timed_anew
 from tests.support.screen import watching
 from tests.support.tools import llmtop, report, until
 
@@ -43,7 +43,7 @@ async def test_a_file_is_followed_through_half_lines_truncation_rotation_and_del
         await completed(screen, 2)
 
         # A restart that writes past our place before we look again, with the same task numbers.
-        log.write_text("x\n" + request(0) + request(1) + request(2))
+        log.write_text("x\n" + timed_anew(request(0) + request(1)) + request(2))
         await completed(screen, 5)
 
         log.rename(tmp_path / "server.log.1")

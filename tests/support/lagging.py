@@ -1,11 +1,17 @@
-"""A made-up server that restarts, seen through any mix of sources, at any interval and with any lag of its log."""
+"""A made-up server that restarts, seen through any mix of sources, at any interval and with any lag of its log.
 
+It may be a router that swaps models. Its clock may step, and its log may be trimmed or shared with another server.
+"""
+
+import asyncio
 import json
 from typing import NamedTuple
 
-from llmtop.records import LogEntries, Placement, Reply, Status, Tick
+from llmtop.records import Placement, Reply, Status, Tick
+from llmtop.sources.hub import Hub
+from llmtop.sources.logs.feed import LogFeed
+from llmtop.sources.logs.sharing import SharingGuard
 from llmtop_parsers.engines import ROUTES
-from llmtop_parsers.log import LogParser
 from tests.support.logs import request_lines, stamp
 
 EPOCH = 1.8e9
@@ -19,6 +25,11 @@ class Job(NamedTuple):
     end: float
     tokens: int
 
+    @property
+    def decode_seconds(self):
+        """As on a real server, it is no round figure, and no other request's."""
+        return self.end - self.start - 0.00102 - self.start % 0.0009
+
     def tokens_at(self, time):
         return max(0, min(self.tokens, int(self.tokens * (time - self.start) / (self.end - self.start))))
 
@@ -29,6 +40,16 @@ class Life(NamedTuple):
     start: float
     end: float
     jobs: list[Job]
+    model: str = "m"
+    # When its clock steps, and by how many seconds.
+    clock_steps: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def port(self):
+        return 1024 + round(10 * self.start)
+
+    def uptime_at(self, time):
+        return time - self.start + sum(seconds for at, seconds in self.clock_steps if at <= time)
 
 
 class World(NamedTuple):
@@ -37,6 +58,12 @@ class World(NamedTuple):
     interval: float
     lag: float
     lives: list[Life]
+    # Its lives are then its models' loads.
+    is_router: bool = False
+    # When the log is cut down to its last lines, and to how many.
+    trims: tuple[tuple[float, int], ...] = ()
+    # Another server that writes to the same log.
+    rival: Life | None = None
 
     @property
     def completed(self):
@@ -47,11 +74,10 @@ class World(NamedTuple):
         return sum(job.tokens_at(life.end) for life in self.lives for job in life.jobs if job.end > life.end)
 
 
-def random_lives(rng, count):
+def random_lives(rng, count, start=2.0, seconds=(8, 70)):
     lives = []
-    start = 2.0
     for number in range(count):
-        end = start + rng.uniform(8, 70)
+        end = start + rng.uniform(*seconds)
         tasks = iter(range(0, 10**6, rng.randint(1, 3)))
         spans = []
         for slot in range(rng.choice((1, 1, 3))):
@@ -71,8 +97,40 @@ def random_lives(rng, count):
     return lives
 
 
+def with_clock_steps(rng, life):
+    """Steps ahead and back as WSL2's do, or back for good."""
+    steps = []
+    for job in rng.sample(life.jobs, min(3, len(life.jobs))):
+        at = rng.uniform(job.start, job.end + 1)
+        back = -0.3 * (at - life.start)
+        steps += rng.choice(([(at, 15), (at + rng.uniform(0.1, 5), -15)], [(at, back)]))
+    return life._replace(clock_steps=tuple(steps))
+
+
+def random_swaps(rng, count):
+    """Loads of two models, one at a time. A router lets a model finish its requests before it unloads it."""
+    loads = random_lives(rng, count, seconds=rng.choice(((4.5, 6), (8, 30))))
+    done = (life._replace(jobs=[job for job in life.jobs if job.end <= life.end]) for life in loads)
+    return [life._replace(model=rng.choice("ab")) for life in done]
+
+
 def _llama_lines(life):
-    yield life.start, f"{stamp(0.01)} I srv    load_model: loading model 'm.gguf'"
+    for time, line in _unstepped_lines(life):
+        yield time, f"{stamp(life.uptime_at(time))} {line.partition(' ')[2]}"
+
+
+def _router_lines(life):
+    yield (
+        life.start,
+        f"{stamp(life.start)} I srv load: spawning server instance with name={life.model} on port {life.port}",
+    )
+    yield from ((time, f"[{life.port}] {line}") for time, line in _llama_lines(life))
+    if life.end < float("inf"):
+        yield life.end, f"{stamp(life.end)} I srv operator(): instance name={life.model} exited with status 0"
+
+
+def _unstepped_lines(life):
+    yield life.start, f"{stamp(0.01)} I srv    load_model: loading model '{life.model}.gguf'"
     yield life.start + LOAD_S, f"{stamp(LOAD_S)} I main: model loaded"
     for job in life.jobs:
         shape = {
@@ -80,32 +138,60 @@ def _llama_lines(life):
             "prompt": 1,
             "tokens": job.tokens,
             "drafted": 0,
-            "seconds": job.end - job.start - 0.001,
+            "seconds": job.decode_seconds,
         }
         first, *rest = request_lines(job.task, job.start - life.start, **shape)
         yield job.start, first
         yield from ((job.end, line) for line in rest)
 
 
+def _vllm_prefix(time):
+    return f"INFO 05-20 10:{int(time) // 60:02}:{int(time) % 60:02} [a.py:1]"
+
+
 def _vllm_lines(life):
-    yield life.start, "vLLM API server version 0.15.1"
+    yield life.start, f"{_vllm_prefix(life.start)} vLLM API server version 0.15.1"
     for second in range(10, 200, 10):
         time = life.start + second
         tokens = sum(job.tokens_at(time) - job.tokens_at(time - 10) for job in life.jobs)
         running = sum(job.start <= time < job.end for job in life.jobs)
         rates = f"Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: {tokens / 10} tokens/s"
-        yield time, f"INFO 05-20 10:{int(time) // 60:02}:{int(time) % 60:02} [a.py:1] {rates}, Running: {running} reqs"
+        yield time, f"{_vllm_prefix(time)} {rates}, Running: {running} reqs"
 
 
-def _log_records(world):
-    lines_of = _llama_lines if world.engine == "llama.cpp" else _vllm_lines
-    parser = LogParser()
-    yield Status(0, "s", "", "log", "ok")
-    for life in world.lives:
-        for time, line in sorted(lines_of(life), key=lambda timed: timed[0]):
-            if time <= life.end and (entries := parser.feed([line])):
-                arrived = time + world.lag
-                yield LogEntries(arrived, "s", tuple(entry._replace(time=EPOCH + arrived) for entry in entries))
+def _written(world):
+    """Yields what a follower of the log reads, and when. After a trim, it reads the file's lines again."""
+    lines_of = _router_lines if world.is_router else _llama_lines if world.engine == "llama.cpp" else _vllm_lines
+    lives = [*world.lives, *filter(None, [world.rival])]
+    timed = [(time, line) for life in lives for time, line in lines_of(life) if time <= life.end]
+    in_file = []
+    for time, line_or_count in sorted([*timed, *world.trims], key=lambda pair: pair[0]):
+        if isinstance(line_or_count, str):
+            in_file.append(line_or_count)
+            yield time, [line_or_count]
+        else:
+            in_file = in_file[-line_or_count:]
+            yield time, list(in_file)
+
+
+async def _log_records(world):
+    records = []
+    hub = Hub(records.append)
+    now = 0.0
+    hub.now = lambda: EPOCH + now
+
+    async def has_other_writer():
+        return "process" in world.sources and now >= world.rival.start
+
+    feed = LogFeed(hub, "s")
+    if world.rival and world.sources & {"metrics", "slots"}:
+        feed.guard = SharingGuard(has_other_writer, feed.refuse)
+    feed.status("ok")
+    for time, lines in _written(world):
+        now = time + world.lag
+        feed.read_live(lines)
+        await asyncio.sleep(0)
+    return [record._replace(time=record.time - EPOCH) for record in records]
 
 
 def _bodies(world, life, time):
@@ -120,7 +206,7 @@ def _bodies(world, life, time):
         ended = [job for job in life.jobs if job.end <= time]
         counters = {
             "llamacpp:tokens_predicted_total": sum(job.tokens for job in ended),
-            "llamacpp:tokens_predicted_seconds_total": sum(job.end - job.start for job in ended),
+            "llamacpp:tokens_predicted_seconds_total": sum(job.decode_seconds for job in ended),
             "llamacpp:requests_processing": len(running),
         }
     if "metrics" in world.sources:
@@ -132,27 +218,54 @@ def _bodies(world, life, time):
         yield "/slots", json.dumps(slots)
 
 
+def _model_list(world, time):
+    """A router's list. An unloaded model keeps the port of its last load."""
+    last_loads = {life.model: life for life in world.lives if life.start <= time}
+    models = []
+    for name, life in last_loads.items():
+        state = "unloaded" if time >= life.end else "loaded" if time >= life.start + LOAD_S else "loading"
+        models.append({"id": name, "status": {"value": state, "args": ["--port", str(life.port), "-c", "4096"]}})
+    return json.dumps({"data": models})
+
+
+def _reply(world, time, child, path, body, boot=""):
+    return Reply(time, "s", child, world.engine, path, ROUTES[world.engine][path].scrub(body), 0.0, boot)
+
+
 def _poll_records(world, until):
-    state = None
+    has_routes = bool(world.sources & {"metrics", "slots"})
+    states = {}
     known = None
     for count in range(int(until / world.interval) + 1):
         time = count * world.interval
         life = next((life for life in world.lives if life.start + LOAD_S <= time < life.end), None)
-        if "process" in world.sources and life is not known:
+        child = life.model if life and world.is_router else ""
+        if world.is_router and has_routes:
+            yield _reply(world, time, "", "/models", _model_list(world, time))
+        if "process" in world.sources and life is not known and (life or not world.is_router):
             known = life
             pids = (100 + world.lives.index(life),) if life else ()
-            yield Placement(time, "s", "", True, pids, started_at=life and EPOCH + life.start)
+            yield Placement(time, "s", child, True, pids, started_at=life and EPOCH + life.start)
         for path, body in _bodies(world, life, time) if life else ():
-            boot = str(life.start) if world.engine == "llama.cpp" else ""
-            yield Reply(time, "s", "", world.engine, path, ROUTES[world.engine][path].scrub(body), 0.0, boot)
-        if world.sources & {"metrics", "slots"} and state != (state := "ok" if life else "down"):
-            yield Status(time, "s", "", "http", state)
+            has_boot = world.engine == "llama.cpp" and not world.is_router
+            yield _reply(world, time, child, path, body, str(life.start) if has_boot else "")
+        now = (
+            dict.fromkeys(states, "absent") | {"": "ok", child: "ok"}
+            if world.is_router
+            else {"": "ok" if life else "down"}
+        )
+        if has_routes:
+            yield from (
+                Status(time, "s", name, "http", state) for name, state in now.items() if states.get(name) != state
+            )
+        states = now
 
 
 def records_of(world):
     """From before the first start until every source has told all that it will."""
-    until = max(job.end for life in world.lives for job in life.jobs) + world.lag + 2 * world.interval + 25
+    lives = [*world.lives, *filter(None, [world.rival])]
+    until = max(job.end for life in lives for job in life.jobs) + world.lag + 2 * world.interval + 25
     records = [*_poll_records(world, until), *(Tick(second + 0.5) for second in range(int(until)))]
     if "log" in world.sources:
-        records += [record for record in _log_records(world) if record.time < until]
+        records += [record for record in asyncio.run(_log_records(world)) if record.time < until]
     return [record._replace(time=EPOCH + record.time) for record in sorted(records, key=lambda record: record.time)]

@@ -59,7 +59,7 @@ def _write_model(kind, path):
 
 
 class LlamaServer:
-    """Its standard error goes to `log`, unless `output` says otherwise."""
+    """Its standard error goes to `log`, unless `output` says otherwise: another file, or a pipe."""
 
     def __init__(self, log, *flags, build=9222, key=None, output=None):
         self.log, self.port, self.timings = log, free_port(), []

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -66,6 +67,11 @@ def log_of(*requests):
         lines += request_lines(task, start, **request)
         start += request.get("seconds", 4.0) + request.get("prompt", 40) / 1000 + 0.1
     return "\n".join(lines) + "\n"
+
+
+def timed_anew(log, turn=1):
+    """The same work done again. Its durations differ in their last digit, or it would be a copy."""
+    return re.sub(r"(time = +\d+\.\d)(\d) ms", lambda found: f"{found[1]}{(int(found[2]) + turn) % 10} ms", log)
 
 
 def new_run(settings=None):

@@ -43,6 +43,8 @@ class Launch:
         # `began` is unknown for a launch that was there before us. `ran_at` is when it was first seen to serve.
         self.began: float | None = None
         self.ran_at: float | None = None
+        # The same of its latest load, for a model that is loaded on demand.
+        self.load_ran_at: float | None = None
         self.ended: float | None = None
         # The readers and the conversations hold the parts that are Final, so those are never replaced.
         self.loaded: Final = LoadedModel()
@@ -64,9 +66,12 @@ class Launch:
         # What each source knows it by, and so how it can tell the next launch from this one.
         self.process: Placement | None = None
         self.boot = ""
+        self.port: int | None = None
         self.model_by_route: dict[str, str] = {}
         self.log_saw_start = False
         self.log_saw_it_serve = False
+        # Its log has other servers' lines among its own, so its requests may be theirs.
+        self.is_mixed = False
         # The tries before the load that it is.
         self.failed_loads = 0
 
@@ -159,7 +164,7 @@ class Launch:
         if given_flags is None and self.process and self.process.pids:
             # Its command line was read, and had none.
             given_flags = ()
-        return Setup(facts, self.settings, given_flags)
+        return Setup(facts, self.settings, given_flags, self.process is None or self.process.all_flags_read)
 
     def counters(self, *, watched: bool = False) -> Counters | None:
         history = self.routes.history
@@ -172,17 +177,22 @@ class Launch:
         """
         owner = self._ownership.of_totals(self.readers)
         totals = owner.counted(watched=watched and self._has_watched_period()) if owner else None
-        if totals is None:
+        if totals is None or (owner is not self.routes and self.is_mixed and self.readers.log_was_dropped):
             return Totals()
         if owner is self.routes:
             may_follow_unseen = self.routes.history.from_zero and self.routes.interval > _SHORTEST_LAUNCH_S
             totals.is_lower_bound = self.may_have_unread_work or may_follow_unseen
+        elif self.readers.log_lost_lines or self.readers.log_was_dropped:
+            totals.is_lower_bound = True
         elif not self.readers.log_is_whole:
             totals.is_lower_bound = totals.is_lower_bound or self.log_falls_short or self.readers.log_is_behind
         return without_gaps(totals, self._ownership.gaps) if owner is self.readers.request_log else totals
 
     def _has_watched_period(self) -> bool:
         """Whether to report the time watched. Of a server that did nothing in it, its whole life is told."""
+        if self.readers.log_was_dropped and not self.is_mixed and self.log_totals.requests:
+            # The log had told of the time before we came.
+            return False
         watched = self.routes.history.watched
         did_work = watched is not None and (watched.generated or watched.streamed or watched.prompt_processed)
         return bool(did_work) or self.ended is not None
@@ -193,6 +203,20 @@ class Launch:
             return False
         rounding = _COUNTER_ROUNDING * (history.latest.generated or 0)
         return (history.watched.generated or 0) - rounding > self.log_totals.generated
+
+    def note_serving(self, time: float | None) -> None:
+        if self.ran_at is None:
+            self.ran_at = time
+        if self.load_ran_at is None:
+            self.load_ran_at = time
+
+    def mix(self) -> None:
+        """Makes the model and settings unknown, since its log's requests may be any of several models'."""
+        self.is_mixed = True
+        if not self.model_by_route:
+            engine = self.loaded.facts.engine
+            self.loaded.clear()
+            self.loaded.learn(Facts(engine))
 
     def take_process(self, process: Placement | None) -> None:
         self.process = process
@@ -206,12 +230,15 @@ class Launch:
         self.take_process(self.process)
 
     def resume(self, reload: "Launch") -> None:
-        """Carries on in the process of `reload`, which has done nothing yet."""
+        """Carries on in the process of `reload`, whose log has counted nothing yet."""
         self._first_start = self.started_at
         self.ended = None
         self.boot = reload.boot
+        self.port = reload.port
         self.process = reload.process
+        self.load_ran_at = reload.load_ran_at
         self.readers.log_is_whole = False
-        self.routes.expect_from_zero(reload.began)
+        self.routes.zero_at = reload.began
+        self.routes.history.carry_on_from(reload.routes.history)
         self.readers.interval_log.restart()
         self.drafting.restart()

@@ -85,12 +85,22 @@ class Launches(Sequence[Launch]):
         old = self.of_log
         old.readers.log_is_whole = old.log_saw_start
         old.speed.retire()
-        self.of_log = self.numbered(old.number + 1) or self.begin(time)
+        if old is self.current:
+            self.begin(time).routes.history.of_last_launch = old.routes.history.latest
+        self.of_log = self.numbered(old.number + 1) or self.current
         self.of_log.readers.log_is_behind = False
         # The process is found before its log is read, and it belongs to the log's last launch.
         if old.process and not self.of_log.process and (in_its_past or _started_since(old, old.process)):
             self.of_log.take_process(old.process)
             old.take_process(None)
+
+    def drop_log(self) -> None:
+        """Hands the totals to the counters, back to the launch that the other server's load seemed to end."""
+        for launch in reversed(self._all):
+            launch.readers.log_was_dropped = True
+            if not self.current.is_mixed or launch.routes.history.of_last_launch is None:
+                break
+            launch.routes.history.leave_out_last_launch()
 
     def suspect_log(self) -> None:
         """Marks later launches as ones that the log is behind on, when it tells of a request in an earlier one."""
@@ -120,13 +130,18 @@ class Launches(Sequence[Launch]):
                 return True
         return False
 
-    def resume_if_alike(self) -> bool:
-        """Joins a reload on demand to the launch before it, if nothing differs. Returns whether it did."""
+    def resume_if_alike(self, *, by_log: bool) -> bool:
+        """Joins a reload on demand to the launch before it, if nothing differs. Returns whether it did.
+
+        `by_log` is for a log's request, which may come after the counters have shown it.
+        """
         new = self.current
-        if len(self._all) < 2 or self.of_log is not new or new.has_work or new.routes.history.latest is not None:
+        if len(self._all) < 2 or self.of_log is not new or new.log_totals.requests or new.intervals.paces:
             return False
         old = self._all[-2]
-        if not are_alike(old.loaded.setup, new.loaded.setup):
+        if not by_log and (new.has_work or new.routes.history.latest is not None):
+            return False
+        if old.is_mixed != new.is_mixed or not are_alike(old.loaded.setup, new.loaded.setup):
             return False
         self._all.pop()
         self.current = old
@@ -137,6 +152,6 @@ class Launches(Sequence[Launch]):
 
 def _started_since(launch: Launch, process: Placement) -> bool:
     """Whether the process is too young to be the launch's."""
-    if launch.ran_at is None or process.started_at is None:
+    if launch.load_ran_at is None or process.started_at is None:
         return False
-    return launch.ran_at + _START_SLACK_S < process.started_at <= process.time
+    return launch.load_ran_at + _START_SLACK_S < process.started_at <= process.time

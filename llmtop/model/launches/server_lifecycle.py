@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from llmtop.model.launches.runners import Runners
 from llmtop.model.launches.sequence import Launches
+from llmtop.model.readers.ownership import Ownership
 from llmtop.model.requests.ledger import Ledger
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.records import Placement, Reply, Status
@@ -33,6 +35,7 @@ class ServerLifecycle:
         ledger: Ledger,
         timeline: TokenTimeline,
         sources: Mapping[str, Status],
+        ownership: Ownership,
         on_phase: Callable[[ev.Phase], None],
     ) -> None:
         self.phase: ev.Phase | None = None
@@ -45,6 +48,10 @@ class ServerLifecycle:
         self._ledger = ledger
         self._timeline = timeline
         self._sources = sources
+        self._ownership = ownership
+        self._runners = Runners()
+        # The log was overwritten, and nothing has shown since that it lost no request.
+        self._log_may_have_lost_lines = False
         self._on_phase = on_phase
         self._has_answered = False
 
@@ -52,6 +59,12 @@ class ServerLifecycle:
     def log_has_slots(self) -> bool:
         """Whether a llama-server has loaded or worked in this log."""
         return self.ready_at is not None or bool(self._ledger.running or self._ledger.last_in_slot)
+
+    @property
+    def log_is_past_load(self) -> bool:
+        """Whether a model's details would be the next one's. Ollama reads its header before it starts its runner."""
+        launch = self._launches.of_log
+        return launch.is_mixed or (self._runners.has_loaded(launch) and launch.log_saw_it_serve)
 
     def _enter(self, time: float | None, phase: ev.Phase) -> None:
         if phase == "sleeping":
@@ -77,6 +90,10 @@ class ServerLifecycle:
             launch.loaded.learn(ev.Facts(model=model))
         if phase == "stopping":
             self._ledger.abandon(time)
+            self.log_settles(is_whole=True)
+            if self.loads_on_demand and launch.log_saw_it_serve:
+                # Or a reload that did nothing would stand between two that are alike.
+                self._resume_if_alike(by_log=True)
         elif phase == "ready":
             self._mark_serving(time)
         if phase != "restarted":
@@ -100,6 +117,39 @@ class ServerLifecycle:
             launch.log_saw_start = True
             launch.began = time
 
+    def log_was_overwritten(self) -> None:
+        self._log_may_have_lost_lines = self.phase != "stopping" and self._log_saw_it_serve()
+
+    def log_settles(self, *, is_whole: bool) -> None:
+        """Takes a request's or a launch's end. After an overwrite, one that the log did not finish shows a loss."""
+        if self._log_may_have_lost_lines and not is_whole:
+            self._launches.of_log.readers.log_lost_lines = True
+        self._log_may_have_lost_lines = False
+
+    def log_shows_runner(self, time: float | None) -> None:
+        """Takes the start of one of Ollama's runners. The one before is a launch if it loaded, even with no request."""
+        if self._runners.has_loaded(self._launches.of_log):
+            self._mark_serving(time)
+
+    def log_counts_runners(self, count: int) -> None:
+        self._runners.note_load(self._launches.of_log, count)
+
+    def log_shows_request(self, time: float | None) -> None:
+        """Moves the log on, if the runner that it loaded last is not known to be the one that serves."""
+        if not self._runners.have_changed:
+            return
+        self._runners.have_changed = False
+        serving = self._runners.only_one_generating()
+        if serving is self._launches.of_log:
+            return
+        # The routes name all the loaded models at once.
+        if not self._has_answered:
+            self._move_log_on(time)
+        if serving is None:
+            self._launches.of_log.mix()
+        elif not self._has_answered:
+            self._launches.of_log.loaded.copy_from(serving.loaded)
+
     def log_starts_task(self, time: float | None, task: int) -> None:
         """Moves the log on if a task's number is used again: a log of requests alone shows a restart no other way."""
         if self._launches.of_log is not self._launches.current and self._ledger.is_settled(task):
@@ -109,6 +159,7 @@ class ServerLifecycle:
         launches = self._launches
         is_first_to_see = launches.of_log is launches.current
         self._ledger.abandon(time)
+        self.log_settles(is_whole=False)
         launches.of_log.readers.interval_log.flush()
         log = self._sources.get("log")
         launches.move_log_on(time, in_its_past=log is not None and log.state == "loading")
@@ -125,26 +176,27 @@ class ServerLifecycle:
     def _mark_serving(self, time: float | None) -> None:
         launch = self._launches.of_log
         launch.log_saw_it_serve = True
-        if launch.ran_at is None:
-            launch.ran_at = time
+        launch.note_serving(time)
 
     def log_shows_work(self, time: float | None) -> None:
-        if self.loads_on_demand:
-            self._resume_if_alike()
-        if not self._launches.of_log.log_saw_it_serve:
+        launch = self._launches.of_log
+        if not launch.log_saw_it_serve:
             self._mark_serving(time)
+        if self.loads_on_demand:
+            self._resume_if_alike(by_log=True)
+            self._launches.of_log.log_saw_it_serve = True
         if self.phase in (None, "loading", "waking"):
             self.phase = "ready"
 
-    def _resume_if_alike(self) -> None:
-        if self._launches.resume_if_alike():
+    def _resume_if_alike(self, *, by_log: bool) -> None:
+        if self._launches.resume_if_alike(by_log=by_log):
             self._ledger.move_to_launch(self._launches.current.number)
 
     def _begin_launch(self, time: float) -> None:
         """Begins a launch for a restart that the routes or the process table saw before any log."""
         self._ledger.drop_running(time, logged_too=True)
         launch = self._launches.begin(time)
-        if "log" not in self._sources:
+        if not self._ownership.reads_log:
             self._ledger.abandon(time)
             self._launches.of_log = launch
             self._ledger.launch = launch.number
@@ -168,13 +220,12 @@ class ServerLifecycle:
             # It is the same process, so its counters hold all that it did meanwhile.
             launch.may_have_unread_work = False
         launch.boot = reply.boot or launch.boot
-        if launch.ran_at is None:
-            launch.ran_at = reply.time
+        launch.note_serving(reply.time)
         for event in events:
             if isinstance(event, ev.Facts) and event.model:
                 launch.model_by_route[reply.path] = event.model
             elif isinstance(event, ev.Counters) and self.loads_on_demand:
-                self._resume_if_alike()
+                self._resume_if_alike(by_log=False)
 
     def routes_lost(self, status: Status, *, was_busy: bool) -> None:
         launch = self._launches.current
@@ -192,9 +243,13 @@ class ServerLifecycle:
         """Takes a router's word on this model's state. Where there is a log, that sets the phase, and sooner."""
         phase = _CHILD_PHASES.get(child.state, "stopping")
         launch = self._launches.current
-        loads_again = not has_log and self.phase == "stopping" and launch.ran_at is not None
+        # Between two polls, a model may be unloaded and loaded again. It then has another port.
+        has_moved = len({launch.port, child.port} - {None}) > 1
+        loads_again = not has_log and (self.phase == "stopping" or has_moved) and launch.ran_at is not None
         if phase != "stopping" and (loads_again or launch.loaded.has_other_command(child.settings)):
             self._begin_launch(time)
+        if phase != "stopping":
+            self._launches.current.port = child.port
         if phase != "stopping" and child.settings:
             self._launches.current.loaded.set_command(child.settings)
         if not has_log and phase != self.phase:

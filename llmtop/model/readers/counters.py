@@ -62,6 +62,13 @@ def _added(total: Counters | None, change: Counters) -> Counters:
     return _filled(_combine(change, total, 1), total)
 
 
+def _fell(earlier: Counters, later: Counters) -> bool:
+    if earlier.process_started_at and later.process_started_at:
+        return earlier.process_started_at != later.process_started_at
+    pairs = ((getattr(later, name), getattr(earlier, name)) for name in _NEVER_FALL)
+    return any(now is not None and then is not None and now < then for now, then in pairs)
+
+
 class CounterHistory:
     def __init__(self) -> None:
         self.latest: Counters | None = None
@@ -73,20 +80,43 @@ class CounterHistory:
         # Work before the next reading is not to count, not even in `total`.
         self.skip_earlier_work = False
         self.skipped_earlier_work = False
+        # The last reading of the launch before, for as long as only the log has shown that its process is gone.
+        self.of_last_launch: Counters | None = None
 
     def fell(self, counters: Counters) -> bool:
         """Whether this reading is of a new process. Counters only rise, so one that fell shows it."""
-        if self.latest is None:
+        return self.latest is not None and _fell(self.latest, counters)
+
+    def is_last_launchs(self, counters: Counters) -> bool:
+        """Whether a reading is still that of the process before. No two take the same time to the millisecond."""
+        last = self.of_last_launch
+        if self.latest is not None or last is None or not last.decode_seconds:
             return False
-        if self.latest.process_started_at and counters.process_started_at:
-            return self.latest.process_started_at != counters.process_started_at
-        pairs = ((getattr(counters, name), getattr(self.latest, name)) for name in _NEVER_FALL)
-        return any(now is not None and then is not None and now < then for now, then in pairs)
+        return not _fell(last, counters) and not _fell(counters, last)
+
+    def leave_out_last_launch(self) -> None:
+        """Takes away what the launch before had counted, now that both are known to be of one process."""
+        if self.latest is None:
+            self.latest = self.of_last_launch
+        elif self.of_last_launch and self.total and self.watched:
+            self.total = _combine(self.total, self.of_last_launch, -1)
+            self.watched = _combine(self.watched, self.of_last_launch, -1)
+        self.of_last_launch = None
+
+    def carry_on_from(self, reload: "CounterHistory") -> None:
+        """Goes on with the counters of a new process, which `reload` may have begun to read."""
+        self.restart()
+        self.latest = reload.latest
+        self.of_last_launch = reload.of_last_launch
+        if reload.total and reload.watched:
+            self.total = _added(self.total, reload.total)
+            self.watched = _added(self.watched, reload.watched)
 
     def restart(self) -> None:
         self.latest = None
         self.from_zero = True
         self.skip_earlier_work = False
+        self.of_last_launch = None
 
     def count_from_here(self, *, is_up: bool) -> None:
         """Leaves the work so far out of the totals. A server that is not up yet has none."""
@@ -98,6 +128,11 @@ class CounterHistory:
 
     def read(self, counters: Counters) -> Counters:
         """Returns what has been added since the last reading, with the gauges as they are now."""
+        if self.latest is None and (last := self.of_last_launch):
+            if _fell(last, counters):
+                self.of_last_launch = None
+            elif last.process_started_at:
+                self.leave_out_last_launch()
         before = self.latest or (counters if self.skip_earlier_work else Counters())
         change = _combine(counters, before, -1)
         was_watched = self.latest is not None or self.from_zero

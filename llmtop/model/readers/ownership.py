@@ -30,6 +30,10 @@ class Readers:
     log_is_whole: bool = False
     # The log has yet to reach this launch, and may be passing off this one's requests as an earlier one's.
     log_is_behind: bool = False
+    # The log was overwritten, so it may not have told of this launch's last requests.
+    log_lost_lines: bool = False
+    # The log turned out to be shared, and was read no further.
+    log_was_dropped: bool = False
 
 
 class Ownership:
@@ -40,6 +44,10 @@ class Ownership:
         # From the first reading of the counters until the routes stop answering, however long the polls are apart.
         self.counters_answer = False
         self._sources = sources
+
+    @property
+    def reads_log(self) -> bool:
+        return "log" in self._sources and self._sources["log"].state != "disabled"
 
     @property
     def log_is_followed(self) -> bool:
@@ -66,7 +74,7 @@ class Ownership:
     def of_present(self, readers: Readers) -> tuple[Reader, ...]:
         """Returns the readers that may know the load now. The first that does is believed."""
         routes = self.route_reader(readers)
-        if "log" not in self._sources:
+        if not self.reads_log:
             return (routes,)
         log = self.log_reader(readers)
         return (log, routes) if self.log_owns_requests else (routes, log)
@@ -74,12 +82,13 @@ class Ownership:
     def of_totals(self, readers: Readers) -> Reader | None:
         """Returns the reader that gives a launch's totals. They come from one source, never from two."""
         log_counts = readers.request_log.totals.requests or readers.log_is_whole or readers.log_is_behind
-        if self.lists_requests and log_counts:
-            return readers.request_log
         routes = self.route_reader(readers)
-        if routes.history.total is not None:
+        has_counters = routes.history.total is not None
+        if self.lists_requests and log_counts and not (readers.log_was_dropped and has_counters):
+            return readers.request_log
+        if has_counters:
             return routes
-        return self.log_reader(readers) if "log" in self._sources else None
+        return self.log_reader(readers) if self.reads_log else None
 
     def drawn_by_log(self, readers: Readers) -> float | None:
         """Returns the tokens that the log has put on the timeline, or None if it puts all of them there."""

@@ -179,6 +179,13 @@ class Ledger:
     def is_settled(self, task: int) -> bool:
         return task in self._settled_tasks
 
+    def expect_again(self, timing: ev.PromptTiming) -> None:
+        """Lets a timing be a new request's though its task has had one, since several servers use the same numbers."""
+        closing = self._closing
+        if closing and (closing.slot, closing.task) == (timing.slot, timing.task) and closing.generated is not None:
+            self.flush()
+        self._settled_tasks.discard(timing.task)
+
     def fail(self, time: float | None, event: ev.Failed, text: str) -> Request | None:
         if request := self._by_task(time, event.task, text):
             request.error = event.reason

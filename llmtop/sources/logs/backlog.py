@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from llmtop.sources.logs.feed import Batches, LogFeed
 
 Sink = Callable[[Record], None]
-LineReader = Callable[[list[str]], Awaitable[None]]
+# Takes new lines, and whether more follow at once.
+LineReader = Callable[[list[str], bool], Awaitable[None]]
 
 # A longer log takes over a second to read, so the screen starts with its last bytes.
 LONG_LOG_BYTES = 4 << 20
@@ -81,13 +82,13 @@ class Backlog:
             hub.activity.read(record, is_current=False)
             self.commit(record)
 
-        async def read_live(lines: list[str]) -> None:
+        async def read_live(lines: list[str], more_follow: bool) -> None:
             if self.preview is preview:
-                end_feed.read_live(lines)
-                await self.put(len(lines), partial(feed.read_live, lines, hub.now()))
+                end_feed.read_live(lines, more_follow=more_follow)
+                await self.put(len(lines), partial(feed.read_live, lines, hub.now(), more_follow=more_follow))
             else:
                 feed.sink = hub.emit
-                feed.read_live(lines)
+                feed.read_live(lines, more_follow=more_follow)
 
         end_feed = type(feed)(hub, feed.group)
         end_feed.sink = to_copy

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
 from llmtop.records import LogAxis, LogEntries, State
 from llmtop.sources.hub import Hub
+from llmtop.sources.logs.last_lines import LastLines
 from llmtop.sources.logs.last_process import LastProcess
+from llmtop.sources.logs.sharing import SHARED_LOG, SharingGuard, ends_shared
 from llmtop_parsers import events as ev
 from llmtop_parsers.log import LogParser
 from llmtop_parsers.stream import Entry
@@ -32,6 +35,13 @@ async def _of_last_process(batches: Callable[[], Batches]) -> Callable[[], Batch
             number += len(lines)
 
     return kept
+
+
+async def _parsed(parser: LogParser, batches: Batches) -> AsyncGenerator[list[Entry], None]:
+    async for lines in batches:
+        yield parser.feed(lines, more_follow=True)
+        await asyncio.sleep(0)
+    yield parser.feed([])
 
 
 def _still_loaded(entries: list[Entry]) -> list[Entry]:
@@ -65,6 +75,10 @@ class LogFeed:
         self.caught_up = asyncio.Event()
         self.understood = False
         self.last_time: float | None = None
+        # These two are for a caller that knows more of the log's server.
+        self.last_lines = LastLines(writer=lambda: None, shows_work=self.shows_work)
+        self.guard: SharingGuard | None = None
+        self.is_refused = False
         self._child = child
         self._past_requests = past_requests
         self._last_process_only = last_process_only
@@ -79,7 +93,17 @@ class LogFeed:
     def state(self) -> State | None:
         return self.hub.state(self.group, "log", self._child)
 
+    def shows_work(self) -> bool:
+        return bool(self.hub.activity.of(self.group, self._child).tasks)
+
+    def refuse(self) -> None:
+        """Passes on nothing more, since the log is shared. A pipe must still be drained, so its reader goes on."""
+        self.status("disabled", SHARED_LOG)
+        self.is_refused = True
+
     def status(self, state: State, detail: str = "") -> None:
+        if self.is_refused:
+            return
         self.hub.status(self.group, "log", state, detail, self._child)
         if state != "loading":
             self.caught_up.set()
@@ -98,13 +122,20 @@ class LogFeed:
 
     async def anchor(self, batches: Batches, written_at: float) -> None:
         """Reads the past once without keeping it, to learn the shift that puts its end at `written_at`."""
-        parser = LogParser()
-        async for lines in batches:
-            parser.feed(lines)
-            await asyncio.sleep(0)
+        parser = await self.look_through(batches)
         end = max(parser.clocks().values(), default=None)
         if end is not None and not (parser.zoned and end <= self.hub.now()):
             self._shift = round(min(written_at, self.hub.now()) - end, 6)
+
+    async def look_through(self, batches: Batches) -> LogParser:
+        """Parses the past without keeping it. With a guard, a log that ends as a shared one is refused."""
+        parser = LogParser()
+        is_shared = False
+        async for entries in _parsed(parser, batches):
+            is_shared = self.guard is not None and ends_shared(entries, was_shared=is_shared)
+        if is_shared:
+            self.refuse()
+        return parser
 
     def anchor_long_ago(self, lines: list[str], seconds: float) -> None:
         """Dates `lines` to `seconds` ago, for a past whose length cannot be known before it is read."""
@@ -115,14 +146,12 @@ class LogFeed:
 
     async def read_past(self, batches: Batches) -> None:
         about_the_server: list[Entry] = []
-        async for lines in batches:
-            entries = self._parser.feed(lines)
+        async for entries in _parsed(self._parser, batches):
             self.understood = self.understood or any(not isinstance(e.event, ev.Unreadable) for e in entries)
             if self._past_requests:
                 self._emit_past(entries)
             else:
                 about_the_server += [entry for entry in entries if isinstance(entry.event, _ABOUT_THE_SERVER)]
-            await asyncio.sleep(0)
         self._emit_past(_still_loaded(about_the_server))
 
     def _emit_past(self, entries: list[Entry]) -> None:
@@ -130,8 +159,8 @@ class LogFeed:
             entries = [e if e.time is None else Entry(round(e.time + self._shift, 6), *e[1:]) for e in entries]
         self._emit(entries, self._opened_at)
 
-    def read_live(self, lines: list[str], arrived: float | None = None) -> None:
-        entries = self._parser.feed(lines)
+    def read_live(self, lines: list[str], arrived: float | None = None, *, more_follow: bool = False) -> None:
+        entries = self._parser.feed(lines, more_follow=more_follow)
         now = arrived or self.hub.now()
         if not entries:
             return
@@ -141,7 +170,15 @@ class LogFeed:
         placed: list[Entry] = []
         for stream, its_entries in groupby(entries, attrgetter("service", "child")):
             placed += self._on_our_clock(stream, list(its_entries), clocks.pop(stream, None), now)
-        self._emit(placed, now)
+        if self.guard is None:
+            self._emit(placed, now)
+        else:
+            self.guard.pass_on(placed, partial(self._emit_until_shared, placed, now))
+
+    def _emit_until_shared(self, entries: list[Entry], time: float) -> None:
+        self._emit(entries, time)
+        if ends_shared(entries, was_shared=False):
+            self.refuse()
 
     def _on_our_clock(
         self, stream: tuple[str, str], entries: list[Entry], last_stamp: float | None, now: float
@@ -163,7 +200,7 @@ class LogFeed:
         self._latest[stream] = latest
 
     def _emit(self, entries: list[Entry], time: float) -> None:
-        if not entries:
+        if not entries or self.is_refused:
             return
         if self._child:
             entries = [entry._replace(service="", child=self._child) for entry in entries]

@@ -13,6 +13,7 @@ import aiofiles
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from llmtop.errors import UserError
+from llmtop.records import OVERWRITTEN
 from llmtop.sources.files import shared_opener
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.backlog import LONG_LOG_BYTES, PREVIEW_BYTES, LineReader
@@ -103,21 +104,38 @@ class LogFile:
 
     async def _follow_from(self, tail: Tail, found: os.stat_result, read_live: LineReader) -> None:
         seen = (found.st_size, found.st_mtime_ns)
-        while True:
+        last_lines = self._feed.last_lines
+        while not self._feed.is_refused:
             await next_tick(POLL_S)
+            last_lines.before_look()
             found = tail.stat()
-            if seen != (found.st_size, found.st_mtime_ns):
+            overwrites = tail.overwrites
+            has_grown = seen != (found.st_size, found.st_mtime_ns)
+            if has_grown:
                 seen = (found.st_size, found.st_mtime_ns)
-                growth = FileGrowth()
-                async for lines in tail.read():
-                    await read_live(lines)
-                    self._feed.note_lag(growth.unread_since(tail.position, tail.stat().st_size, self._feed.hub.now()))
+                await self._read_new(tail, read_live)
             elif successor := await self._successor(found):
-                await read_live(await tail.switch_to(successor))
+                await read_live(await tail.switch_to(successor), False)
                 seen = (0, 0)
+            # A file that was emptied is found to be overwritten only once it has lines again.
+            has_grown = has_grown and found.st_size >= tail.position
+            last_lines.after_look(has_grown=has_grown, was_overwritten=tail.overwrites != overwrites)
 
-    async def _read_live(self, lines: list[str]) -> None:
-        self._feed.read_live(lines)
+    async def _read_new(self, tail: Tail, read_live: LineReader) -> None:
+        feed = self._feed
+        growth = FileGrowth()
+        overwrites = tail.overwrites
+        async for lines in tail.read():
+            if tail.overwrites != overwrites and feed.last_lines.may_be_unread:
+                await read_live([], False)
+                feed.status("ok", OVERWRITTEN)
+            overwrites = tail.overwrites
+            await read_live(lines, True)
+            feed.note_lag(growth.unread_since(tail.position, tail.stat().st_size, feed.hub.now()))
+        await read_live([], False)
+
+    async def _read_live(self, lines: list[str], more_follow: bool) -> None:
+        self._feed.read_live(lines, more_follow=more_follow)
 
     async def _open(self) -> AsyncBufferedReader:
         try:

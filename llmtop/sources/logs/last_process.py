@@ -5,17 +5,12 @@ from dataclasses import dataclass
 
 from llmtop_parsers import events as ev
 from llmtop_parsers.messages import parse_message
+from llmtop_parsers.turnover import shows_start
 from llmtop_parsers.wrappers import Line, unwrap
 
 # Threads print slightly out of order, so a smaller fall in uptime is not enough to show a restart.
 _RESTART_FALL_S = 1.0
 _AFTER_STARTUP = (ev.Lifecycle, ev.ChildStarted, ev.Fault, ev.IntervalStats, ev.PrefillBatch)
-
-
-def _is_startup(event: ev.Event | None) -> bool:
-    if isinstance(event, ev.Facts):
-        return bool(event.starting or event.build or event.model)
-    return isinstance(event, ev.Lifecycle) and event.phase == "loading"
 
 
 @dataclass
@@ -24,25 +19,33 @@ class _Service:
     uptime: float = 0.0
     # It is starting or waking, so a line about loading is no sign of another process.
     loading: bool = False
+    # The line at which the uptime fell, until a load shows a new process, or work shows that the clock stepped.
+    fell_at: int | None = None
 
     def read(self, number: int, line: Line) -> None:
         if line.uptime is not None and line.uptime < self.uptime - _RESTART_FALL_S:
-            self._start(number)
+            self.fell_at = number
+            self.uptime = line.uptime
         is_slots = line.text.startswith("slot ")
         message = None if is_slots or line.debug else parse_message(line.text.strip())
         event = message[0] if message else None
-        if _is_startup(event):
-            if not self.loading and (line.uptime is None or line.uptime < self.uptime):
+        if shows_start(event):
+            if self.fell_at is not None:
+                self._start(self.fell_at)
+            elif not self.loading and (line.uptime is None or line.uptime < self.uptime):
                 self._start(number)
             self.loading = True
         elif isinstance(event, ev.Lifecycle) and event.phase == "waking":
             self.loading = True
+            self.fell_at = None
         elif isinstance(event, _AFTER_STARTUP) or (is_slots and "task -1" not in line.text):
             self.loading = False
+            self.fell_at = None
         self.uptime = max(self.uptime, line.uptime or 0.0)
 
     def _start(self, number: int) -> None:
         self.first_line = number
+        self.fell_at = None
         self.uptime = 0.0
         self.loading = True
 

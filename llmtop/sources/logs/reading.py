@@ -37,6 +37,8 @@ async def read_log(feed: LogFeed, log: LogSpec, progress: Progress, *, stdin: in
 
 async def _read_files(feed: LogFeed, log: LogSpec, progress: Progress, may_be_empty: bool) -> None:
     paths = _paths(log)
+    if feed.guard:
+        await feed.look_through(whole_files(paths))
     await feed.read_past(whole_files(paths, progress))
     if feed.understood:
         return

@@ -19,6 +19,8 @@ class Tail:
 
     def __init__(self, file: AsyncBufferedReader) -> None:
         self.file = file
+        # How often the file has been found to hold other lines than were read.
+        self.overwrites = 0
         self.rewind()
 
     def rewind(self) -> None:
@@ -51,6 +53,7 @@ class Tail:
             if not data.startswith(self._fingerprint):
                 if until is not None or await self._is_unfinished_copy():
                     return
+                self.overwrites += 1
                 self.rewind()
                 continue
             chunk = data[len(self._fingerprint) :]
