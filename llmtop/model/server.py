@@ -265,6 +265,7 @@ class Server:
     def _drop_log(self, time: float) -> None:
         self.flush()
         self.launches.drop_log()
+        self.launch.cache_state = None
         for request in list(self.ledger.running.values()):
             # /slots takes it up again, if it is this server's.
             request.in_log = False

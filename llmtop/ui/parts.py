@@ -51,6 +51,8 @@ def explanation(text: str, room: Room) -> list[Line]:
 def fix_for(view: ServerView, source: str) -> str | None:
     """How to get what `source` would give, if it is missing."""
     status = view.sources.get(source)
+    if source == "log" and status and status.state == "disabled":
+        return "give the server a log of its own"
     if source == "log":
         return None if status else "give llmtop the server's log"
     if "http" not in view.sources:

@@ -99,6 +99,8 @@ class Launch:
     def facts(self) -> Facts:
         """Returns what the server said, filled in from the command line and the drafters' own lines."""
         facts = self.loaded.facts
+        if self.is_mixed:
+            return facts
         from_command = self.process.draft_length if self.process else None
         return facts._replace(
             draft_length=facts.draft_length or from_command or None, drafter=self.drafting.names or facts.drafter
@@ -113,7 +115,7 @@ class Launch:
         return self._draft_length_with(self.facts)
 
     def _draft_length_with(self, facts: Facts) -> int | None:
-        return facts.draft_length or self.drafting.full_length(facts)
+        return facts.draft_length or (None if self.is_mixed else self.drafting.full_length(facts))
 
     @property
     def draft_limit(self) -> int | None:

@@ -127,7 +127,8 @@ def launch_labels(launches: Sequence[LaunchFigures], all_gpus: Sequence[GpuFigur
         found = []
         for launch, rig in zip(launches, rigs, strict=True):
             own = as_flags({flag: value for flag, value in launch.settings.items() if flag in shown_flags})
-            found.append(" · ".join(filter(None, [*row_words(rig, rows), own])))
+            unnamed = "unknown model" if "Model" in rows and launch.model is None else ""
+            found.append(" · ".join(filter(None, [unnamed, *row_words(rig, rows), own])))
         return found
 
     short = labels(flags - {flag for row in rows for flag in _LABEL_ROWS[row]})
