@@ -87,9 +87,11 @@ def skipped_servers(session: Session) -> list[str]:
     return [f"Only the first {MAX_SERVERS} servers are counted."] if session.skipped_servers else []
 
 
-def lower_bound(totals: Totals) -> list[str]:
+def lower_bound(totals: Totals, server: Server) -> list[str]:
     if not totals.is_lower_bound:
         return []
+    if totals.source == "log" and server.launch.unwatched.log_has_hole:
+        return ["Totals are a lower bound: no watch read a part of this launch's log."]
     if totals.source == "metrics":
         return ["Totals are a lower bound: a server's counters lose what it did between its last poll and its end."]
     return ["Totals are a lower bound: the server may have done work that its log has not counted."]

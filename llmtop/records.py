@@ -27,6 +27,9 @@ State = Literal[
     "resting",
     "absent",
 ]
+# The source of the statuses that the history adds to a launch. "ok" says that a watch begins or takes over. "ended"
+# says what has ended in its detail: the reading of `log`, `http` or `gpu`, the `launch` itself, or else all watching.
+WATCH = "watch"
 # A reply that takes longer than this is late.
 SLOW_S = 3.0
 # The detail of a server that is "ok", though a reply is late: it answers whatever needs no turn between batches.
@@ -66,7 +69,7 @@ class Reply(NamedTuple):
 
 
 class Status(NamedTuple):
-    """A source changed state. `source` is `log`, `http`, `gpu` or a route's name."""
+    """A source changed state. `source` is `log`, `http`, `gpu`, a route's name, or `WATCH`."""
 
     time: float
     group: str

@@ -4,7 +4,7 @@ from llmtop.findings.settings import Settings
 from llmtop.findings.tracker import Tracker
 from llmtop.model.server import Retention, Server
 from llmtop.model.session import Session
-from llmtop.records import BenchResult, Record, Tick
+from llmtop.records import WATCH, BenchResult, Record, Status, Tick
 
 
 class Run:
@@ -20,6 +20,8 @@ class Run:
         if isinstance(record, BenchResult):
             self.bench.append(record)
             return
+        if isinstance(record, Status) and record.source == WATCH and record.state == "ended":
+            self._close_findings(record.detail)
         self.session.apply(record)
         self.version += 1
         if isinstance(record, Tick):
@@ -29,6 +31,14 @@ class Run:
         self.session.finish()
         self.tracker.judge_all(self.session, is_final=True)
         self.version += 1
+
+    def _close_findings(self, source_left: str) -> None:
+        """Closes the findings that nobody goes on watching, after the last word that a watch's end gives them."""
+        if source_left == "gpu":
+            self.tracker.judge_all(self.session, is_final=True)
+            self.tracker.close_on_gpus()
+        elif not source_left:
+            self.tracker.close_on_servers()
 
     def _judge(self, server: Server) -> None:
         self.tracker.judge_server(server, self.session.gpus_of(server))

@@ -237,7 +237,11 @@ class _Scope:
         return rows
 
     def _since_gpus_were_read(self, pool: Pool) -> Pool:
-        return pool.since(min(filter(None, (launch.energy.since for launch in self._launches)), default=None))
+        pool = pool.since(min(filter(None, (launch.energy.since for launch in self._launches)), default=None))
+        unwatched = self._last.unwatched
+        if unwatched.gaps and pool.requests:
+            return Pool([one for one in pool.requests if not unwatched.overlaps(one.started or 0.0, one.ended or 0.0)])
+        return pool
 
     def _mean_power_w(self, limit: int | None) -> float | None:
         """Returns the mean draw while the server was busy, at one limit or at any."""

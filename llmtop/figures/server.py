@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from llmtop import input_problems
 from llmtop.figures.dates import start_of
+from llmtop.figures.gaps import gap_notices
 from llmtop.figures.launch import LaunchFigures, SetupFigures
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.requests import RequestFigures, request_figures
@@ -134,7 +135,8 @@ def _notices(server: Server, whole: LaunchFigures, warmup: int) -> Iterator[str]
     for status in input_problems.main_sources(server.sources):
         if _is_worth_telling(server, status):
             yield input_problems.describe(status)
-    yield from input_problems.lower_bound(whole.totals)
+    yield from gap_notices(server)
+    yield from input_problems.lower_bound(whole.totals, server)
     yield from input_problems.skipped_lines(server)
     yield from input_problems.repeated_lines(server)
     kept = len(server.requests)

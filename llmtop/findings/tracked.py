@@ -51,6 +51,7 @@ class TrackedFinding:
         self._worst_of_earlier: Verdict | None = None
         self._spans: list[Span] = []
         self._times = 0
+        self._follows_gap = False
         self._as_grave_at = 0.0
         self._losses = LossTally(threshold)
         self._has_warned = False
@@ -93,7 +94,8 @@ class TrackedFinding:
             # The same incidents carry on, as when a model is loaded again on demand.
             self._spans[-1] = self._spans[-1][0], None
             return
-        start = now if verdict.since is None else min(now, verdict.since)
+        start = now if verdict.since is None or self._follows_gap else min(now, verdict.since)
+        self._follows_gap = False
         if self._spans:
             start = max(start, self._spans[-1][1] or start)
             self._set_episode_aside()
@@ -110,6 +112,12 @@ class TrackedFinding:
     def close(self) -> None:
         self._spans[-1] = self._spans[-1][0], max(self._spans[-1][0], self.supported_at)
         self.is_open = False
+
+    def lose_sight(self) -> None:
+        """Ends the episode where a watch ends. The next does not reach back across the gap."""
+        if self.is_open:
+            self.close()
+        self._follows_gap = True
 
     def _weighed(self, verdict: Verdict, busy_s: float) -> Verdict:
         """Returns the verdict with its episode's cost, and as a note while its losses do not matter."""

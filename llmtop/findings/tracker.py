@@ -70,6 +70,11 @@ class _GpuFindings:
                 tracked.close()
         return raised
 
+    def close_all(self) -> None:
+        self.verdicts = []
+        for tracked in self._tracked.values():
+            tracked.lose_sight()
+
     def findings(self) -> Iterator[tuple[Finding, float]]:
         """Yields each with the time of its newest evidence."""
         gpu = self.context.gpu
@@ -153,6 +158,12 @@ class _ServerFindings:
     def _close(self, kind: Kind) -> None:
         self.open.pop(kind).close()
 
+    def close_all(self) -> None:
+        self.open.clear()
+        for by_launch in self._tracked.values():
+            for tracked in by_launch.values():
+                tracked.lose_sight()
+
     def _is_held(self, kind: Kind) -> bool:
         """Whether a finding stays open with no verdict. None does with no clock, or once the server has loaded anew."""
         server = self.context.server
@@ -222,6 +233,14 @@ class Tracker:
         context.past = past
         context.past_is_for = launch
 
+    def close_on_gpus(self) -> None:
+        for kept in self._gpus.values():
+            kept.close_all()
+
+    def close_on_servers(self) -> None:
+        for kept in self._servers.values():
+            kept.close_all()
+
     def judge_all(self, session: Session, *, is_final: bool = False) -> None:
         """Runs every rule. The GPUs' go first, since they may explain what the servers' find."""
         gpus_of = {server: session.gpus_of(server) for server in session.servers}
@@ -234,7 +253,7 @@ class Tracker:
             context.is_final = is_final
             context.servers = {server: gpus for server, gpus in gpus_of.items() if gpu in gpus}
             context.open_on_servers = {kind for server in context.servers for kind in self._of_server(server).open}
-            kept.verdicts = gpu_verdicts(context) if context.servers or not gpus_of else []
+            kept.verdicts = gpu_verdicts(context) if gpu.is_watched and (context.servers or not gpus_of) else []
         for server, gpus in gpus_of.items():
             self.judge_server(server, gpus)
         for kept in self._gpus.values():

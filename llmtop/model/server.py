@@ -256,7 +256,7 @@ class Server:
             text = f"{status.source}: {status.state}" + (f" ({status.detail})" if status.detail else "")
             self.note("source", text, routine=True)
         if status.source == "http" and status.state in (*_LOST_STATES, "absent"):
-            self._lose_routes(status)
+            self.lose_routes(status)
         elif status.source == "slots" and status.state == "resting":
             self.launch.readers.slot_polls.lose_slots()
             if not self.has_log and self._state("http") != "asleep" and self.gauges is None:
@@ -271,7 +271,7 @@ class Server:
             request.in_log = False
             self.ledger.settle(request, time, for_good=False)
 
-    def _lose_routes(self, status: Status) -> None:
+    def lose_routes(self, status: Status) -> None:
         self.lifecycle.routes_lost(status, was_busy=bool(self.running))
         self.launch.routes.lose_sight()
         self.launch.polled_queue.lose_sight()

@@ -9,6 +9,7 @@ from llmtop.model.gpu.assignment import GpuUse
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu
 from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
+from llmtop.model.watch_changes import read_watch_change
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.gpu_sample import GpuSample
@@ -209,11 +210,21 @@ class Session:
     def _set_status(self, status: rec.Status) -> None:
         if status.source == "gpu":
             self.gpu_status[status.group] = status
+        elif status.source == rec.WATCH:
+            self._change_watch(status)
         elif not status.child and (status.source == "log" or (status.source == "http" and status.state == "down")):
             for server in self._in_group(status.group):
                 server.set_status(status)
         elif one := self._server(status.group, "", status.child):
             one.set_status(status)
+
+    def _change_watch(self, status: rec.Status) -> None:
+        for server in self._in_group(status.group):
+            read_watch_change(server, status)
+        if status.detail == "gpu":
+            self.gpu_status.clear()
+            for gpu in self.gpus.values():
+                gpu.lose_sight()
 
     def _place(self, placement: rec.Placement) -> None:
         child = self._server(placement.group, "", placement.child) if placement.child else None

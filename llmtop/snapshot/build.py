@@ -7,6 +7,7 @@ from llmtop import input_problems
 from llmtop.figures import efficiency
 from llmtop.figures.ceiling import ceiling_of
 from llmtop.figures.context_room import fit_of
+from llmtop.figures.gaps import gap_notices
 from llmtop.figures.latency import latencies
 from llmtop.figures.time_account import account_of
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu, GpuHistory
@@ -104,7 +105,8 @@ def view_of(run: Run, server: Server) -> ServerView:
             *input_problems.unknown_rates(server),
             *input_problems.refused_log(server),
             *input_problems.skipped_lines(server),
-            *input_problems.lower_bound(totals),
+            *gap_notices(server),
+            *input_problems.lower_bound(totals, server),
         ],
         clock=clock_of(session, server),
         first_time=server.first_time,

@@ -70,13 +70,23 @@ class Gpu:
         """Whether it is a laptop's card that could be given much more than its base limit, and never was."""
         return could_boost(self.sample) and not self.has_boosted and not limit_is_lowered(self.sample)
 
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.recent)
+
+    def lose_sight(self) -> None:
+        """Forgets the latest readings, so that nothing is judged or summed across the time until the next."""
+        self.recent.clear()
+        self.at_work.clear()
+        self._restraints.clear()
+
     def read(self, time: float, sample: GpuSample, *, is_serving: bool = False) -> None:
         """Takes a new reading.
 
         `is_serving` says that a server has worked on the card since the last one, however little load that shows as.
         """
         before = self.sample
-        seconds = time - self.time
+        seconds = time - self.time if self.is_watched else 0.0
         if sample.lost:
             sample = sample._replace(name=before.name, processes=before.processes)
         self.time = time

@@ -35,6 +35,9 @@ class Energy:
             joules, counted = self._spent.get(limit, (0.0, 0.0))
             self._spent[limit] = joules + sum(draws) * seconds, counted + seconds
 
+    def lose_sight(self) -> None:
+        self._was_busy = False
+
     def mean_power_w(self, limits: Iterable[float | None] | None = None) -> float | None:
         spent = [self._spent[limit] for limit in (self._spent if limits is None else limits) if limit in self._spent]
         return sum(joules for joules, _ in spent) / sum(seconds for _, seconds in spent) if spent else None

@@ -7,6 +7,7 @@ from llmtop.model.cache.conversation_tracker import Conversations
 from llmtop.model.gpu.energy import Energy
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.launches.setup import Setup
+from llmtop.model.launches.unwatched import Unwatched
 from llmtop.model.memory.model_shape import ModelShape
 from llmtop.model.memory.shape_from_header import shape_of
 from llmtop.model.queue.meter import PolledQueue, QueueMeter
@@ -17,7 +18,7 @@ from llmtop.model.readers.request_log import RequestLog
 from llmtop.model.readers.slot_polls import SlotPolls
 from llmtop.model.readers.step_counters import StepCounters
 from llmtop.model.requests.ledger import Ledger
-from llmtop.model.requests.totals import LogTotals, Totals, without_gaps
+from llmtop.model.requests.totals import LogTotals, Totals, raised_to, without_gaps
 from llmtop.model.speed.baselines import SpeedHistory
 from llmtop.model.speed.decode_intervals import DecodeIntervals
 from llmtop.model.speed.decode_pace import SummedPaces
@@ -79,6 +80,7 @@ class Launch:
         self.may_have_unread_work = False
         # The counters have shown tokens that the log should have told of by now.
         self.log_falls_short = False
+        self.unwatched = Unwatched()
         self._first_start: Moment | None = None
         self._ownership = ownership
         self._clock = clock
@@ -170,7 +172,7 @@ class Launch:
 
     def counters(self, *, watched: bool = False) -> Counters | None:
         history = self.routes.history
-        return history.watched if watched and self._has_watched_period() else history.total
+        return history.watched if watched and self.has_watched_period() else history.total
 
     def totals(self, *, watched: bool = False) -> Totals:
         """Returns the totals from the source that speaks for this launch.
@@ -178,22 +180,35 @@ class Launch:
         With `watched`, counters cover the same time as the rates: from their first reading on.
         """
         owner = self._ownership.of_totals(self.readers)
-        totals = owner.counted(watched=watched and self._has_watched_period()) if owner else None
+        totals = owner.counted(watched=watched and self.has_watched_period()) if owner else None
         if totals is None or (owner is not self.routes and self.is_mixed and self.readers.log_was_dropped):
             return Totals()
         if owner is self.routes:
             may_follow_unseen = self.routes.history.from_zero and self.routes.interval > _SHORTEST_LAUNCH_S
-            totals.is_lower_bound = self.may_have_unread_work or may_follow_unseen
+            is_out_of_date = self.unwatched.routes_were_left and self.routes.read_at is None
+            totals.is_lower_bound = self.may_have_unread_work or may_follow_unseen or is_out_of_date
         elif self.readers.log_lost_lines or self.readers.log_was_dropped:
             totals.is_lower_bound = True
+        elif self.unwatched.log_has_hole:
+            totals = self._across_hole(totals)
         elif not self.readers.log_is_whole:
             totals.is_lower_bound = totals.is_lower_bound or self.log_falls_short or self.readers.log_is_behind
         return without_gaps(totals, self._ownership.gaps) if owner is self.readers.request_log else totals
 
-    def _has_watched_period(self) -> bool:
+    def _across_hole(self, logged: Totals) -> Totals:
+        """Returns the totals of a log that lacks lines. They are exact only if the counters show that no work was."""
+        counted = self.routes.counted()
+        if counted and self.routes.read_at is not None and counted.generated_tokens == logged.generated_tokens:
+            return logged
+        logged.is_lower_bound = True
+        return raised_to(logged, counted) if counted else logged
+
+    def has_watched_period(self) -> bool:
         """Whether to report the time watched. Of a server that did nothing in it, its whole life is told."""
         if self.readers.log_was_dropped and not self.is_mixed and self.log_totals.requests:
             # The log had told of the time before we came.
+            return False
+        if self.unwatched.counts_whole_life:
             return False
         watched = self.routes.history.watched
         did_work = watched is not None and (watched.generated or watched.streamed or watched.prompt_processed)

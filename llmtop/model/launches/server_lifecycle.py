@@ -44,6 +44,8 @@ class ServerLifecycle:
         self.outage: Outage | None = None
         # A router's model, or Ollama's, is unloaded when idle and loaded again when asked for.
         self.loads_on_demand = False
+        # Another watch takes over. The history knows the launch to be the same, however that watch dates its process.
+        self.keeps_next_process = False
         self._launches = launches
         self._ledger = ledger
         self._timeline = timeline
@@ -204,8 +206,9 @@ class ServerLifecycle:
         self._enter(time, "restarted")
 
     def see_process(self, placement: Placement) -> None:
-        if self._launches.is_new_process(placement):
+        if self._launches.is_new_process(placement) and not self.keeps_next_process:
             self._begin_launch(placement.time)
+        self.keeps_next_process = False
         self._launches.current.take_process(placement)
 
     def see_reply(self, reply: Reply, events: Sequence[ev.Event]) -> None:
@@ -238,6 +241,11 @@ class ServerLifecycle:
         else:
             launch.routes.zero_at = status.time
             launch.may_have_unread_work = True
+
+    def forget_answers(self) -> None:
+        """Forgets that the server has answered, since nobody asks it now and its silence is no outage."""
+        self._has_answered = False
+        self.outage = None
 
     def see_child(self, time: float, child: ev.Child, *, has_log: bool) -> None:
         """Takes a router's word on this model's state. Where there is a log, that sets the phase, and sooner."""

@@ -126,6 +126,12 @@ class CounterHistory:
         self.skipped_earlier_work = True
         self.from_zero = not is_up
 
+    def count_whole_life(self) -> None:
+        """Makes the first reading count in `total`, with nothing known of when its work was done."""
+        self.from_zero = False
+        self.skip_earlier_work = False
+        self.skipped_earlier_work = False
+
     def read(self, counters: Counters) -> Counters:
         """Returns what has been added since the last reading, with the gauges as they are now."""
         if self.latest is None and (last := self.of_last_launch):

@@ -1,7 +1,7 @@
 """Totals: of a log's requests, of a server's counters, and of several launches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 from llmtop.model.cache.turn import Cause, CauseTotals, Reread
@@ -173,6 +173,19 @@ def without_gaps(totals: Totals, gaps: Gaps) -> Totals:
 
 
 _COUNTS = [count.name for count in fields(Totals) if count.type in (int | None, float | None)]
+
+
+def raised_to(logged: Totals, counted: Totals) -> Totals:
+    """Returns a log's totals, with the counters' figures wherever those show work that the log lacks."""
+    if (counted.generated_tokens or 0) <= (logged.generated_tokens or 0):
+        return logged
+    raised = replace(logged)
+    for name in _COUNTS:
+        if (count := getattr(counted, name)) is not None:
+            setattr(raised, name, max(count, getattr(logged, name) or 0))
+    if counted.prompt_tokens_cached is None and raised.prompt_tokens_cached is not None:
+        raised.prompt_tokens_cached_is_estimate = True
+    return raised
 
 
 def sum_of(parts: Sequence[Totals]) -> Totals:

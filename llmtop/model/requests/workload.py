@@ -61,6 +61,9 @@ class Workload:
     def lose_sight(self) -> None:
         self._queue_read_at = None
 
+    def lose_depth(self) -> None:
+        self._depth_read_at = None
+
     def finish(self, request: Request) -> None:
         span = prefill_span(request, request.ended)
         if span:
