@@ -1,10 +1,15 @@
 """Cuts one launch out of a run's records. Only the model knows where a launch ends, so they pass through one first."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
 
 from llmtop import records as rec
 from llmtop.history.entry import ServerKey
+from llmtop.history.parts import JoinedParts
 from llmtop.history.preamble import subject_of
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Retention, Server
@@ -35,6 +40,10 @@ def _listing_only(reply: rec.Reply, child: str) -> rec.Reply:
     except (ValueError, KeyError, AttributeError):
         return reply
     return reply._replace(body=json.dumps(body))
+
+
+def end_of_launch(time: float, group: str) -> rec.Status:
+    return rec.Status(time, group, "", rec.WATCH, "ended", "launch")
 
 
 class LaunchAssignment:
@@ -79,8 +88,64 @@ class LaunchAssignment:
         return {launch, *(load for load, resumed in self._resumed.items() if resumed is launch)}
 
 
+class Stretch(JoinedParts):
+    """An unbroken row of a run's parts, from which one server's launches are cut."""
+
+    def __init__(self, parts: Sequence[Path], key: ServerKey, *, is_being_written: bool) -> None:
+        super().__init__(parts)
+        self.is_being_written = is_being_written
+        # Its records are read once, and then kept in memory.
+        self.is_held = False
+        self._key = key
+        self._records: list[rec.Record] | None = None
+
+    @cached_property
+    def size(self) -> int:
+        size = 0
+        for path in self.parts:
+            with contextlib.suppress(OSError):  # It has just been pruned.
+                size += path.stat().st_size
+        return size
+
+    def starts_within(self, number: int) -> bool:
+        """Whether the launch of this number was under way before the first part."""
+        return self.header.launches.get(self._key) == number
+
+    def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[rec.Record]:
+        if not self.is_held:
+            return super().records(progress)
+        if self._records is None:
+            self._records = list(super().records(progress))
+        return iter(self._records)
+
+    @cached_property
+    def _assigned(self) -> tuple[LaunchAssignment, int]:
+        """The assignment, and what to add to its numbers to get the run's."""
+        assignment = LaunchAssignment(self._key)
+        whole = self.records()
+        for record in islice(whole, self.header.preamble):
+            assignment.take(record)
+        offset = self.number_offsets(assignment.session).get(self._key, 0)
+        for record in whole:
+            assignment.take(record)
+        return assignment, offset
+
+    def cut_out(self, number: int) -> "Cut | None":
+        """Returns the run's launch of this number, or None if the recording ends before it."""
+        assignment, offset = self._assigned
+        launch = assignment.launches.get(number - offset)
+        return Cut(self, assignment, launch) if launch else None
+
+
 class Cut:
-    def __init__(self, assignment: LaunchAssignment, launch: Launch) -> None:
+    """One watch's records of one launch."""
+
+    def __init__(self, stretch: Stretch, assignment: LaunchAssignment, launch: Launch) -> None:
+        self.stretch = stretch
+        self.key = assignment.key
+        self.is_last = launch.number == max(assignment.launches)
+        self.has_end = launch.ended is not None
+        self.has_end_of_log = launch.number < assignment.session.by_key[self.key].launches.of_log.number
         self._assignment = assignment
         self._launch = launch
         self._loads = assignment.loads_of(launch)
@@ -88,12 +153,12 @@ class Cut:
         others = (one for one in assignment.launches.values() if one is not launch)
         self._other_processes = {_process_of(one.process) for one in others} - {None, _process_of(launch.process)}
 
-    def records(self, whole: Iterable[rec.Record]) -> Iterator[rec.Record]:
+    def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[rec.Record]:
         before: dict[tuple[str, ...], rec.Record] = {}
         last: rec.Record | None = None
         log_is_loading = False
         # A recording that is still written may have grown since the assignment.
-        for found, owner in zip(whole, self._assignment.owners, strict=False):
+        for found, owner in zip(self.stretch.records(progress), self._assignment.owners, strict=False):
             record = self._our_part(found, owner)
             if record is None:
                 continue
@@ -109,6 +174,8 @@ class Cut:
                 before[subject] = record
         if last and log_is_loading:
             yield rec.Status(last.time, self._group, "", "log", "saved")
+        if last and self.has_end:
+            yield end_of_launch(last.time, self._group)
 
     def _is_own_reply(self, record: rec.Record) -> bool:
         return isinstance(record, rec.Reply) and record.child == self._child

@@ -1,10 +1,12 @@
 """What the index keeps of one launch, and the check of a stored row: SQLite checks its pages, not what they hold."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.history.folder import run_of
+from llmtop.history.holdings import Holdings
 from llmtop.model.server import Server
 from llmtop_parsers.text import printable
 
@@ -33,7 +35,7 @@ class Entry(NamedTuple):
     overall: dict[str, Any]
     # A `SpeedProfile`, as JSON.
     summary: dict[str, Any]
-    # The name of the file that holds its end, and which launch of that run it is.
+    # The name of the file that its latest watch wrote last, and which launch of that run it is.
     recording: str
     server: ServerKey
     number: int
@@ -48,6 +50,24 @@ class Entry(NamedTuple):
         except (KeyError, TypeError, ValueError, OverflowError):
             return None
 
+    def pointing_to(self, other: "Entry") -> "Entry":
+        return self._replace(recording=other.recording, server=other.server, number=other.number)
+
+
+class Watch(NamedTuple):
+    """One run's share of a launch: the file that holds its end, and which launch of that run it is."""
+
+    recording: str
+    server: ServerKey
+    number: int
+    holdings: Holdings
+    # The launch's totals before all that this watch counts, where those are known.
+    totals_before: dict[str, Any] | None = None
+
+    @property
+    def identity(self) -> tuple[str, ServerKey, int]:
+        return run_of(self.recording), self.server, self.number
+
 
 class Clue(NamedTuple):
     """A sign of which launch was seen. Two sightings are of one if they share a clue's text at times that overlap."""
@@ -59,11 +79,23 @@ class Clue(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """One llmtop's view of a launch. Of two, the one with the greater `fullness` is kept."""
+    """One llmtop's view of a launch, at one time."""
 
     entry: Entry
     clues: list[Clue]
+    # It ranks one watch's views of a launch by how much they saw.
     fullness: tuple[float, ...]
+    holdings: Holdings = Holdings()
+    # The clue's text of each request that it holds. Another watch may have stored any one of them.
+    requests: Sequence[str] = ()
+    # One that saw no work may add to a stored launch, with a mark say, but makes no entry.
+    has_work: bool = True
+    # It is from the last parts of its run alone.
+    is_partial: bool = False
+
+    @property
+    def watch(self) -> Watch:
+        return Watch(self.entry.recording, self.entry.server, self.entry.number, self.holdings)
 
 
 def is_watched(server: Server) -> bool:
@@ -84,6 +116,10 @@ def _has_figures(figures: Mapping[str, object], needed: tuple[str, ...]) -> bool
     return has_needed and all(_is_number(value) for value in figures.values() if isinstance(value, float))
 
 
+def has_sound_totals(totals: Mapping[str, object]) -> bool:
+    return _has_figures(totals, _TOTALS)
+
+
 def is_sound(entry: Entry) -> bool:
     names = (entry.engine, entry.model, entry.build, entry.started_at)
     texts = (entry.recording, *entry.server, *entry.gpus, *entry.settings.values())
@@ -94,7 +130,7 @@ def is_sound(entry: Entry) -> bool:
         and isinstance(entry.number, int)
         and _is_time(entry.time)
         and (entry.ended_at is None or _is_time(entry.ended_at))
-        and _has_figures(entry.totals, _TOTALS)
+        and has_sound_totals(entry.totals)
         and _has_figures(entry.overall, _OVERALL)
     )
 

@@ -4,6 +4,7 @@ A run's recording is a row of parts, RUN.00000.jsonl.gz and up. RUN.lock is ther
 and is locked for as long as the run is written.
 """
 
+import calendar
 import contextlib
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
+_RUN_TIME = "%Y%m%d-%H%M%S"
 _PART = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}\.\d{5,}\.jsonl\.gz")
 
 
@@ -28,7 +30,15 @@ def default_path() -> Path:
 
 
 def new_run_name() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+    return f"{time.strftime(_RUN_TIME, time.gmtime())}-{os.urandom(4).hex()}"
+
+
+def run_started_at(run: str) -> float:
+    """Returns when a run began, in Unix seconds, or 0 if its name does not say."""
+    try:
+        return calendar.timegm(time.strptime(run.rpartition("-")[0], _RUN_TIME))
+    except ValueError:
+        return 0.0
 
 
 def part_name(run: str, number: int) -> str:
@@ -99,6 +109,12 @@ class Folder:
     def parts(self, run: str) -> list[Path]:
         return [self.recordings / name for name in self.part_names() if run_of(name) == run]
 
+    def parts_by_run(self) -> dict[str, list[Path]]:
+        return {run: [self.recordings / name for name in names] for run, names in groupby(self.part_names(), run_of)}
+
+    def last_parts(self) -> dict[str, str]:
+        return {run_of(name): name for name in self.part_names()}
+
     def unindexed_runs(self) -> list[str]:
         """Returns the runs that the index lacks, including those still being written.
 
@@ -124,7 +140,7 @@ class Folder:
         The last part of a run that is being written, or that awaits the index, stays.
         """
         names = self.part_names()
-        last_parts = {run_of(name): name for name in names}
+        last_parts = self.last_parts()
         spared = {last_parts.get(run) for run in self.unindexed_runs()}
         found = []
         for name in names:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from llmtop.errors import UserError
 from llmtop.history.entry import Sighting, is_watched
-from llmtop.records import LogEntries, Record, Status, Tick
+from llmtop.records import LogEntries, Mark, Record, Status, Tick
 from llmtop.run import Run
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class Keeper:
     def __init__(self, run: Run, limit_bytes: int, on_notice: Callable[[str], None] | None = None) -> None:
         # The ids of this run's launches in the index.
         self.ids: set[int] = set()
+        self._run = run
         self._session = run.session
         self._limit_bytes = limit_bytes
         self._on_notice = on_notice
@@ -80,7 +81,7 @@ class Keeper:
             self._batch_entries += len(record.entries)
             if self._batch_entries > _BATCH_ENTRIES:
                 self._pass_through_log(record.time)
-        elif isinstance(record, Status) and record.state in ("down", "ended"):
+        elif isinstance(record, Mark) or (isinstance(record, Status) and record.state in ("down", "ended")):
             self._summary_at = min(self._summary_at, record.time + _SETTLE_S)
 
     def save_to(self, file: BinaryIO) -> None:
@@ -132,7 +133,7 @@ class Keeper:
     def _sighter(self) -> "Sighter":
         from llmtop.history.sightings import Sighter
 
-        return Sighter(self._session)
+        return Sighter(self._run)
 
     def _work(self) -> None:
         while job := self._jobs.get():

@@ -1,94 +1,126 @@
-"""@last and @ID: one launch of the history, as a recording."""
+"""@last and @ID: one launch of the history, with all its watches, as a recording."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 from llmtop.errors import UserError
-from llmtop.history.cutting import Cut, LaunchAssignment
-from llmtop.history.entry import Entry
-from llmtop.history.folder import run_of, unbroken_rows
-from llmtop.history.parts import JoinedParts, PartHeader
+from llmtop.history.cutting import Cut, Stretch
+from llmtop.history.entry import Entry, Watch
+from llmtop.history.folder import Folder, run_of, unbroken_rows
+from llmtop.history.parts import PartHeader
 from llmtop.history.store import Store
-from llmtop.recording import is_recording
-from llmtop.records import LogEntries, Record
+from llmtop.history.union import Union
+from llmtop.recording import Recording, is_recording
+from llmtop.records import Record
+
+# Recordings of up to this size together are held in memory, since a union reads each several times.
+_HELD_BYTES = 2_000_000
 
 
 def _gone(entry: Entry, why: str) -> UserError:
     return UserError(f"@{entry.id}: its recording {why}; llmtop history still has its summary")
 
 
-class LaunchRecording(JoinedParts):
-    def __init__(self, entry: Entry, parts: Sequence[Path], *, is_being_written: bool) -> None:
-        super().__init__(parts)
+def _parts_of(watch: Watch, row: Sequence[Path]) -> Sequence[Path]:
+    """Returns a launch's parts: from the last that starts before it, to the last that starts before its end."""
+    numbers = [PartHeader.of(path).launches.get(watch.server, -1) for path in row]
+    first = max((index for index, number in enumerate(numbers) if number < watch.number), default=0)
+    return [path for path, number in zip(row[first:], numbers[first:], strict=True) if number <= watch.number]
+
+
+class Shelf:
+    """Opens the stretches of the runs. Launches that lie in the same one share its reading."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._parts = folder.parts_by_run()
+        self._open_runs = set(folder.unindexed_runs())
+        self._held: dict[tuple[object, ...], Stretch] = {}
+        self._held_bytes = 0
+
+    def rows_of(self, watch: Watch) -> list[Sequence[Path]]:
+        """Returns the parts that hold a watch. There are several rows only if a full disk has left a gap in its run."""
+        rows = unbroken_rows(self._parts.get(run_of(watch.recording), []))
+        last = next((index for index, row in enumerate(rows) if any(path.name == watch.recording for path in row)), -1)
+        return list(filter(None, (_parts_of(watch, row) for row in rows[: last + 1])))
+
+    def stretch(self, watch: Watch, parts: Sequence[Path], *, is_read_often: bool) -> Stretch:
+        key = (watch.server, *parts)
+        if key in self._held:
+            return self._held[key]
+        run = run_of(watch.recording)
+        stretch = Stretch(
+            parts, watch.server, is_being_written=run in self._open_runs and parts[-1] == self._parts[run][-1]
+        )
+        if is_read_often and self._held_bytes + stretch.size <= _HELD_BYTES:
+            stretch.is_held = True
+            self._held[key] = stretch
+            self._held_bytes += stretch.size
+        return stretch
+
+
+class LaunchRecording(Recording):
+    def __init__(self, entry: Entry, watches: Sequence[Watch], shelf: Shelf) -> None:
+        found = [(watch, shelf.rows_of(watch)) for watch in watches]
+        pieces = [(watch, parts) for watch, rows in found for parts in rows]
+        if not pieces:
+            raise _gone(entry, "has been pruned")
+        readable = [(watch, parts) for watch, parts in pieces if is_recording(parts[0])]
+        if not readable:
+            raise _gone(entry, "cannot be read")
+        super().__init__(readable[0][1][0])
         self.entry = entry
-        self._is_being_written = is_being_written
-        self._is_last_launch = True
+        self._pieces = [(one, shelf.stretch(one, parts, is_read_often=len(readable) > 1)) for one, parts in readable]
+        self.parts = [path for _, parts in readable for path in parts]
+        self._lost_watches = len(watches) - len({watch.identity for watch, _ in readable})
+        # Known once it is prepared.
+        self._cuts: list[Cut] = []
+
+    @property
+    def size(self) -> int:
+        return sum(stretch.size for _, stretch in self._pieces)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all that its watches wrote is still there."""
+        return not self._lost_watches and not any(stretch.starts_within(one.number) for one, stretch in self._pieces)
+
+    @property
+    def is_being_written(self) -> bool:
+        if self._cuts:
+            return any(cut.is_last and cut.stretch.is_being_written for cut in self._cuts)
+        return any(stretch.is_being_written for _, stretch in self._pieces)
 
     @property
     def notices(self) -> list[str]:
         notices = []
-        if self.header.launches.get(self.entry.server) == self.entry.number:
-            notices.append("The start of this launch is no longer kept, so figures cover only the rest.")
-        if self._is_being_written and self._is_last_launch:
+        if not self.is_whole:
+            lost = "The start" if len(self._pieces) + self._lost_watches == 1 else "A part"
+            notices.append(f"{lost} of this launch is no longer kept, so figures cover only the rest.")
+        if self.is_being_written:
             notices.append("This launch is still being watched, so figures cover it only so far.")
         return notices + super().notices
 
     @cached_property
-    def _launch_cut(self) -> Cut:
-        assignment = LaunchAssignment(self.entry.server)
-        whole = super().records()
-        for record in islice(whole, self.header.preamble):
-            assignment.take(record)
-        number = self.entry.number - self.number_offsets(assignment.session).get(self.entry.server, 0)
-        for record in whole:
-            assignment.take(record)
-        if number not in assignment.launches:
+    def _source(self) -> Cut | Union:
+        self._cuts = [cut for watch, stretch in self._pieces if (cut := stretch.cut_out(watch.number))]
+        if not self._cuts:
             raise _gone(self.entry, "was cut short before this launch")
-        self._is_last_launch = number == max(assignment.launches)
-        return Cut(assignment, assignment.launches[number])
+        return self._cuts[0] if len(self._cuts) == 1 else Union(self._cuts)
 
     def prepare(self) -> None:
-        _ = self._launch_cut
+        _ = self._source
 
     def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[Record]:
-        yield from self._launch_cut.records(super().records(progress))
-        self.cut = self.cut and self._is_last_launch and not self._is_being_written
-
-
-def _parts_of(entry: Entry, row: Sequence[Path]) -> Sequence[Path]:
-    """Returns a launch's parts: from the last that starts before it, to the last that starts before its end."""
-    numbers = [PartHeader.of(path).launches.get(entry.server, -1) for path in row]
-    first = max((index for index, number in enumerate(numbers) if number < entry.number), default=0)
-    return [path for path, number in zip(row[first:], numbers[first:], strict=True) if number <= entry.number]
-
-
-def _length(recording: LaunchRecording) -> int:
-    try:
-        return sum(len(one.entries) if isinstance(one, LogEntries) else 1 for one in recording.records())
-    except UserError:  # The launch is not in it.
-        return 0
+        yield from self._source.records(progress)
+        self.cut = any(one.stretch.cut and one.is_last and not one.stretch.is_being_written for one in self._cuts)
+        self.damaged_lines = sum(one.stretch.damaged_lines for one in self._cuts)
+        self.unread_entries = sum(one.stretch.unread_entries for one in self._cuts)
 
 
 def resolve(name: str, store: Store | None = None) -> LaunchRecording:
     """Returns the recording of the launch that `name`, @last or @ID, stands for."""
     store = store or Store()
-    store.recover()
+    store.recover(thorough=False)
     entry = store.find(name)
-    run = run_of(entry.recording)
-    rows = unbroken_rows(store.folder.parts(run))
-    last = next((index for index, row in enumerate(rows) if any(path.name == entry.recording for path in row)), -1)
-    pieces = list(filter(None, (_parts_of(entry, row) for row in rows[: last + 1])))
-    if not pieces:
-        raise _gone(entry, "has been pruned")
-    is_open = run in store.folder.unindexed_runs()
-    readable = [
-        LaunchRecording(entry, parts, is_being_written=is_open and parts[-1] == rows[-1][-1])
-        for parts in pieces
-        if is_recording(parts[0])
-    ]
-    if not readable:
-        raise _gone(entry, "cannot be read")
-    # There are several only if a full disk has left a gap in the run.
-    return readable[0] if len(readable) == 1 else max(readable, key=_length)
+    return LaunchRecording(entry, store.watches(entry), Shelf(store.folder))

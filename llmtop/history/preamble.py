@@ -6,7 +6,7 @@ from llmtop import records as rec
 from llmtop_parsers import events as ev
 from llmtop_parsers.stream import Entry
 
-_ABOUT_THE_SERVER = frozenset((ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped))
+ABOUT_THE_SERVER = frozenset((ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped))
 # Several loads' worth, at the most verbose level.
 _MAX_ENTRIES = 500
 
@@ -34,7 +34,7 @@ class Preamble:
     def take(self, record: rec.Record) -> None:
         if isinstance(record, rec.LogEntries):
             for entry in record.entries:
-                if type(entry.event) in _ABOUT_THE_SERVER:
+                if type(entry.event) in ABOUT_THE_SERVER:
                     self._take_entry(record.group, entry)
         elif subject := subject_of(record):
             # Their order matters: a server may have gone down since its last reply.

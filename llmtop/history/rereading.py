@@ -27,9 +27,12 @@ def sightings_in(parts: Sequence[Path]) -> list[Sighting]:
     for record in records:
         run.apply(record)
     run.finish()
-    sighter = Sighter(run.session)
+    sighter = Sighter(run)
     sightings = sighter.sight(sighter.changed(lambda server, _: is_watched(server)), readable[-1].name)
-    return [
-        one._replace(entry=one.entry._replace(number=one.entry.number + offsets.get(one.entry.server, 0)))
-        for one in sightings
-    ]
+    placed = []
+    for sighting in sightings:
+        key = sighting.entry.server
+        number = sighting.entry.number + offsets.get(key, 0)
+        is_partial = recording.header.launches.get(key) == number
+        placed.append(sighting._replace(entry=sighting.entry._replace(number=number), is_partial=is_partial))
+    return placed

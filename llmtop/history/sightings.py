@@ -1,20 +1,26 @@
 """A launch as the model holds it, turned into what the index keeps."""
 
 import json
+import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from llmtop.figures.json_form import to_json
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.entry import Clue, Entry, ServerKey, Sighting
+from llmtop.history.holdings import LOG_IS_OVER, Holdings
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
-from llmtop.model.session import Session
+from llmtop.run import Run
+from llmtop_parsers.events import Fault
 
 # The process table gives a start to about a second.
 _START_SLACK_S = 1.0
+# A source may be read this long before the first tick.
+_FIRST_TICK_S = 2.0
 
 
 def _fullness(launch: Launch) -> tuple[float, ...]:
@@ -32,25 +38,31 @@ def _fullness(launch: Launch) -> tuple[float, ...]:
     )
 
 
-def _request_clue(kind: str, request: Request) -> Clue:
-    """Returns a clue made of a request's timings. They have two decimals of a millisecond, so no other shares them."""
+def _request_text(request: Request) -> str:
+    """Returns a request's timings as a clue. They have two decimals of a millisecond, so no other shares them."""
     marks = request.slot, request.task, request.processed, request.prompt_seconds, request.generated
-    return Clue(kind, json.dumps(["request", *marks, request.decode_seconds]))
+    return json.dumps(["request", *marks, request.decode_seconds])
+
+
+def _timed(requests: Sequence[Request]) -> list[Request]:
+    return [request for request in requests if request.in_log and request.decode_seconds]
 
 
 def _clues(key: ServerKey, server: Server, launch: Launch, requests: Sequence[Request]) -> Iterator[Clue]:
     """Yields the clues by which another sighting of this launch can be known, the surest first."""
 
     def clue(kind: str, mark: object, since: float = 0.0, until: float = 0.0) -> Clue:
-        return Clue(kind, json.dumps([kind, mark, *key[1:]]), since, until)
+        text = json.dumps([kind, mark, *key[1:]])
+        # A model that is loaded on demand is one launch in many processes, so another process does not rule it out.
+        return Clue("load" if server.lifecycle.loads_on_demand else kind, text, since, until)
 
     process = launch.process
     if process and process.pids and process.started_at:
         yield clue("process", process.pids[0], process.started_at - _START_SLACK_S, process.started_at + _START_SLACK_S)
-    logged = [request for request in requests if request.in_log and request.decode_seconds]
+    logged = _timed(requests)
     if logged:
-        yield _request_clue("first", logged[0])
-        yield _request_clue("recent", logged[-1])
+        yield Clue("first", _request_text(logged[0]))
+        yield Clue("recent", _request_text(logged[-1]))
     address = key[0], launch.facts.model
     counters = launch.routes.history.latest
     if boot := launch.boot or (counters and counters.process_started_at):
@@ -92,20 +104,91 @@ def _last_worked(server: Server, launch: Launch, requests: Sequence[Request]) ->
     return server.active_at if launch is server.launch else launch.ended
 
 
-class Sighter:
-    """Turns a session's launches into sightings. It gives a launch again only once that has changed."""
+def _log_end(server: Server, launch: Launch) -> str:
+    if launch.number < server.launches.of_log.number:
+        return LOG_IS_OVER
+    last = next((one for one in reversed(server.requests) if one.in_log), None)
+    fault = next((one.event for one in reversed(server.incidents) if isinstance(one.event, Fault)), None)
+    running = sorted(one.task or 0 for one in server.ledger.running.values() if one.in_log)
+    return json.dumps([last and _request_text(last), running, fault, server.phase == "stopping"])
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+
+def _log_work(launch: Launch) -> float:
+    return launch.log_totals.requests or launch.readers.interval_log.totals.generated_tokens_estimate or 0
+
+
+def _life_tokens(launch: Launch) -> float:
+    latest = launch.routes.history.latest
+    return (latest.generated or 0) + (latest.prompt_processed or 0) if latest else 0
+
+
+def _was_seen_live(server: Server, launch: Launch) -> bool:
+    since = server.clock.live_since
+    return launch.ended is None or (since is not None and launch.ended >= since)
+
+
+def _watched_from(server: Server) -> float | None:
+    """Returns a time before the first reading of the server's counters, or the first line that was followed."""
+    if server.clock.live_since is None:
+        return None
+    return max(server.clock.live_since - _FIRST_TICK_S, server.first_time or 0.0)
+
+
+def _holdings(server: Server, launch: Launch, entry: Entry, *, has_remarks: bool) -> Holdings:
+    live_since = server.clock.live_since
+    worked_at = server.active_at if launch is server.launch else entry.ended_at
+    saw_work = live_since is not None and (worked_at or -math.inf) >= live_since
+    is_from_log = entry.totals["source"] == "log"
+    # After a `Begin`, a log's past is left out too.
+    counts_own_time = launch.routes.history.skipped_earlier_work or entry.totals["period"] == "watched"
+    return Holdings(
+        saw_events=saw_work or has_remarks,
+        log_work=_log_work(launch),
+        log_end=_log_end(server, launch),
+        life_tokens=_life_tokens(launch),
+        flags=len(launch.settings),
+        is_whole=is_from_log and launch.log_saw_start and not (counts_own_time or entry.totals["is_lower_bound"]),
+        counted_from=_watched_from(server) if counts_own_time else None,
+        counted_until=server.now,
+    )
+
+
+class Sighter:
+    """Turns a run's launches into sightings. It gives a launch again only once that has changed."""
+
+    def __init__(self, run: Run) -> None:
+        self._session = run.session
+        self._tracker = run.tracker
         self._given: dict[tuple[ServerKey, int], object] = {}
 
     def changed(self, wanted: Callable[[Server, Launch], bool]) -> list[tuple[ServerKey, Launch]]:
-        return [
-            (key, launch)
-            for key, server in self._session.by_key.items()
-            for launch in server.launches
-            if wanted(server, launch) and launch.has_work and self._given.get((key, launch.number)) != _state(launch)
-        ]
+        found = []
+        for key, server in self._session.by_key.items():
+            remarks = self._remarks(server)
+            for launch in server.launches:
+                is_worth_keeping = wanted(server, launch) and (
+                    launch.has_work or remarks[launch.number] or _life_tokens(launch)
+                )
+                if is_worth_keeping and self._given.get((key, launch.number)) != _state(server, launch, remarks):
+                    found.append((key, launch))
+        return found
+
+    def _remarks(self, server: Server) -> Counter[int]:
+        """Counts the marks that were dropped and the findings that arose while we watched, by the launch's number."""
+        since = server.clock.live_since
+        if since is None:
+            return Counter()
+        spans = [(mark.time, mark.time) for mark in self._session.marks]
+        for finding in self._tracker.findings([server, *self._session.gpus_of(server)]):
+            start, end = finding.spans[-1]
+            if finding.about_gpu or start >= since:
+                spans.append((start, math.inf if end is None else end))
+        counts: Counter[int] = Counter()
+        for launch in server.launches:
+            if _was_seen_live(server, launch):
+                ended = math.inf if launch.ended is None else launch.ended
+                counts[launch.number] = sum(start <= ended and end >= (launch.began or 0.0) for start, end in spans)
+        return counts
 
     def forget_current(self) -> None:
         for key, server in self._session.by_key.items():
@@ -114,11 +197,16 @@ class Sighter:
     def sight(self, launches: Sequence[tuple[ServerKey, Launch]], recording: str) -> list[Sighting]:
         servers = self._session.by_key
         measured = {key: MeasuredServer(self._session, servers[key]) for key in {key for key, _ in launches}}
+        remarks = {key: self._remarks(servers[key]) for key in measured}
+        sightings = []
         for key, launch in launches:
-            self._given[key, launch.number] = _state(launch)
-        return [self._sighting(key, launch, measured[key], recording) for key, launch in launches]
+            sightings.append(self._sighting(key, launch, measured[key], recording, remarks[key][launch.number] > 0))
+            self._given[key, launch.number] = _state(servers[key], launch, remarks[key])
+        return sightings
 
-    def _sighting(self, key: ServerKey, launch: Launch, measured: MeasuredServer, recording: str) -> Sighting:
+    def _sighting(
+        self, key: ServerKey, launch: Launch, measured: MeasuredServer, recording: str, has_remarks: bool
+    ) -> Sighting:
         server = measured.server
         pool = measured.pools[launch.number]
         figures = measured.figures([measured.launches.index(launch)])
@@ -140,8 +228,18 @@ class Sighter:
             number=launch.number,
             ended_at=_last_worked(server, launch, pool.requests),
         )
-        return Sighting(entry, list(_clues(key, server, launch, pool.requests)), _fullness(launch))
+        # They are many, so they are given only as a watch of the launch begins and as it ends.
+        gives_requests = (key, launch.number) not in self._given or launch.ended is not None
+        return Sighting(
+            entry,
+            list(_clues(key, server, launch, pool.requests)),
+            _fullness(launch),
+            _holdings(server, launch, entry, has_remarks=has_remarks),
+            requests=list(map(_request_text, _timed(pool.requests))) if gives_requests else (),
+            has_work=launch.has_work,
+        )
 
 
-def _state(launch: Launch) -> object:
-    return _fullness(launch), launch.ended, launch.loaded.facts
+def _state(server: Server, launch: Launch, remarks: Counter[int]) -> object:
+    log_is_over = launch.number < server.launches.of_log.number
+    return _fullness(launch), launch.ended, launch.loaded.facts, log_is_over, remarks[launch.number]

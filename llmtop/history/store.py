@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from llmtop.errors import UserError
-from llmtop.history.entry import Entry, Sighting
+from llmtop.history.entry import Entry, Sighting, Watch
 from llmtop.history.folder import Folder, default_path, run_of, unbroken_rows
+from llmtop.history.holdings import Holdings
 from llmtop.history.index import Filter, Index, NewerIndexError, is_damage
 
 _Result = TypeVar("_Result")
@@ -71,13 +72,41 @@ class Store:
         return (self.folder.recordings / entry.recording).exists()
 
     def add(self, sightings: Sequence[Sighting]) -> list[int]:
-        return self._use(lambda index: index.add(sightings, self.folder.recordings)) or []
+        return self._use(lambda index: index.add(sightings)) or []
+
+    def watches(self, entry: Entry) -> list[Watch]:
+        # An llmtop of the index's last version may have added the launch just as that was migrated.
+        own = Watch(entry.recording, entry.server, entry.number, Holdings())
+        return self._use(lambda index: index.watches(entry.id)) or [own]
+
+    def provisional(self) -> list[tuple[Entry, int]]:
+        return self._use(Index.provisional) or []
+
+    def settle(self, entry: Entry, revision: int) -> None:
+        self._use(lambda index: index.settle(entry, revision))
 
     def last_part(self, run: str) -> str | None:
         return self._use(lambda index: index.last_part(run))
 
-    def recover(self) -> None:
-        """Indexes the recordings whose writer was killed or could not reach the index. Call it before a listing."""
+    def recover(self, *, thorough: bool = True) -> None:
+        """Brings the index up to date with the recordings. Call it before a listing.
+
+        Without `thorough`, a summary that would take long to work out stays provisional.
+        """
+        self._index_left_runs()
+        try:
+            self.sum_up(thorough=thorough)
+        except HistoryError as error:
+            self.notices.append(f"Some summaries may be too low: {error}.")
+
+    def sum_up(self, *, thorough: bool) -> None:
+        if self.provisional():
+            from llmtop.history.summing import sum_up_due
+
+            sum_up_due(self, thorough=thorough)
+
+    def _index_left_runs(self) -> None:
+        """Indexes the recordings whose writer was killed or could not reach the index."""
         # The first query shows whether the index is lost or damaged, and then every run is due.
         self.launches(limit=1)
         for run in self.folder.unindexed_runs():
@@ -128,11 +157,11 @@ class Store:
 
         No connection is kept, so another llmtop may set the file aside, and the user may delete it.
         """
-        with contextlib.closing(Index(self.folder.index)) as index:
+        with contextlib.closing(Index(self.folder)) as index:
             if index.is_empty_file():
                 for run in set(map(run_of, self.folder.part_names())):
                     self.folder.mark_unindexed(run)
-                index.create()
+            index.bring_up_to_date()
             return work(index)
 
     def _rebuild(self) -> None:

@@ -132,10 +132,12 @@ class Writer:
             return
         with contextlib.suppress(OSError, HistoryError):
             if not self._unindexed and self._store.last_part(self.run) is None:
-                # It saw no work, or only what a fuller recording holds.
+                # It saw no work, or only what other recordings hold.
                 for path in self._store.folder.parts(self.run):
                     path.unlink()
         self._lock.release(is_indexed=not self._unindexed)
+        with contextlib.suppress(HistoryError):
+            self._store.sum_up(thorough=False)
         self._prune(self._store, 0)
 
     def _finish_part(self) -> None:
@@ -181,7 +183,7 @@ class Writer:
     def _recover(self, store: Store) -> None:
         # Our own next write to the index tells of any fault in it.
         with contextlib.suppress(HistoryError):
-            store.recover()
+            store.recover(thorough=False)
         self._tell_of_repairs(store)
 
     def _tell_of_repairs(self, store: Store) -> None:

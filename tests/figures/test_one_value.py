@@ -118,7 +118,7 @@ def check_plot(measured, server):
 
 
 def check_history(run, measured, server):
-    sighter = Sighter(run.session)
+    sighter = Sighter(run)
     for sighting in sighter.sight(sighter.changed(lambda one, _: one is measured.server), "run"):
         launch = server.launches[sighting.entry.number - measured.launches[0].number]
         assert sighting.entry.totals == to_json(launch.totals)

@@ -36,13 +36,14 @@ def recordings():
 
 
 class Watch:
-    def __init__(self, limit_bytes=10**8, start=START):
+    def __init__(self, limit_bytes=10**8, start=START, *, has_log=True):
         self.run = new_run()
         self.keeper = Keeper(self.run, limit_bytes)
         self.keeper._starts_at = 0.0
         self.now = start
         self._parser = LogParser()
-        self.send(rec.Status(self.now, "a", "", "log", "ok"))
+        if has_log:
+            self.send(rec.Status(self.now, "a", "", "log", "ok"))
 
     def send(self, *records):
         for record in records:
@@ -58,10 +59,10 @@ class Watch:
         for _ in range(seconds):
             self.now += 1
             self.send(rec.Tick(self.now))
-            self._wait_for_disk()
+            self.wait_for_disk()
         return self
 
-    def _wait_for_disk(self):
+    def wait_for_disk(self):
         done = threading.Event()
         self.keeper._jobs.put(done.set)
         assert done.wait(20)
@@ -71,4 +72,15 @@ class Watch:
 
     def close(self):
         self.keeper.close()
+        return self
+
+    def kill(self):
+        """Ends as a killed llmtop does, but for the last second's records: nothing is summed up or closed."""
+        keeper = self.keeper
+        keeper._hand_over()
+        writer = keeper._writer
+        keeper._jobs.put(lambda: writer._part.close())
+        keeper._jobs.put(lambda: writer._lock and writer._lock.release(is_indexed=False))
+        keeper._jobs.put(None)
+        keeper._thread.join()
         return self

@@ -246,7 +246,7 @@ def test_with_no_home_the_run_goes_on_and_can_be_saved(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("spoil", "mend", "message"),
-    [("BEGIN EXCLUSIVE", "ROLLBACK", "locked"), ("PRAGMA user_version = 2", "PRAGMA user_version = 1", "upgrade")],
+    [("BEGIN EXCLUSIVE", "ROLLBACK", "locked"), ("PRAGMA user_version = 3", "PRAGMA user_version = 2", "upgrade")],
 )
 def test_a_locked_or_newer_index_is_left_alone_and_caught_up_later(monkeypatch, spoil, mend, message):
     monkeypatch.setattr(index, "_LOCK_TIMEOUT_S", 0.01)

@@ -1,0 +1,56 @@
+"""Finds the stored launches that a sighting is of, by their clues."""
+
+import sqlite3
+from collections.abc import Iterator
+
+from llmtop.history.entry import Clue, Sighting
+from llmtop.history.schema import origin_of
+
+_TEXTS_A_QUERY = 500
+
+
+def known_as(db: sqlite3.Connection, sighting: Sighting) -> list[int]:
+    """Returns the ids that a launch is stored under: several, if it shows only now that they are one launch."""
+    origin = origin_of(sighting.entry)
+    ids = _sharing(db, origin)
+    # One run never sees a launch twice, so two that it saw are two launches.
+    seen_by = {origin.text}.union(*(_origins(db, one) for one in ids))
+    for candidate in dict.fromkeys(_candidates(db, sighting)):
+        if candidate in ids or _is_another(db, candidate, sighting):
+            continue
+        origins = _origins(db, candidate)
+        if seen_by.isdisjoint(origins):
+            ids.append(candidate)
+            seen_by |= origins
+    return sorted(ids)
+
+
+def _candidates(db: sqlite3.Connection, sighting: Sighting) -> Iterator[int]:
+    """Yields the launches that share a clue, by the surest clue first."""
+    for clue in sighting.clues:
+        yield from _sharing(db, clue)
+    for start in range(0, len(sighting.requests), _TEXTS_A_QUERY):
+        texts = sighting.requests[start : start + _TEXTS_A_QUERY]
+        query = f"SELECT launch FROM clues WHERE text IN ({', '.join('?' * len(texts))})"
+        yield from (row[0] for row in db.execute(query, texts).fetchall())
+
+
+def _sharing(db: sqlite3.Connection, clue: Clue) -> list[int]:
+    query = "SELECT launch FROM clues WHERE text = ? AND since <= ? AND until >= ? ORDER BY launch"
+    return [row[0] for row in db.execute(query, [clue.text, clue.until, clue.since])]
+
+
+def _origins(db: sqlite3.Connection, launch_id: int) -> set[str]:
+    return {row[0] for row in db.execute("SELECT text FROM clues WHERE launch = ? AND kind = 'origin'", [launch_id])}
+
+
+def _is_another(db: sqlite3.Connection, launch_id: int, sighting: Sighting) -> bool:
+    """Whether something tells the two apart, though they share a clue."""
+    row = db.execute("SELECT build FROM launches WHERE id = ?", [launch_id]).fetchone()
+    if row is None or len({row[0], sighting.entry.build} - {None}) > 1:
+        return True
+    kinds = {kind for (kind,) in db.execute("SELECT kind FROM clues WHERE launch = ?", [launch_id])}
+    # The surest clue that both have decides.
+    sure = (clue for clue in sighting.clues if clue.kind in kinds and clue.kind.startswith(("process", "boot")))
+    decisive = next(sure, None)
+    return decisive is not None and launch_id not in _sharing(db, decisive)

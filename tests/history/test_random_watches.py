@@ -1,0 +1,110 @@
+"""Whatever the watches of a server, each launch's entry holds all that they saw, once."""
+
+import random
+from collections import defaultdict
+
+import pytest
+
+import llmtop as api
+from llmtop import records as rec
+from llmtop.history.launch_recording import resolve
+from llmtop.history.store import Store
+from llmtop_parsers import events as ev
+from llmtop_parsers.engines import ROUTES
+from tests.support.lagging import EPOCH, World, random_lives
+from tests.support.watches import keep_watches, random_plans, with_own_timings
+
+MIXES = {
+    "llama.cpp": [{"log"}, {"metrics"}, {"metrics", "slots"}, {"log", "metrics"}, {"log", "metrics", "slots"}],
+    "vllm": [{"metrics"}, {"log", "metrics"}],
+}
+
+
+def random_case(seed):
+    rng = random.Random(seed)
+    engine = "vllm" if seed % 5 == 4 else "llama.cpp"
+    world = World(
+        engine, set(), rng.choice((0.7, 1.0, 2.0)), rng.choice((0, 0.4)), random_lives(rng, rng.randint(1, 3))
+    )
+    mixes = MIXES[engine] if rng.random() < 0.6 else [rng.choice(MIXES[engine])]
+    if rng.random() < 0.6:
+        mixes = [mix | {"process"} for mix in mixes]
+    return with_own_timings(world), random_plans(rng, world, mixes)
+
+
+class Seen:
+    """What some records tell of each life, by its number: its jobs in the log, and its counter's readings."""
+
+    def __init__(self, world, records):
+        self.jobs = defaultdict(list)
+        self.readings = defaultdict(list)
+        by_timing = {
+            (job.task, round(1000 * (job.end - job.start - 0.001), 2)): (number, job)
+            for number, life in enumerate(world.lives)
+            for job in life.jobs
+        }
+        for record in records:
+            if isinstance(record, rec.LogEntries):
+                for event in (entry.event for entry in record.entries if isinstance(entry.event, ev.DecodeTiming)):
+                    number, job = by_timing[event.task, round(1000 * event.seconds, 2)]
+                    self.jobs[number].append(job)
+            elif isinstance(record, rec.Reply) and record.path == "/metrics":
+                (counters,) = (
+                    one for one in ROUTES[record.engine]["/metrics"].parse(record.body) if type(one) is ev.Counters
+                )
+                number = max(index for index, life in enumerate(world.lives) if EPOCH + life.start <= record.time)
+                self.readings[number].append(counters.generated)
+        self.lives = {*self.jobs, *self.readings}
+
+
+def check_totals(world, number, totals, seen):
+    """`seen` is what each watch saw, the earliest first."""
+    life = world.lives[number]
+    tokens = totals["generated_tokens"]
+    logged = {job for one in seen for job in one.jobs[number]}
+    readings = [one.readings[number] for one in seen if one.readings[number]]
+    made = [job.tokens_at(min(job.end, life.end)) for job in life.jobs if world.engine == "vllm"]
+    assert tokens <= sum(made or [job.tokens for job in life.jobs if job.end <= life.end])
+    assert tokens >= sum(job.tokens for job in logged)
+    assert (totals["completed"] or 0) == len(logged)
+    if totals["is_lower_bound"]:
+        return
+    assert tokens >= max((one[-1] - one[0] for one in readings), default=0) or logged
+    if totals["source"] == "log":
+        ends = [job.end for job in logged]
+        assert logged >= {job for job in life.jobs if ends and min(ends) < job.end < max(ends)}
+    else:
+        last = max(one[-1] for one in readings)
+        first_with_work = min((one[0] for one in readings if one[0] < one[-1]), default=last)
+        assert last - tokens in {0, *(one[0] for one in readings if one[0] <= first_with_work)}
+
+
+@pytest.mark.parametrize(
+    "seed", range(int(__import__("os").environ.get("A", 0)), int(__import__("os").environ.get("B", 40)))
+)
+def test_an_entry_holds_all_that_its_watches_saw_and_is_exact_or_marked(seed):
+    world, plans = random_case(seed)
+    seen = [Seen(world, records) for records in keep_watches(world, plans)]
+    store = Store()
+    store.recover()
+    entries_of = defaultdict(list)
+    for entry in store.launches():
+        (server,) = api.report(f"@{entry.id}")["servers"]
+        (launch,) = server["launches"]
+        assert entry.totals == launch["totals"]
+        assert entry.overall == pytest.approx(launch["overall"])
+        held = Seen(world, resolve(f"@{entry.id}").records())
+        assert len(held.lives) <= 1
+        for number in held.lives:
+            assert len(held.jobs[number]) == len(set(held.jobs[number]))
+            entries_of[number].append((entry, held))
+    for number in {number for one in seen for number in one.lives}:
+        entries = entries_of[number]
+        in_history = [job for _, held in entries for job in held.jobs[number]]
+        assert sorted(in_history) == sorted({job for one in seen for job in one.jobs[number]})
+        # Without a process to go by, a log and a URL may have nothing in common.
+        watchers = [one for one in seen if number in one.lives]
+        if all(one.readings[number] for one in watchers):
+            assert len(entries) <= 1
+        if len(entries) == 1:
+            check_totals(world, number, entries[0][0].totals, seen)
