@@ -50,6 +50,10 @@ class Entry(NamedTuple):
         except (KeyError, TypeError, ValueError, OverflowError):
             return None
 
+    @property
+    def known_facts(self) -> int:
+        return len(self.settings) + bool(self.model) + bool(self.build)
+
     def pointing_to(self, other: "Entry") -> "Entry":
         return self._replace(recording=other.recording, server=other.server, number=other.number)
 
@@ -61,7 +65,7 @@ class Watch(NamedTuple):
     server: ServerKey
     number: int
     holdings: Holdings
-    # The launch's totals before all that this watch counts, where those are known.
+    # The launch's totals as this watch began, where those are known.
     totals_before: dict[str, Any] | None = None
 
     @property

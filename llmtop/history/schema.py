@@ -8,7 +8,7 @@ from typing import Any
 
 from llmtop.history.entry import Clue, Entry, Watch, has_sound_totals, is_sound, made_printable
 from llmtop.history.folder import run_of, run_started_at
-from llmtop.history.holdings import LOG_IS_OVER, Holdings
+from llmtop.history.holdings import LOG_IS_OVER, Holdings, log_work_in
 
 # What each version adds to the one before. Version 1's tables keep their shape, since an llmtop of that version may be
 # in the middle of writing them, and would take any other shape for damage.
@@ -116,18 +116,17 @@ def find_missing_watches(db: sqlite3.Connection, last_parts: Mapping[str, str]) 
     That kept one watch's summary, but its clues name the other runs that saw the launch. `last_parts` has the last
     part of each run that is still on the disk.
     """
-    query = f"SELECT {ENTRY_COLUMNS}, fullness FROM launches WHERE id NOT IN (SELECT launch FROM watches)"
+    query = f"SELECT {ENTRY_COLUMNS} FROM launches WHERE id NOT IN (SELECT launch FROM watches)"
     last_numbers = dict(db.execute("SELECT text, max(since) FROM clues WHERE kind = 'origin' GROUP BY text"))
     for row in db.execute(query).fetchall():
         entry = entry_in(row)
         origin = origin_of(entry)
         is_over = last_numbers.get(origin.text, entry.number) != entry.number
-        tokens, requests, *_ = (*fullness_in(row[-1]), 0, 0)
         holdings = Holdings(
-            log_work=(requests or tokens) if entry.totals.get("source") == "log" else 0,
+            log_work=log_work_in(entry.totals),
             log_end=LOG_IS_OVER if is_over else "",
-            flags=len(entry.settings),
-            counted_until=entry.ended_at,
+            facts=entry.known_facts,
+            until=entry.ended_at,
         )
         put_watch(db, entry.id, Watch(entry.recording, entry.server, entry.number, holdings))
         ended_by = entry.ended_at or run_started_at(run_of(entry.recording))

@@ -10,7 +10,7 @@ from llmtop.figures.json_form import to_json
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.entry import Clue, Entry, ServerKey, Sighting
-from llmtop.history.holdings import LOG_IS_OVER, Holdings
+from llmtop.history.holdings import LOG_IS_OVER, Holdings, log_work_in
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
@@ -113,10 +113,6 @@ def _log_end(server: Server, launch: Launch) -> str:
     return json.dumps([last and _request_text(last), running, fault, server.phase == "stopping"])
 
 
-def _log_work(launch: Launch) -> float:
-    return launch.log_totals.requests or launch.readers.interval_log.totals.generated_tokens_estimate or 0
-
-
 def _life_tokens(launch: Launch) -> float:
     latest = launch.routes.history.latest
     return (latest.generated or 0) + (latest.prompt_processed or 0) if latest else 0
@@ -143,13 +139,14 @@ def _holdings(server: Server, launch: Launch, entry: Entry, *, has_remarks: bool
     counts_own_time = launch.routes.history.skipped_earlier_work or entry.totals["period"] == "watched"
     return Holdings(
         saw_events=saw_work or has_remarks,
-        log_work=_log_work(launch),
+        log_work=log_work_in(entry.totals),
         log_end=_log_end(server, launch),
         life_tokens=_life_tokens(launch),
-        flags=len(launch.settings),
+        facts=entry.known_facts,
         is_whole=is_from_log and launch.log_saw_start and not (counts_own_time or entry.totals["is_lower_bound"]),
-        counted_from=_watched_from(server) if counts_own_time else None,
-        counted_until=server.now,
+        since=_watched_from(server),
+        until=server.now,
+        counts_own_time=counts_own_time,
     )
 
 

@@ -42,11 +42,11 @@ def merged(one: Entry, other: Entry) -> Entry:
 def with_sighting(known: Entry, sighting: Sighting, totals_before: Mapping[str, Any] | None) -> Entry:
     """Returns the least that a launch has done, by its summary so far and one watch's view.
 
-    `totals_before` are those of the work that came before all that this watch counts, where that is known.
+    `totals_before` are those of the work that came before this watch, where that is known.
     """
     seen = sighting.entry
     if sighting.holdings.is_whole and work_in(seen.totals) >= work_in(known.totals):
         return _fuller(seen, known).pointing_to(seen)
-    if totals_before and sighting.holdings.counted_from is not None:
+    if totals_before and sighting.holdings.counts_own_time:
         seen = seen._replace(totals=to_json(sum_of([from_json(Totals, totals_before), from_json(Totals, seen.totals)])))
     return as_lower_bound(_fuller(known, seen)).pointing_to(seen)

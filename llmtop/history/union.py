@@ -23,7 +23,7 @@ from llmtop_parsers.stream import Entry
 
 _ENTRIES_A_RECORD = 1000
 # The order of records that have the same time.
-_BEGINNING, _LINES, _READING, _ENDING = range(4)
+_BEGINNING, _READING, _LINES, _ENDING = range(4)
 
 _Placed = tuple[tuple[float, int], rec.Record]
 _Progress = Callable[[int], None]

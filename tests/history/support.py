@@ -2,6 +2,7 @@
 
 import threading
 
+import llmtop as api
 from llmtop import records as rec
 from llmtop.history.keeper import Keeper
 from llmtop.history.store import Store
@@ -31,6 +32,11 @@ def listed():
     return [(entry.model, entry.totals["generated_tokens"]) for entry in store.launches()]
 
 
+def tokens_in(name):
+    (server,) = api.report(name)["servers"]
+    return [(launch["model"], launch["totals"]["generated_tokens"]) for launch in server["launches"]]
+
+
 def recordings():
     return sorted(Store().folder.recordings.glob("*.gz"))
 
@@ -53,6 +59,15 @@ class Watch:
     def log(self, lines):
         entries = tuple(entry._replace(time=self.now) for entry in self._parser.feed(lines))
         self.send(rec.LogEntries(self.now, "a", entries))
+        return self.tick()
+
+    def read_past(self, lines):
+        """Reads lines that were written before it began. The last is dated to a second ago."""
+        entries = self._parser.feed(lines)
+        shift = self.now - 1 - entries[-1].time
+        past = tuple(entry._replace(time=None if entry.time is None else entry.time + shift) for entry in entries)
+        status = rec.Status(self.now, "a", "", "log", "ok")
+        self.send(status._replace(state="loading"), rec.LogEntries(self.now, "a", past), status)
         return self.tick()
 
     def tick(self, seconds=1):

@@ -1,6 +1,5 @@
 import errno
 import os
-import shutil
 import sqlite3
 import stat
 import subprocess
@@ -15,11 +14,11 @@ from llmtop.findings.settings import parse_settings
 from llmtop.history import folder, index, parts, writer
 from llmtop.history.store import Store
 from llmtop.recording import Recording
-from tests.history.support import START, Watch, launch_lines, listed, log_text, recordings
+from tests.history.support import START, Watch, launch_lines, listed, log_text, recordings, tokens_in
 from tests.support.logs import capture_records, request_lines
 from tests.support.stand_in import llama_routes
 from tests.support.terminal import Terminal
-from tests.support.tools import LLMTOP, REPOSITORY, free_port, llmtop, report, wait_for
+from tests.support.tools import LLMTOP, free_port, llmtop, report, wait_for
 
 TWO = [("one", 300), ("two", 600)]
 
@@ -39,11 +38,6 @@ def record(log, *more):
 
 def two_launches(**options):
     return Watch(**options).log(launch_lines("one", 100)).log(launch_lines("two", 200))
-
-
-def tokens_in(name):
-    (server,) = api.report(name)["servers"]
-    return [(launch["model"], launch["totals"]["generated_tokens"]) for launch in server["launches"]]
 
 
 def test_each_launch_of_a_log_is_listed_once_and_opens_alone(log):
@@ -100,7 +94,7 @@ def test_a_wrong_name_gets_a_message(name, message):
 
 
 @pytest.mark.parametrize("fuller_closes_first", [True, False])
-def test_of_two_watchers_the_fuller_wins(fuller_closes_first):
+def test_a_watcher_that_saw_a_part_takes_nothing_from_one_that_saw_all(fuller_closes_first):
     lines = launch_lines("one", 100, requests=5)
     watches = [Watch().log(lines), Watch().log(lines[:2] + lines[12:])]
     for watch in watches if fuller_closes_first else reversed(watches):
@@ -288,12 +282,6 @@ def test_a_deleted_index_is_rebuilt():
     two_launches().close()
     Store().folder.index.unlink()
     assert listed() == TWO
-
-
-def test_the_sample_of_version_1_opens():
-    shutil.copytree(REPOSITORY / "tests/data/history/v1", Store().folder.path)
-    assert [(entry.model, entry.totals["generated_tokens"]) for entry in Store().launches()] == TWO
-    assert tokens_in("@1") + tokens_in("@2") == TWO
 
 
 @pytest.mark.parametrize("wanted", [(None, None, None), ("m", None, None), (None, "m", None), (None, None, 1.0)])

@@ -79,9 +79,7 @@ def check_totals(world, number, totals, seen):
         assert last - tokens in {0, *(one[0] for one in readings if one[0] <= first_with_work)}
 
 
-@pytest.mark.parametrize(
-    "seed", range(int(__import__("os").environ.get("A", 0)), int(__import__("os").environ.get("B", 40)))
-)
+@pytest.mark.parametrize("seed", range(40))
 def test_an_entry_holds_all_that_its_watches_saw_and_is_exact_or_marked(seed):
     world, plans = random_case(seed)
     seen = [Seen(world, records) for records in keep_watches(world, plans)]
@@ -92,7 +90,8 @@ def test_an_entry_holds_all_that_its_watches_saw_and_is_exact_or_marked(seed):
         (server,) = api.report(f"@{entry.id}")["servers"]
         (launch,) = server["launches"]
         assert entry.totals == launch["totals"]
-        assert entry.overall == pytest.approx(launch["overall"])
+        # A recording thins out idle polls, which can move the border between two intervals.
+        assert entry.overall | {"samples": 0} == pytest.approx(launch["overall"] | {"samples": 0})
         held = Seen(world, resolve(f"@{entry.id}").records())
         assert len(held.lives) <= 1
         for number in held.lives:
