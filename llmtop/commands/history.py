@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from llmtop import plots
 from llmtop.commands import setup
+from llmtop.history.entry import Entry
 from llmtop.history.listing import stored_launch
 from llmtop.history.store import Store
 from llmtop.reports.history import write_history
@@ -23,11 +24,16 @@ def _why_empty(store: Store, arguments: Namespace) -> str:
     return "The history is empty. It fills as llmtop, llmtop record and llmtop export watch a server."
 
 
+def _tell_of_wait(entry: Entry) -> None:
+    if sys.stderr.isatty():
+        print(f"llmtop: adding up the watches of @{entry.id}; this is done once", file=sys.stderr)
+
+
 def run(arguments: Namespace) -> int:
     since = None if arguments.since is None else parse_when(arguments.since, time.time())
     plots.check(arguments.plot, [])
     is_text = arguments.format == "text"
-    store = Store()
+    store = Store(on_slow=_tell_of_wait)
     store.recover()
     # One more than is listed shows whether there are more, without counting them all.
     limit = _LISTED + 1 if is_text and not arguments.plot else None

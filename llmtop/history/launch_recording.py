@@ -15,7 +15,7 @@ from llmtop.recording import Recording, is_recording
 from llmtop.records import Record
 
 # Recordings of up to this size together are held in memory, since a union reads each several times.
-_HELD_BYTES = 2_000_000
+_HELD_BYTES = 1_000_000
 
 
 def _gone(entry: Entry, why: str) -> UserError:
@@ -32,11 +32,12 @@ def _parts_of(watch: Watch, row: Sequence[Path]) -> Sequence[Path]:
 class Shelf:
     """Opens the stretches of the runs. Launches that lie in the same one share its reading."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, room_bytes: int = _HELD_BYTES) -> None:
+        self.is_full = False
         self._parts = folder.parts_by_run()
         self._open_runs = set(folder.unindexed_runs())
         self._held: dict[tuple[object, ...], Stretch] = {}
-        self._held_bytes = 0
+        self._room_bytes = room_bytes
 
     def rows_of(self, watch: Watch) -> list[Sequence[Path]]:
         """Returns the parts that hold a watch. There are several rows only if a full disk has left a gap in its run."""
@@ -52,10 +53,12 @@ class Shelf:
         stretch = Stretch(
             parts, watch.server, is_being_written=run in self._open_runs and parts[-1] == self._parts[run][-1]
         )
-        if is_read_often and self._held_bytes + stretch.size <= _HELD_BYTES:
+        if is_read_often and stretch.size <= self._room_bytes:
             stretch.is_held = True
             self._held[key] = stretch
-            self._held_bytes += stretch.size
+            self._room_bytes -= stretch.size
+        elif is_read_often:
+            self.is_full = True
         return stretch
 
 
@@ -71,7 +74,6 @@ class LaunchRecording(Recording):
         super().__init__(readable[0][1][0])
         self.entry = entry
         self._pieces = [(one, shelf.stretch(one, parts, is_read_often=len(readable) > 1)) for one, parts in readable]
-        self.parts = [path for _, parts in readable for path in parts]
         self._lost_watches = len(watches) - len({watch.identity for watch, _ in readable})
         # Known once it is prepared.
         self._cuts: list[Cut] = []

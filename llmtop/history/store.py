@@ -32,7 +32,9 @@ class Store:
     Every call blocks, may come from any thread, and may raise `HistoryError`. Reading creates no folder.
     """
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, on_slow: Callable[[Entry], None] = lambda _: None) -> None:
+        """`on_slow` is told of each launch whose recordings will take long to sum up."""
+        self._on_slow = on_slow
         try:
             self.folder = Folder(path or default_path())
         except OSError as error:
@@ -103,7 +105,7 @@ class Store:
         if self.provisional():
             from llmtop.history.summing import sum_up_due
 
-            sum_up_due(self, thorough=thorough)
+            sum_up_due(self, thorough=thorough, on_slow=self._on_slow)
 
     def _index_left_runs(self) -> None:
         """Indexes the recordings whose writer was killed or could not reach the index."""

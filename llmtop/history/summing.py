@@ -1,8 +1,12 @@
 """Works out a launch's summary from its recordings, where no one watch saw all of it."""
 
+import math
+from collections.abc import Callable
+
 from llmtop.errors import UserError
 from llmtop.findings.settings import Settings
 from llmtop.history.entry import Entry
+from llmtop.history.holdings import LOG_IS_OVER
 from llmtop.history.launch_recording import LaunchRecording, Shelf
 from llmtop.history.sightings import Sighter
 from llmtop.history.store import Store
@@ -10,21 +14,32 @@ from llmtop.history.summaries import as_lower_bound, work_in
 from llmtop.model.server import Retention
 from llmtop.run import Run
 
-# What may be read in passing: at exit, beside a watch, or of a launch that is still watched and so will change again.
-_QUICK_BYTES = 300_000
+# What may be read at exit, or beside a watch. A megabyte takes some seconds.
+_QUICK_BYTES = 50_000
+# What a listing may read of a launch that is still watched, and so will soon change again.
+_OPEN_BYTES = 300_000
+_SLOW_BYTES = 1_000_000
+# Many launches may lie in the same recordings, which are then worth holding in memory.
+_SHARED_BYTES = 8_000_000
 
 
-def sum_up_due(store: Store, *, thorough: bool) -> None:
+def sum_up_due(store: Store, *, thorough: bool, on_slow: Callable[[Entry], None]) -> None:
     """Replaces the provisional summaries. Without `thorough`, it does only what is quick."""
-    shelf = Shelf(store.folder)
-    quick_bytes = _QUICK_BYTES
-    for entry, revision in store.provisional():
+    due = store.provisional()
+    shelf = None
+    left_bytes = math.inf if thorough else _QUICK_BYTES
+    for entry, revision in due:
+        if shelf is None or (shelf.is_full and thorough):
+            shelf = Shelf(store.folder, _SHARED_BYTES) if len(due) > 1 else Shelf(store.folder)
+        watches = store.watches(entry)
         try:
-            recording = LaunchRecording(entry, store.watches(entry), shelf)
-            if not thorough or recording.is_being_written:
-                if recording.size > quick_bytes:
-                    continue
-                quick_bytes -= 0 if thorough else recording.size
+            recording = LaunchRecording(entry, watches, shelf)
+            is_open = recording.is_being_written and all(one.holdings.log_end != LOG_IS_OVER for one in watches)
+            if recording.size > left_bytes or (is_open and recording.size > _OPEN_BYTES):
+                continue
+            left_bytes -= recording.size
+            if recording.size > _SLOW_BYTES:
+                on_slow(entry)
             summary = _summary_of(recording)
         except UserError:  # Its recordings are gone or unreadable, so what is known of it stands.
             summary = entry

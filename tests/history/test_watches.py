@@ -1,6 +1,7 @@
 """A watch adds to a launch: its entry is the union of all that was seen."""
 
 import sqlite3
+from datetime import UTC, datetime
 
 import pytest
 
@@ -13,7 +14,7 @@ from llmtop.recording import Recorder
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.history.support import START, Watch, launch_lines, listed, recordings, tokens_in
 from tests.support.logs import request_lines
-from tests.support.tools import picked
+from tests.support.tools import picked, report
 
 LOADING = launch_lines("one", 100, requests=0)
 LATER = START + 600
@@ -272,8 +273,17 @@ def test_a_lost_or_damaged_index_gives_the_same_union(table):
         with index.open("r+b") as file:
             file.seek((page - 1) * 4096)
             file.write(b"\xff" * 4096)
-        Store().watches(Store().launches()[0]) if table == "watches" else Store().recover()
+        # Damage shows only as it is read.
+        resolve("@last")
     assert the_launch() == before
+
+
+@pytest.mark.parametrize(("since", "completed"), [(START + 7, 4), (START + 100, 2), (LATER + 7, 1)])
+def test_a_period_of_the_union_can_be_reported(since, completed):
+    work(watch_at(START, past=LOADING), 0, 1, 2).close()
+    work(watch_at(LATER, past=LOADING + requests(0, 1, 2)), 3, 4).close()
+    (server,) = report("@1", "--since", datetime.fromtimestamp(since, UTC).isoformat())["servers"]
+    assert counts(server) == (completed, 100 * completed, False)
 
 
 def test_the_union_can_be_saved_in_the_recording_format(tmp_path):

@@ -103,7 +103,7 @@ def test_a_cap_and_a_mark_outlast_a_second_watch(gpu_state, llama_server):
     def mark_and_work(screen):
         screen.forget()
         screen.press("m")
-        screen.shows(MARK_PROMPT)
+        screen.shows("esc cancel")
         screen.press("capped\r")
         wait_for(lambda: server.complete(200) and "230 W limit" in screen.text, 60)
 
