@@ -22,6 +22,7 @@ class ReplayPlayback:
 
     SPEEDS = (0.5, 1, 2, 5, 10, 30, 100)
     _FRAME_S = 0.1
+    _GAP_SHOWN_S = 2.0
     # How long we work before the screen gets a turn.
     _SLICE_S = 0.03
 
@@ -95,7 +96,12 @@ class ReplayPlayback:
             if self._awaits_finding:
                 self.seek_next_finding()
             elif self.playing:
-                self.seek(self.position + self._FRAME_S * self.speed)
+                self.seek(self._past_gap(self.position + self._FRAME_S * self.speed))
+
+    def _past_gap(self, time: float) -> float:
+        """Returns where to play on from. A gap between two watches may be days long, so only its start is shown."""
+        shown_s = self._GAP_SHOWN_S * self.speed
+        return next((until for since, until in self._index.gaps if since + shown_s < time < until), time)
 
     async def read_all(self) -> None:
         """Ends the first pass, which `play` makes between its frames."""

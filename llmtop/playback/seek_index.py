@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from llmtop.playback.spool import Spool
-from llmtop.records import Record
+from llmtop.records import WATCH, Record, Status
 from llmtop.run import Run
 
 # A seek redoes at most the work between two checkpoints, so they are spaced by work and not by the recording's clock.
@@ -33,6 +33,8 @@ class SeekIndex:
         self.start = 0.0
         self.end = 0.0
         self.finding_times: list[float] = []
+        # The times between the watches of a launch from the history.
+        self.gaps: list[tuple[float, float]] = []
         self.is_done = False
         self.failure: str | None = None
         self._latest = 0.0
@@ -95,6 +97,9 @@ class SeekIndex:
         self._run.apply(record)
         if self._run.tracker.raised > raised:
             self.finding_times.append(self._latest)
+        if isinstance(record, Status) and record.source == WATCH:
+            gaps = (gap for server in self._run.session.servers for gap in server.launch.unwatched.gaps)
+            self.gaps = [(since, until) for since, until in gaps if until is not None]
         self._work_left_s -= time.thread_time() - began
 
     def _add_checkpoint(self) -> None:
