@@ -90,8 +90,8 @@ class Sighting(NamedTuple):
     # It ranks one watch's views of a launch by how much they saw.
     fullness: tuple[float, ...]
     holdings: Holdings = Holdings()
-    # The clue's text of each request that it holds. Another watch may have stored any one of them.
-    requests: Sequence[str] = ()
+    # The texts of clues that it has passed by, too many to store. Another watch may have begun or ended at any one.
+    passed: Sequence[str] = ()
     # One that saw no work may add to a stored launch, with a mark say, but makes no entry.
     has_work: bool = True
     # It is from the last parts of its run alone.

@@ -42,13 +42,16 @@ class Filter(NamedTuple):
         return " AND ".join(given) or "1", list(given.values())
 
 
+def _code_of(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+
+
 def is_damage(error: Exception) -> bool:
     """Whether an error shows a damaged index. A lock, a full disk or a missing permission does not."""
     if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes a damaged schema.
         return True
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
     damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-    return isinstance(error, sqlite3.DatabaseError) and code in damage
+    return isinstance(error, sqlite3.DatabaseError) and _code_of(error) in damage
 
 
 class Index:
@@ -82,7 +85,7 @@ class Index:
         try:
             self._migrate()
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF not in _CANNOT_WRITE or self.is_empty_file():
+            if _code_of(error) not in _CANNOT_WRITE or self.is_empty_file():
                 raise
             self._migrate_in_memory()
 

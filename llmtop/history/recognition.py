@@ -29,8 +29,8 @@ def _candidates(db: sqlite3.Connection, sighting: Sighting) -> Iterator[int]:
     """Yields the launches that share a clue, by the surest clue first."""
     for clue in sighting.clues:
         yield from _sharing(db, clue)
-    for start in range(0, len(sighting.requests), _TEXTS_A_QUERY):
-        texts = sighting.requests[start : start + _TEXTS_A_QUERY]
+    for start in range(0, len(sighting.passed), _TEXTS_A_QUERY):
+        texts = sighting.passed[start : start + _TEXTS_A_QUERY]
         query = f"SELECT launch FROM clues WHERE text IN ({', '.join('?' * len(texts))})"
         yield from (row[0] for row in db.execute(query, texts).fetchall())
 
@@ -44,13 +44,19 @@ def _origins(db: sqlite3.Connection, launch_id: int) -> set[str]:
     return {row[0] for row in db.execute("SELECT text FROM clues WHERE launch = ? AND kind = 'origin'", [launch_id])}
 
 
+def _builds_differ(one: object, other: str | None) -> bool:
+    """A log and a route may give different parts of one name, as in cb07e12 and b129-cb07e12."""
+    return isinstance(one, str) and other is not None and set(one.split("-")).isdisjoint(other.split("-"))
+
+
 def _is_another(db: sqlite3.Connection, launch_id: int, sighting: Sighting) -> bool:
     """Whether something tells the two apart, though they share a clue."""
     row = db.execute("SELECT build FROM launches WHERE id = ?", [launch_id]).fetchone()
-    if row is None or len({row[0], sighting.entry.build} - {None}) > 1:
+    if row is None or _builds_differ(row[0], sighting.entry.build):
         return True
-    kinds = {kind for (kind,) in db.execute("SELECT kind FROM clues WHERE launch = ?", [launch_id])}
-    # The surest clue that both have decides.
+    stored = db.execute("SELECT kind, text FROM clues WHERE launch = ?", [launch_id]).fetchall()
+    kinds = {kind for kind, _ in stored}
+    # The surest clue that both have decides. Its time does not, since a process's start moves if the clock is set.
     sure = (clue for clue in sighting.clues if clue.kind in kinds and clue.kind.startswith(("process", "boot")))
     decisive = next(sure, None)
-    return decisive is not None and launch_id not in _sharing(db, decisive)
+    return decisive is not None and (decisive.kind, decisive.text) not in stored

@@ -15,7 +15,7 @@ from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.run import Run
-from llmtop_parsers.events import Fault
+from llmtop_parsers.events import Counters, Fault
 
 # The process table gives a start to about a second.
 _START_SLACK_S = 1.0
@@ -48,6 +48,25 @@ def _timed(requests: Sequence[Request]) -> list[Request]:
     return [request for request in requests if request.in_log and request.decode_seconds]
 
 
+def _counters_text(reading: Counters | None, less: Counters | None = None) -> str | None:
+    """Returns a reading of the counters as a clue, where it has seconds, which no other launch shares."""
+    if reading is None or not reading.decode_seconds:
+        return None
+    less = less or Counters()
+    tokens = (reading.generated or 0) - (less.generated or 0)
+    seconds = round(reading.decode_seconds - (less.decode_seconds or 0), 5)
+    prompt_seconds = round((reading.prompt_seconds or 0) - (less.prompt_seconds or 0), 5)
+    return (
+        json.dumps(["counters", round(tokens), seconds, float(prompt_seconds)]) if seconds and prompt_seconds else None
+    )
+
+
+def _passed(launch: Launch, requests: Sequence[Request]) -> list[str]:
+    history = launch.routes.history
+    first_reading = _counters_text(history.latest, less=history.watched)
+    return [*map(_request_text, _timed(requests)), *filter(None, [first_reading])]
+
+
 def _clues(key: ServerKey, server: Server, launch: Launch, requests: Sequence[Request]) -> Iterator[Clue]:
     """Yields the clues by which another sighting of this launch can be known, the surest first."""
 
@@ -68,6 +87,8 @@ def _clues(key: ServerKey, server: Server, launch: Launch, requests: Sequence[Re
     if boot := launch.boot or (counters and counters.process_started_at):
         # Its kind holds the address, since only the start times of one address can contradict each other.
         yield clue(f"boot {key[0]}", boot)
+    elif last_reading := _counters_text(counters):
+        yield Clue("recent", last_reading)
     axis = server.clock.axis
     if not logged and axis and axis.axis != "requests" and launch.log_saw_it_serve and launch.ran_at is not None:
         stamp = launch.ran_at - axis.shift
@@ -110,7 +131,13 @@ def _log_end(server: Server, launch: Launch) -> str:
     last = next((one for one in reversed(server.requests) if one.in_log), None)
     fault = next((one.event for one in reversed(server.incidents) if isinstance(one.event, Fault)), None)
     running = sorted(one.task or 0 for one in server.ledger.running.values() if one.in_log)
-    return json.dumps([last and _request_text(last), running, fault, server.phase == "stopping"])
+    if last is None:
+        # A log of intervals has no line that stands out.
+        work: object = launch.readers.interval_log.totals.generated_tokens_estimate
+    else:
+        # An access log gives only each request's length.
+        work = last.busy_seconds if last.task is None else _request_text(last)
+    return json.dumps([work, running, fault, server.phase == "stopping"])
 
 
 def _life_tokens(launch: Launch) -> float:
@@ -226,13 +253,13 @@ class Sighter:
             ended_at=_last_worked(server, launch, pool.requests),
         )
         # They are many, so they are given only as a watch of the launch begins and as it ends.
-        gives_requests = (key, launch.number) not in self._given or launch.ended is not None
+        gives_passed = (key, launch.number) not in self._given or launch.ended is not None
         return Sighting(
             entry,
             list(_clues(key, server, launch, pool.requests)),
             _fullness(launch),
             _holdings(server, launch, entry, has_remarks=has_remarks),
-            requests=list(map(_request_text, _timed(pool.requests))) if gives_requests else (),
+            passed=_passed(launch, pool.requests) if gives_passed else (),
             has_work=launch.has_work,
         )
 

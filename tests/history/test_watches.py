@@ -1,5 +1,6 @@
 """A watch adds to a launch: its entry is the union of all that was seen."""
 
+import shutil
 import sqlite3
 from datetime import UTC, datetime
 
@@ -13,7 +14,8 @@ from llmtop.history.store import Store
 from llmtop.recording import Recorder
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.history.support import START, Watch, launch_lines, listed, recordings, tokens_in
-from tests.support.logs import request_lines
+from tests.support.logs import capture_records, request_lines
+from tests.support.terminal import Terminal
 from tests.support.tools import picked, report
 
 LOADING = launch_lines("one", 100, requests=0)
@@ -49,10 +51,11 @@ def work(watch, *tasks, card=None):
     return watch
 
 
-def poll(watch, *counts):
+def poll(watch, *counts, boot="1"):
     for tokens in counts:
         body = f"llamacpp:tokens_predicted_total {tokens}\nllamacpp:tokens_predicted_seconds_total {tokens / 100}\n"
-        watch.send(rec.Reply(watch.now, "a", "", "llama.cpp", "/metrics", body, boot="1"))
+        body += f"llamacpp:prompt_seconds_total {tokens / 700:.3f}\n"
+        watch.send(rec.Reply(watch.now, "a", "", "llama.cpp", "/metrics", body, boot=boot))
         watch.tick()
     return watch
 
@@ -93,6 +96,78 @@ def test_a_count_of_the_whole_life_does_not_shrink_to_a_later_watchs():
     poll(watch_at(START, has_log=False), 1000, 1000).close()
     poll(watch_at(LATER, has_log=False), 1000, 1100).close()
     assert counts(the_launch()) == (None, 1100, False)
+
+
+@pytest.mark.parametrize(("first_reading", "expected"), [(1800, [1100]), (1900, [800, 200])])
+def test_a_server_that_names_no_start_is_known_by_counters_that_have_not_moved(first_reading, expected):
+    poll(watch_at(START, has_log=False, process=False), 1000, 1800, boot="").close()
+    poll(watch_at(LATER, has_log=False, process=False), first_reading, 2100, boot="").close()
+    assert [tokens for _, tokens in listed()] == expected
+
+
+def test_a_process_is_known_again_after_the_clock_was_set():
+    work(watch_at(START, past=LOADING), 0).close()
+    # This far on, `watch_at` dates the process several seconds later.
+    work(watch_at(START + 500_000, past=LOADING + requests(0)), 1).close()
+    assert counts(the_launch()) == (2, 200, False)
+
+
+def summaries(*seconds):
+    """vLLM's lines, each for ten seconds. Many are alike."""
+    rates = "Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: {}.0 tokens/s, Running: 1 reqs"
+    return [
+        f"INFO 05-20 10:{at // 60:02}:{at % 60:02} [a.py:1] {rates.format(60 if at == 40 else 50)}" for at in seconds
+    ]
+
+
+@pytest.mark.parametrize(("kept_from", "tokens", "is_marked"), [(0, 4600, False), (30, 4600, False), (80, 3600, True)])
+def test_a_log_of_intervals_counts_each_once(kept_from, tokens, is_marked):
+    start = ["INFO 05-20 10:00:00 [a.py:1] vLLM API server version 0.15.1"]
+    first = watch_at(START, past=start)
+    for line in summaries(*range(10, 60, 10)):
+        first.tick(9).log([line])
+    first.close()
+    past = summaries(*range(kept_from or 10, 100, 10))
+    watch_at(LATER, past=past if kept_from else start + past).close()
+    totals = the_launch()["totals"]
+    assert (totals["generated_tokens_estimate"], totals["is_lower_bound"]) == (
+        pytest.approx(tokens, rel=0.03),
+        is_marked,
+    )
+
+
+@pytest.mark.parametrize("second_has_log", [True, False])
+@pytest.mark.parametrize("name", ["2026-12-router", "2026-12-mtp-mixed", "b5649-draft-mixed"])
+def test_a_capture_that_two_watches_saw_in_part_equals_one_that_saw_it_all(name, second_has_log):
+    def watched(records):
+        watch = Watch(has_log=False)
+        watch.send(*records)
+        watch.close()
+
+    whole = capture_records(name, with_log=True)
+    watched(whole)
+    expected = [(entry.model, entry.totals) for entry in Store().launches()]
+    shutil.rmtree(Store().folder.path)
+    end = whole[-1].time
+    watched(record for record in whole if record.time < 0.6 * end)
+    if not second_has_log:
+        watched(record for record in capture_records(name, with_log=False) if 0.4 * end < record.time < 0.7 * end)
+    past = tuple(entry for record in whole if isinstance(record, rec.LogEntries) for entry in record.entries)
+    status = rec.Status(end + 60, "log", "", "log", "ok")
+    watched([status._replace(state="loading"), rec.LogEntries(end + 60, "log", past), status, rec.Tick(end + 61)])
+    listed()
+    from_log = [entry for entry in Store().launches() if entry.totals["source"] == "log"]
+    assert [(entry.model, entry.totals) for entry in from_log] == expected
+    for entry in from_log:
+        assert [one["totals"] for one in api.report(f"@{entry.id}")["servers"][0]["launches"]] == [entry.totals]
+
+
+def test_a_replay_tells_of_the_gap_and_plays_on_after_it():
+    watch_at(START, past=LOADING).log(requests(0)).close()
+    watch_at(START + 86_400, past=LOADING + requests(0)).log(requests(1)).close()
+    with Terminal("@1") as screen:
+        screen.shows("not watched from 2026-09-21 14:13:22 to 2026-09-22 14:13:20")
+        screen.shows("2 done")
 
 
 def test_a_cap_and_a_mark_outlast_a_later_watch_and_end_with_their_own():
@@ -208,6 +283,14 @@ def test_a_watch_that_saw_only_a_mark_is_kept_and_an_idle_one_is_not():
     marking.send(rec.Mark(marking.now, "new driver"))
     marking.close()
     assert [record.label for record in resolve("@1").records() if isinstance(record, rec.Mark)] == ["new driver"]
+
+
+def test_an_idle_watch_is_kept_for_a_finding_on_its_gpu():
+    work(watch_at(START, past=LOADING), 0, card=CARD).close()
+    idle = watch_at(LATER, past=LOADING + requests(0))
+    idle.send(rec.GpuReading(idle.now, "", (CARD._replace(lost=True),)))
+    idle.tick(2).close()
+    assert [finding["kind"] for finding in the_launch()["findings"]] == ["gpu_lost"]
 
 
 def test_old_launches_that_are_read_again_are_not_summed_again(monkeypatch):
