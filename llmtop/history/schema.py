@@ -32,7 +32,7 @@ ADDITIONS = (
         launch INTEGER NOT NULL, run TEXT NOT NULL, recording TEXT NOT NULL, server TEXT NOT NULL,
         number INTEGER NOT NULL, holdings TEXT NOT NULL, totals_before TEXT, UNIQUE (run, server, number))""",
         "CREATE INDEX by_launch ON watches (launch)",
-        # The launches whose summary is yet to be worked out from their recordings. Each change raises the revision.
+        # The launches whose summary is yet to be worked out from their recordings. Each change is a new revision.
         "CREATE TABLE provisional (launch INTEGER PRIMARY KEY, revision INTEGER NOT NULL)",
     ),
 )
@@ -101,8 +101,8 @@ def put_watch(db: sqlite3.Connection, launch_id: int, watch: Watch) -> None:
 
 
 def mark_provisional(db: sqlite3.Connection, launch_id: int) -> None:
-    db.execute("INSERT OR IGNORE INTO provisional VALUES (?, 0)", [launch_id])
-    db.execute("UPDATE provisional SET revision = revision + 1 WHERE launch = ?", [launch_id])
+    # A count would start again once the row is gone, and a slow llmtop could take the new revision for its own.
+    db.execute("INSERT OR REPLACE INTO provisional VALUES (?, random())", [launch_id])
 
 
 def origin_of(entry: Entry) -> Clue:

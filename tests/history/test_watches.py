@@ -321,6 +321,16 @@ def test_a_long_launch_is_a_lower_bound_until_a_listing_sums_it(monkeypatch):
     assert counts(the_launch()) == (None, 1400, False)
 
 
+def test_a_summary_that_was_overtaken_while_it_was_worked_out_is_dropped(monkeypatch):
+    monkeypatch.setattr(summing, "_QUICK_BYTES", 0)
+    two_watches().close()
+    (overtaken,) = Store().provisional()
+    listed()
+    poll(watch_at(LATER + 600, has_log=False), 1400, 1500).close()
+    Store().settle(*overtaken)
+    assert counts(the_launch()) == (None, 1500, False)
+
+
 def test_a_killed_watch_is_added_by_the_next_listing():
     two_watches().kill()
     assert counts(the_launch()) == (None, 1400, False)
