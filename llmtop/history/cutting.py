@@ -154,6 +154,13 @@ class Cut:
         self._other_processes = {_process_of(one.process) for one in others} - {None, _process_of(launch.process)}
 
     def records(self, progress: Callable[[int], None] = lambda _: None) -> Iterator[rec.Record]:
+        return iter(self._held_records) if self.stretch.is_held else self._records(progress)
+
+    @cached_property
+    def _held_records(self) -> list[rec.Record]:
+        return list(self._records(lambda _: None))
+
+    def _records(self, progress: Callable[[int], None]) -> Iterator[rec.Record]:
         before: dict[tuple[str, ...], rec.Record] = {}
         last: rec.Record | None = None
         log_is_loading = False
