@@ -27,8 +27,9 @@ State = Literal[
     "resting",
     "absent",
 ]
-# The source of the statuses that the history adds to a launch. "ok" says that a watch begins or takes over. "ended"
-# says what has ended in its detail: the reading of `log`, `http` or `gpu`, the `launch` itself, or else all watching.
+# The source of the statuses that the history adds to a launch. "ok" says that a watch begins or takes over or, with the
+# detail `launch`, that all that follows is of one launch. "ended" says what has ended in its detail: the reading of
+# `log`, `http` or `gpu`, the `launch` itself, or else all watching.
 WATCH = "watch"
 # A reply that takes longer than this is late.
 SLOW_S = 3.0

@@ -219,6 +219,7 @@ class Session:
             one.set_status(status)
 
     def _change_watch(self, status: rec.Status) -> None:
+        self._server(status.group, "", status.child)
         for server in self._in_group(status.group):
             read_watch_change(server, status)
         if status.detail == "gpu":

@@ -11,7 +11,9 @@ LATER_WORK = "(later)"
 def read_watch_change(server: Server, status: Status) -> None:
     if server.is_live:
         server.set_time(status.time)
-    if status.state == "ok":
+    if status.state == "ok" and status.detail == "launch":
+        server.lifecycle.is_one_launch = True
+    elif status.state == "ok":
         _watch_begins(server, status.time)
     elif status.detail == "log":
         _log_is_left(server)
@@ -61,6 +63,7 @@ def _routes_are_left(server: Server, status: Status) -> None:
 def _launch_ends(server: Server) -> None:
     """Settles what the next launch's start would, since that is cut off from this one's records."""
     server.ledger.abandon(server.time)
+    server.lifecycle.log_settles(is_whole=False)
     server.launch.may_have_unread_work = True
 
 

@@ -257,5 +257,9 @@ class Launch:
         self.readers.log_is_whole = False
         self.routes.zero_at = reload.began
         self.routes.history.carry_on_from(reload.routes.history)
+        self.load_again()
+
+    def load_again(self) -> None:
+        """Forgets the running counts that a log gives, which start again with each process."""
         self.readers.interval_log.restart()
         self.drafting.restart()

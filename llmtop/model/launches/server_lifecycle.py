@@ -46,6 +46,8 @@ class ServerLifecycle:
         self.loads_on_demand = False
         # Another watch takes over. The history knows the launch to be the same, however that watch dates its process.
         self.keeps_next_process = False
+        # The history has found all its records to be of one launch, so any restart in them is a load on demand.
+        self.is_one_launch = False
         self._launches = launches
         self._ledger = ledger
         self._timeline = timeline
@@ -163,6 +165,9 @@ class ServerLifecycle:
         self._ledger.abandon(time)
         self.log_settles(is_whole=False)
         launches.of_log.readers.interval_log.flush()
+        if self.is_one_launch:
+            launches.current.load_again()
+            return
         log = self._sources.get("log")
         launches.move_log_on(time, in_its_past=log is not None and log.state == "loading")
         self._ledger.move_to_launch(launches.of_log.number)
@@ -197,6 +202,11 @@ class ServerLifecycle:
     def _begin_launch(self, time: float) -> None:
         """Begins a launch for a restart that the routes or the process table saw before any log."""
         self._ledger.drop_running(time, logged_too=True)
+        if self.is_one_launch:
+            self._launches.current.may_have_unread_work = True
+            if not self._ownership.reads_log:
+                self._ledger.abandon(time)
+            return
         launch = self._launches.begin(time)
         if not self._ownership.reads_log:
             self._ledger.abandon(time)
@@ -227,6 +237,8 @@ class ServerLifecycle:
         for event in events:
             if isinstance(event, ev.Facts) and event.model:
                 launch.model_by_route[reply.path] = event.model
+            elif isinstance(event, ev.Counters) and self.is_one_launch and launch.routes.history.fell(event):
+                launch.routes.expect_from_zero(launch.routes.zero_at)
             elif isinstance(event, ev.Counters) and self.loads_on_demand:
                 self._resume_if_alike(by_log=False)
 
