@@ -42,6 +42,10 @@ def _listing_only(reply: rec.Reply, child: str) -> rec.Reply:
     return reply._replace(body=json.dumps(body))
 
 
+def _start_of_counters(launch: Launch) -> tuple[bool, float | None]:
+    return launch.routes.history.from_zero, launch.routes.zero_at
+
+
 def end_of_launch(time: float, group: str) -> rec.Status:
     return rec.Status(time, group, "", rec.WATCH, "ended", "launch")
 
@@ -57,6 +61,8 @@ class LaunchAssignment:
         # A load on demand that turned out to carry on an earlier launch.
         self._resumed: dict[Launch, Launch] = {}
         self._current: Launch | None = None
+        # For each launch whose counters were read: whether they began from zero, and when that was known.
+        self._first_readings: dict[Launch, tuple[bool, float | None]] = {}
 
     def take(self, record: rec.Record) -> None:
         if isinstance(record, rec.LogEntries) and record.group == self.key[0]:
@@ -66,6 +72,8 @@ class LaunchAssignment:
             self.session.apply(record)
         server = self._server()
         self.owners.append(server.launch if server else None)
+        if server and isinstance(record, rec.Reply) and server.launch.routes.history.total is not None:
+            self._first_readings.setdefault(server.launch, _start_of_counters(server.launch))
 
     def _take_entry(self, record: rec.LogEntries) -> _Owner:
         self.session.apply(record)
@@ -83,6 +91,10 @@ class LaunchAssignment:
             self._current = server.launch
             self.launches[server.launch.number] = server.launch
         return server
+
+    def start_of_counters(self, launch: Launch) -> tuple[bool, float | None]:
+        """Returns it as it was at their first reading, since a stop or a load on demand changes it."""
+        return self._first_readings.get(launch) or _start_of_counters(launch)
 
     def loads_of(self, launch: Launch) -> set[Launch]:
         return {launch, *(load for load, resumed in self._resumed.items() if resumed is launch)}
@@ -189,11 +201,11 @@ class Cut:
 
     def _opening(self, before: list[rec.Record], time: float) -> Iterator[rec.Record]:
         """Yields the records that set up the state that the launch began in."""
-        routes = self._launch.routes
+        from_zero, zero_at = self._assignment.start_of_counters(self._launch)
         was_asked = any(isinstance(one, rec.Status) and one.source == "http" for one in before)
-        if was_asked and routes.history.from_zero:
+        if was_asked and from_zero:
             # This is how the model knows that the launch's counters start from zero.
-            yield rec.Status(routes.zero_at or time, self._group, self._child, "http", "down")
+            yield rec.Status(min(zero_at or time, time), self._group, self._child, "http", "down")
             yield rec.Status(time, self._group, self._child, "http", "ok")
         for record in before:
             yield record._replace(time=time)

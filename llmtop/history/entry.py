@@ -96,6 +96,7 @@ class Sighting(NamedTuple):
     has_work: bool = True
     # It is from the last parts of its run alone.
     is_partial: bool = False
+    loads_on_demand: bool = False
 
     @property
     def watch(self) -> Watch:

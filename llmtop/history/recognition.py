@@ -1,7 +1,7 @@
 """Finds the stored launches that a sighting is of, by their clues."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from llmtop.history.entry import Clue, Sighting
 from llmtop.history.schema import origin_of
@@ -15,24 +15,27 @@ def known_as(db: sqlite3.Connection, sighting: Sighting) -> list[int]:
     ids = _sharing(db, origin)
     # One run never sees a launch twice, so two that it saw are two launches.
     seen_by = {origin.text}.union(*(_origins(db, one) for one in ids))
-    for candidate in dict.fromkeys(_candidates(db, sighting)):
+    passed = _with_any(db, sighting.passed)
+    by_clues = [one for clue in sighting.clues for one in _sharing(db, clue)]
+    for candidate in dict.fromkeys([*by_clues, *passed]):
         if candidate in ids or _is_another(db, candidate, sighting):
             continue
         origins = _origins(db, candidate)
-        if seen_by.isdisjoint(origins):
+        # Loads on demand are the exception: one watch may join them where another does not, and count the same work.
+        if seen_by.isdisjoint(origins) or (sighting.loads_on_demand and candidate in passed):
             ids.append(candidate)
             seen_by |= origins
     return sorted(ids)
 
 
-def _candidates(db: sqlite3.Connection, sighting: Sighting) -> Iterator[int]:
-    """Yields the launches that share a clue, by the surest clue first."""
-    for clue in sighting.clues:
-        yield from _sharing(db, clue)
-    for start in range(0, len(sighting.passed), _TEXTS_A_QUERY):
-        texts = sighting.passed[start : start + _TEXTS_A_QUERY]
-        query = f"SELECT launch FROM clues WHERE text IN ({', '.join('?' * len(texts))})"
-        yield from (row[0] for row in db.execute(query, texts).fetchall())
+def _with_any(db: sqlite3.Connection, texts: Sequence[str]) -> list[int]:
+    """Returns the launches that have a clue with one of these texts."""
+    ids = []
+    for start in range(0, len(texts), _TEXTS_A_QUERY):
+        some = texts[start : start + _TEXTS_A_QUERY]
+        query = f"SELECT launch FROM clues WHERE text IN ({', '.join('?' * len(some))})"
+        ids += [row[0] for row in db.execute(query, some)]
+    return ids
 
 
 def _sharing(db: sqlite3.Connection, clue: Clue) -> list[int]:

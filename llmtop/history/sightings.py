@@ -261,6 +261,7 @@ class Sighter:
             _holdings(server, launch, entry, has_remarks=has_remarks),
             passed=_passed(launch, pool.requests) if gives_passed else (),
             has_work=launch.has_work,
+            loads_on_demand=server.lifecycle.loads_on_demand,
         )
 
 

@@ -70,6 +70,7 @@ class Union:
         self._end = max([self._start, *(survey.end for survey in self._live), *last_due])
 
     def records(self, progress: _Progress) -> Iterator[rec.Record]:
+        yield rec.Status(self._start, self._group, self._key[2], rec.WATCH, "ok", "launch")
         yield from (placement for survey in self._live[:1] for placement in survey.first_placements.values())
         lines = self._entries()
         yield from self._past_of_log(lines)

@@ -23,6 +23,11 @@ def channel_of(record: rec.Record) -> Channel | None:
     return None if isinstance(record, rec.Mark) else subject_of(record)
 
 
+def _doubts_log(status: rec.Status) -> bool:
+    """Whether it says that the log is shared, or may have lost lines. The union works out its other states anew."""
+    return status.state == "disabled" or status.detail == rec.OVERWRITTEN
+
+
 class WatchSurvey:
     """`key` is the one that the union gives the server. Each watch may have known it by another."""
 
@@ -79,8 +84,10 @@ class WatchSurvey:
             return None
         if not isinstance(record, rec.Reply | rec.Status | rec.Placement):
             return record
-        if isinstance(record, rec.Status) and record.source in ("gpu", "log", rec.WATCH):
-            return record if record.source == "gpu" else None
+        if isinstance(record, rec.Status) and record.source == "gpu":
+            return record
+        if isinstance(record, rec.Status) and record.source in ("log", rec.WATCH) and not _doubts_log(record):
+            return None
         group, _, child = self._key
         own_child = self._cut.key[2]
         if record.child == own_child:

@@ -11,8 +11,8 @@ from llmtop.history.launch_recording import resolve
 from llmtop.history.store import Store
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
-from tests.support.lagging import EPOCH, World, random_lives
-from tests.support.watches import keep_watches, random_plans, with_own_timings
+from tests.support.lagging import EPOCH, World, random_lives, random_swaps
+from tests.support.watches import keep_watches, random_plans
 
 MIXES = {
     "llama.cpp": [{"log"}, {"metrics"}, {"metrics", "slots"}, {"log", "metrics"}, {"log", "metrics", "slots"}],
@@ -29,7 +29,7 @@ def random_case(seed):
     mixes = MIXES[engine] if rng.random() < 0.6 else [rng.choice(MIXES[engine])]
     if rng.random() < 0.6:
         mixes = [mix | {"process"} for mix in mixes]
-    return with_own_timings(world), random_plans(rng, world, mixes)
+    return world, random_plans(rng, world, mixes)
 
 
 class Seen:
@@ -39,7 +39,7 @@ class Seen:
         self.jobs = defaultdict(list)
         self.readings = defaultdict(list)
         by_timing = {
-            (job.task, round(1000 * (job.end - job.start - 0.001), 2)): (number, job)
+            (job.task, round(1000 * job.decode_seconds, 2)): (number, job)
             for number, life in enumerate(world.lives)
             for job in life.jobs
         }
@@ -55,6 +55,7 @@ class Seen:
                 number = max(index for index, life in enumerate(world.lives) if EPOCH + life.start <= record.time)
                 self.readings[number].append(counters.generated)
         self.lives = {*self.jobs, *self.readings}
+        self.all_jobs = [job for jobs in self.jobs.values() for job in jobs]
 
 
 def check_totals(world, number, totals, seen):
@@ -107,3 +108,24 @@ def test_an_entry_holds_all_that_its_watches_saw_and_is_exact_or_marked(seed):
             assert len(entries) <= 1
         if len(entries) == 1:
             check_totals(world, number, entries[0][0].totals, seen)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_routers_requests_stand_once_however_each_watch_joined_its_loads(seed):
+    rng = random.Random(seed)
+    world = World("llama.cpp", set(), 1.0, rng.choice((0, 0.4)), random_swaps(rng, rng.randint(2, 5)), is_router=True)
+    mixes = [{"log", "metrics", "slots", "process"}, {"metrics", "slots", "process"}, {"log", "process"}, {"log"}]
+    # Without the lines of its load, a log knows a model only by its port.
+    plans = [plan._replace(kept_entries=None, counts_from_start=False) for plan in random_plans(rng, world, mixes)]
+    seen = [Seen(world, records) for records in keep_watches(world, plans)]
+    store = Store()
+    store.recover()
+    in_history = []
+    for entry in store.launches():
+        launches = [launch for server in api.report(f"@{entry.id}")["servers"] for launch in server["launches"]]
+        assert [launch["totals"] for launch in launches if launch["has_work"]] == [entry.totals]
+        assert entry.totals["generated_tokens"] <= sum(
+            job.tokens for life in world.lives if life.model == entry.server[2] for job in life.jobs
+        )
+        in_history += Seen(world, resolve(f"@{entry.id}").records()).all_jobs
+    assert sorted(in_history) == sorted({job for one in seen for job in one.all_jobs})

@@ -23,14 +23,6 @@ class Plan(NamedTuple):
     is_killed: bool = False
 
 
-def with_own_timings(world):
-    """No two requests of a real server have the same timings, and the history relies on that."""
-    lives = []
-    for number, life in enumerate(world.lives, 1):
-        lives.append(life._replace(jobs=[job._replace(start=job.start + number * 2e-5) for job in life.jobs]))
-    return world._replace(lives=lives)
-
-
 def random_plans(rng, world, mixes):
     """Two to four watches, each with one of these mixes of sources."""
     length = max(job.end for life in world.lives for job in life.jobs) + world.lag + 5
@@ -53,7 +45,8 @@ def _of_last_process(entries):
 
 def _past(plan, entries, now):
     """What the watch reads of the lines that were written before it began."""
-    engine = [entry._replace(time=None) for entry in entries if entry.text.startswith(WRITTEN_BY)][:1]
+    # The parser names each server's engine, wherever its lines begin.
+    named = {entry.child: entry._replace(time=None) for entry in entries if entry.text.startswith(WRITTEN_BY)}
     entries = [entry for entry in entries if not entry.text.startswith(WRITTEN_BY)]
     if plan.kept_entries is not None and len(entries) > plan.kept_entries:
         # Trimming touches the file, so its last line seems to have been written just now.
@@ -61,7 +54,7 @@ def _past(plan, entries, now):
         entries = [entry._replace(time=entry.time + late_by) for entry in entries[-plan.kept_entries :]]
     if plan.counts_from_start:
         entries = [entry for entry in _of_last_process(entries) if type(entry.event) in ABOUT_THE_SERVER]
-    return (*engine, *entries)
+    return (*named.values(), *entries)
 
 
 def records_of_watch(world, plan):
