@@ -1,8 +1,8 @@
 """One server: its sources, its launches, and what has happened on it."""
 
-import contextlib
 from collections import Counter, deque
 from dataclasses import dataclass
+from functools import partial
 
 from llmtop.model import notes
 from llmtop.model.gpu.card import Gpu
@@ -20,6 +20,7 @@ from llmtop.model.requests.ledger import Ledger
 from llmtop.model.requests.request import Request
 from llmtop.model.requests.totals import LogTotals, Totals
 from llmtop.model.requests.workload import Workload
+from llmtop.model.settled_requests import add_settled, take_back
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.model.wall_clock import Moment, WallClock
 from llmtop.records import OVERWRITTEN, Placement, Reply, Status
@@ -29,7 +30,6 @@ from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ENGINES
 
 _MAX_NOTES = 2000
-_MAX_ERROR_KINDS = 50
 _LOST_STATES = ("down", "loading", "unauthorized", "garbled")
 # The counters can show a request's end this much sooner than the log does.
 _LOG_DELAY_S = 2.0
@@ -62,7 +62,9 @@ class Server:
         self.clock = WallClock()
 
         self.ownership = Ownership(self.sources)
-        self.ledger = Ledger(self._settled, keep_lines=retention.for_screen, on_taken_back=self._taken_back)
+        self.ledger = Ledger(
+            partial(add_settled, self), keep_lines=retention.for_screen, on_taken_back=partial(take_back, self)
+        )
         self.timeline = TokenTimeline(draw=retention.for_screen)
         # It stays empty unless the timeline draws.
         self.workload = Workload()
@@ -394,64 +396,6 @@ class Server:
                 self.launch.routes.expect_from_zero(assumed.zero_at)
             if ENGINES[engine].loads_on_demand:
                 self.lifecycle.loads_on_demand = True
-
-    def _settled(self, request: Request) -> None:
-        if request.in_log:
-            self.lifecycle.log_shows_work(self.time)
-            request.launch = self.launches.of_log.number
-        launch = self.launches.of_log if request.in_log else self.launch
-        if request.accepted and not request.least_drafts:
-            request.limit_drafts(launch.draft_limit)
-        self.requests.append(request)
-        self.timeline.finish(request)
-        launch.speed.add_request(request, self.ledger.running.values())
-        launch.drafting.add_request(request)
-        self.active_at = self.now
-        self.changed = True
-        if request.in_log:
-            self._count(request, launch)
-        if self.timeline.draws:
-            self.workload.finish(request)
-
-    def _count(self, request: Request, launch: Launch) -> None:
-        self.lifecycle.log_settles(is_whole=request.status != "ended")
-        for original, revised in () if launch.is_mixed else launch.conversations.add(request):
-            self._replace_request(original, revised)
-            if self.timeline.draws:
-                self.workload.revise(original, revised)
-        self.log_totals.add(request)
-        launch.log_totals.add(request)
-        if request.pace:
-            launch.logged_paces.add(request.pace)
-        if self.ownership.counters_answer and self.is_live:
-            self.queue.add_request(launch, request)
-        if launch is not self.launches.current and request.status != "ended":
-            self.launches.suspect_log()
-        if request.error is not None:
-            known = request.error in self.errors or len(self.errors) < _MAX_ERROR_KINDS
-            self.errors[request.error if known else "other"] += 1
-        if request.error is not None or request.overflowed or request.truncated:
-            self.add_incident(request)
-        if self.incidents.pending and request.status == "completed":
-            self.incidents.process_works(self.when(launch))
-        if note := notes.note_on(request):
-            self.notes.append(note)
-
-    def _replace_request(self, original: Request, revised: Request) -> None:
-        for age, request in enumerate(reversed(self.requests), 1):
-            if request is original:
-                self.requests[-age] = revised
-                return
-
-    def _taken_back(self, request: Request) -> None:
-        with contextlib.suppress(ValueError):  # It may be too old to have been kept.
-            self.requests.remove(request)
-        if self.timeline.draws:
-            self.workload.take_back(request)
-        if request.in_log:
-            self.log_totals.unmeasured -= 1
-            if launch := self.launches.numbered(request.launch):
-                launch.log_totals.unmeasured -= 1
 
 
 keep_old_names(__name__)
