@@ -69,16 +69,21 @@ class _Run:
         return _TIME_WEIGHT * len(self.times) + len(self.measures)
 
     @property
+    def _is_round(self) -> bool:
+        """Whether its durations are all round figures, which a coarse clock can give again."""
+        return self.has_duration and not self.has_fine_duration
+
+    @property
     def _may_be_restart(self) -> bool:
-        """Whether it is a load, and work in round figures. A coarse clock can give those again."""
-        return self.has_load and self.has_duration and not self.has_fine_duration
+        return self.has_load and self._is_round
 
     @property
     def repeats_the_end(self) -> bool:
         if self.expected != self.start or self._may_be_restart:
             return False
         # With no load between, a task starts and ends only once.
-        return self._evidence >= _ENOUGH_AT_THE_END or (self.has_start_or_end and not self.has_load)
+        repeats_a_task = self.has_start_or_end and not self.has_load and not self._is_round
+        return repeats_a_task or self._evidence >= _ENOUGH_AT_THE_END
 
     @property
     def repeats_work(self) -> bool:

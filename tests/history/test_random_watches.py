@@ -11,7 +11,7 @@ from llmtop.history.launch_recording import resolve
 from llmtop.history.store import Store
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
-from tests.support.lagging import EPOCH, World, random_lives, random_swaps
+from tests.support.lagging import EPOCH, World, disturbed, random_lives, random_shared_log, random_swaps, tokens_of
 from tests.support.watches import keep_watches, random_plans
 
 MIXES = {
@@ -29,7 +29,7 @@ def random_case(seed):
     mixes = MIXES[engine] if rng.random() < 0.6 else [rng.choice(MIXES[engine])]
     if rng.random() < 0.6:
         mixes = [mix | {"process"} for mix in mixes]
-    return world, random_plans(rng, world, mixes)
+    return disturbed(world, seed) if seed % 2 else world, random_plans(rng, world, mixes)
 
 
 class Seen:
@@ -129,3 +129,17 @@ def test_a_routers_requests_stand_once_however_each_watch_joined_its_loads(seed)
         )
         in_history += Seen(world, resolve(f"@{entry.id}").records()).all_jobs
     assert sorted(in_history) == sorted({job for one in seen for job in one.all_jobs})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_shared_log_never_puts_more_work_in_the_history_than_was_done(seed):
+    world = random_shared_log(seed)
+    keep_watches(world, random_plans(random.Random(seed), world, [world.sources]))
+    store = Store()
+    store.recover()
+    entries = store.launches()
+    for entry in entries:
+        launches = [launch for server in api.report(f"@{entry.id}")["servers"] for launch in server["launches"]]
+        assert [launch["totals"] for launch in launches if launch["has_work"]] == [entry.totals]
+    own_work = world.lives if "metrics" in world.sources else [*world.lives, world.rival]
+    assert 0 < sum(entry.totals["generated_tokens"] or 0 for entry in entries) <= tokens_of(own_work)

@@ -7,7 +7,18 @@ import pytest
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.records import LogEntries
 from llmtop.reports.report import summarise
-from tests.support.lagging import EPOCH, Job, Life, World, random_lives, random_swaps, records_of, with_clock_steps
+from tests.support.lagging import (
+    EPOCH,
+    Job,
+    Life,
+    World,
+    disturbed,
+    random_lives,
+    random_shared_log,
+    random_swaps,
+    records_of,
+    tokens_of,
+)
 from tests.support.logs import new_run
 from tests.support.tools import warnings_of
 
@@ -65,15 +76,6 @@ def random_world(seed):
     return World(engine, sources | rng.choice((set(), {"process"})), interval, rng.choice((0, 0.4, 3, 20, 90)), lives)
 
 
-def disturbed(world, seed):
-    """The same world, with a log that is trimmed and a clock that steps."""
-    rng = random.Random(seed)
-    end = max(job.end for life in world.lives for job in life.jobs)
-    trims = tuple((rng.uniform(3, end + 5), rng.choice((1, 2, 3, 7, 40, 1000))) for _ in range(rng.randint(0, 4)))
-    lives = [with_clock_steps(rng, life) if rng.random() < 0.5 else life for life in world.lives]
-    return world._replace(trims=trims, lives=lives)
-
-
 def random_router(seed):
     rng = random.Random(seed)
     _, sources = MIXES[seed % 6]
@@ -81,19 +83,6 @@ def random_router(seed):
     lag = rng.choice((0, 0.2, 0.4, 3, 20))
     world = World("llama.cpp", sources, rng.choice((0.3, 1, 1, 4, 11)), lag, random_swaps(rng, rng.randint(2, 7)), True)
     return disturbed(world, seed) if rng.random() < 0.3 else world
-
-
-def random_shared_log(seed):
-    rng = random.Random(seed)
-    sources = rng.choice(({"log"}, {"log", "metrics"}, {"log", "metrics", "slots"}))
-    sources = sources | rng.choice((set(), {"process"}))
-    lives = random_lives(rng, 1, seconds=(50, 70))
-    (rival,) = random_lives(rng, 1, start=rng.choice((2.001, 2.5, rng.uniform(3, 15))), seconds=(50, 70))
-    return World("llama.cpp", sources, 1.0, rng.choice((0, 0.4)), lives, rival=rival._replace(model="rival"))
-
-
-def tokens_of(lives):
-    return sum(job.tokens for life in lives for job in life.jobs if job.end <= life.end)
 
 
 def check_exact_or_marked(totals, told):

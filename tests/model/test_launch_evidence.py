@@ -42,6 +42,15 @@ def test_task_numbers_that_fall_with_the_uptime_show_a_new_process():
     assert launches_of(run_of(requests((0, 100), (7, 200), (3, 30), (7, 40)))) == [(None, 2), (None, 2)]
 
 
+def test_a_start_after_an_outage_is_a_new_launch_though_the_log_was_empty():
+    live = Live(log=True)
+    live.answer("a")
+    live.status("http", "down")
+    live.log(boot("b") + log_of({}))
+    live.answer("b", tokens=200)
+    assert launches_of(live.run) == [("a", None), ("b", 1)]
+
+
 def test_a_second_start_that_fails_does_not_count_the_counters_again():
     counters = "llamacpp:tokens_predicted_total 200\nllamacpp:tokens_predicted_seconds_total 4.123\n"
     live = Live(log=True)

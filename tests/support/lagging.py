@@ -5,6 +5,7 @@ It may be a router that swaps models. Its clock may step, and its log may be tri
 
 import asyncio
 import json
+import random
 from typing import NamedTuple
 
 from llmtop.records import Placement, Reply, Status, Tick
@@ -28,7 +29,7 @@ class Job(NamedTuple):
     @property
     def decode_seconds(self):
         """As on a real server, it is no round figure, and no other request's."""
-        return self.end - self.start - 0.00102 - self.start % 0.0009
+        return self.end - self.start - 0.00102 - self.start % 0.02
 
     def tokens_at(self, time):
         return max(0, min(self.tokens, int(self.tokens * (time - self.start) / (self.end - self.start))))
@@ -112,6 +113,28 @@ def random_swaps(rng, count):
     loads = random_lives(rng, count, seconds=rng.choice(((4.5, 6), (8, 30))))
     done = (life._replace(jobs=[job for job in life.jobs if job.end <= life.end]) for life in loads)
     return [life._replace(model=rng.choice("ab")) for life in done]
+
+
+def disturbed(world, seed):
+    """The same world, with a log that is trimmed and a clock that steps."""
+    rng = random.Random(seed)
+    end = max(job.end for life in world.lives for job in life.jobs)
+    trims = tuple((rng.uniform(3, end + 5), rng.choice((1, 2, 3, 7, 40, 1000))) for _ in range(rng.randint(0, 4)))
+    lives = [with_clock_steps(rng, life) if rng.random() < 0.5 else life for life in world.lives]
+    return world._replace(trims=trims, lives=lives)
+
+
+def random_shared_log(seed):
+    rng = random.Random(seed)
+    sources = rng.choice(({"log"}, {"log", "metrics"}, {"log", "metrics", "slots"}))
+    sources = sources | rng.choice((set(), {"process"}))
+    lives = random_lives(rng, 1, seconds=(50, 70))
+    (rival,) = random_lives(rng, 1, start=rng.choice((2.001, 2.5, rng.uniform(3, 15))), seconds=(50, 70))
+    return World("llama.cpp", sources, 1.0, rng.choice((0, 0.4)), lives, rival=rival._replace(model="rival"))
+
+
+def tokens_of(lives):
+    return sum(job.tokens for life in lives for job in life.jobs if job.end <= life.end)
 
 
 def _llama_lines(life):

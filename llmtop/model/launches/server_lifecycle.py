@@ -108,7 +108,8 @@ class ServerLifecycle:
         launches = self._launches
         old = launches.of_log
         # A launch that was up before we came has printed its start already.
-        start_is_past = old is not launches.current and not old.log_saw_start and not old.routes.history.from_zero
+        has_gone = old is not launches.current or (self.outage is not None and self.outage.ended is None)
+        start_is_past = has_gone and not old.log_saw_start and not old.routes.history.from_zero
         if self._log_saw_it_serve() or start_is_past:
             self._move_log_on(time)
         elif self.phase == "stopping":
