@@ -8,6 +8,7 @@ from llmtop import records as rec
 from llmtop.history.preamble import ABOUT_THE_SERVER
 from llmtop_parsers import events as ev
 from llmtop_parsers.stream import Entry
+from llmtop_parsers.turnover import shows_start
 
 _OF_A_REQUEST = frozenset(get_args(ev.RequestEvent))
 
@@ -39,12 +40,6 @@ def _is_telling(event: ev.Event) -> bool:
     return isinstance(event, ev.PromptTiming | ev.DecodeTiming | ev.Answered)
 
 
-def _shows_start(event: ev.Event) -> bool:
-    if isinstance(event, ev.Facts):
-        return bool(event.starting)
-    return isinstance(event, ev.ChildStarted) or (isinstance(event, ev.Lifecycle) and event.phase == "loading")
-
-
 class LogCopy:
     """Takes a watch's records. Its lines are one unbroken stretch of the log, up to where the watch ended."""
 
@@ -63,7 +58,7 @@ class LogCopy:
 
     @property
     def has_start(self) -> bool:
-        return any(_shows_start(entry.event) for entry in self._opening)
+        return any(shows_start(entry.event) or isinstance(entry.event, ev.ChildStarted) for entry in self._opening)
 
     def take(self, record: rec.Record) -> None:
         if isinstance(record, rec.LogEntries):

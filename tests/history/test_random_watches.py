@@ -132,14 +132,14 @@ def test_a_routers_requests_stand_once_however_each_watch_joined_its_loads(seed)
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_shared_log_never_puts_more_work_in_the_history_than_was_done(seed):
-    world = random_shared_log(seed)
-    keep_watches(world, random_plans(random.Random(seed), world, [world.sources]))
+def test_a_shared_log_puts_none_of_the_other_servers_work_in_the_history(seed):
+    world = random_shared_log(seed)._replace(sources={"log", "metrics", "process"})
+    plans = random_plans(random.Random(seed), world, [world.sources])
+    seen = [Seen(world, records) for records in keep_watches(world, plans)]
     store = Store()
     store.recover()
-    entries = store.launches()
-    for entry in entries:
-        launches = [launch for server in api.report(f"@{entry.id}")["servers"] for launch in server["launches"]]
-        assert [launch["totals"] for launch in launches if launch["has_work"]] == [entry.totals]
-    own_work = world.lives if "metrics" in world.sources else [*world.lives, world.rival]
-    assert 0 < sum(entry.totals["generated_tokens"] or 0 for entry in entries) <= tokens_of(own_work)
+    (entry,) = store.launches()
+    (server,) = api.report(f"@{entry.id}")["servers"]
+    assert server["totals"] == entry.totals and entry.model != "rival"
+    watched = max(one.readings[0][-1] - one.readings[0][0] for one in seen if one.readings[0])
+    assert watched <= entry.totals["generated_tokens"] <= tokens_of(world.lives)

@@ -130,16 +130,14 @@ class Launches(Sequence[Launch]):
                 return True
         return False
 
-    def resume_if_alike(self, *, by_log: bool) -> bool:
-        """Joins a reload on demand to the launch before it, if nothing differs. Returns whether it did.
-
-        `by_log` is for a log's request, which may come after the counters have shown it.
-        """
+    def resume_if_alike(self) -> bool:
+        """Joins a reload on demand to the launch before it, if nothing differs. Returns whether it did."""
         new = self.current
         if len(self._all) < 2 or self.of_log is not new or new.log_totals.requests or new.intervals.paces:
             return False
         old = self._all[-2]
-        if not by_log and (new.has_work or new.routes.history.latest is not None):
+        # Counters that were read before the log had caught up do not stand in its way.
+        if not new.log_saw_it_serve and (new.has_work or new.routes.history.latest is not None):
             return False
         if old.is_mixed != new.is_mixed or not are_alike(old.loaded.setup, new.loaded.setup):
             return False

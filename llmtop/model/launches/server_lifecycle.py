@@ -97,7 +97,7 @@ class ServerLifecycle:
             self.log_settles(is_whole=True)
             if self.loads_on_demand and launch.log_saw_it_serve:
                 # Or a reload that did nothing would stand between two that are alike.
-                self._resume_if_alike(by_log=True)
+                self._resume_if_alike()
         elif phase == "ready":
             self._mark_serving(time)
         if phase != "restarted":
@@ -191,13 +191,13 @@ class ServerLifecycle:
         if not launch.log_saw_it_serve:
             self._mark_serving(time)
         if self.loads_on_demand:
-            self._resume_if_alike(by_log=True)
+            self._resume_if_alike()
             self._launches.of_log.log_saw_it_serve = True
         if self.phase in (None, "loading", "waking"):
             self.phase = "ready"
 
-    def _resume_if_alike(self, *, by_log: bool) -> None:
-        if self._launches.resume_if_alike(by_log=by_log):
+    def _resume_if_alike(self) -> None:
+        if self._launches.resume_if_alike():
             self._ledger.move_to_launch(self._launches.current.number)
 
     def _begin_launch(self, time: float) -> None:
@@ -241,7 +241,7 @@ class ServerLifecycle:
             elif isinstance(event, ev.Counters) and self.is_one_launch and launch.routes.history.fell(event):
                 launch.routes.expect_from_zero(launch.routes.zero_at)
             elif isinstance(event, ev.Counters) and self.loads_on_demand:
-                self._resume_if_alike(by_log=False)
+                self._resume_if_alike()
 
     def routes_lost(self, status: Status, *, was_busy: bool) -> None:
         launch = self._launches.current
