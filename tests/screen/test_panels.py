@@ -126,7 +126,7 @@ def test_the_parts_of_the_vram_count_once(demo):
 
 
 @pytest.mark.parametrize("panel", [decode, draft, gpu, cache])
-@pytest.mark.parametrize("room", [Room(6, 1), Room(36, 8), Room(76, 18), Room(196, 54)])
+@pytest.mark.parametrize("room", [Room(6, 1), Room(136, 1), Room(36, 8), Room(76, 18), Room(196, 54)])
 def test_an_enlarged_panel_stays_in_its_room(demo, panel, room):
     for view in (demo, replace(demo, gpus=demo.gpus * 8)):
         lines = panel(view, room, ViewState(page=panel.__name__)).lines

@@ -41,9 +41,9 @@ def heading(text: str, remark: str, width: int) -> Line:
 
 def bars(name: str, remark: str, rows: Sequence[BarRow], role: str, room: Room, top: float | None = None) -> list[Line]:
     """Draws a headed bar chart. Every bar starts at zero, and by default the longest fills the width."""
-    if not rows:
+    shown = rows[: max(0, room.height - 1)]
+    if not shown:
         return []
-    shown = rows[: room.height - 1]
     if len(shown) < len(rows):
         remark = f"{remark} ({len(shown)} of {len(rows)})".lstrip()
     top = top or max(row.value for row in shown) or 1.0
