@@ -5,7 +5,9 @@ import contextlib
 import itertools
 import os
 import signal
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -13,6 +15,8 @@ from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.command import Provider
+from textual.driver import Driver
+from textual.message import Message
 
 from llmtop.errors import UserError
 from llmtop.playback.live import LivePlayback
@@ -25,7 +29,8 @@ from llmtop.snapshot import ServerView, Snapshot, following, snapshot_of
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.file import POLL_S
 from llmtop.ui.builders import PANELS
-from llmtop.ui.command_palette import Commands
+from llmtop.ui.command_palette import Commands, CommandScreen
+from llmtop.ui.input_queue import InputQueue, is_input, points_at_removed_widget
 from llmtop.ui.screens.dashboard import Dashboard
 from llmtop.ui.screens.page import Page
 from llmtop.ui.state import ViewState
@@ -74,6 +79,7 @@ class MonitorApp(App[None]):
         compare: Callable[[Sequence[int]], "Comparison"] | None = None,
     ) -> None:
         self._colour = not os.environ.get("NO_COLOR")
+        self._input = InputQueue(self, super().post_message)
         super().__init__(ansi_color=not self._colour)
         self.animation_level = "none"
         self.feed = feed
@@ -102,6 +108,14 @@ class MonitorApp(App[None]):
         self.stylesheet.set_variables(self.get_css_variables())
         self._styled_theme = self.theme
 
+    def get_driver_class(self) -> type[Driver]:
+        if sys.platform == "win32":
+            return super().get_driver_class()
+        # Loaded here, since it needs termios, which Windows lacks.
+        from llmtop.ui.terminal_driver import TerminalDriver
+
+        return TerminalDriver
+
     def refresh_css(self, animate: bool = True) -> None:
         """Restyles only for another theme. Textual would parse all styles again, twice before the first frame."""
         if self.theme != self._styled_theme:
@@ -128,11 +142,16 @@ class MonitorApp(App[None]):
         if not self.is_headless:
             self._signals.enter_context(on_stop_signal(self._stop_on))
         self.run_worker(self.feed.play(), group="feed")
+        self.run_worker(self._input.run(), group="input")
         self._restart_refreshing()
 
     def _stop_on(self, number: int) -> None:
         # An interrupt is the user's way to quit, as Ctrl-C is.
-        self.exit(None, 0 if number == signal.SIGINT else 128 + number)
+        self._stop(0 if number == signal.SIGINT else 128 + number)
+
+    def _stop(self, status: int) -> None:
+        """Exits between two events, ahead of those that wait. In the middle of one, its page would be half built."""
+        self._input.put_first(events.Callback(partial(self.exit, return_code=status)))
 
     def on_unmount(self) -> None:
         self._signals.close()
@@ -166,7 +185,7 @@ class MonitorApp(App[None]):
         for tick in itertools.count():
             # A terminal can close with no SIGHUP, as after `disown`. Textual would then spin on its input.
             if not (self.is_headless or os.isatty(2)):
-                self.exit(return_code=_HUNG_UP)
+                self._stop(_HUNG_UP)
                 return
             self.pull(only_news=bool(tick % _RESTING_TICKS))
             await next_tick(refresh_s, _AFTER_READINGS_S)
@@ -229,6 +248,7 @@ class MonitorApp(App[None]):
             # Loaded here, so that the first frame does not wait for every page.
             from llmtop.ui.screens.catalog import page_named
 
+            self._page.close_prompt()
             is_on_dashboard = self._page is self._dashboard
             self._page = self._dashboard if name is None else page_named(self, name)
             if name is None:
@@ -290,6 +310,10 @@ class MonitorApp(App[None]):
         self._restart_refreshing()
         await self.open_page(None)
 
+    def action_command_palette(self) -> None:
+        if not isinstance(self.screen, CommandScreen):
+            self.push_screen(CommandScreen())
+
     def use_theme(self, name: str) -> None:
         self._theme_name = name
         self.palette = Palette(self.available_themes[name], colour=self._colour)
@@ -306,7 +330,19 @@ class MonitorApp(App[None]):
         self.state.flash = printable(text)
         self.notify(self.state.flash, markup=False)
 
+    def post_message(self, message: Message) -> bool:
+        if not is_input(message):
+            return super().post_message(message)
+        self._input.put(message)
+        return True
+
+    def simulate_key(self, key: str) -> None:
+        """A click on the footer presses its key, which must take effect before any input that came after the click."""
+        self._input.put_first(events.Key(key, None))
+
     async def on_event(self, event: events.Event) -> None:
+        if is_input(event) and points_at_removed_widget(event, self.screen):
+            return
         if isinstance(event, events.Key | events.MouseDown) and not event.is_forwarded:
             if self.snapshot.servers:
                 self._untouched = False

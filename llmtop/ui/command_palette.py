@@ -1,11 +1,13 @@
-"""What the command palette offers: the page's keys, the servers and the themes."""
+"""The command palette, and what it offers: the page's keys, the servers and the themes."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from textual.command import DiscoveryHit, Hit, Hits, Provider
+from textual import events
+from textual.command import CommandList, CommandPalette, DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
+from textual.message import Message
 
 from llmtop.ui import keys
 from llmtop.ui.screens.page import Page
@@ -53,3 +55,17 @@ class Commands(Provider):
         for command in self._offered():
             if score := matcher.match(command.name):
                 yield Hit(score, command.label, command.run, command.name)
+
+
+class CommandScreen(CommandPalette):
+    def is_too_early_for(self, event: Message) -> bool:
+        """Typing may go on during a search. Any other input acts on the list, so it has to wait for the results."""
+        if isinstance(event, events.Key) and (event.is_printable or event.key == "backspace"):
+            return False
+        return any(worker.node is self and not worker.is_finished for worker in self.workers)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Textual cannot turn the pages of a list that has no room on the screen."""
+        if parameters in (("page_up",), ("page_down",)):
+            return bool(self.query_one(CommandList).scrollable_content_region)
+        return True

@@ -133,6 +133,14 @@ async def test_a_pasted_search_filters_at_once_and_escape_undoes_it():
         assert "matching" not in screen.panel("events") != ""
 
 
+async def test_a_prompt_closes_with_its_page():
+    async with showing(StillDemo()) as screen:
+        await screen.send(b"/\x10Server:\r")
+        assert screen.app.state.page is None
+        await screen.press("f")
+        assert screen.app.state.page == "findings"
+
+
 def test_a_terminal_pastes_and_copies():
     with Terminal("demo") as terminal:
         terminal.shows("Timeline")

@@ -5,6 +5,8 @@ import dataclasses
 import re
 
 from rich.cells import cell_len
+from textual import events
+from textual.geometry import Size
 
 from llmtop.figures.measuring import reported_servers
 from llmtop.monitor import Monitor
@@ -16,8 +18,9 @@ from llmtop.sources.attachment import Options
 from llmtop.sources.spec import give_keys, parse_targets
 from llmtop.ui import keys
 from llmtop.ui.app import MonitorApp
+from llmtop.ui.input_decoder import InputDecoder
 from tests.support.logs import new_run
-from tests.support.mouse import drag
+from tests.support.mouse import drag, taken_in
 from tests.support.tools import until
 
 _ACTIONS = " ".join(binding.action for section in keys.SECTIONS.values() for binding in section)
@@ -55,7 +58,18 @@ class Screen:
     def __init__(self, app, pilot):
         self.app = app
         self.pilot = pilot
-        self.press = pilot.press
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await taken_in(self.app)
+
+    async def send(self, *parts):
+        """Delivers a terminal's bytes and new sizes all at once, and then waits for the screen to take them in."""
+        decoder = InputDecoder()
+        for part in parts:
+            for event in [events.Resize(part, part)] if isinstance(part, Size) else decoder.feed(part):
+                self.app._driver.process_message(event)
+        await taken_in(self.app)
 
     def panel(self, name):
         return self.app.panels[name].text

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import re
+import signal
 import struct
 import subprocess
 import termios
@@ -17,7 +18,7 @@ _ESCAPE = re.compile(r"\x1b\[[0-9;?<>=$]*[a-zA-Z]")
 class Terminal:
     def __init__(self, *arguments, size=(140, 44), stdin=None, command=LLMTOP, environment=None):
         self._master, self._slave = os.openpty()
-        fcntl.ioctl(self._slave, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
+        self._set_size(size)
         self._modes, self._chunks = termios.tcgetattr(self._slave), []
         inherited = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
         self.process = subprocess.Popen(
@@ -29,6 +30,9 @@ class Terminal:
             start_new_session=True,
         )
         threading.Thread(target=self._read, daemon=True).start()
+
+    def _set_size(self, size):
+        fcntl.ioctl(self._slave, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
 
     def _read(self):
         with contextlib.suppress(OSError):
@@ -56,7 +60,15 @@ class Terminal:
         wait_for(lambda: text in self.text, seconds)
 
     def press(self, keys):
-        os.write(self._master, keys.encode())
+        self.send(keys.encode())
+
+    def send(self, packet):
+        os.write(self._master, packet)
+
+    def resize(self, size):
+        self._set_size(size)
+        # It is not the command's controlling terminal, so the kernel sends no signal.
+        self.process.send_signal(signal.SIGWINCH)
 
     def __enter__(self):
         return self
