@@ -7,6 +7,7 @@ later events would already be on their way to a page, prompt or row that an earl
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from itertools import islice, takewhile
 
 from textual import events
 from textual.app import App
@@ -18,6 +19,9 @@ from llmtop.ui.command_palette import CommandScreen
 _INPUT = (events.InputEvent, events.Paste, events.AppFocus, events.AppBlur)
 # Opening a page takes some dozens. The limit keeps widgets that never come to rest from shutting out all input.
 _MOST_ROUNDS = 1000
+_ARROWS = ("up", "down", "left", "right")
+# Few enough that Ctrl-C is never far behind.
+_MOST_TOGETHER = 20
 
 
 def is_input(message: Message) -> bool:
@@ -30,6 +34,11 @@ def points_at_removed_widget(event: Message, screen: Screen[object]) -> bool:
     if not isinstance(event, events.MouseEvent):
         return False
     return any(not widget.is_attached for widget, _ in screen.get_widgets_at(event.x, event.y))
+
+
+def _only_moves(event: Message) -> bool:
+    is_arrow = isinstance(event, events.Key) and event.key in _ARROWS
+    return is_arrow or isinstance(event, events.MouseScrollUp | events.MouseScrollDown)
 
 
 class InputQueue:
@@ -60,7 +69,10 @@ class InputQueue:
             await self._settle()
             if self._app.return_code is not None:
                 return
-            self._deliver(self._waiting.popleft())
+            # The wheel and the arrows close nothing. One by one, they would fall behind while a long file is read.
+            moves = list(takewhile(_only_moves, islice(self._waiting, _MOST_TOGETHER)))
+            for _ in range(max(1, len(moves))):
+                self._deliver(self._waiting.popleft())
             if not self._waiting:
                 self._has_input.clear()
 
