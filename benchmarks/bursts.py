@@ -17,7 +17,7 @@ from pathlib import Path
 from textual.geometry import Size
 
 from tests.support import llama
-from tests.support.bursts import CTRL_C, ESCAPE, OPENERS, burst, paste
+from tests.support.bursts import CLOSE_ALL, CTRL_C, OPENERS, burst, paste
 from tests.support.recordings import scenario, simulated_records, write_recording
 from tests.support.terminal import Terminal
 from tests.support.tools import wait_for
@@ -40,7 +40,7 @@ def _send_round(terminal: Terminal, rng: random.Random, size: Size) -> None:
 def _wait_for_answer(terminal: Terminal, size: Size, words: str) -> None:
     """Types into the palette, which opens on any page, and waits to see the words or the end of the command."""
     terminal.resize(size)
-    terminal.send(ESCAPE + b":" + paste(words))
+    terminal.send(CLOSE_ALL + b":" + paste(words))
     wait_for(lambda: words in terminal.text or terminal.process.poll() is not None, _TIMEOUT_S)
 
 

@@ -1,13 +1,10 @@
 """Turns a terminal's bytes into events. What is garbled is lost, and all around it is kept."""
 
 import codecs
-import re
 from collections.abc import Iterator
 
 from textual._xterm_parser import XTermParser
 from textual.message import Message
-
-_BEFORE_ESCAPE = re.compile("(?=\x1b)")
 
 
 class InputDecoder:
@@ -17,9 +14,9 @@ class InputDecoder:
         self._parser = XTermParser()
 
     def feed(self, packet: bytes) -> Iterator[Message]:
-        for piece in filter(None, _BEFORE_ESCAPE.split(self._utf8.decode(packet))):
+        for character in self._utf8.decode(packet):
             try:
-                yield from self._parser.feed(piece)
+                yield from self._parser.feed(character)
             except (ValueError, OverflowError, ZeroDivisionError):
                 # A key beyond Unicode, or a click on a terminal that gave its size as 0 pixels. It ends the parser.
                 self._parser = XTermParser()

@@ -1,9 +1,12 @@
-"""Textual's driver for POSIX terminals, with a reader that survives garbled input and keeps up with a flood."""
+"""Textual's driver for POSIX terminals, made to cope with garbled input, and with a flood of events or resizes."""
 
 import os
 import select
+import signal
 
+from textual import events
 from textual.drivers.linux_driver import LinuxDriver
+from textual.geometry import Size
 from textual.message import Message
 
 from llmtop.ui.input_decoder import InputDecoder
@@ -14,6 +17,16 @@ _POLL_S = 0.1
 
 
 class TerminalDriver(LinuxDriver):
+    def start_application_mode(self) -> None:
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+        # Textual reads the size in the signal's handler. The next signal can interrupt that, and the older size wins.
+        signal.signal(signal.SIGWINCH, lambda *_: self._loop.call_soon_threadsafe(self._send_size))
+
+    def _send_size(self) -> None:
+        if not self._in_band_window_resize:
+            size = Size(*self._get_terminal_size())
+            self.send_message(events.Resize(size, size))
+
     def run_input_thread(self) -> None:
         decoder = InputDecoder()
         while not self.exit_event.is_set():

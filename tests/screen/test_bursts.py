@@ -2,6 +2,7 @@
 
 import random
 import signal
+import sys
 
 import pytest
 from textual.geometry import Size
@@ -11,7 +12,7 @@ from llmtop.playback.replay import ReplayPlayback
 from llmtop.recording import Recording
 from llmtop.ui.app import MonitorApp
 from tests.history.support import Watch, launch_lines
-from tests.support.bursts import CTRL_C, ENTER, ESCAPE, OPENERS, burst, click, paste
+from tests.support.bursts import CLOSE_ALL, CTRL_C, ENTER, OPENERS, burst, click, paste
 from tests.support.logs import log_of, new_run
 from tests.support.recordings import scenario, simulated_records, write_recording
 from tests.support.screen import StillDemo, showing
@@ -43,7 +44,7 @@ async def test_no_burst_ends_the_screen(seed, feed_in, tmp_path, monkeypatch):
             parts = burst(rng, SIZE, opener, gestures=7)
             await screen.send(SIZE, *parts)
             assert screen.app.return_code is None, parts
-        await screen.send(SIZE, ESCAPE, b":", paste("still here"))
+        await screen.send(SIZE, CLOSE_ALL, b":", paste("still here"))
         await screen.shows("still here")
 
 
@@ -119,5 +120,29 @@ def test_garbled_input_is_passed_over():
     size_with_no_pixels = b"\x1b[48;44;140;0;0t"
     with Terminal("demo") as terminal:
         terminal.shows("Timeline")
-        terminal.send(no_utf8 + beyond_unicode + size_with_no_pixels + click(0, 0) + b"\x1b[I?")
+        terminal.send(no_utf8 + beyond_unicode + size_with_no_pixels + click(0, 0) + b"?")
         terminal.shows("pause the screen")
+
+
+# Runs the command so that, just as it has read a height of one row, the terminal grows and signals again.
+_RESIZED_TWICE = """
+import shutil, signal, termios
+from llmtop.cli import main
+
+def get_terminal_size(read=shutil.get_terminal_size):
+    size = read()
+    if size.lines == 1:
+        termios.tcsetwinsize(1, (44, 140))
+        signal.raise_signal(signal.SIGWINCH)
+    return size
+
+shutil.get_terminal_size = get_terminal_size
+main()
+"""
+
+
+def test_the_later_of_two_quick_resizes_holds():
+    with Terminal("demo", size=(40, 10), command=[sys.executable, "-c", _RESIZED_TWICE]) as terminal:
+        terminal.shows("Decode")
+        terminal.resize((120, 1))
+        terminal.shows("Timeline")

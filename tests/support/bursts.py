@@ -5,6 +5,8 @@ from textual.geometry import Size
 ENTER = b"\r"
 # In Kitty's spelling. A bare escape byte and the key after it would be read as one key with Alt.
 ESCAPE = b"\x1b[27u"
+# The palette can be open above a prompt.
+CLOSE_ALL = ESCAPE * 2
 CTRL_C = b"\x03"
 
 # What opens each page, enlarged panel and prompt, and the palette. The last two are a request's details and a replay.
@@ -77,7 +79,7 @@ def burst(rng, size, opener, gestures):
 
     It first closes any prompt or palette, so that the opener takes effect.
     """
-    parts = [ESCAPE + opener]
+    parts = [CLOSE_ALL + opener]
     for _ in range(gestures):
         gesture = _gesture(rng, size)
         if isinstance(gesture, bytes) and isinstance(parts[-1], bytes):
