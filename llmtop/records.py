@@ -139,11 +139,12 @@ class Mark(NamedTuple):
 
 
 class BenchResult(NamedTuple):
-    """A row of llama-bench, when it was printed; or the build, which Markdown names after its rows."""
+    """A row of llama-bench, when it was printed; the build, which Markdown names after its rows; or what was lost."""
 
     time: float
     row: BenchRow | None = None
     build: str = ""
+    notice: str = ""
 
 
 class Begin(NamedTuple):

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import webencodings
 
@@ -28,14 +28,25 @@ _MAX_BYTES = 16 << 20
 # llama-bench loads models as a server does, but it never prints these.
 _SERVER_EVENTS = ev.RequestEvent | ev.Idle | ev.SlotChosen | ev.Answered | ev.IntervalStats | ev.PrefillBatch
 
-
-class Table(NamedTuple):
-    results: list[BenchResult]
-    notices: list[str]
+Table = list[BenchResult]
 
 
 def as_result(time: float, found: Found) -> BenchResult:
     return BenchResult(time, build=found) if isinstance(found, str) else BenchResult(time, found)
+
+
+def _first_problem(parser: BenchParser) -> str:
+    return "line {}: {}".format(*parser.problems[0])
+
+
+def notices_of(time: float, parser: BenchParser) -> list[BenchResult]:
+    """Returns what a parser that has finished could not read."""
+    notices = []
+    if parser.problems:
+        notices.append(f"Skipped {plural(len(parser.problems), 'row')} that cannot be read; {_first_problem(parser)}.")
+    if parser.missing_end:
+        notices.append(f"The results end without their {parser.missing_end}, so later rows may be missing.")
+    return [BenchResult(time, notice=notice) for notice in notices]
 
 
 def _text(data: bytes) -> str:
@@ -64,24 +75,26 @@ def _is_table(head: bytes) -> bool:
     return has_row or parser.saw_header or bool(parser.problems)
 
 
-def _parse(data: bytes, label: str) -> Table:
+def parse_table(data: bytes, label: str) -> Table:
     if len(data) > _MAX_BYTES:
         raise UserError(f"{label} is over {_MAX_BYTES >> 20} MiB, the limit for llama-bench's output")
     parser = BenchParser()
     results: list[BenchResult] = []
     rows = 0
-    for line in _text(data).splitlines():
-        found = [as_result(0.0, one) for one in parser.feed(line)]
+    # The last is what follows the last line end. splitlines would leave it out if it is empty.
+    lines = (_text(data) + " ").splitlines()
+    for number, line in enumerate(lines, 1):
+        read = parser.feed if number < len(lines) else parser.finish
+        found = [as_result(0.0, one) for one in read(line)]
         results += found
         rows += len([result for result in found if result.row])
         if rows + len(parser.problems) > MAX_ROWS:
             raise UserError(f"{label} has over {MAX_ROWS:,} rows, the limit for llama-bench's output")
-    parser.finish()
-    problem = "line {}: {}".format(*parser.problems[0]) if parser.problems else ""
+    if not rows and parser.problems:
+        raise UserError(f"{label}, {_first_problem(parser)}")
     if not rows:
-        raise UserError(f"{label}, {problem}" if problem else f"{label} has llama-bench's header, but no result")
-    skipped = f"Skipped {plural(len(parser.problems), 'row')} that cannot be read; {problem}."
-    return Table(results, [skipped] if problem else [])
+        raise UserError(f"{label} has llama-bench's header, but no result")
+    return results + notices_of(0.0, parser)
 
 
 def _head(path: str) -> bytes:
@@ -114,7 +127,7 @@ def _table_in_pipe(target: Target, log: LogSpec) -> tuple[Table | None, Target]:
         return None, target
     if _is_table(head):
         with pipe:
-            return _parse(head + pipe.read(_MAX_BYTES), log.label), target
+            return parse_table(head + pipe.read(_MAX_BYTES), log.label), target
     refilled = _refill(head, pipe)
     if name != "-":
         return None, replace(target, log=LogSpec("pipe", (f"/dev/fd/{refilled}",)))
@@ -145,7 +158,7 @@ def table_in(targets: Sequence[Target]) -> tuple[Table | None, Sequence[Target]]
             f"{name} is llama-bench's output, and opens alone; to set runs side by side, use llmtop compare"
         )
     with Path(name).open("rb") as file:
-        return _parse(file.read(_MAX_BYTES + 1), name), targets
+        return parse_table(file.read(_MAX_BYTES + 1), name), targets
 
 
 def refuse_table(targets: Sequence[Target]) -> None:

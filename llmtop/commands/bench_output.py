@@ -7,9 +7,10 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from pathlib import PurePath
 
-from llmtop.commands.bench_input import MAX_ROWS, as_result
+from llmtop.commands.bench_input import MAX_ROWS, as_result, notices_of
+from llmtop.records import BenchResult
 from llmtop.sources.hub import Hub, off_loop
-from llmtop_parsers.bench import BenchParser
+from llmtop_parsers.bench import BenchParser, Found
 from llmtop_parsers.text import LineSplitter
 
 # People keep two builds side by side as llama-bench-old and llama-bench.new.
@@ -44,15 +45,25 @@ async def keeping_results(command: Sequence[str], hub: Hub) -> AsyncIterator[int
     read_end, write_end = os.pipe()
     splitter = LineSplitter()
     parser = BenchParser()
-    kept = 0
+    seen = 0
+
+    def keep(results: Sequence[Found]) -> None:
+        nonlocal seen
+        now = hub.now()
+        for found in results:
+            seen += 1
+            if seen <= MAX_ROWS:
+                hub.emit(as_result(now, found))
 
     def parse(chunk: bytes) -> None:
-        nonlocal kept
-        now = hub.now()
-        for line in splitter.feed(chunk, final=not chunk):
-            for found in parser.feed(line)[: MAX_ROWS - kept]:
-                hub.emit(as_result(now, found))
-                kept += 1
+        keep([found for line in splitter.feed(chunk) for found in parser.feed(line)])
+
+    def finish() -> None:
+        keep(parser.finish("".join(splitter.feed(b"", final=True))))
+        for notice in notices_of(hub.now(), parser):
+            hub.emit(notice)
+        if seen > MAX_ROWS:
+            hub.emit(BenchResult(hub.now(), notice=f"Only the first {MAX_ROWS:,} results are kept."))
 
     def copy() -> None:
         """Passes the output on, and to the parser. It has its own thread, so the benchmark never waits for us."""
@@ -67,4 +78,4 @@ async def keeping_results(command: Sequence[str], hub: Hub) -> AsyncIterator[int
     finally:
         os.close(write_end)
         await copying
-        parse(b"")
+        finish()

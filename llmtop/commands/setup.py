@@ -197,9 +197,9 @@ def read_to_end(run: Run, targets: Sequence[Target], options: Options, *, embedd
     """Reads files and pipes whole, and each URL once. Returns a recording's notices, such as that it is cut off."""
     table, targets = bench_input.table_in(targets)
     if table:
-        for result in table.results:
+        for result in table:
             run.apply(result)
-        return table.notices
+        return []
     recording = recording_in(targets)
     with _progress_bar(files_of(targets), _RECORDING_WEIGHT if recording else 1, hidden=embedded) as progress:
         if recording:

@@ -51,7 +51,12 @@ def report_of_measured(run: Run, servers: Sequence[MeasuredServer], extra_notice
         servers=[figures_with_advice(measured) for measured in servers],
         gpus=[gpu.figures for gpu in gpus],
         findings=reported_findings(session, run.tracker.findings()),
-        notices=[*extra_notices, *input_problems.failing_gpus(session), *input_problems.skipped_servers(session)],
+        notices=[
+            *extra_notices,
+            *(result.notice for result in run.bench if result.notice),
+            *input_problems.failing_gpus(session),
+            *input_problems.skipped_servers(session),
+        ],
         bench=bench_figures(run.bench, gpus),
     )
 

@@ -24,12 +24,25 @@ _BATCHED_COLUMNS = {"PP": "pp", "TG": "tg", "B": "pl", "S_PP t/s": "speed_pp", "
 _INSERT = re.compile(r"INSERT INTO \w+ \(([\w, ]+)\) VALUES \((.*)\);")
 _MEMBER = re.compile(r'"(\w+)" ?: ?(.*?) ?,?')
 _SAMPLE = re.compile(r"[\d.e+-]+,?")
+_LIST_OPENS = re.compile(r"\[ ?(?:\{|$)")
 _DECODER = json.JSONDecoder()
+# The tools print a fixed count of decimals, so a last cell that has them all was not cut.
+_WHOLE_RATE = re.compile(r"[\d.,]+ ?[^\d., ]{1,8} ?[\d.,]*[.,]\d\d")
+_WHOLE_BATCHED_RATE = re.compile(r"\d+[.,]\d\d")
+_WHOLE_CSV_RATE = re.compile(r"\d+[.,]\d{6}")
+_CLOSING_BRACKET = "closing bracket"
+_BUILD_LINE = "build line"
+_CUT_OFF = "the row is cut off"
+_MAY_BE_CUT_OFF = "the row has no line end, so its last cell may be cut off"
 
 
 def may_hold_results(text: str) -> bool:
     """Whether the text has any sign of results. It is a quick test, to spare a long log the parser."""
     return any(sign in text for sign in _SIGNS) or _MARKDOWN_SIGN.search(text) is not None
+
+
+def _cleaned(line: str) -> str:
+    return _QUOTE.sub("", _SPACES.sub(" ", _COLOUR.sub("", line[:_MAX_LINE_CHARS]))).rstrip(" ")
 
 
 def _cells(line: str) -> list[str]:
@@ -48,12 +61,21 @@ def _from_json(members: dict[str, Any]) -> list[BenchRow]:
     return [full_row(fields, len(samples) if isinstance(samples, list) and samples else None)]
 
 
+def _opening(line: str) -> str:
+    """How a line begins, as far as all the rows of one table begin alike."""
+    return "0" if line[:1].isdecimal() else line[:2]
+
+
 class BenchParser:
     def __init__(self) -> None:
         # Lines that look like results and cannot be read: the number of each, and why.
         self.problems: list[tuple[int, str]] = []
         self.saw_header = False
+        # What the tool prints after its last row, while that has not come.
+        self.missing_end: str | None = None
         self._line_number = 0
+        self._line_is_ended = True
+        self._row_opening = ""
         self._header: list[str] = []
         self._csv_header: list[str] = []
         self._delimiter = ","
@@ -64,20 +86,41 @@ class BenchParser:
 
     def feed(self, line: str) -> Sequence[Found]:
         self._line_number += 1
-        clean = _QUOTE.sub("", _SPACES.sub(" ", _COLOUR.sub("", line[:_MAX_LINE_CHARS]))).rstrip(" ")
+        clean = _cleaned(line)
         try:
-            return self._read(clean)
-        except json.JSONDecodeError:
-            self.problems.append((self._line_number, "its JSON is cut off or damaged"))
+            found = self._read(clean)
         except (ValueError, csv.Error, RecursionError) as error:
-            self.problems.append((self._line_number, str(error)))
-        return []
+            self._skip(str(error))
+            return []
+        if any(isinstance(one, BenchRow) for one in found):
+            self._row_opening = _opening(clean)
+        return found
 
-    def finish(self) -> None:
+    def finish(self, rest: str) -> Sequence[Found]:
+        """Reads what follows the last line end, which is nothing, a whole line, or the start of one."""
+        self._line_is_ended = False
+        problems_before = len(self.problems)
+        opening = _opening(_cleaned(rest))
+        found = self.feed(rest) if opening else []
         if "build_commit" in self._members:
-            self.problems.append((self._line_number, "its JSON is cut off"))
+            self._skip("its JSON is cut off")
+        elif not found and len(self.problems) == problems_before and opening and self._row_opening.startswith(opening):
+            self._skip(_CUT_OFF)
+        return found
+
+    def _skip(self, why: str) -> None:
+        self.problems.append((self._line_number, why))
+
+    def _check_last_cell(self, cell: str, whole: re.Pattern[str]) -> None:
+        """Refuses a cell with nothing after it, not even a line end, unless its form shows that it is whole."""
+        if not self._line_is_ended and not whole.fullmatch(cell):
+            raise ValueError(_MAY_BE_CUT_OFF)
 
     def _read(self, line: str) -> Sequence[Found]:
+        if _LIST_OPENS.match(line):
+            self.missing_end = _CLOSING_BRACKET
+        if line.startswith("]") and self._samples is None:
+            self._note_end(_CLOSING_BRACKET)
         if "INSERT INTO" in line and "avg_ts" in line:
             return self._read_insert(line)
         if "{" in line and ('"build_commit"' in line or '"n_kv_max"' in line):
@@ -88,8 +131,13 @@ class BenchParser:
             self._batched_settings = dict(_BATCHED_SETTING.findall(line))
             return []
         if found := _BUILD.search(line):
+            self._note_end(_BUILD_LINE)
             return [build_name(found[1], found[2])]
         return self._read_csv(line) or self._read_markdown(line)
+
+    def _note_end(self, end: str) -> None:
+        if self.missing_end == end:
+            self.missing_end = None
 
     def _read_insert(self, line: str) -> list[BenchRow]:
         found = _INSERT.search(line, line.index("INSERT INTO"))
@@ -100,11 +148,21 @@ class BenchParser:
         return [full_row(_named(found[1].replace(" ", "").split(","), values))]
 
     def _read_objects(self, line: str) -> list[BenchRow]:
+        """Reads a line of JSONL, or a whole list on one line. There, a bad row must not take the others with it."""
         rows = []
         end = 0
         while (start := line.find("{", end)) >= 0:
-            members, end = _DECODER.raw_decode(line, start)
-            rows += _from_json(members)
+            try:
+                members, end = _DECODER.raw_decode(line, start)
+                rows += _from_json(members)
+            except json.JSONDecodeError:
+                self._skip("its JSON is cut off or damaged")
+                # A row holds no other object, so the first brace ends it.
+                end = line.find("}", start) + 1 or len(line)
+            except ValueError as error:
+                self._skip(str(error))
+        if "]" in line[end:]:
+            self._note_end(_CLOSING_BRACKET)
         return rows
 
     def _read_indented_json(self, line: str) -> list[BenchRow] | None:
@@ -114,6 +172,9 @@ class BenchParser:
         """
         if found := _MEMBER.fullmatch(line):
             key, value = found.groups()
+            if key == "build_commit" and key in self._members:
+                self._skip("the JSON before it is cut off")
+                self._members = {}
             if value == "[":
                 self._samples = self._members[key] = []
             else:
@@ -127,6 +188,8 @@ class BenchParser:
             members = self._members
             self._members = {}
             self._samples = None
+            if "]" in line:
+                self._note_end(_CLOSING_BRACKET)
             return _from_json(members)
         return None
 
@@ -141,12 +204,16 @@ class BenchParser:
         cells = self._csv_cells(line)
         if not any(cell[:1].isdecimal() for cell in cells):
             return []
+        if line.count('"') % 2:
+            raise ValueError(_CUT_OFF)
         fields = _named(self._csv_header, cells)
         # In a spreadsheet, people add a row of totals, and columns after the last.
         if fields.get("model_type") == "":
             return []
         if self._csv_header[0] == "build_commit" and "stddev_ts" in fields:
             fields = {name: fields[name] for name in self._csv_header[: self._csv_header.index("stddev_ts") + 1]}
+        if self._csv_header[-1] in fields and not line.endswith('"'):
+            self._check_last_cell(cells[-1], _WHOLE_CSV_RATE)
         return [full_row(fields)]
 
     def _csv_cells(self, line: str) -> list[str]:
@@ -166,6 +233,7 @@ class BenchParser:
             return []
         if not self._header:
             raise ValueError("the table's header line is missing")
+        self.missing_end = _BUILD_LINE
         return [markdown_row(self._by_column(cells, place))]
 
     def _by_column(self, cells: list[str], place: int) -> dict[str, str]:
@@ -185,13 +253,17 @@ class BenchParser:
         rate_place = place + self._header.index("t/s") - len(header)
         rate = cells[rate_place] if 0 <= rate_place < len(cells) else ""
         if len(cells) - place < len(self._header) - len(header):
-            raise ValueError("the row is cut off")
+            raise ValueError(_CUT_OFF)
+        if len(cells) - 1 in (place, rate_place):
+            self._check_last_cell(cells[-1], _WHOLE_RATE)
         return fields | {"test": cells[place], "t/s": rate}
 
     def _read_batched(self, cells: list[str]) -> list[BenchRow]:
         if len([cell for cell in cells if cell.isdecimal()]) < 3:
             return []
         fields = _named(self._header, cells)
+        if self._header[-1] in _BATCHED_COLUMNS:
+            self._check_last_cell(cells[-1], _WHOLE_BATCHED_RATE)
         return batched_rows(self._batched_settings | {key: fields[name] for name, key in _BATCHED_COLUMNS.items()})
 
 

@@ -130,7 +130,8 @@ def _settings(fields: Fields) -> tuple[tuple[str, str], ...]:
 
 
 def _rate(text: str) -> float:
-    if not (value := number(text)):
+    value = number(text)
+    if not round(value, 2):
         raise ValueError("its rate is 0")
     return value
 
