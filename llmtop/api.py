@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
+from llmtop.argument_types import checks_types
 from llmtop.commands.compare import comparison_from
 from llmtop.commands.report import report_from
 from llmtop.defaults import INTERVAL_S, MAX_REQUESTS, MIN_SECONDS
@@ -16,6 +17,7 @@ from llmtop.figures.json_form import to_json
 Source = str | os.PathLike[str]
 
 
+@checks_types
 def report(
     *sources: Source | int,
     duration: float | None = None,
@@ -23,7 +25,7 @@ def report(
     max_requests: int = MAX_REQUESTS,
     interval: float = INTERVAL_S,
     api_key: str | Mapping[str, str] | None = None,
-    gpu_url: str | Mapping[str, str] | None = None,
+    gpu_url: str | Mapping[str, str | int] | None = None,
     log_only: bool = False,
     may_sleep: bool = False,
     config: Source | None = None,
@@ -45,12 +47,13 @@ def report(
         gpu_url=_named_values(gpu_url),
         log_only=log_only,
         may_sleep=may_sleep,
-        since=_since_text(since),
+        since=since.isoformat() if isinstance(since, date) else since,
         **_shared_options(warmup, max_requests, config),
     )
     return dict(to_json(report_from(arguments, embedded=True)))
 
 
+@checks_types
 def compare(
     *runs: Source, warmup: int = 0, max_requests: int = MAX_REQUESTS, config: Source | None = None
 ) -> dict[str, Any]:
@@ -64,32 +67,22 @@ def compare(
 
 def _shared_options(warmup: int, max_requests: int, config: Source | None) -> dict[str, object]:
     for name, value in (("warmup", warmup), ("max_requests", max_requests)):
-        if not isinstance(value, int) or value < 0:
+        if value < 0:
             raise UserError(f"{name} must be a whole number, 0 or more")
     return {"format": "json", "warmup": warmup, "max_requests": max_requests, "config": config and _as_text(config)}
 
 
-def _since_text(since: str | date | None) -> str | None:
-    if isinstance(since, date):
-        return since.isoformat()
-    if since is not None and not isinstance(since, str):
-        raise UserError("since must be a datetime, a date, or a string such as 2h or 2026-12-01")
-    return since
-
-
 def _check_seconds(name: str, value: float) -> None:
-    if not isinstance(value, int | float) or not MIN_SECONDS <= value < math.inf:
+    if not MIN_SECONDS <= value < math.inf:
         raise UserError(f"{name} must be a number of seconds, {MIN_SECONDS:g} or more")
 
 
 def _as_text(source: Source) -> str:
-    if not isinstance(source, str | os.PathLike):
-        raise UserError(f"expected a string or a path, not {type(source).__name__}; give each as its own argument")
     # No shell has done this for the caller.
     return os.path.expanduser(source)  # noqa: PTH111  (Path would turn the // of a URL into /)
 
 
-def _named_values(given: str | Mapping[str, str] | None) -> list[str]:
+def _named_values(given: str | Mapping[str, object] | None) -> list[str]:
     """In the command line's form, which is VALUE or NAME=VALUE."""
     if given is None:
         return []

@@ -74,6 +74,33 @@ def test_a_mistake_is_a_user_error(sources, options, words):
         llmtop.report(*sources, **options)
 
 
+WRONG_TYPES = {
+    "duration": ["1", True],
+    "interval": [None, "1"],
+    "warmup": [1.0, True, None],
+    "max_requests": ["5", None],
+    "api_key": [7, {"a": b"SECRET"}, {1: "SECRET"}, {"a": None}],
+    "gpu_url": [9877, {"a": 1.5}],
+    "log_only": ["no", None],
+    "may_sleep": ["no", 0.0],
+    "config": [0, False],
+    "since": [1790000000, 2.5],
+}
+
+
+@pytest.mark.parametrize("function", [llmtop.report, llmtop.compare])
+def test_each_argument_of_a_wrong_type_is_a_user_error_that_names_it(function):
+    sources, *options = inspect.signature(function).parameters
+    for value in (None, True, 1.5, b"SECRET", {}, *os.scandir(bytes(LOG.parent))):
+        with pytest.raises(llmtop.UserError, match=f"^each of the {sources} must be a string or a path"):
+            function(LOG, value)
+    for name in options:
+        for value in (*WRONG_TYPES[name], b"SECRET", ["SECRET"], object()):
+            with pytest.raises(llmtop.UserError, match=f"^{name} must be .+, not ") as caught:
+                function(LOG, **{name: value})
+            assert "SECRET" not in str(caught.value)
+
+
 def test_importing_the_package_loads_none_of_the_api():
     code = "import sys, llmtop.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
