@@ -43,6 +43,8 @@ async def check_logs(targets: Sequence[Target]) -> None:
             raise UserError(f"{log.label} needs the {_CLIENTS[log.kind]} command, which is not on PATH")
         if log.names == ("-",) and os.isatty(0):
             raise UserError("- reads a pipe, as in: llama-server … 2>&1 | llmtop -")
+        if log.awaited:
+            continue
         if log.kind == "file" and Path(log.names[-1]).stat().st_size and not await _has_server_line(log):
             servers = discovery.find_servers(discovery.all_processes)
             if not any(discovery.writes(server, log) for server in servers):

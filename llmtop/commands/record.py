@@ -30,11 +30,23 @@ _FIRST_ANSWER_S = 30.0
 _LAST_LINES_S = 0.5
 
 
+def _awaited_logs(targets: Sequence[Target]) -> dict[str, str]:
+    """Returns the path of each log that the command is to create, by its server's name."""
+    return {target.name: target.log.names[-1] for target in targets if target.log and target.log.awaited}
+
+
+def _tell_of_missing_logs(monitor: Monitor, targets: Sequence[Target]) -> None:
+    for name, path in _awaited_logs(targets).items():
+        if monitor.hub.state(name, "log") == "waiting" and not os.path.isfile(path):  # noqa: PTH113
+            print(f"llmtop: {path} never appeared", file=sys.stderr)
+
+
 def open_recorder(arguments: Namespace, targets: Sequence[Target]) -> Recorder:
     path = Path(arguments.output)
     if setup.recording_in(targets):
         raise UserError("the source is a recording already")
-    if path.exists() and any(path.samefile(source) for source in setup.files_of(targets)):
+    is_a_log = path.exists() and any(path.samefile(source) for source in setup.files_of(targets))
+    if is_a_log or os.path.realpath(path) in map(os.path.realpath, _awaited_logs(targets).values()):
         raise UserError(f"{path} is the log itself; choose another name for the recording")
     recorder = Recorder(path, overwrite=arguments.force)
     if recorder.failure:
@@ -78,9 +90,9 @@ async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
 
 
 def run(arguments: Namespace) -> int:
-    targets = setup.targets_from(arguments)
-    this_run = setup.report_run(arguments)
     command = arguments.command
+    targets = setup.targets_from(arguments, may_be_awaited=bool(command))
+    this_run = setup.report_run(arguments)
     if command and arguments.duration:
         raise UserError("give --duration or a command, not both")
     if command and not shutil.which(command[0]):
@@ -99,6 +111,8 @@ def run(arguments: Namespace) -> int:
         monitor = setup.live_monitor(this_run, targets, options, partial(_keep_or_tell, recorder), history)
         if not command and not arguments.duration:
             print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
+        for path in _awaited_logs(targets).values():
+            print(f"llmtop: {path} does not exist yet; it is followed once the command creates it", file=sys.stderr)
         work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)
         status = setup.run_async(setup.watch_while(monitor, work)) or 0
     this_run.finish()
@@ -107,6 +121,7 @@ def run(arguments: Namespace) -> int:
     elif is_bench(command) and not any(result.row for result in this_run.bench):
         print(f"llmtop: {command[0]} printed no result on its standard output", file=sys.stderr)
     show_report(report_of(this_run, arguments.warmup), arguments.format)
+    _tell_of_missing_logs(monitor, targets)
     if recorder.failure:
         print(f"llmtop: {recorder.failure}", file=sys.stderr)
         return status or 2

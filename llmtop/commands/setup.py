@@ -57,8 +57,9 @@ def report_run(arguments: Namespace) -> Run:
     return Run(settings_from(arguments), Retention(kept, for_screen=False))
 
 
-def targets_from(arguments: Namespace) -> list[Target]:
-    targets = give_keys(parse_targets(arguments.sources), arguments.api_key, os.environ.get("LLAMA_API_KEY"))
+def targets_from(arguments: Namespace, *, may_be_awaited: bool = False) -> list[Target]:
+    targets = parse_targets(arguments.sources, may_be_awaited=may_be_awaited)
+    targets = give_keys(targets, arguments.api_key, os.environ.get("LLAMA_API_KEY"))
     targets = give_gpu_urls(targets, arguments.gpu_url)
     for path in files_of(targets):
         try:
@@ -73,7 +74,9 @@ def options_from(arguments: Namespace, **changes: Any) -> Options:
 
 
 def files_of(targets: Sequence[Target]) -> list[Path]:
-    return [Path(name) for target in targets if target.log and target.log.kind == "file" for name in target.log.names]
+    """Returns the files that were given, but for those that a command is yet to create."""
+    logs = [target.log for target in targets if target.log and target.log.kind == "file"]
+    return [Path(name) for log in logs for name in (log.names[:-1] if log.awaited else log.names)]
 
 
 def recording_in(targets: Sequence[Target]) -> Recording | None:

@@ -45,6 +45,8 @@ class LogSpec:
     kind: Literal["file", "pipe", "docker", "journal", "history"]
     # Files are oldest first, and the last is the one to follow.
     names: tuple[str, ...]
+    # The file does not exist yet, and a command that we run is to create it.
+    awaited: bool = False
 
     @property
     def label(self) -> str:
@@ -84,13 +86,14 @@ def parse_endpoint(text: str) -> Endpoint:
     return Endpoint(parts.scheme, host, port, _ROUTE.sub("", parts.path, count=1), None, credentials)
 
 
-def _parse_source(text: str) -> Endpoint | LogSpec:
+def _parse_source(text: str, may_be_awaited: bool) -> Endpoint | LogSpec:
     if text == "-":
         return LogSpec("pipe", ("-",))
     try:
         mode = Path(text).stat().st_mode
     except (OSError, ValueError) as error:
-        return _parse_other(text, getattr(error, "strerror", None) or str(error))
+        is_awaited = may_be_awaited and isinstance(error, FileNotFoundError)
+        return _parse_other(text, getattr(error, "strerror", None) or str(error), is_awaited)
     if stat.S_ISDIR(mode):
         raise UserError(f"{text} is a folder; give the log file inside it")
     if stat.S_ISSOCK(mode):
@@ -98,7 +101,7 @@ def _parse_source(text: str) -> Endpoint | LogSpec:
     return LogSpec("file" if stat.S_ISREG(mode) else "pipe", (text,))
 
 
-def _parse_other(text: str, why_no_file: str) -> Endpoint | LogSpec:
+def _parse_other(text: str, why_no_file: str, is_awaited: bool) -> Endpoint | LogSpec:
     if text.startswith("@"):
         if not _LAUNCH.fullmatch(text):
             raise UserError(f"{text}: {why_no_file.lower()}; a launch of the history is @last or @ID, as in @12")
@@ -110,7 +113,11 @@ def _parse_other(text: str, why_no_file: str) -> Endpoint | LogSpec:
         return LogSpec("docker" if kind == "docker" else "journal", (name,))
     if "://" in text or kind == "unix" or text.lstrip(":").isdecimal() or _HOST_AND_PORT.fullmatch(text):
         return parse_endpoint(text)
-    raise UserError(f"{without_passwords(text, [text])}: {why_no_file.lower()}")
+    shown = without_passwords(text, [text])
+    # A mistyped address must not be stored as a file's name, password and all. A packed log cannot be followed.
+    if is_awaited and text and shown == text and not text.endswith(".gz"):
+        return LogSpec("file", (text,), awaited=True)
+    raise UserError(f"{shown}: {why_no_file.lower()}")
 
 
 def _age(name: str) -> tuple[int, int]:
@@ -130,8 +137,9 @@ def _join_rotated(logs: Sequence[LogSpec]) -> list[LogSpec]:
         name = log.names[0]
         family = _ROTATION.sub("", str(Path(name).absolute()), count=1) if log.kind == "file" else name
         families.setdefault((log.kind, family), []).append(name)
-    kinds = {log.names[0]: log.kind for log in logs}
-    return [LogSpec(kinds[names[0]], tuple(sorted(names, key=_age))) for names in families.values()]
+    by_name = {log.names[0]: log for log in logs}
+    oldest_first = [tuple(sorted(names, key=_age)) for names in families.values()]
+    return [replace(by_name[names[-1]], names=names) for names in oldest_first]
 
 
 def _group(name: str, sources: Sequence[Endpoint | LogSpec]) -> list[Target]:
@@ -149,13 +157,14 @@ def _group(name: str, sources: Sequence[Endpoint | LogSpec]) -> list[Target]:
     return [Target(one.label, one) for one in endpoints] + [Target(one.label, log=one) for one in logs]
 
 
-def parse_targets(arguments: Sequence[str]) -> list[Target]:
+def parse_targets(arguments: Sequence[str], *, may_be_awaited: bool = False) -> list[Target]:
+    """With `may_be_awaited`, a name that is no file and no other source is a log that is yet to be created."""
     named: dict[str, list[Endpoint | LogSpec]] = {}
     for argument in arguments:
         found = _NAME.fullmatch(argument)
         # Unlike Path.exists, this does not raise in a folder that may not be read.
         name, text = found.groups() if found and not os.path.exists(argument) else ("", argument)  # noqa: PTH110
-        named.setdefault(name, []).append(_parse_source(text))
+        named.setdefault(name, []).append(_parse_source(text, may_be_awaited))
     targets: dict[str, Target] = {}
     for target in (target for name, sources in named.items() for target in _group(name, sources)):
         name = target.name if target.name not in targets else f"{target.name} ({len(targets) + 1})"

@@ -46,3 +46,13 @@ def test_a_log_that_is_appended_to_gives_only_this_commands_requests(tmp_path, b
     placement = next(line for line in map(json.loads, recorded.splitlines()) if line.get("pids"))
     assert began - 2 < placement["started_at"] < time.time()
     assert dict(placement["settings"])["--ubatch-size"] == "64"
+
+
+def test_a_log_that_the_command_creates_is_followed_from_its_first_line(tmp_path):
+    llama.require(9222)
+    server = (llama.program(9222), "-m", llama.model("dense"), "-t", 1, "-c", 512)
+    command = (sys.executable, "-c", SCRIPT, free_port(), *server)
+    done = llmtop("record", "server.log", "-o", "run.gz", "--format", "json", "--", *command, cwd=tmp_path)
+    (found,) = json.loads(done.stdout)["servers"]
+    assert (found["totals"]["completed"], found["totals"]["generated_tokens"], found["model"]) == (8, 80, "dense")
+    assert "never appeared" not in done.stderr

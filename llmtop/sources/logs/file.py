@@ -100,10 +100,23 @@ class LogFile:
                 feed.status("ok" if written_now else "saved")
             else:
                 feed.status("waiting")
-            await self._follow_from(tail, found, read_live)
+            await self._follow_from(tail, (found.st_size, found.st_mtime_ns), read_live)
 
-    async def _follow_from(self, tail: Tail, found: os.stat_result, read_live: LineReader) -> None:
-        seen = (found.st_size, found.st_mtime_ns)
+    async def follow_once_created(self) -> None:
+        """Waits for a file that does not exist yet. It has no past, so all its lines count as new."""
+        self._feed.status("waiting")
+        while not os.path.isfile(self._path):  # noqa: PTH113  (Path.is_file raises in a folder that may not be read)
+            await next_tick(POLL_S)
+        tail = Tail(await self._open())
+        try:
+            # At once, because the command may have written all of it already, and ended.
+            await self._read_new(tail, self._read_live)
+            await self._follow_from(tail, (0, 0), self._read_live)
+        finally:
+            await tail.file.close()
+
+    async def _follow_from(self, tail: Tail, seen: tuple[int, int], read_live: LineReader) -> None:
+        """`seen` is the file's size and time of change when it was last read."""
         last_lines = self._feed.last_lines
         while not self._feed.is_refused:
             await next_tick(POLL_S)

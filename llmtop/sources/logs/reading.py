@@ -61,7 +61,9 @@ async def _read_stream(feed: LogFeed, log: LogSpec, stdin: int) -> None:
 
 async def follow_log(feed: LogFeed, log: LogSpec, *, stdin: int, written_now: bool, pipe_may_be_saved: bool) -> None:
     try:
-        if log.kind == "file":
+        if log.awaited:
+            await LogFile(feed, _paths(log)).follow_once_created()
+        elif log.kind == "file":
             await LogFile(feed, _paths(log)).follow(written_now=written_now)
         elif log.kind == "pipe":
             await follow_stream(feed, _pipe(feed, log, stdin), ends=pipe_may_be_saved)
