@@ -140,8 +140,8 @@ _PREFIXES: tuple[tuple[str, _PrefixReader], ...] = (
     (r"(?:[\w ().,=/-]{1,80}: +)?(?:\d{1,3}%\|[^|]{0,400}\| *\S{1,40}|\d+it) \[\d[^\]]{1,200}\]|\.{3,}", _drop),
     (r"[\w.\\:-]+\.exe : |> |\ufeff", _drop),
 )
-_KEY_VALUE = re.compile(r"(INFO|WARN|ERR|VERB) +\[ *(\w+)\] (.*?) *\| (tid=.*)")
-_FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*+"|\S+)')
+_KEY_VALUE = re.compile(r"(INFO|WARN|ERR|VERB) +\[ *(\w+)\] (.*?)\| (tid=.*)")
+_FIELD = re.compile(r'\b(\w++)=("(?:[^"\\]|\\.)*+"|\S+)')
 _ZONE = re.compile(r"(?:Z|[+-]\d\d:?\d\d)$")
 _PLAIN_VALUE = re.compile(r"-?\d{1,12}|true|false")
 

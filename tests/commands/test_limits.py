@@ -26,8 +26,10 @@ def within_a_gibibyte():
         (lambda: DEEP, ""),
         (lambda: "slot f: id 0 | task 7 | " + "accept " * 140_000, ""),
         (lambda: "srv f: " + " " * 1_000_000 + "x", ""),
+        (lambda: "INFO [ f] " + " " * 1_000_000 + "x", ""),
+        (lambda: "INFO [ f] message | tid=1 " + "x" * 1_000_000, ""),
     ],
-    ids=["100 MB", "5,000 digits", "50,000 deep", "repeats", "spaces"],
+    ids=["100 MB", "5,000 digits", "50,000 deep", "repeats", "spaces", "spaces before fields", "a field with no value"],
 )
 def test_one_bad_line_never_costs_the_rest_of_a_log(line, notice, tmp_path):
     log = tmp_path / "server.log"
