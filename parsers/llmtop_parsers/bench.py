@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llmtop_parsers.bench_fields import batched_rows, build_name, full_row, is_test, markdown_row
@@ -25,6 +25,8 @@ _INSERT = re.compile(r"INSERT INTO \w+ \(([\w, ]+)\) VALUES \((.*)\);")
 _MEMBER = re.compile(r'"(\w+)" ?: ?(.*?) ?,?')
 _SAMPLE = re.compile(r"[\d.e+-]+,?")
 _LIST_OPENS = re.compile(r"\[ ?(?:\{|$)")
+_LIST_CLOSES = re.compile(r"\} ?\]")
+_BEFORE_OBJECT = re.compile(r'(?=\{ ?"(?:build_commit|n_kv_max)")')
 _DECODER = json.JSONDecoder()
 # The tools print a fixed count of decimals, so a last cell that has them all was not cut.
 _WHOLE_RATE = re.compile(r"[\d.,]+ ?[^\d., ]{1,8} ?[\d.,]*[.,]\d\d")
@@ -49,6 +51,13 @@ def _cells(line: str) -> list[str]:
     """Splits a table's line into cells. One that was copied from a web page has tabs for bars."""
     cells = line.split("\t") if line.count("\t") > line.count("|") else re.split(r"(?<!\\)\|", line)
     return [cell.strip(" \t*`").replace("\\|", "|") for cell in cells]
+
+
+def _objects_in(text: str) -> Iterator[dict[str, Any]]:
+    end = 0
+    while (start := text.find("{", end)) >= 0:
+        members, end = _DECODER.raw_decode(text, start)
+        yield members
 
 
 def _from_json(members: dict[str, Any]) -> list[BenchRow]:
@@ -150,18 +159,15 @@ class BenchParser:
     def _read_objects(self, line: str) -> list[BenchRow]:
         """Reads a line of JSONL, or a whole list on one line. There, a bad row must not take the others with it."""
         rows = []
-        end = 0
-        while (start := line.find("{", end)) >= 0:
+        for piece in _BEFORE_OBJECT.split(line):
             try:
-                members, end = _DECODER.raw_decode(line, start)
-                rows += _from_json(members)
+                for members in _objects_in(piece):
+                    rows += _from_json(members)
             except json.JSONDecodeError:
                 self._skip("its JSON is cut off or damaged")
-                # A row holds no other object, so the first brace ends it.
-                end = line.find("}", start) + 1 or len(line)
             except ValueError as error:
                 self._skip(str(error))
-        if "]" in line[end:]:
+        if _LIST_CLOSES.search(line):
             self._note_end(_CLOSING_BRACKET)
         return rows
 
@@ -188,7 +194,7 @@ class BenchParser:
             members = self._members
             self._members = {}
             self._samples = None
-            if "]" in line:
+            if _LIST_CLOSES.match(line):
                 self._note_end(_CLOSING_BRACKET)
             return _from_json(members)
         return None

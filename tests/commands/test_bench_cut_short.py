@@ -103,6 +103,11 @@ def test_an_object_that_is_cut_off_before_another_run_is_told():
     assert (len(rows), "Skipped 1 row" in notice) == (2, True)
 
 
+def test_a_number_too_long_for_python_costs_only_its_own_row():
+    rows, (notice,) = read(OUTPUTS["json on one line"].replace("11922046", "1" * 5000).encode())
+    assert (len(rows), "Skipped 1 row" in notice) == (1, True)
+
+
 def test_a_rate_too_small_to_show_is_told():
     rows, (notice,) = read(OUTPUTS["jsonl"].replace("564.088256", "0.001").encode())
     assert (len(rows), "its rate is 0" in notice) == (1, True)
