@@ -116,31 +116,45 @@ class Recorder:
 
 
 @functools.cache
-def _reader(hint: Any) -> Callable[[Any], Any]:
-    """A function that checks a JSON value against a type, and builds it. It raises ValueError or TypeError."""
+def _reader(hint: Any, signed: bool = False) -> Callable[[Any], Any]:
+    """A function that checks a JSON value against a type, and builds it. It raises ValueError or TypeError.
+
+    Unless it is `signed`, a negative number is unknown where the type allows that, and is otherwise damage.
+    """
     origin = typing.get_origin(hint)
     arguments = typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
-        read = _reader(arguments[0])
-        return lambda value: None if value is None else read(value)
+        read = _reader(arguments[0], signed)
+        return lambda value: None if value is None or (not signed and _is_negative(value)) else read(value)
     if origin is tuple and arguments[-1] is ...:
         read = _reader(arguments[0])
         return lambda value: tuple(item for item in map(read, value) if item is not None)
     if origin is tuple:
-        return lambda value: tuple(_reader(kind)(item) for kind, item in zip(arguments, value, strict=True))
+        return lambda value: tuple(_reader(kind, signed)(item) for kind, item in zip(arguments, value, strict=True))
     if hint is Entry:
         return _read_entry
     if hasattr(hint, "_fields"):
-        fields = {name: _reader(kind) for name, kind in typing.get_type_hints(hint).items()}
+        fields = {name: _reader(kind, _is_signed(name)) for name, kind in typing.get_type_hints(hint).items()}
         return lambda value: hint(**{name: read(value[name]) for name, read in fields.items() if name in value})
-    return functools.partial(_read_plain, hint, arguments)
+    return functools.partial(_read_plain, hint, arguments, -_MAX_NUMBER if signed else 0)
 
 
-def _read_plain(hint: Any, choices: tuple[Any, ...], value: Any) -> Any:
+def _is_signed(field: str) -> bool:
+    """Whether a field may be below zero: a place on a clock, or degrees Celsius."""
+    return field in ("time", "shift") or field.endswith("_c")
+
+
+def _is_negative(value: Any) -> bool:
+    return type(value) in (int, float) and value < 0
+
+
+def _read_plain(hint: Any, choices: tuple[Any, ...], lowest: float, value: Any) -> Any:
     if hint is str and type(value) is str:
         return value if value.isprintable() else "\n".join(map(printable, value.split("\n")))
     is_number = type(value) is int or (hint is float and type(value) is float)
-    if (hint in (int, float) and is_number and abs(value) < _MAX_NUMBER) or (hint is bool and type(value) is bool):
+    if hint in (int, float) and is_number and lowest <= value < _MAX_NUMBER:
+        return value
+    if hint is bool and type(value) is bool:
         return value
     if type(value) is str and value in choices:
         return value
@@ -148,7 +162,7 @@ def _read_plain(hint: Any, choices: tuple[Any, ...], value: Any) -> Any:
 
 
 def _read_entry(value: Any) -> Entry | None:
-    time, service, child, text = _reader(tuple[float | None, str, str, str])(value)
+    time, service, child, text = _reader(tuple[float | None, str, str, str], True)(value)
     message = parse_message(printable(text))
     return message and Entry(time, printable(service), printable(child), message[1], message[0])
 

@@ -79,16 +79,21 @@ def _keep(value: Any, shape: Shape) -> Any:
         return None
     if isinstance(value, str):
         return printable(value[:_MAX_TEXT_CHARS])
-    return value if not isinstance(value, int) or abs(value) < _MAX_NUMBER else None
+    return value if not isinstance(value, int) or 0 <= value < _MAX_NUMBER else None
+
+
+def signed(value: Any) -> int | None:
+    """The shape of an id, which may be -1. The shape `int` is a count's, and takes a negative one as not said."""
+    return value if type(value) is int and abs(value) < _MAX_NUMBER else None
 
 
 class Metrics:
-    """The samples of one scrape, by name. NaN and the infinities count as not said."""
+    """The samples of one scrape, by name. NaN, the infinities and negatives, but for temperatures, are not said."""
 
     def __init__(self, body: str) -> None:
         self._samples: dict[str, list[Sample]] = {}
         for name, sample in samples_in(body):
-            if abs(sample.value) < _MAX_NUMBER:
+            if abs(sample.value) < _MAX_NUMBER and (sample.value >= 0 or "temp" in name.lower()):
                 self._samples.setdefault(name.replace(":", "_"), []).append(sample)
 
     def samples(self, name: str) -> list[Sample]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines.llama_cpp.flags import describe_child, harmless_arguments, harmless_preset
-from llmtop_parsers.routes import Metrics, json_route, metrics_route
+from llmtop_parsers.routes import Metrics, json_route, metrics_route, signed
 from llmtop_parsers.text import model_name
 
 _COUNTERS = {
@@ -113,7 +113,7 @@ _PROPS_SHAPE = {
 _STATUS_SHAPE = {"value": str, "args": harmless_arguments, "preset": harmless_preset}
 _SLOT_SHAPE = {
     "id": int,
-    "id_task": int,
+    "id_task": signed,
     "n_ctx": int,
     "state": int,
     "is_processing": bool,

@@ -1,0 +1,46 @@
+"""A negative count or rate, in a reply or a recording, is never passed on as a figure."""
+
+import json
+
+import pytest
+
+from llmtop.recording import Recording, header_line
+from llmtop_parsers.engines import LLAMA_CPP, ROUTES
+from llmtop_parsers.gpu_metrics import parse_gpus
+
+
+def test_a_negative_count_in_a_reply_is_unknown_and_a_task_may_be_minus_one():
+    body = json.dumps([{"id": 0, "id_task": -1, "n_ctx": -1, "n_prompt_tokens": -5}])
+    facts, slots = ROUTES[LLAMA_CPP]["/slots"].parse(body)
+    assert (facts.slot_context, slots.slots[0].context, slots.slots[0].task) == (None, None, -1)
+
+
+def test_a_negative_metric_is_unknown_unless_it_is_a_temperature():
+    (counters,) = ROUTES[LLAMA_CPP]["/metrics"].parse("llamacpp:requests_deferred -1\nllamacpp:n_decode_total 7\n")
+    assert (counters.queued, counters.passes) == (None, 7)
+    (gpu,) = parse_gpus('DCGM_FI_DEV_GPU_TEMP{gpu="0"} -5\nDCGM_FI_DEV_POWER_USAGE{gpu="0"} -1\n', 1)
+    assert (gpu.temperature_c, gpu.power_w) == (-5, None)
+
+
+def opened(path, line):
+    path.write_bytes(header_line() + json.dumps(line).encode() + b"\n")
+    recording = Recording(path)
+    return list(recording.records()), recording.damaged_lines
+
+
+def test_a_recordings_negative_figure_is_unknown_and_its_times_and_degrees_stay(tmp_path):
+    sample = {"key": "a", "index": 0, "power_w": -1.5, "temperature_c": -5}
+    (reading,), damaged = opened(tmp_path / "run", {"type": "gpu", "time": -1, "group": "", "gpus": [sample]})
+    assert (reading.time, reading.gpus[0].power_w, reading.gpus[0].temperature_c, damaged) == (-1, None, -5, 0)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        {"type": "gpu", "group": "", "gpus": [{"key": "a", "index": -1}]},
+        {"type": "placement", "group": "a", "child": "", "local": True, "pids": [-1]},
+        {"type": "bench", "row": {"tool": "llama-bench", "test": "tg16", "tokens_per_s": -9.5}},
+    ],
+)
+def test_a_recordings_line_is_damaged_where_such_a_figure_cannot_be_unknown(line, tmp_path):
+    assert opened(tmp_path / "run", line | {"time": 1}) == ([], 1)
