@@ -28,6 +28,8 @@ _FLUSH_S = 0.9
 _MAX_LINE_BYTES = 8 << 20
 _MAX_HEADER_BYTES = 1 << 18
 _MAX_NUMBER = 1e18
+# To divide by less, other than zero, could overflow.
+_MIN_NUMBER = 1e-30
 _TYPES: dict[str, Any] = {
     "log": rec.LogEntries,
     "axis": rec.LogAxis,
@@ -152,7 +154,7 @@ def _read_plain(hint: Any, choices: tuple[Any, ...], lowest: float, value: Any) 
     if hint is str and type(value) is str:
         return value if value.isprintable() else "\n".join(map(printable, value.split("\n")))
     is_number = type(value) is int or (hint is float and type(value) is float)
-    if hint in (int, float) and is_number and lowest <= value < _MAX_NUMBER:
+    if hint in (int, float) and is_number and lowest <= value < _MAX_NUMBER and not 0 < abs(value) < _MIN_NUMBER:
         return value
     if hint is bool and type(value) is bool:
         return value

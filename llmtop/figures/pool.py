@@ -130,7 +130,8 @@ def _from_one_reading(launch: Launch) -> list[Pace]:
     if total is None:
         return []
     tokens = total.timed_tokens or total.generated
-    if not tokens or not total.decode_seconds:
+    # `timed_tokens` is a difference of two counts, and may have dipped since the watch began.
+    if tokens is None or tokens <= 0 or not total.decode_seconds:
         return []
     steps = total.timed_steps or None
     if steps is None and total.accepted is not None:

@@ -20,6 +20,8 @@ PROCESS_START = "process_start_time_seconds"
 _MAX_SERIES_CHARS = 8192
 _MAX_TEXT_CHARS = 1000
 _MAX_NUMBER = 1e18
+# To divide by less, other than zero, could overflow.
+_MIN_NUMBER = 1e-30
 _METRIC_NAME = re.compile(r"[A-Za-z_:][\w:]*(?=[ {])")
 
 # The poller parses a reply to check it, and the model then parses the same text. This spares the second time.
@@ -93,7 +95,8 @@ class Metrics:
     def __init__(self, body: str) -> None:
         self._samples: dict[str, list[Sample]] = {}
         for name, sample in samples_in(body):
-            if abs(sample.value) < _MAX_NUMBER and (sample.value >= 0 or "temp" in name.lower()):
+            is_in_range = not sample.value or _MIN_NUMBER < abs(sample.value) < _MAX_NUMBER
+            if is_in_range and (sample.value >= 0 or "temp" in name.lower()):
                 self._samples.setdefault(name.replace(":", "_"), []).append(sample)
 
     def samples(self, name: str) -> list[Sample]:

@@ -25,6 +25,8 @@ _CUMULATIVE = (
 _HISTOGRAMS = ("first_token", "between_tokens", "queue_wait")
 # The others may be worked out from two counts that move at different moments.
 _NEVER_FALL = ("generated", "streamed", "decode_seconds", "prompt_seconds", "passes", "drafted")
+# These are such differences, and may dip for a reading.
+_MAY_DIP = ("completed", "prompt_cached", "timed_tokens")
 
 
 def _combine_histograms(one: Histogram | None, other: Histogram | None, sign: int) -> Histogram | None:
@@ -54,6 +56,25 @@ def _filled(one: Counters, other: Counters) -> Counters:
     """Returns `one`, with the counts that it lacks taken from `other`."""
     names = (*_CUMULATIVE, *_HISTOGRAMS)
     return one._replace(**{name: getattr(other, name) for name in names if getattr(one, name) is None})
+
+
+def _without_fallen(counters: Counters, before: Counters) -> Counters:
+    """Returns a reading without the counts that cannot be true, since they fell within one process or are below zero.
+
+    Each is then like one that is missing from a reply: it adds nothing, and does not count again when it recovers.
+    """
+    fallen = []
+    for name in _CUMULATIVE:
+        floor = 0.0 if name in _MAY_DIP else getattr(before, name) or 0.0
+        if (value := getattr(counters, name)) is not None and value < floor:
+            fallen.append(name)
+    for name in _HISTOGRAMS:
+        now = getattr(counters, name)
+        then = getattr(before, name)
+        if now and then and (now.total < then.total or now.counts[-1] < then.counts[-1]):
+            fallen.append(name)
+    missing: dict[str, Any] = dict.fromkeys(fallen)
+    return counters._replace(**missing)
 
 
 def _added(total: Counters | None, change: Counters) -> Counters:
@@ -139,6 +160,7 @@ class CounterHistory:
                 self.of_last_launch = None
             elif last.process_started_at:
                 self.leave_out_last_launch()
+        counters = _without_fallen(counters, self.latest or Counters())
         before = self.latest or (counters if self.skip_earlier_work else Counters())
         change = _combine(counters, before, -1)
         was_watched = self.latest is not None or self.from_zero
