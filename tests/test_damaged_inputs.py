@@ -1,4 +1,4 @@
-"""A few seeds of each newer case of `python -m benchmarks.fuzz`, and the faults that it found."""
+"""The targets of `python -m benchmarks.fuzz` on their seeds, and the faults that it found."""
 
 import contextlib
 import json
@@ -8,6 +8,7 @@ import sqlite3
 
 import pytest
 
+from benchmarks.fuzz_targets import TARGETS
 from llmtop.cli import main
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.store import Store
@@ -16,7 +17,16 @@ from tests.support.damage import CONTROLS
 from tests.support.tools import REPOSITORY
 
 
-@pytest.mark.parametrize("case", ["gguf_header", "bench_table", "history_index", "history_part", "since"])
+@pytest.mark.parametrize("name", ["log", "bench", "gguf", "recording"])
+def test_a_readers_seeds_are_sound(name, tmp_path):
+    target = TARGETS[name]
+    seeds = list(target.seeds())
+    for seed in seeds:
+        target.read(seed, tmp_path / "input")
+    assert seeds and all(target.words())
+
+
+@pytest.mark.parametrize("case", ["bench_table", "history_index", "history_part", "since"])
 @pytest.mark.parametrize("seed", range(6))
 def test_no_input_raises_or_reaches_the_terminal(case, seed, tmp_path):
     assert CONTROLS.isdisjoint(getattr(fuzz_cases, case)(random.Random(seed), tmp_path))

@@ -22,7 +22,7 @@ from tests.support.tools import REPOSITORY
 SAMPLE_RECORDING = REPOSITORY / "tests/data/recordings/version-1.jsonl.gz"
 CONTROLS = frozenset("\x1b\x07\0\r\u202e")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
-_ODD_NUMBERS = (
+ODD_NUMBERS = (
     "0",
     "1",
     "-1",
@@ -38,7 +38,7 @@ _ODD_NUMBERS = (
     "1e9",
     "٣",
 )
-_ODD_TEXT = ("\x1b[31m", "\x1b]0;x\x07", "[/bold]", "\0", "\r", "\u202e", "日本", "{", '"', "|", " ", "%s")
+ODD_TEXT = ("\x1b[31m", "\x1b]0;x\x07", "[/bold]", "\0", "\r", "\u202e", "日本", "{", '"', "|", " ", "%s")
 _WRAPPERS = (
     "2026-05-01T10:00:00.000000000Z ",
     "9999-12-31T23:59:59Z ",
@@ -80,11 +80,11 @@ def damaged_lines(rng, lines, times=None):
         at, numbers = rng.randint(0, len(line)), list(_NUMBER.finditer(line))
         if numbers and rng.random() < 0.6:
             found = rng.choice(numbers)
-            return line[: found.start()] + rng.choice(_ODD_NUMBERS) + line[found.end() :]
+            return line[: found.start()] + rng.choice(ODD_NUMBERS) + line[found.end() :]
         return rng.choice(
             (
                 line[:at],
-                line[:at] + rng.choice(_ODD_TEXT) + line[at:],
+                line[:at] + rng.choice(ODD_TEXT) + line[at:],
                 rng.choice(_WRAPPERS) + line,
                 json.dumps({"log": line, "time": rng.choice(_WRAPPERS).strip()}),
                 rng.choice(rng.choice(_logs())),
@@ -107,7 +107,7 @@ def damaged_value(rng, value):
         return value
     if isinstance(value, str) and (numbers := list(_NUMBER.finditer(value))) and rng.random() < 0.8:
         found = rng.choice(numbers)
-        return value[: found.start()] + rng.choice(_ODD_NUMBERS) + value[found.end() :]
+        return value[: found.start()] + rng.choice(ODD_NUMBERS) + value[found.end() :]
     return copy.deepcopy(rng.choice(_ODD_VALUES))
 
 

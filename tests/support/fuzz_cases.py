@@ -19,8 +19,6 @@ from llmtop.errors import UserError
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.earlier_days import past_launches
 from llmtop.history.store import Store
-from llmtop.sources.model_file import HeaderError, read_gguf
-from llmtop.sources.model_file_sizes import sizes_of
 from llmtop.when import parse_when
 from llmtop_parsers.events import Facts
 from tests.support import damage
@@ -28,7 +26,7 @@ from tests.support.tools import REPOSITORY
 
 _DATA = REPOSITORY / "tests/data"
 _FORMATS = ("text", "markdown", "json", "csv")
-_ODD_COUNTS = (0, 1, 2, 7, 8, 9, 13, 1024, 1025, 1 << 16, 1 << 22, (1 << 32) - 1, 1 << 63, (1 << 64) - 1)
+ODD_COUNTS = (0, 1, 2, 7, 8, 9, 13, 1024, 1025, 1 << 16, 1 << 22, (1 << 32) - 1, 1 << 63, (1 << 64) - 1)
 _ODD_CELLS = ("", "x", "[/b]\x1b", "../x", "{}", "[]", "[[]]", "null", b"\xff", 0, -1, 0.5, 1e17, -1e17, math.inf)
 _WHEN_PIECES = (
     *("2h", "90m", "3d", "1.5", "weeks", "ago", "today", "yesterday", "14:30", "24:60", "9" * 25, "0", "٣", "\x1b"),
@@ -48,7 +46,7 @@ def _damaged_bytes(rng, sound):
     data = bytearray(sound)
     for _ in range(rng.choice((1, 1, 3, 20))):
         at = rng.randrange(len(data))
-        odd = rng.choice((rng.randbytes(1), struct.pack("<Q", rng.choice(_ODD_COUNTS))[: rng.choice((4, 8))]))
+        odd = rng.choice((rng.randbytes(1), struct.pack("<Q", rng.choice(ODD_COUNTS))[: rng.choice((4, 8))]))
         data[at : at + len(odd)] = odd
     return bytes(data[: rng.choice((None, None, None, rng.randrange(len(data))))])
 
@@ -59,36 +57,6 @@ def log(rng, folder):
 
 def recording(rng, folder):
     return damage.use_recording(damage.damaged_recording(rng), folder / "run.gz")
-
-
-def _sound_gguf(rng):
-    def text(words):
-        return struct.pack("<Q", len(words)) + words.encode()
-
-    architecture = rng.choice(("llama", "qwen35moe", "gemma3", "gemma4"))
-    counts = {"block_count": 3, "embedding_length": 64, "attention.head_count": 4, "attention.sliding_window": 8}
-    counts |= {"expert_count": 4, "expert_used_count": 2, "nextn_predict_layers": 1, "attention.shared_kv_layers": 0}
-    pairs = [text(f"{architecture}.{key}") + struct.pack("<II", 4, count) for key, count in counts.items()]
-    pairs += [
-        text("general.architecture") + struct.pack("<I", 8) + text(architecture),
-        text("general.alignment") + struct.pack("<II", 4, 32),
-        text(f"{architecture}.attention.head_count_kv") + struct.pack("<IIQ3I", 9, 4, 3, 2, 0, 2),
-        text("tokenizer.ggml.tokens") + struct.pack("<IIQ", 9, 8, 2) + text("a") + text("b"),
-    ]
-    names = ("token_embd", "output", "blk.0.attn_k", "blk.1.ffn_up_exps", "blk.2.attn_qkv")
-    tensors = [text(f"{name}.weight") + struct.pack("<IQIQ", 1, 8, 0, 32 * place) for place, name in enumerate(names)]
-    return b"".join([b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(pairs)), *pairs, *tensors, bytes(192)])
-
-
-def gguf_header(rng, folder):
-    path = folder / "model.gguf"
-    path.write_bytes(_damaged_bytes(rng, _sound_gguf(rng)))
-    try:
-        sizes = sizes_of(read_gguf(path))
-    except HeaderError as error:
-        return str(error)
-    assert 0 <= sizes.read_bytes <= sizes.weights_bytes <= path.stat().st_size
-    return str(sizes)
 
 
 def bench_table(rng, folder):
@@ -157,4 +125,4 @@ def since(rng, folder):
     return _shown_by("report", rng.choice((path, damage.SAMPLE_RECORDING)), f"--since={when}")
 
 
-CASES = (log, recording, gguf_header, bench_table, history_index, history_part, since)
+CASES = (log, recording, bench_table, history_index, history_part, since)
