@@ -20,6 +20,12 @@ def test_a_negative_count_in_a_reply_is_unknown_and_a_task_may_be_minus_one():
     assert (facts.slot_context, slots.slots[0].context, slots.slots[0].task) == (None, None, -1)
 
 
+def test_a_negative_draft_length_or_port_in_a_command_line_is_unknown():
+    status = {"value": "loaded", "args": ["--port", "-1", "--spec-draft-n-max", "-1"]}
+    (children,) = ROUTES[LLAMA_CPP]["/models"].parse(json.dumps({"data": [{"id": "a", "status": status}]}))
+    assert (children.models[0].draft_length, children.models[0].port) == (None, None)
+
+
 def test_a_negative_metric_is_unknown_unless_it_is_a_temperature():
     (counters,) = ROUTES[LLAMA_CPP]["/metrics"].parse("llamacpp:requests_deferred -1\nllamacpp:n_decode_total 7\n")
     assert (counters.queued, counters.passes) == (None, 7)

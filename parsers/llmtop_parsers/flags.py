@@ -187,4 +187,4 @@ def as_settings(values: Values) -> LaunchSettings:
 
 
 def whole_number(value: str | None) -> int | None:
-    return int(value) if value and re.fullmatch(r"-?\d{1,9}", value) else None
+    return int(value) if value and re.fullmatch(r"\d{1,9}", value) else None
