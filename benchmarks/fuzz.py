@@ -43,7 +43,7 @@ def _stretched(data: bytes) -> bytes:
     """Returns the input with a few of its bytes repeated into a very long line."""
     rng = random.Random(data)
     at = rng.randint(0, len(data))
-    piece = data[at : at + rng.choice((1, 1, 2, 3, 8))].replace(b"\n", b"") or b" "
+    piece = data[at : at + rng.choice((1, 1, 2, 3, 8))].translate(None, b"\r\n") or b" "
     return data[:at] + piece * (_STRETCH_BYTES // len(piece)) + data[at:]
 
 

@@ -34,6 +34,13 @@ _SEED_BYTES = 3000
 _SEEDS_OF_A_FILE = 6
 _WORD = re.compile(rb"[A-Za-z_][\w./-]{2,40}")
 _ODD_WORDS = [text.encode() for text in (*damage.ODD_NUMBERS, *damage.ODD_TEXT, "NaN", "1e999", "1e-320", "null")]
+# Forms of line that no saved log has.
+_OTHER_LOG_FORMS = (
+    b'INFO [ launch_slot_with_task] slot is processing task | tid="1" timestamp=1716000000 id_slot=0 id_task=7',
+    b'{"timestamp":1716000000,"level":"INFO","function":"update_slots","msg":"slot released","id_slot":0,"id_task":7}',
+    b'{"__REALTIME_TIMESTAMP":"1716000000000000","MESSAGE":"srv  update_slots: all slots are idle"}',
+    b"[2026-05-20 10:00:00 DP1 PP0] Decode batch, #running-req: 1, gen throughput (token/s): 9.50, #queue-req: 0",
+)
 # Ids, in which -1 means unknown, an exit status, places on a clock, and temperatures.
 _MAY_BE_NEGATIVE = re.compile(r"slot|task|status|time|shift|\w+_c")
 
@@ -94,6 +101,7 @@ def _log_seeds() -> Iterator[bytes]:
     pieces = [piece for log in _contents("*/*/server.log.gz", "cases/*.log") for piece in _pieces(log)]
     yield from pieces
     yield from _rule_samples()
+    yield from _OTHER_LOG_FORMS
     rng = random.Random(0)
     for name in WRAPPERS:
         for piece in rng.sample(pieces, 8):
