@@ -322,6 +322,9 @@ class LogParser:
 
     def _is_copy(self, stream: Stream, line: tuple[float | None, str]) -> bool:
         """Whether this is a line's second copy. Some routers print each child's line twice, bare and with its port."""
+        if stream.child and stream.service in self._routers:
+            # The bare lines so far were the router's own, and it starts with the same ones as its children.
+            return False
         for other in self._streams.values():
             twins = other.service == stream.service and bool(other.child) != bool(stream.child)
             if twins and line in other.recent:

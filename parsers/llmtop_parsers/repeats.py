@@ -79,7 +79,9 @@ class _Run:
 
     @property
     def repeats_the_end(self) -> bool:
-        if self.expected != self.start or self._may_be_restart:
+        # A trim by bytes puts the end of a line before its copy.
+        may_lack = 1 if self.has_work or not self.has_load else 0
+        if self.expected < self.start - may_lack or self._may_be_restart:
             return False
         # With no load between, a task starts and ends only once.
         repeats_a_task = self.has_start_or_end and not self.has_load and not self._is_round
@@ -142,7 +144,7 @@ class Repeats:
 
     def _is_copied(self, line: str, key: int, passed: list[str]) -> bool:
         run = self._run
-        if run and not (run.expected < run.start and self._hashes[run.expected] == key & _HASH_MASK):
+        if run and not self._carries_on(run, key):
             self._end(run, passed)
             run = None
         run = self._run = run or self._begin(key)
@@ -158,6 +160,14 @@ class Repeats:
         if self._must_stay(line):
             passed.append(line)
         return True
+
+    def _carries_on(self, run: _Run, key: int) -> bool:
+        """Whether a line is the run's next. One may be missing: the cut line that an earlier trim began with."""
+        for position in range(run.expected, min(run.expected + 2, run.start)):
+            if self._hashes[position] == key & _HASH_MASK:
+                run.expected = position
+                return True
+        return False
 
     def _end(self, run: _Run, passed: list[str]) -> None:
         """Judges a run at the first line that differs. One that follows a load, and goes its own way, is a launch."""

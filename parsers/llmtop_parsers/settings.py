@@ -71,6 +71,8 @@ class SettingsTable(FlagTable):
         for spelling, words in self._flags_with_values(args):
             if self.lists(spelling):
                 yield from super()._argument_pairs([spelling, *words[:1]])
+            elif spelling.startswith("--no-") and not words and not self._ignored.lists(spelling):
+                yield "--" + spelling.removeprefix("--no-"), OFF
             else:
                 yield from self._pairs_of(spelling, " ".join(words) or ON)
 

@@ -40,11 +40,14 @@ class _Server:
     highest_task: int = -1
     ready_lines: set[str] = field(default_factory=set)
     is_loading: bool = False
+    # It has worked and then stopped, while an earlier load may still have been running.
+    has_left_another: bool = False
     # The uptime has fallen, by much or at all, and nothing has shown why.
     has_fallen: bool = False
     has_slipped: bool = False
 
     def forget_process(self) -> None:
+        self.has_left_another = False
         self.has_fallen = False
         self.has_slipped = False
         self.is_shared = False
@@ -113,6 +116,7 @@ def _read(server: _Server, entry: Entry) -> str | None:
             server.loads += 1
         return remark
     if phase in ("stopping", "sleeping"):
+        server.has_left_another = phase == "stopping" and server.loads > 1 and bool(server.tasks)
         server.loads = max(0, server.loads - 1)
     elif phase == "waking":
         server.forget_process()
@@ -129,7 +133,8 @@ def _read(server: _Server, entry: Entry) -> str | None:
 
 def _read_task(server: _Server, task: int, *, is_start: bool) -> str | None:
     remark = None
-    if server.is_others_task(task, is_start=is_start) and not server.is_shared:
+    outlives_stop = is_start and server.has_left_another and not server.has_fallen
+    if (outlives_stop or server.is_others_task(task, is_start=is_start)) and not server.is_shared:
         # A log that shows loads would have shown that of a new process.
         remark = _as_shared(server)
         if remark is None and server.has_fallen:
@@ -142,7 +147,7 @@ def _read_task(server: _Server, task: int, *, is_start: bool) -> str | None:
 
 
 def _as_shared(server: _Server) -> str | None:
-    if server.is_shared or server.loads < 2 or not server.is_llama_cpp:
+    if server.is_shared or server.loads + server.has_left_another < 2 or not server.is_llama_cpp:
         return None
     server.is_shared = True
     return messages.SHARED

@@ -42,6 +42,16 @@ def test_two_files_that_overlap_count_each_request_once(seed):
     assert counts("\n".join(lines[:end] + lines[start:])) == counts("\n".join(lines))
 
 
+@pytest.mark.parametrize("name", ["b8646-draft-mixed", "b9222-reprocess"])
+def test_trims_by_bytes_count_each_request_once(name):
+    log = capture_text(name)
+    first_end, second_end = (log.index("\n", len(log) * share // 10) + 1 for share in (5, 6))
+    whole = counts(log)
+    for size in range(1000, 4000, 250):
+        kept = log[first_end - size : second_end]
+        assert counts(log[:first_end] + kept + kept[size // 2 :] + log[second_end:]) == whole
+
+
 def test_a_copy_is_said_in_the_report_and_may_have_other_line_ends():
     log = capture_text("b9222-reprocess")
     (server,) = summary_of(log + log.replace("\n", "\r\n"))["servers"]

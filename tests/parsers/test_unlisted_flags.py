@@ -47,6 +47,10 @@ def test_a_variable_that_stands_for_an_unlisted_flag_counts_too():
     assert settings("", environment) == {"--ctx-size": "4096", "--new-size": "5"}
 
 
+def test_an_unlisted_switch_that_is_turned_off_goes_by_its_own_name():
+    assert settings("--no-warmup --no-slots") == {"--ctx-size": "4096", "--warmup": "off"}
+
+
 def test_how_a_server_is_reached_and_watched_is_no_setting():
     flags = "--port 1 --host 0.0.0.0 --metrics --slots -v --log-file a.log --log-timestamps -a name --no-webui -lv 4"
     assert settings(flags) == {"--ctx-size": "4096"}

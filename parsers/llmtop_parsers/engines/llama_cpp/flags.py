@@ -110,6 +110,7 @@ _LATER = (
     Flag("--rope-scaling LLAMA_ARG_ROPE_SCALING_TYPE", keyword),
     Flag("--reasoning-format LLAMA_ARG_THINK", keyword),
     Flag("--temperature --temp"),
+    Flag("--seed -s"),
     Flag("--n-predict -n --predict LLAMA_ARG_N_PREDICT"),
     Flag("--mmproj -mm LLAMA_ARG_MMPROJ", flags.bare_name),
     Flag("--lora", flags.bare_name, adds_up=True),
