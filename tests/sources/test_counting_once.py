@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 
+import aiofiles
 import pytest
 
 from llmtop.records import LogEntries
@@ -11,6 +12,7 @@ from llmtop.sources.http.swap_history import lines_after
 from llmtop.sources.hub import Hub
 from llmtop.sources.logs.feed import LogFeed
 from llmtop.sources.logs.file import POLL_S, LogFile
+from llmtop.sources.logs.tail import Tail
 from llmtop_parsers import events as ev
 from tests.sources.test_engines import SWAP_MODELS, running
 from tests.sources.test_log_sources import request
@@ -116,3 +118,29 @@ def test_llama_swaps_history_of_an_unloaded_model_is_not_counted(stand_in, tmp_p
     done = llmtop("record", swap.url, "-o", tmp_path / "run.gz", "--format", "json", "--", *command)
     (server,) = json.loads(done.stdout)["servers"]
     assert (server["totals"]["completed"], server["totals"]["generated_tokens"]) == (1, 200)
+
+
+@pytest.mark.parametrize("looks_between", [0, 1, 5])
+async def test_lines_that_are_written_into_the_hole_that_the_last_process_left_are_read(tmp_path, looks_between):
+    log = tmp_path / "server.log"
+    lines = []
+
+    async def look():
+        lines.extend([line async for batch in tail.read() for line in batch])
+
+    with log.open("wb", buffering=0) as old:
+        old.write(b"old\n" * 20_000)
+        async with aiofiles.open(log, "rb", buffering=0) as file:
+            tail = Tail(file)
+            await look()
+            with log.open("wb", buffering=0) as new:
+                new.write(b"load\n")
+                old.write(b"exit\n")
+                for _ in range(looks_between):
+                    await look()
+                for number in range(3):
+                    new.write(b"request %d\n" % number)
+                    for _ in range(3):
+                        await look()
+    assert [line for line in lines if line not in ("old", "exit")] == ["load", "request 0", "request 1", "request 2"]
+    assert lines.count("exit") <= 1

@@ -188,6 +188,9 @@ class LogFeed:
         latest = self._latest.get(stream, 0.0)
         # An uptime clock stands still between two processes, so a new one's lines would predate its start.
         is_new_clock = self._parser.axis == "uptime" and any(map(_starts_loading, entries))
+        if is_new_clock and len(entries) > 1 and entries[-1].event == ev.Lifecycle("stopping"):
+            # It may be the last process's last line, on that one's clock.
+            last_stamp = entries[-2].time
         max_delay = 0.0 if is_new_clock else _MAX_DELAY_S
         if last_stamp is not None and not 0 <= (delay := now - last_stamp - shift) <= max_delay:
             shift += delay

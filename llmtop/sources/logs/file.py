@@ -124,7 +124,7 @@ class LogFile:
             found = tail.stat()
             overwrites = tail.overwrites
             has_grown = seen != (found.st_size, found.st_mtime_ns)
-            if has_grown:
+            if has_grown or tail.waits_at_hole:
                 seen = (found.st_size, found.st_mtime_ns)
                 await self._read_new(tail, read_live)
             elif successor := await self._successor(found):

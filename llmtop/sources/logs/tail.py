@@ -5,6 +5,7 @@ import os
 from aiofiles.threadpool.binary import AsyncBufferedReader
 
 from llmtop.sources.logs.feed import Batches
+from llmtop.sources.logs.hole import HOLE, Hole
 from llmtop_parsers.text import LineSplitter
 
 # Small enough that the screen answers keys between two chunks.
@@ -28,6 +29,8 @@ class Tail:
         self._splitter = LineSplitter()
         self._head = b""
         self._fingerprint = b""
+        # The last one that was met.
+        self._hole: Hole | None = None
 
     async def skip_to(self, position: int) -> None:
         self.rewind()
@@ -38,6 +41,10 @@ class Tail:
     def position(self) -> int:
         return self._position
 
+    @property
+    def waits_at_hole(self) -> bool:
+        return self._hole is not None and self._hole.start == self._position
+
     def stat(self) -> os.stat_result:
         return os.fstat(self.file.fileno())
 
@@ -46,6 +53,7 @@ class Tail:
         return self._splitter.feed(b"", final=True)
 
     async def read(self, until: int | None = None) -> Batches:
+        await self._go_back_to_filled_hole()
         while until is None or self._position < until:
             size = CHUNK_BYTES if until is None else min(CHUNK_BYTES, until - self._position)
             data = await self._read_at(self._position - len(self._fingerprint), len(self._fingerprint) + size)
@@ -56,14 +64,36 @@ class Tail:
                 self.overwrites += 1
                 self.rewind()
                 continue
-            chunk = data[len(self._fingerprint) :]
+            chunk = self._up_to_hole(data, may_wait=until is None)
             if self._position == len(self._head) < _HEAD_BYTES:
                 self._head += chunk
             self._position += len(chunk)
-            self._fingerprint = data[-_FINGERPRINT_BYTES:]
+            self._fingerprint = (self._fingerprint + chunk[-_FINGERPRINT_BYTES:])[-_FINGERPRINT_BYTES:]
             yield self._splitter.feed(chunk)
             if len(chunk) < size:
                 return
+
+    def _up_to_hole(self, data: bytes, *, may_wait: bool) -> bytes:
+        """Returns the new bytes in `data`, without those from a hole on while it is not known where the writer is."""
+        chunk = data[len(self._fingerprint) :]
+        length = chunk.find(HOLE)
+        if length < 0 or (not length and self._fingerprint.endswith(HOLE)):
+            return chunk
+        start = self._position + length
+        size = self.stat().st_size
+        if self._hole and self._hole.start == start:
+            return chunk if self._hole.should_pass(size) else chunk[:length]
+        fingerprint = (self._fingerprint + chunk[:length])[-_FINGERPRINT_BYTES:]
+        self._hole = Hole(start, fingerprint, size, is_being_filled=self.waits_at_hole)
+        return chunk[:length] if may_wait else chunk
+
+    async def _go_back_to_filled_hole(self) -> None:
+        hole = self._hole
+        if hole and hole.start < self._position and (await self._read_at(hole.start, len(HOLE))).strip(b"\0"):
+            self._position = hole.start
+            self._fingerprint = hole.fingerprint
+            self._head = self._head[: hole.start]
+            self._splitter = LineSplitter()
 
     async def switch_to(self, file: AsyncBufferedReader) -> list[str]:
         """Goes on in another file.
