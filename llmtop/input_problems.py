@@ -35,7 +35,8 @@ def main_sources(sources: Mapping[str, Status]) -> list[Status]:
 def describe(status: Status) -> str:
     subject = _SUBJECTS.get(status.source, f"/{status.source}")
     detail = f": {status.detail.rstrip('.')}" if status.detail else ""
-    return f"{subject} {_PREDICATES.get(status.state, status.state)}{detail}."
+    is_refused = (status.source, status.state) == ("log", "disabled")
+    return f"{subject} {'is not read' if is_refused else _PREDICATES.get(status.state, status.state)}{detail}."
 
 
 def skipped_lines(server: Server) -> list[str]:

@@ -92,12 +92,17 @@ class Monitor:
                 self.hub.emit(Begin(self.hub.now()))
             self.caught_up.set()
             while self.searching:
-                all_alive = self.attachments and all(a.process and a.process.alive for a in self.attachments)
-                await asyncio.sleep(_IDLE_SEARCH_S if all_alive else _SEARCH_S)
+                await self._wait_for_search()
                 for attachment in await self._search():
                     # Its process served nothing before we began to watch, so all of its requests count.
                     attachment.caught_up.set()
                     tasks.create_task(attachment.watch())
+
+    async def _wait_for_search(self) -> None:
+        for _ in range(round(_IDLE_SEARCH_S / _SEARCH_S)):
+            await next_tick(_SEARCH_S)
+            if not (self.attachments and all(one.process and one.process.alive for one in self.attachments)):
+                return
 
     async def _tick(self) -> None:
         await self.hub.live.wait()

@@ -20,6 +20,6 @@ def gap_notices(server: Server) -> list[str]:
     gaps = server.launch.unwatched.gaps
     if not gaps:
         return []
-    named = ", or ".join(map(_words_of, gaps[-_NAMED_GAPS:]))
-    earlier = f", or in {plural(len(gaps) - _NAMED_GAPS, 'earlier gap')}" if len(gaps) > _NAMED_GAPS else ""
+    named = ", and ".join(map(_words_of, gaps[-_NAMED_GAPS:]))
+    earlier = f", and in {plural(len(gaps) - _NAMED_GAPS, 'earlier gap')}" if len(gaps) > _NAMED_GAPS else ""
     return [f"This launch was not watched {named}{earlier}."]

@@ -180,20 +180,23 @@ def has_drafted(launch: Launch) -> bool:
 
 def setups(launches: Sequence[Launch]) -> list[list[Launch]]:
     """Returns the launches that did work, with like ones together, in the order of their first."""
+    worked = [(launch, launch.setup) for launch in launches if launch.has_work]
     groups: list[_Group] = []
-    for launch in launches:
-        if not launch.has_work:
-            continue
-        setup = launch.setup
+    # Those whose flags are known go first, to show whether the others could be any of several.
+    for launch, setup in sorted(worked, key=lambda pair: pair[1].given_flags is None):
         work = setup.facts.model, has_drafted(launch)
-        group = next((one for one in reversed(groups[-_MAX_SETUPS_TRIED:]) if one.admits(work, setup)), None)
+        admitting = (one for one in reversed(groups[-_MAX_SETUPS_TRIED:]) if one.admits(work, setup))
+        group = next(admitting, None)
+        if group and setup.given_flags is None and group.has_flags and any(one.has_flags for one in admitting):
+            group = None
         if group is None:
             group = _Group(work, [], [])
             groups.append(group)
         group.launches.append(launch)
         if setup not in group.setups:
             group.setups.append(setup)
-    return [group.launches for group in groups]
+    by_number = attrgetter("number")
+    return sorted((sorted(group.launches, key=by_number) for group in groups), key=lambda alike: alike[0].number)
 
 
 class _Group(NamedTuple):
@@ -203,6 +206,10 @@ class _Group(NamedTuple):
     work: tuple[str | None, bool]
     setups: list[Setup]
     launches: list[Launch]
+
+    @property
+    def has_flags(self) -> bool:
+        return self.setups[0].given_flags is not None
 
     def admits(self, work: tuple[str | None, bool], setup: Setup) -> bool:
         # Like all of them, because a launch of which little is known is like two that are unlike each other.

@@ -30,6 +30,7 @@ from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ENGINES
 
 _MAX_NOTES = 2000
+_TYPICAL_REQUESTS = 20
 _LOST_STATES = ("down", "loading", "unauthorized", "garbled")
 # The counters can show a request's end this much sooner than the log does.
 _LOG_DELAY_S = 2.0
@@ -248,7 +249,7 @@ class Server:
         elif status.source == "log" and status.state == "disabled":
             self._drop_log(status.time)
         elif status.source == "log" and status.detail == OVERWRITTEN:
-            self.lifecycle.log_was_overwritten()
+            self.lifecycle.log_was_overwritten(status.time, list(self.requests)[-_TYPICAL_REQUESTS:])
         if status.source == "log" and (
             status.state == "saved" or not before or "loading" in (status.state, before.state)
         ):

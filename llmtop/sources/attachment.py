@@ -35,7 +35,8 @@ _WATCH_TIMEOUT_S = 120.0
 _ONCE_TIMEOUT_S = 20.0
 # How often the process table is read for a steady server, and for one that is down or loading.
 _LOOK_AGAIN_S = 10.0
-_LOOK_AGAIN_SOON_S = 1.0
+# A little under the usual interval, so that no round is skipped.
+_LOOK_AGAIN_SOON_S = 0.9
 _MAX_BACK_OFF_S = 10.0
 _CPU_SAMPLE_S = 0.3
 # A script may start the next server without waiting for the last one to end.
@@ -224,7 +225,9 @@ class Attachment:
         """Looks for the server's process when that is due, and reports any change."""
         now = self._hub.now()
         alive = self.process is not None and self.process.alive
-        changing = self._hub.state(self.target.name, "http") in ("down", "loading") or (self.process and not alive)
+        # Its successor may answer before it is found, and be gone again within a sweep's few seconds.
+        has_ended = self._last_pid is not None and not alive
+        changing = has_ended or self._hub.state(self.target.name, "http") in ("down", "loading")
         wait = _LOOK_AGAIN_SOON_S if changing else _LOOK_AGAIN_S
         if self._looked_at is not None and now - self._looked_at < wait:
             return

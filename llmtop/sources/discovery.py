@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from llmtop.sources.describing import describe
+from llmtop.sources.log_finding import pipes_into
 from llmtop.sources.process import ServerProcess as ServerProcess
 from llmtop.sources.process import listeners, program_name, read_or
 from llmtop.sources.spec import Endpoint, LogSpec
@@ -97,10 +98,14 @@ def serves(server: ServerProcess, endpoint: Endpoint) -> bool:
 
 def shares_log(server: ServerProcess, log: LogSpec, table: ProcessTable) -> bool:
     """Whether another server, at another address, writes to this one's log file while both are up."""
-    if log.kind != "file" or not writes(server, log):
+
+    def feeds_it(one: ServerProcess) -> bool:
+        return writes(one, log) or pipes_into(one.process, Path(log.names[-1]))
+
+    if log.kind != "file" or not feeds_it(server):
         return False
     relatives = {one.pid for one in (*server.family(), *read_or([], server.process.parents))}
-    others = (one for one in find_servers(table) if one.process.pid not in relatives and writes(one, log))
+    others = (one for one in find_servers(table) if one.process.pid not in relatives and feeds_it(one))
     # Two cannot listen on one port. So such a one is about to replace this server, or to fail.
     address = server.launch.host, server.launch.port
     return any((one.launch.host, one.launch.port) != address for one in others) and server.alive

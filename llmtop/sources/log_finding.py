@@ -34,6 +34,20 @@ def find_log(process: psutil.Process, launch: CommandLine, folder: Path, control
     return _journal(stream, control_group)
 
 
+def pipes_into(process: psutil.Process, log: Path) -> bool:
+    """Whether a server's output goes through a pipe to a program that has the file open, as `tee` has."""
+    pipes = {_target_of(process.pid, descriptor) for descriptor in (1, 2)} - {None}
+    parent = read_or(None, process.parent)
+    # A shell makes the two siblings, or the reader the server's child.
+    relatives = [*read_or([], process.children), *(read_or([], parent.children) if parent else ())]
+    readers = (one for one in relatives if (source := _target_of(one.pid, 0)) in pipes and "pipe:" in str(source))
+    return any(Path(file.path) == log.resolve() for reader in readers for file in read_or([], reader.open_files))
+
+
+def _target_of(pid: int, descriptor: int) -> Path | None:
+    return read_or(None, (_PROC / f"{pid}/fd/{descriptor}").readlink)
+
+
 def _open_file(process: psutil.Process, descriptor: int, stream: Path) -> Path | None:
     if (_PROC / "self/fd").is_dir():
         return stream

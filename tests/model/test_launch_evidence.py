@@ -2,9 +2,10 @@
 
 import pytest
 
-from llmtop.records import OVERWRITTEN, Status
+from llmtop.records import OVERWRITTEN, Placement, Status
+from llmtop.reports.report import summarise
 from llmtop.sources.logs.last_process import LastProcess
-from tests.model.test_launches import STOP, Live, boot, launches_of
+from tests.model.test_launches import STOP, Live, boot, launches_of, unstamped
 from tests.support.logs import log_of, request_lines, run_of, summary_of, timed_anew
 
 OLLAMA = "time=2026-12-01T10:00:00.000Z level=INFO source="
@@ -51,6 +52,17 @@ def test_a_start_after_an_outage_is_a_new_launch_though_the_log_was_empty():
     assert launches_of(live.run) == [("a", None), ("b", 1)]
 
 
+@pytest.mark.parametrize(("last", "setups"), [("64", [[0, 1, 2]]), ("256", [[0], [1], [2]])])
+def test_a_launch_whose_flags_were_missed_is_not_pooled_within_a_sweep(last, setups):
+    live = Live(log=True)
+    for pid, size in enumerate(["64", None, last], 1):
+        live.log(boot("a"))
+        if size:
+            live.apply(Placement(live.time, "s", "", True, (pid,), settings=(("--ubatch-size", size),)))
+        live.log(log_of({}))
+    assert [setup["launches"] for setup in summarise(live.run)["servers"][0]["setups"]] == setups
+
+
 def test_a_second_start_that_fails_does_not_count_the_counters_again():
     counters = "llamacpp:tokens_predicted_total 200\nllamacpp:tokens_predicted_seconds_total 4.123\n"
     live = Live(log=True)
@@ -62,21 +74,42 @@ def test_a_second_start_that_fails_does_not_count_the_counters_again():
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "is_marked"),
+    ("before", "pause", "after", "is_marked"),
     [
-        ("", boot("b"), True),
-        (STOP, boot("b"), False),
-        ("", requests((5, 50)) + boot("b"), False),
-        (requests((5, 50)).partition("\n")[0], requests((6, 60)), True),
+        (log_of({"seconds": 0.1}), 5, boot("b"), True),
+        (log_of({}), 0, boot("b"), True),
+        (log_of({}), 5, boot("b"), False),
+        (log_of({"seconds": 0.1}) + STOP, 0, boot("b"), False),
+        (log_of({"seconds": 0.1}), 0, requests((5, 50)) + boot("b"), False),
+        (log_of({}) + requests((5, 50)).partition("\n")[0], 5, requests((6, 60)), True),
     ],
-    ids=["a restart", "after an orderly stop", "a trim", "the end of a request"],
+    ids=["short requests", "in a series", "at rest", "an orderly stop", "a trim", "the end of a request"],
 )
-def test_an_overwritten_log_is_a_lower_bound_if_it_may_have_lost_a_request(before, after, is_marked):
+def test_an_overwritten_log_is_a_lower_bound_if_it_may_have_lost_a_request(before, pause, after, is_marked):
     live = Live(log=True)
-    live.log(boot("a") + log_of({}) + before)
-    live.apply(Status(live.time, "s", "", "log", "ok", OVERWRITTEN))
+    live.log(boot("a") + before)
+    live.apply(Status(live.time - 1 + pause, "s", "", "log", "ok", OVERWRITTEN))
     live.log(after)
     assert live.server.totals().is_lower_bound == is_marked
+
+
+def test_work_after_a_second_servers_stop_shows_a_shared_log():
+    log = boot("a") + requests((0, 10)) + boot("b") + requests((1, 1)) + STOP + requests((300, 200))
+    assert "shared by several servers" in " ".join(summary_of(log)["servers"][0]["notices"])
+
+
+def test_the_stop_of_a_process_that_nobody_waited_for_is_not_the_next_ones():
+    run = run_of(boot("a") + requests((0, 10)) + boot("b") + STOP + requests((0, 1), (9, 6)))
+    assert launches_of(run) == [("a", 1), ("b", 2)]
+    assert run.session.servers[0].phase == "ready" and not run.session.servers[0].unreadable
+
+
+def test_a_router_and_its_child_that_start_with_the_same_line_are_not_one_server():
+    start = "system info: n_threads = 1, n_threads_batch = 1, total_threads = 2\n"
+    child = "".join(f"[4001] {line}\n" for line in (start + unstamped(boot("a") + log_of({}))).splitlines())
+    assert launches_of(run_of(f"{start}srv load: spawning server instance with name=a on port 4001\n{child}")) == [
+        ("a", 1)
+    ]
 
 
 def test_a_shared_log_has_no_model_and_blames_nothing_on_its_mixed_requests():

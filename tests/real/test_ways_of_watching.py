@@ -102,6 +102,7 @@ async def test_servers_that_share_a_log_each_get_their_own_figures(llama_server,
             await ask(first, 1)
         own = {f"127.0.0.1:{first.port}": 6 * TOKENS, f"127.0.0.1:{second.port}": 4 * TOKENS}
         await screen.until(lambda: tokens_by_server(screen) == own, 30)
+        await screen.shows("! shared log")
         await screen.press("enter")
         await screen.shows("shared with another server")
         for server in servers_of(screen).values():
@@ -117,6 +118,27 @@ async def test_servers_that_share_a_log_each_get_their_own_figures(llama_server,
     (both,) = report(log)["servers"]
     assert (both["totals"]["completed"], both["totals"]["generated_tokens"]) == (10, 10 * TOKENS)
     assert both["model"] is None and "shared" in " ".join(both["notices"])
+
+
+async def test_a_second_server_is_noticed_through_tee(llama_server, tmp_path):
+    log = tmp_path / "shared.log"
+    log.touch()
+
+    def start():
+        tee = subprocess.Popen(["tee", "-a", log], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        with tee.stdin:
+            return llama_server(*dense(), output=tee.stdin).ready()
+
+    first = start()
+    async with watching(first.url, log) as screen:
+        await screen.shows("log ●  metrics ●", "header")
+        await ask(first, 2)
+        second = await asyncio.to_thread(start)
+        await ask(second, 3)
+        await screen.shows("shared with another server")
+        await ask(first, 1)
+        await screen.until(lambda: screen.totals["generated_tokens"] == 3 * TOKENS)
+        assert len(screen.summary["servers"][0]["launches"]) == 1
 
 
 async def test_quick_restarts_that_overwrite_the_log_are_exact_or_marked(llama_server):

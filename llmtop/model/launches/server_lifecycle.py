@@ -7,10 +7,15 @@ from llmtop.model.launches.runners import Runners
 from llmtop.model.launches.sequence import Launches
 from llmtop.model.readers.ownership import Ownership
 from llmtop.model.requests.ledger import Ledger
+from llmtop.model.requests.request import Request
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.records import Placement, Reply, Status
 from llmtop_parsers import events as ev
 
+# A log is looked at four times a second, so a longer request is seen to start. A client that has paused for
+# `_AT_REST_S` is not in the middle of a series.
+_UNSEEN_S = 0.25
+_AT_REST_S = 0.75
 _CHILD_PHASES: dict[str, ev.Phase] = {"loading": "loading", "loaded": "ready", "sleeping": "sleeping"}
 
 
@@ -122,8 +127,13 @@ class ServerLifecycle:
             launch.log_saw_start = True
             launch.began = time
 
-    def log_was_overwritten(self) -> None:
-        self._log_may_have_lost_lines = self.phase != "stopping" and self._log_saw_it_serve()
+    def log_was_overwritten(self, time: float, requests: Sequence[Request]) -> None:
+        """`requests` are the server's latest. One that is running, or one like them, may have ended unseen."""
+        ours = [one for one in requests if one.launch == self._launches.of_log.number and one.status == "completed"]
+        is_at_rest = bool(ours) and not self._ledger.running and time - (ours[-1].ended or time) > _AT_REST_S
+        would_show = all((one.prompt_seconds or 0.0) + (one.decode_seconds or 0.0) > _UNSEEN_S for one in ours)
+        is_serving = self.phase != "stopping" and self._log_saw_it_serve()
+        self._log_may_have_lost_lines = is_serving and not (is_at_rest and would_show)
 
     def log_settles(self, *, is_whole: bool) -> None:
         """Takes a request's or a launch's end. After an overwrite, one that the log did not finish shows a loss."""
@@ -159,6 +169,9 @@ class ServerLifecycle:
         """Moves the log on if a task's number is used again: a log of requests alone shows a restart no other way."""
         if self._launches.of_log is not self._launches.current and self._ledger.is_settled(task):
             self._move_log_on(time)
+        elif self.phase == "stopping" and self._launches.of_log is self._launches.current and not self.loads_on_demand:
+            # What stopped was the process before, which a script did not wait for.
+            self.phase = "ready"
 
     def _move_log_on(self, time: float | None) -> None:
         launches = self._launches

@@ -7,7 +7,7 @@ from llmtop_parsers import events as ev
 from llmtop_parsers.stream import Entry
 from llmtop_parsers.turnover import shows_start
 
-SHARED_LOG = "it is shared with another server, so figures come from the routes alone; give each server its own log"
+SHARED_LOG = "it is shared with another server. Give each its own, to get each request's figures"
 _SHARED = ev.Unreadable("shared")
 
 

@@ -32,6 +32,8 @@ def _condition(view: ServerView) -> Span:
         return "unloaded", "dim"
     if http and http.state != "ok":
         return http.state, "dim" if http.state == "asleep" else "warn"
+    if "log" in view.sources and view.sources["log"].state == "disabled":
+        return "! shared log", "warn"
     return ("stopped", "dim") if view.phase == "stopping" else ("✓", "good")
 
 
