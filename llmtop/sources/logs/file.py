@@ -138,12 +138,15 @@ class LogFile:
         feed = self._feed
         growth = FileGrowth()
         overwrites = tail.overwrites
+        # Only a file's start is likely to hold a copy. Elsewhere, lines held back would make one long batch at the end.
+        is_from_start = not tail.position
         async for lines in tail.read():
+            is_from_start = is_from_start or tail.overwrites != overwrites
             if tail.overwrites != overwrites and feed.last_lines.may_be_unread:
                 await read_live([], False)
                 feed.status("ok", OVERWRITTEN)
             overwrites = tail.overwrites
-            await read_live(lines, True)
+            await read_live(lines, is_from_start)
             feed.note_lag(growth.unread_since(tail.position, tail.stat().st_size, feed.hub.now()))
         await read_live([], False)
 
