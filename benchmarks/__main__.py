@@ -5,13 +5,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import field, findings, gpu_findings, history, logs, replay, report, screen, week
+from benchmarks import field, findings, gpu_findings, history, host, logs, replay, report, screen, week
 
 BENCHMARKS = {
     "peer": screen.against_the_peer,
     "first-frame": screen.first_frame,
     "crowded": screen.crowded,
     "disturbance": screen.disturbance,
+    "host": host.host,
     "report": report.report,
     "more-lines": report.more_lines,
     "more-launches": report.more_launches,

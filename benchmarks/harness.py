@@ -140,11 +140,11 @@ def stand_in_gpus(folder: Path, count: int) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def real_server(folder: Path, slots: int = 1) -> Iterator[llama.LlamaServer]:
+def real_server(folder: Path, slots: int = 1, http_threads: int = 4) -> Iterator[llama.LlamaServer]:
     if not llama.program(9222).exists():
         sys.exit("the benchmarks need llama.cpp; run scripts/install-programs")
     flags = "-m", llama.model("mtp"), "--metrics", *llama.MTP, "-np", slots, "-c", 1024 * slots
-    server = llama.LlamaServer(folder / f"server-{slots}.log", *flags, "--threads-http", slots + 4)
+    server = llama.LlamaServer(folder / f"server-{slots}.log", *flags, "--threads-http", slots + http_threads)
     try:
         yield server.ready()
     finally:

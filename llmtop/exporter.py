@@ -12,6 +12,9 @@ from llmtop.figures.catalogue import Figure
 from llmtop.figures.counters import LogCounts
 from llmtop.findings.finding import Finding
 from llmtop.model.gpu.reading import ThrottleCause
+from llmtop.model.host.delays import DelayCause
+from llmtop.model.host.usage import WorkSums
+from llmtop.records import HostReading
 from llmtop.run import Run
 from llmtop.snapshot.scrape import GpuScrape, Scraper, ServerScrape
 from llmtop_parsers import gpu_metrics
@@ -72,6 +75,8 @@ class Exporter:
             if server.log:
                 _add_log_counts(out, server.log, labels)
             out.histogram(*_FIRST_TOKEN, labels, server.first_token)
+            if server.view.host and server.view.host.reading:
+                _add_host(out, server.view.host.reading, server.host_work, labels)
             _add_findings(out, server.findings, labels)
         for gpu in self._scraper.local_gpus():
             labels = {"gpu": str(gpu.sample.index)}
@@ -121,6 +126,29 @@ def _add_log_counts(out: _Families, log: LogCounts, labels: Labels) -> None:
     out.counter("reprocessed_tokens", "Cached tokens processed again; an estimate.", labels, log.reread_tokens)
     out.histogram(*_FIRST_TOKEN, labels, log.first_token)
     out.histogram("time_per_output_token_seconds", "A request's mean time a token.", labels, log.per_token)
+
+
+def _add_host(out: _Families, reading: HostReading, work: WorkSums, labels: Labels) -> None:
+    out.gauge("host_cpu_cores", "The cores that the server uses now.", labels, reading.cores)
+    out.gauge("host_allowed_cores", "The cores that it may run on.", labels, reading.allowed_cores)
+    out.gauge("host_quota_cores", "Its CPU quota.", labels, reading.quota_cores)
+    out.gauge("host_memory_bytes", "Its resident memory.", labels, reading.memory_bytes)
+    out.gauge("host_swapped_bytes", "Its memory in swap.", labels, reading.swapped_bytes)
+    out.gauge("host_memory_limit_bytes", "The limit on its memory.", labels, reading.memory_limit_bytes)
+    out.counter("host_work_seconds", "Time at work, which the host's counters cover.", labels, work.seconds)
+    if reading.major_faults is not None:
+        out.counter("host_major_faults", "Its major page faults at work.", labels, work.major_faults)
+    if reading.disk_read_bytes is not None:
+        out.counter("host_disk_read_bytes", "What it read from the disk at work.", labels, work.disk_read_bytes)
+    if reading.active_threads is not None:
+        out.counter("host_cpu_wait_seconds", "Time that its work waited for a CPU; an estimate.", labels, work.waited_s)
+        for cause in get_args(DelayCause):
+            text = "Time at work that the host took; an estimate."
+            out.counter("host_lost_seconds", text, labels | {"cause": cause}, work.lost_s[cause])
+    machine = reading.machine
+    out.gauge("host_machine_load", "Its machine's load average over a minute.", labels, machine.load)
+    out.gauge("host_machine_available_bytes", "Its machine's available memory.", labels, machine.available_bytes)
+    out.gauge("host_machine_swap_used_bytes", "Its machine's swap in use.", labels, machine.swap_used_bytes)
 
 
 def _add_gpu(out: _Families, gpu: GpuScrape, labels: Labels) -> None:

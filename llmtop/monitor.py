@@ -18,6 +18,7 @@ from llmtop.sources.spec import Target
 
 if TYPE_CHECKING:
     from llmtop.sources.gpus.remote import RemoteGpus
+    from llmtop.sources.host.local import Families
 
 _TICK_S = 1.0
 # The process table is read less often while every known server is running.
@@ -84,6 +85,7 @@ class Monitor:
                 tasks.create_task(attachment.watch())
             tasks.create_task(self._tick())
             tasks.create_task(self._watch_gpus())
+            tasks.create_task(self._watch_host())
             for companion in self.companions:
                 tasks.create_task(companion())
             for attachment in self.attachments:
@@ -120,6 +122,19 @@ class Monitor:
                 if self._options.on_screen:
                     await self.hub.wait_for_first_frame()
             await LocalGpus(self.hub, self._server_pids).watch()
+
+    async def _watch_host(self) -> None:
+        await self.hub.live.wait()
+        await self.hub.local.wait()
+        if self._options.on_screen:
+            await self.hub.wait_for_first_frame()
+        # Loaded here, so that neither a saved log nor the first frame waits for it.
+        from llmtop.sources.host.local import watch_host
+
+        await watch_host(self.hub, self._options.table, self._families)
+
+    def _families(self) -> "Families":
+        return {(one.target.name, child): found for one in self.attachments for child, found in one.families().items()}
 
     async def read_gpus_once(self) -> None:
         await asyncio.gather(LocalGpus(self.hub).read(), *(remote.read_once() for remote in self._remote_gpus()))

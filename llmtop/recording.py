@@ -21,7 +21,8 @@ from llmtop_parsers.stream import Entry
 from llmtop_parsers.text import printable
 
 FORMAT = "llmtop-recording"
-VERSION = 1
+# Version 2 adds the `host` record, so a recording of version 1 needs no migration.
+VERSION = 2
 END_LINE = b'{"type":"end"}\n'
 
 _FLUSH_S = 0.9
@@ -37,6 +38,7 @@ _TYPES: dict[str, Any] = {
     "status": rec.Status,
     "placement": rec.Placement,
     "gpu": rec.GpuReading,
+    "host": rec.HostReading,
     "mark": rec.Mark,
     "bench": rec.BenchResult,
     "begin": rec.Begin,

@@ -133,6 +133,74 @@ class GpuReading(NamedTuple):
     gpus: tuple[GpuSample, ...]
 
 
+class ThreadTime(NamedTuple):
+    ran_s: float
+    # It was ready to run, and had no CPU.
+    waited_s: float
+
+    @property
+    def active_s(self) -> float:
+        return self.ran_s + self.waited_s
+
+
+class Program(NamedTuple):
+    """The busy processes of one name, other than the server's."""
+
+    name: str
+    cores: float
+    # They ran on cores that the server may use.
+    shares_cores: bool = True
+
+
+class MachineState(NamedTuple):
+    cores: int | None = None
+    # The load average of the last minute.
+    load: float | None = None
+    memory_bytes: int | None = None
+    available_bytes: int | None = None
+    swap_used_bytes: int | None = None
+    swap_in_bytes_per_s: int | None = None
+
+
+class HostReading(NamedTuple):
+    """A local server's processes and their machine. Times and counts are those of the `seconds` up to `time`."""
+
+    time: float
+    group: str
+    child: str
+    # Zero in a server's first reading.
+    seconds: float = 0.0
+    # The main process comes first.
+    pids: tuple[int, ...] = ()
+    # `system_s` is the kernel's part of `cpu_s`.
+    cpu_s: float = 0.0
+    system_s: float = 0.0
+    threads: int | None = None
+    active_threads: tuple[ThreadTime, ...] | None = None
+    allowed_cores: int | None = None
+    quota_cores: float | None = None
+    # How long the quota held it back, summed over CPUs.
+    throttled_s: float | None = None
+    # What all other processes used of the cores that it may use.
+    others_cpu_s: float | None = None
+    programs: tuple[Program, ...] = ()
+    # Resident, and the part of that which is mapped from files.
+    memory_bytes: int = 0
+    mapped_bytes: int | None = None
+    swapped_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    major_faults: int | None = None
+    disk_read_bytes: int | None = None
+    # How long all of the machine's disk reads took. It is read only while the server takes major faults.
+    disk_read_s: float | None = None
+    machine: MachineState = MachineState()
+
+    @property
+    def cores(self) -> float | None:
+        """How many cores the server used."""
+        return self.cpu_s / self.seconds if self.seconds else None
+
+
 class Mark(NamedTuple):
     time: float
     label: str
@@ -159,4 +227,6 @@ class Tick(NamedTuple):
     time: float
 
 
-Record = LogEntries | LogAxis | Reply | Status | Placement | GpuReading | Mark | BenchResult | Begin | Tick
+Record = (
+    LogEntries | LogAxis | Reply | Status | Placement | GpuReading | HostReading | Mark | BenchResult | Begin | Tick
+)

@@ -1,5 +1,6 @@
 """Figures as text. Unknown is a dash, and an estimate starts with a tilde."""
 
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 UNKNOWN = "–"
@@ -81,6 +82,23 @@ def time_of_day(time: float, *, local: bool) -> str:
         return datetime.fromtimestamp(time, None if local else UTC).strftime("%H:%M:%S")
     except (OverflowError, OSError, ValueError):
         return UNKNOWN
+
+
+def cores(number: float | None) -> str:
+    """Writes a number of CPU cores, which may be a part of one."""
+    if number is None:
+        return UNKNOWN
+    text = f"{round(number, 1 if number >= 0.95 else 2):g}"
+    return "1 core" if text == "1" else f"{text} cores"
+
+
+def cores_by_name(programs: Iterable[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} ({cores(used)})" for name, used in programs)
+
+
+def listed(names: Sequence[str]) -> str:
+    """Joins names as in `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def sentence(text: str) -> str:

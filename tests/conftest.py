@@ -40,6 +40,8 @@ def _isolated(monkeypatch, tmp_path_factory, nvml_folder):
         "XDG_STATE_HOME": folder / "state",
         "MPLCONFIGDIR": tmp_path_factory.getbasetemp() / "matplotlib",
         "LLMTOP_SYSFS": folder,
+        # Tests that run side by side do take each other's CPUs. Only those on the host are to see that.
+        "LLMTOP_PROCFS": folder,
         "FAKE_NVML": folder / "nvml",
         "LD_LIBRARY_PATH": nvml_folder or "",
         "TZ": "UTC",

@@ -19,6 +19,7 @@ from llmtop.reports.output import write_blocks, write_json
 from llmtop.reports.report import report_of
 from llmtop.sources.attachment import Options
 from llmtop.sources.spec import parse_targets
+from llmtop.units import listed
 
 
 def _read(index: int, source: str, arguments: Namespace, *, embedded: bool) -> Sequence[Side | BenchSide]:
@@ -60,6 +61,9 @@ def run(arguments: Namespace) -> int:
     else:
         blocks = comparison_blocks(comparison, public=public)
         failures = below(comparison, arguments.fail_below or 0)
+        if arguments.fail_below and comparison.spoiled:
+            labels = listed([comparison.runs[index].label for index in comparison.spoiled])
+            print(f"llmtop: --fail-below does not judge what is spoiled: {labels}", file=sys.stderr)
     if arguments.format == "json":
         write_json(comparison, sys.stdout)
     else:

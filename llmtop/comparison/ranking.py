@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from llmtop.comparison.gains import Pair, estimate, more_to_settle
 from llmtop.comparison.result import Compared, ComparedRun
 from llmtop.comparison.sides import Side
-from llmtop.comparison.verdicts import cache_shift, settling, with_interval
+from llmtop.comparison.verdicts import cache_shift, settling, spoiled_sentences, with_interval
 from llmtop.figures.catalogue import AGGREGATE, CACHE_HIT_RATE, DECODE, SampleFigure
 from llmtop.figures.stats import Ranking, ranked
+from llmtop.units import listed
 
 # A side is under load if this share of its samples overlapped others, or of its requests' time was spent in a queue.
 _LOADED_SHARE = 0.25
@@ -53,8 +54,15 @@ def gates(first: Side, other: Side, pair: Pair) -> list[SampleFigure]:
     return figures
 
 
-def _listed(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}"
+def spoiled_conclusion(figure: SampleFigure, runs: Sequence[ComparedRun], sides: Sequence[Side]) -> str:
+    """Names no winner, since a spoiled run may have been the best. The others can still be told apart."""
+    again = listed([side.label for side in sides if side.is_spoiled])
+    text = f"{spoiled_sentences(sides)} There is no winner until {again} can be run undisturbed."
+    rest = ranked([None if side.is_spoiled else estimate(side.batches, figure) for side in sides])
+    if len(rest.order) < 2 or rest.tied or (lead := rest.leads[rest.order[1]]) is None:
+        return text
+    leader, second = (runs[index].label for index in rest.order[:2])
+    return f"{text} Of the others, {leader} is ahead of {second} ({with_interval(lead)})."
 
 
 def conclusion(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRun], sides: Sequence[Side]) -> str:
@@ -71,7 +79,7 @@ def conclusion(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRu
     speed = f"{figure.text(runs[leader].rate.value, runs[leader].rate.is_estimate)} {unit}"
     if not ranking.tied:
         return f"{names[leader]} wins, at {speed}, ahead of {with_margin(second)}."
-    tied = _listed([names[index] for index in ranking.tied])
+    tied = listed([names[index] for index in ranking.tied])
     rival = next((index for index, lead in ranking.leads.items() if lead and lead.is_open), None)
     if rival is None:
         return f"{tied} tie: they are level, within 5% of {speed}."

@@ -8,6 +8,7 @@ from llmtop.figures.catalogue import AGGREGATE, DECODE, SampleFigure
 from llmtop.figures.json_form import json_keys
 from llmtop.figures.stats import Gain
 from llmtop.findings.reported import ReportedFinding
+from llmtop.model.host.usage import Disturbance
 from llmtop.reports.report import SCHEMA
 
 
@@ -55,6 +56,7 @@ class ComparedRun:
     # The keys of the rates that `--fail-below` holds against the first run's.
     gated_by: Sequence[str]
     more_to_settle: MoreWork | None
+    disturbance: Disturbance | None = None
 
 
 class NextDraft(NamedTuple):
@@ -113,6 +115,8 @@ class Comparison:
     by_depth: Sequence[ComparedAtDepth]
     by_concurrency: Sequence[ComparedAtConcurrency]
     speculation_by_depth: Sequence[SpeculationGain]
+    # Indices into `runs`: those that the host or heat disturbed. With any, there is no `best`.
+    spoiled: Sequence[int] = ()
 
     @property
     def ranking_figure(self) -> SampleFigure:

@@ -10,7 +10,7 @@ from llmtop.reports.tables.rig import RigRow, differing_rows, known_rows, row_wo
 from llmtop.units import UNKNOWN
 
 # The rows that name a side. The second lot mostly repeats a flag, so it is used only where needed.
-_NAMING_ROWS: tuple[RigRow, ...] = ("Engine", "Model", "Build", "GPU", "Power limit")
+_NAMING_ROWS: tuple[RigRow, ...] = ("Engine", "Model", "Build", "GPU", "Power limit", "CPU")
 _RESULTING_ROWS: tuple[RigRow, ...] = ("Drafter", "Slots", "Context per slot", "Layers on GPU", "Driver")
 # A script may well name a mark after the path of its model.
 _FOLDERS = re.compile(r"(?<![^\s=\"'])(?:[A-Za-z]:|~|\.{1,2})?[/\\](?:[^\s/\\]+[/\\])*(?=\S)")

@@ -21,7 +21,7 @@ from llmtop.comparison.sides import Side
 from llmtop.figures.batches import Batches
 from llmtop.figures.catalogue import AGGREGATE, DECODE, SampleFigure, depth_label
 from llmtop.figures.pool import Pool, by_concurrency, by_depth
-from llmtop.figures.stats import gain, interval, value_of
+from llmtop.figures.stats import gain, interval, ranked, value_of
 from llmtop.model.requests.request import Request
 from llmtop.units import fixed
 
@@ -72,7 +72,7 @@ def _unlike(first: Side, other: Side) -> Iterator[str]:
 
 
 def _speculation(first: Side, other: Side, depths: dict[str, _Split]) -> Iterator[SpeculationGain]:
-    if first.drafts == other.drafts:
+    if first.drafts == other.drafts or first.is_spoiled or other.is_spoiled:
         return
     off, on = verdicts.drafting_last(first, other)
     for band in sorted(depths[on.label].keys() & depths[off.label].keys()):
@@ -108,6 +108,8 @@ class _Judgement(NamedTuple):
 
 
 def _judge(first: Side, other: Side, pair: Pair) -> _Judgement:
+    if first.is_spoiled or other.is_spoiled:
+        return _Judgement(verdicts.spoiled_verdict(first, other))
     loaded = ranking.is_loaded(first) or ranking.is_loaded(other)
     figure = AGGREGATE if loaded and pair.gain(AGGREGATE) else DECODE
     found = pair.gain(figure)
@@ -138,6 +140,7 @@ def _run(side: Side, setup: str, judgement: _Judgement, ranked_by: SampleFigure)
         findings=side.report.findings,
         gated_by=[figure.key for figure in judgement.gates],
         more_to_settle=judgement.more,
+        disturbance=figures.disturbance,
     )
 
 
@@ -153,13 +156,19 @@ def compare(sides: Sequence[Side]) -> Comparison:
     bands = list(depths.values())
     loads = [_batched(by_concurrency(side.pool)) for side in sides]
     speculation = [row for other in others for row in _speculation(first, other, depths)]
+    spoiled = [index for index, side in enumerate(sides) if side.is_spoiled]
+    if spoiled:
+        order = ranked([])
+        conclusion = ranking.spoiled_conclusion(ranked_by, runs, sides)
+    else:
+        conclusion = ranking.conclusion(ranked_by, order, runs, sides)
     return Comparison(
         is_sweep=bool(first.origin),
         runs=runs,
         ranked_by=ranked_by.key,
         best=order.best,
         tied=order.tied,
-        conclusion=ranking.conclusion(ranked_by, order, runs, sides),
+        conclusion=conclusion,
         next_draft=next_draft_length(sides, order.order[0]) if order.order else None,
         verdicts=[judgement.verdict for judgement in judgements],
         warnings=_warnings(sides, speculation),
@@ -173,13 +182,16 @@ def compare(sides: Sequence[Side]) -> Comparison:
             for level in _levels(loads)
         ],
         speculation_by_depth=speculation,
+        spoiled=spoiled,
     )
 
 
 def below(comparison: Comparison, percent: float) -> list[str]:
-    """Returns a sentence for each run that fails `--fail-below`."""
+    """Returns a sentence for each run that fails `--fail-below`. A spoiled run cannot, and nor can any against one."""
     failures = []
     for index, run in enumerate(comparison.runs[1:], 1):
+        if 0 in comparison.spoiled or index in comparison.spoiled:
+            continue
         for key in run.gated_by or [DECODE.key]:
             found = comparison.overall[key].gains[index]
             if found and found.falls_below(percent):

@@ -38,6 +38,10 @@ class Side:
         return rig_rows(self.figures, self.report.gpus)
 
     @property
+    def is_spoiled(self) -> bool:
+        return self.figures.disturbance is not None
+
+    @property
     def drafts(self) -> bool:
         return bool(self.figures.totals.draft_generated) or any(
             pace.drafted or pace.accepted for pace in self.pool.paces

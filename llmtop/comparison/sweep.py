@@ -60,9 +60,9 @@ def _mark_rows(row: _Row, notices: list[str]) -> list[_Row]:
     return [row._replace(pool=pool, mark=mark or "before the mark") for mark, pool in marked.items()]
 
 
-def _under_mark(whole: SetupFigures, pool: Pool) -> SetupFigures:
+def _under_mark(whole: SetupFigures, row: _Row) -> SetupFigures:
     """Drops what is kept by launch, such as the queue. A mark has its own energy only with its own power limit."""
-    own = by_power_limit(pool)
+    own = by_power_limit(row.pool)
     limits = [found for found in whole.by_power_limit if found.power_limit_w in own]
     is_all_at_limit = len(limits) == 1 and limits[0].samples == len(own[limits[0].power_limit_w].samples)
     return replace(
@@ -75,6 +75,7 @@ def _under_mark(whole: SetupFigures, pool: Pool) -> SetupFigures:
         acceptance_by_position=[],
         started_at=None,
         time_of_day=None,
+        disturbance=row.measured.disturbance_under(row.launches, _main_mark(row.pool)),
     )
 
 
@@ -126,7 +127,7 @@ def sides_of(name: str, run: Run, warmup: int, notices: Sequence[str]) -> list[S
     for index, row in enumerate(rows[-MAX_SIDES:]):
         figures = row.measured.setup_figures(row.launches)
         if are_marks:
-            figures = _under_mark(figures, row.pool)
+            figures = _under_mark(figures, row)
         origin = f"launch {row.server.launch_numbers(row.launches)}"
         if len(servers) > 1:
             origin = f"server {servers.index(row.measured) + 1}, {origin}"

@@ -25,6 +25,8 @@ def _with_margin(found: RankedRate) -> str:
 
 
 def _place(comparison: Comparison, index: int) -> str:
+    if index in comparison.spoiled:
+        return "spoiled"
     if index == comparison.best:
         return "best"
     return "tie" if index in comparison.tied else ""
@@ -36,12 +38,13 @@ def _ranking_row(comparison: Comparison, index: int) -> list[str]:
 
     run = comparison.runs[index]
     in_all = comparison.ranking_figure is AGGREGATE
+    has_gain = index > 0 and {0, index}.isdisjoint(comparison.spoiled)
     return [
         run.label,
         run.setup,
         fixed(run.samples),
         _with_margin(run.rate),
-        as_change(comparison.overall[comparison.ranked_by].gains[index]) if index else "",
+        as_change(comparison.overall[comparison.ranked_by].gains[index]) if has_gain else "",
         cell(PER_STREAM, run.rate.is_estimate) if in_all else UNKNOWN,
         cell(FELT_TTFT, run.wait_is_estimate) if in_all else UNKNOWN,
         cell(ACCEPTANCE),
@@ -132,6 +135,14 @@ def _details(comparison: Comparison, labels: Sequence[str]) -> Iterator[Block]:
     yield Table("Gain from speculation", ["depth", "on / off", "gain", ""], gains, 4)
 
 
+def _verdicts(comparison: Comparison, *, has_told_of_spoiled: bool) -> Iterator[Sentence]:
+    for index, verdict in enumerate(comparison.verdicts, 1):
+        if {0, index}.isdisjoint(comparison.spoiled):
+            yield Sentence(verdict)
+        elif not has_told_of_spoiled:
+            yield Sentence(verdict, "warning")
+
+
 def comparison_blocks(comparison: Comparison, *, public: bool = False) -> Iterator[Block]:
     """Yields the whole comparison. A `public` one names no host and no file."""
     runs = comparison.runs
@@ -139,13 +150,17 @@ def comparison_blocks(comparison: Comparison, *, public: bool = False) -> Iterat
     is_sweep = comparison.is_sweep
     is_detailed = not is_sweep or len(runs) <= _MAX_DETAILED
     yield Heading("Sweep" if is_sweep else "Comparison")
-    if comparison.conclusion and (is_sweep or len(runs) > 2):
+    is_ranked = bool(comparison.conclusion) and (is_sweep or len(runs) > 2)
+    if is_ranked and comparison.spoiled:
+        yield Sentence(comparison.conclusion, "warning")
+        yield _ranking_table(comparison)
+    elif is_ranked:
         yield _ranking_table(comparison)
         yield Sentence(comparison.conclusion)
     if comparison.next_draft:
         yield Sentence(draft_advice(comparison.next_draft))
     if is_detailed:
-        yield from map(Sentence, comparison.verdicts)
+        yield from _verdicts(comparison, has_told_of_spoiled=is_ranked)
     yield from (Sentence(warning, "warning") for warning in comparison.warnings)
     if not is_sweep:
         yield _runs_table(runs, public=public)

@@ -1,7 +1,7 @@
 """A comparison's gains in words, for its sentences, tables and plots."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from llmtop.comparison.gains import Pair
 from llmtop.comparison.result import MoreWork
@@ -18,7 +18,8 @@ from llmtop.figures.catalogue import (
 )
 from llmtop.figures.gpu import gpus_used
 from llmtop.figures.stats import Gain
-from llmtop.units import UNKNOWN, duration, percent, plural
+from llmtop.host_words import disturbance_words
+from llmtop.units import UNKNOWN, duration, listed, percent, plural
 
 # A factor that explains this share of a difference is said to explain all of it.
 _ALL_OF_IT = 0.9
@@ -137,6 +138,17 @@ def _cache_sentence(other: Side, pair: Pair) -> str:
         return f"{text}."
     before, after = map(duration, pair.values(MEAN_TTFT))
     return f"{text}, and the mean TTFT went from {before} to {after}."
+
+
+def spoiled_sentences(sides: Iterable[Side]) -> str:
+    found = ((side.label, side.figures.disturbance) for side in sides)
+    return " ".join(f"{label} is spoiled: {disturbance_words(one)}." for label, one in found if one)
+
+
+def spoiled_verdict(first: Side, other: Side) -> str:
+    again = listed([side.label for side in (first, other) if side.is_spoiled])
+    cannot = f"{other.label} cannot be compared with {first.label}; run {again} again."
+    return f"{spoiled_sentences([first, other])} {cannot}"
 
 
 def verdict(first: Side, other: Side, pair: Pair, more: MoreWork | None, *, loaded: bool) -> str:

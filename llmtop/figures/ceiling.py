@@ -74,13 +74,14 @@ def loads_of(requests: Iterable[Request]) -> list[StreamDepth]:
     ]
 
 
-def _is_on_cpu(launch: Launch, shape: ModelShape) -> bool:
+def has_weights_on_cpu(launch: Launch, shape: ModelShape | None) -> bool:
+    """Whether its log or its flags say so."""
     loaded = launch.loaded
     facts = loaded.facts
     offload = loaded.offload
     if offload and offload.on_gpu < offload.total:
         return True
-    if shape.cpu_weights_bytes is not None:
+    if shape and shape.cpu_weights_bytes is not None:
         return shape.cpu_weights_bytes > _LEAST_CPU_SHARE * (shape.weights_bytes or 0)
     if memory := loaded.memory():
         return bool(facts.has_cpu_tensors) or all(map(is_host_memory, memory))
@@ -118,7 +119,7 @@ def ceiling_of(
         if kv_read > _allocated_cache_bytes(launch):
             # The depth overstates what is held: the context was shifted, or the other streams were shallower.
             kv_read = None
-    is_on_cpu = _is_on_cpu(launch, shape)
+    is_on_cpu = has_weights_on_cpu(launch, shape)
     return Ceiling(
         weights_read_bytes=shape.weights_read_per_step,
         kv_read_bytes=kv_read,

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from llmtop.figures.ceiling import Ceiling
 from llmtop.figures.context_room import Fit
+from llmtop.figures.host import HostFigures
 from llmtop.figures.json_form import json_keys
 from llmtop.figures.latency import Latency
 from llmtop.figures.requests import Pooled
 from llmtop.figures.stats import Spread
 from llmtop.figures.time_account import TimeAccount
+from llmtop.model.host.usage import Disturbance
 from llmtop.model.launches.setup import Setup
 from llmtop.model.requests.totals import Totals
 from llmtop.model.speed.decode_pace import counted_steps
@@ -134,6 +136,8 @@ class LaunchFigures:
     ceiling: Ceiling
     fits: Fit | None
     all_flags_read: bool = True
+    host: HostFigures | None = None
+    disturbance: Disturbance | None = None
 
     @property
     def setup(self) -> Setup:

@@ -9,6 +9,7 @@ from llmtop.figures.catalogue import SAMPLE_FIGURES
 from llmtop.figures.ceiling import Ceiling, ceiling_of, loads_of
 from llmtop.figures.context_room import fit_of
 from llmtop.figures.dates import start_of
+from llmtop.figures.host import disturbance_of, host_figures
 from llmtop.figures.latency import Latency, latencies
 from llmtop.figures.launch import (
     AtConcurrency,
@@ -38,6 +39,7 @@ from llmtop.figures.power_limits import rate_kept
 from llmtop.figures.requests import pooled
 from llmtop.figures.stats import ratio, spread, value_of
 from llmtop.figures.time_account import time_account
+from llmtop.model.host.usage import Disturbance, summed
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import are_alike
 from llmtop.model.requests.totals import Totals, sum_of
@@ -73,6 +75,10 @@ class MeasuredServer:
 
     def pool(self, indices: Sequence[int]) -> Pool:
         return joined([self.pools[self.launches[index].number] for index in indices])
+
+    def disturbance_under(self, indices: Sequence[int], mark: str | None) -> Disturbance | None:
+        under_mark = (self.launches[index].host.work_by_mark.get(mark) for index in indices)
+        return summed(filter(None, under_mark)).disturbance
 
     def started_at(self, index: int) -> float | None:
         start = self.launches[index].started_at
@@ -113,6 +119,7 @@ class _Scope:
     ) -> None:
         self._server = measured.server
         self._gpus = measured.gpus
+        self._uses_no_gpu = measured.session.uses_no_gpu(measured.server)
         self._pools = measured.pools
         self._launches = launches
         self._last = launches[-1]
@@ -164,6 +171,8 @@ class _Scope:
             ),
             ceiling=ceiling or _NO_CEILING,
             fits=fit_of(self._server, last, self._gpus),
+            host=host_figures(self._launches, uses_no_gpu=self._uses_no_gpu),
+            disturbance=disturbance_of(self._launches),
         )
 
     def _rig(self) -> Rig:

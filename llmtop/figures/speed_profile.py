@@ -18,6 +18,7 @@ _KEPT_FACTS = (*TELLING_FACTS, "engine", "weights_bytes")
 def _check_types(data: dict[str, Any]) -> None:
     """Raises on a damaged summary, which would otherwise raise much later, inside a rule on the live screen."""
     numbers = [value for entry in data["bands"] for part in ("band", "rates") for value in dict(entry[part]).values()]
+    numbers += [data.get("limited_share", 0.0), data.get("power_limit_w") or 0.0]
     texts = [*dict(data["settings"]).values(), *data.get("gpus", ()), data.get("machine", "")]
     is_sound = (
         isinstance(data["settings"], dict)
@@ -39,6 +40,11 @@ class SpeedProfile(NamedTuple):
     # As in a `Setup`.
     given_flags: tuple[str, ...] | None = None
     all_flags_read: bool = True
+    # Other programs, paging or heat held it back, so it says nothing of how fast its setup is.
+    is_disturbed: bool = False
+    # As in its `WorkSums`.
+    limited_share: float = 0.0
+    power_limit_w: float | None = None
 
     @property
     def setup(self) -> Setup:
@@ -53,7 +59,13 @@ class SpeedProfile(NamedTuple):
         names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
         machine = placement.group if placement and not placement.local else ""
         given = None if setup.given_flags is None else tuple(setup.given_flags)
-        return cls(telling, launch.settings, bands, tuple(sorted(names)), machine, given, setup.all_flags_read)
+        profile = cls(telling, launch.settings, bands, tuple(sorted(names)), machine, given, setup.all_flags_read)
+        work = launch.host.work
+        return profile._replace(
+            is_disturbed=work.disturbance is not None,
+            limited_share=work.limited_share,
+            power_limit_w=launch.energy.usual_limit_w,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -64,6 +76,9 @@ class SpeedProfile(NamedTuple):
             "machine": self.machine,
             "given_flags": None if self.given_flags is None else list(self.given_flags),
             "all_flags_read": self.all_flags_read,
+            "is_disturbed": self.is_disturbed,
+            "limited_share": self.limited_share,
+            "power_limit_w": self.power_limit_w,
         }
 
     @classmethod
@@ -76,4 +91,9 @@ class SpeedProfile(NamedTuple):
         given = data.get("given_flags", data["settings"] or None)
         flags = None if given is None else tuple(map(str, given))
         all_read = bool(data.get("all_flags_read"))
-        return cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""), flags, all_read)
+        profile = cls(Facts(**data["facts"]), data["settings"], bands, gpus, data.get("machine", ""), flags, all_read)
+        return profile._replace(
+            is_disturbed=bool(data.get("is_disturbed")),
+            limited_share=data.get("limited_share", 0.0),
+            power_limit_w=data.get("power_limit_w"),
+        )

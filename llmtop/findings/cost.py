@@ -9,8 +9,9 @@ from llmtop.findings.finding import Loss
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 
-# The part of a launch's time account in which a cost arises.
-CostPart = Literal["busy", "decode", "queued"]
+# The part of a launch's time account in which a cost arises. One that is measured on the "clock" takes in the requests
+# that still run, which the account does not.
+CostPart = Literal["busy", "decode", "queued", "clock"]
 
 # Less than this is never worth a warning, however short the launch.
 _LEAST_S = 1.0
@@ -36,6 +37,8 @@ def busy_seconds(server: Server, launch: Launch) -> float:
 
 def seconds_of(account: TimeAccount, part: CostPart) -> float | None:
     """Returns the most that a cost in this part can be. A log that cannot tell decode from prefill gives their sum."""
+    if part == "clock":
+        return None
     if part == "queued":
         return account.queued_s
     return account.decode_s if part == "decode" and account.decode_s is not None else account.busy_s

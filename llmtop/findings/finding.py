@@ -76,6 +76,8 @@ class Verdict(NamedTuple):
     launch: int | None = None
     # The number of the series of incidents that it tells of. Each series is one episode.
     series: int | None = None
+    # Its losses are only the part of its cost that can be measured, so small ones do not make it a note.
+    costs_more: bool = False
 
     @property
     def gravity(self) -> int:

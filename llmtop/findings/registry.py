@@ -16,6 +16,8 @@ from llmtop.findings.gpu.errors import gpu_error, gpu_lost
 from llmtop.findings.gpu.memory import vram_pressure
 from llmtop.findings.gpu.power import power_capped, with_measured_cost
 from llmtop.findings.gpu.throttling import hardware_slowdown, thermal_throttle
+from llmtop.findings.host.contention import cpu_contention
+from llmtop.findings.host.paging import paging
 from llmtop.findings.server.capacity import context_overflow, kv_pressure
 from llmtop.findings.server.failures import server_down, server_error, with_what_followed
 from llmtop.findings.server.incidents import with_unaccounted_work
@@ -24,12 +26,12 @@ from llmtop.findings.server.reprocessing import prompt_reprocessing, with_final_
 from llmtop.findings.server.waiting import queueing
 from llmtop.findings.speed.acceptance import acceptance_drop
 from llmtop.findings.speed.ceiling import below_ceiling, ceiling_evidence
-from llmtop.findings.speed.slower import slower_than_before
+from llmtop.findings.speed.slower import slower_than_before, unless_the_host_explains
 from llmtop.findings.speed.speculation import speculation_ineffective, with_final_positions
 from llmtop.findings.speed.step_rate import step_rate_drop
 from llmtop.findings.wording import Phrase
 from llmtop.model.launches.launch import Launch
-from llmtop.units import duration, fixed, percent, rate, size
+from llmtop.units import cores, duration, fixed, percent, rate, size
 
 # Causes stand before their symptoms. Rules run in this order, and among equal severities the earlier has the headline.
 Kind = Literal[
@@ -42,6 +44,8 @@ Kind = Literal[
     "power_capped",
     "low_clocks",
     "vram_pressure",
+    "paging",
+    "cpu_contention",
     "partial_offload",
     "acceptance_drop",
     "speculation_ineffective",
@@ -125,6 +129,19 @@ class Evidence(TypedDict, total=False):
     spilled_bytes: int | None
     xid: int
 
+    # The host
+    allowed_cores: Annotated[int | None, Phrase("it may use {}", cores)]
+    disk_read_bytes_per_s: Annotated[float | None, Phrase("{}/s from the disk", size)]
+    lost_share: Annotated[float, Phrase("{} of its time lost", _about_share)]
+    major_faults_per_s: Annotated[float, Phrase("{} major faults a second", fixed)]
+    workers: Annotated[int, Phrase("threads at work: {}", fixed)]
+    bound_by: str | None
+    busiest: str | None
+    host_seen: bool
+    lacking_bytes: int | None
+    quota_cores: float | None
+    swapped_bytes: int | None
+
     # Errors, context, cache, queue and placement
     layers_asked: Annotated[str | None, Phrase("layers asked for: {}", str)]
     mean_wait_s: Annotated[float | None, Phrase("a mean wait of {}", _about_time)]
@@ -165,6 +182,8 @@ PHRASES: dict[str, Phrase] = {
 _USUAL = CostThreshold(of_launch=0.04, of_window=0.05, window_s=300.0)
 # A drop is told only once text and load are ruled out, and its cost leaves out all that they might explain.
 _DROP = CostThreshold(of_launch=0.02, of_window=0.02, window_s=300.0)
+# The kernel's counters price these, so they need no baseline, and are told a little before the drop that they cause.
+_HOST = CostThreshold(of_launch=0.02, of_window=0.015, window_s=300.0)
 # One long prompt that is read again fills much of a few minutes, and is forgotten in an hour. Healthy agents
 # lose up to 5% to new chats and summaries, and those with a fault 15% or more.
 _REREADS = CostThreshold(of_launch=0.08, of_window=0.25, window_s=600.0)
@@ -201,6 +220,11 @@ class GpuRow(_Row):
     restate: Callable[[Finding, GpuContext], Finding] | None = None
 
 
+def _host_row(title: str, rule: Callable[[ServerContext], Verdict | None]) -> ServerRow:
+    # The host's readings show work by themselves, also where no other source does until a request ends.
+    return ServerRow(title=title, rule=rule, needs_work=False, is_on_speed=True, threshold=_HOST, cost_part="clock")
+
+
 def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
     """The table. It is a `match`, and no dict, so that mypy reports a kind with no row as a missing return."""
     match kind:
@@ -228,6 +252,10 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
             return GpuRow(title="Low clocks", rule=low_clocks, is_on_speed=True)
         case "vram_pressure":
             return GpuRow(title="VRAM nearly full", rule=vram_pressure, is_on_speed=True)
+        case "paging":
+            return _host_row("Paging", paging)
+        case "cpu_contention":
+            return _host_row("CPU contention", cpu_contention)
         case "partial_offload":
             return ServerRow(title="Model on the CPU", rule=partial_offload, needs_work=False, is_on_speed=True)
         case "acceptance_drop":
@@ -248,7 +276,13 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
                 cost_part="decode",
             )
         case "slower_than_before":
-            return ServerRow(title="Slower than before", rule=slower_than_before, is_on_speed=True, cost_part="decode")
+            return ServerRow(
+                title="Slower than before",
+                rule=slower_than_before,
+                is_on_speed=True,
+                cost_part="decode",
+                restate=unless_the_host_explains,
+            )
         case "context_overflow":
             return ServerRow(
                 title="Context overflow", rule=context_overflow, needs_work=False, restate=with_unaccounted_work

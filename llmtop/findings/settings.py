@@ -29,6 +29,9 @@ class Settings:
     history: bool = True
     # Over a hundred hours of one busy slot and one GPU.
     history_megabytes: float = 250
+    # Shares of the server's time at work. A desktop, or a client on the same cores, takes up to a tenth.
+    cpu_contention: float = 0.15
+    paging: float = 0.15
 
 
 _TOP_KEYS = ["mute", "history", "history_megabytes"]

@@ -126,7 +126,7 @@ class TrackedFinding:
                 self._stated_cost_s = verdict.cost_s
             return verdict
         self._losses.add(verdict.losses, busy_s)
-        severity = verdict.severity if self._losses.matters_now(busy_s) else "info"
+        severity = verdict.severity if verdict.costs_more or self._losses.matters_now(busy_s) else "info"
         return verdict._replace(severity=severity, cost_s=self._losses.episode_s)
 
     def _keep_if_worst(self, verdict: Verdict) -> None:
@@ -172,7 +172,7 @@ class TrackedFinding:
             cost_s = self._losses.total_s
         elif self._stated_cost_s is not None or self._earlier_cost_s:
             cost_s = self._earlier_cost_s + (self._stated_cost_s or 0.0)
-        if worst.losses and not self._losses.has_mattered(busy_s):
+        if worst.losses and not worst.costs_more and not self._losses.has_mattered(busy_s):
             worst = worst._replace(severity="info")
             verdict = verdict._replace(severity="info") if verdict.losses else verdict
         return Finding(subject, about_gpu, verdict, worst, tuple(self._spans), self._times, cost_s)

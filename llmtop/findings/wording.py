@@ -68,6 +68,12 @@ def finding_with_sentence(finding: Finding, sentence: str) -> Finding:
     return finding._replace(verdict=verdict, worst=with_sentence(finding.worst, sentence))
 
 
+def busiest_sentence(evidence: Evidence) -> str:
+    """Returns the only words of a message that name other programs, so that what is published can leave them out."""
+    busiest = evidence.get("busiest")
+    return f" The busiest: {busiest}." if busiest else ""
+
+
 def clipped(text: str) -> str:
     """Cuts a headline to fit. One that quotes a server may be of any length."""
     return textwrap.shorten(text, HEADLINE_WIDTH, placeholder="…")

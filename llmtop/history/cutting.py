@@ -19,6 +19,7 @@ from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.stream import Entry
 
 _Owner = Launch | None
+_READINGS = rec.Tick | rec.GpuReading | rec.HostReading
 
 
 def _process_of(placement: rec.Placement | None) -> tuple[int, float | None] | None:
@@ -184,7 +185,7 @@ class Cut:
             is_within = isinstance(owner, list) or owner in self._loads
             if isinstance(record, rec.Status) and record.source == "log" and (is_within or last is None):
                 log_is_loading = record.state == "loading"
-            if is_within and not (log_is_loading and isinstance(record, rec.Tick | rec.GpuReading)):
+            if is_within and not (log_is_loading and isinstance(record, _READINGS)):
                 if last is None:
                     yield from self._opening(list(before.values()), record.time)
                 last = record
@@ -223,7 +224,7 @@ class Cut:
             return record._replace(entries=entries) if entries else None
         if isinstance(record, rec.LogAxis):
             return record if record.group == self._group else None
-        if not isinstance(record, rec.Reply | rec.Status | rec.Placement):
+        if not isinstance(record, rec.Reply | rec.Status | rec.Placement | rec.HostReading):
             return record
         if isinstance(record, rec.Status) and record.source in ("gpu", "log"):
             is_ours = record.group == self._group and record.child in ("", self._child)

@@ -172,7 +172,8 @@ class Keeper:
             self._tell("disk", "The history has stopped keeping this run: its disk does not answer.")
             return
         servers = self._session.by_key.values()
-        is_idle = all(now - (one.active_at or 0.0) > _IDLE_AFTER_S and not one.running for one in servers)
+        worked_at = max((max(one.active_at or 0.0, one.host.worked_at) for one in servers), default=0.0)
+        is_idle = now - worked_at > _IDLE_AFTER_S and not any(one.running for one in servers)
         self._hand_over(is_idle=is_idle)
         if self._check_live():
             self._schedule_summary(now)

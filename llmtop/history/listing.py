@@ -22,4 +22,5 @@ def stored_launch(store: Store, entry: Entry) -> StoredLaunch:
         gpus=entry.gpus,
         listed_at=local_time(entry.time),
         has_recording=store.has_recording(entry),
+        is_disturbed=bool(entry.summary.get("is_disturbed")),
     )

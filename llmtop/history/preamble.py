@@ -55,7 +55,7 @@ class Preamble:
             return isinstance(last, rec.Reply) and (last.body, last.boot) == (record.body, record.boot)
         if isinstance(record, rec.LogEntries):
             return all(isinstance(entry.event, ev.Idle | ev.IntervalStats) for entry in record.entries)
-        return isinstance(record, rec.Tick | rec.GpuReading)
+        return isinstance(record, rec.Tick | rec.GpuReading | rec.HostReading)
 
     def records(self, time: float) -> list[rec.Record]:
         state = [record._replace(time=time) for record in self._latest.values()]

@@ -20,6 +20,8 @@ def channel_of(record: rec.Record) -> Channel | None:
         return ("tick",)
     if isinstance(record, rec.GpuReading):
         return "gpu", record.group
+    if isinstance(record, rec.HostReading):
+        return "host", record.child
     return None if isinstance(record, rec.Mark) else subject_of(record)
 
 
@@ -82,7 +84,7 @@ class WatchSurvey:
     def _reading(self, record: rec.Record) -> rec.Record | None:
         if isinstance(record, rec.LogEntries | rec.LogAxis):
             return None
-        if not isinstance(record, rec.Reply | rec.Status | rec.Placement):
+        if not isinstance(record, rec.Reply | rec.Status | rec.Placement | rec.HostReading):
             return record
         if isinstance(record, rec.Status) and record.source == "gpu":
             return record

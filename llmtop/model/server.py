@@ -7,6 +7,8 @@ from functools import partial
 from llmtop.model import notes
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.gpu.energy import power_limit
+from llmtop.model.host.timeline import HostTimeline
+from llmtop.model.host.usage import HostUsage
 from llmtop.model.incidents import Incident as Incident
 from llmtop.model.incidents import IncidentEvent, Incidents, When
 from llmtop.model.launches.launch import Launch
@@ -69,6 +71,7 @@ class Server:
         self.timeline = TokenTimeline(draw=retention.for_screen)
         # It stays empty unless the timeline draws.
         self.workload = Workload()
+        self.host = HostTimeline(draw=retention.for_screen)
         self.launches = Launches(self._new_launch)
         self.lifecycle = ServerLifecycle(
             self.launches, self.ledger, self.timeline, self.sources, self.ownership, self._note_phase
@@ -207,6 +210,7 @@ class Server:
         self.launch.routes.history.count_from_here(is_up=is_up)
         self.launch.may_have_unread_work = False
         self.launch.polled_queue = PolledQueue()
+        self.launch.host = HostUsage()
         self.launch.drafting.forget_positions()
         self.launch.drafting.skip_earlier_work = is_up
 

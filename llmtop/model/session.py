@@ -7,6 +7,7 @@ from llmtop import records as rec
 from llmtop.model.crashes import check_vanished
 from llmtop.model.gpu.assignment import GpuUse
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu
+from llmtop.model.host_readings import read_gpus_at_work, read_host
 from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
 from llmtop.model.watch_changes import read_watch_change
@@ -59,6 +60,8 @@ class Session:
             self._read_reply(record)
         elif isinstance(record, rec.GpuReading):
             self._read_gpus(record)
+        elif isinstance(record, rec.HostReading):
+            self._read_host(record)
         elif isinstance(record, rec.Status):
             self._set_status(record)
         elif isinstance(record, rec.Tick):
@@ -110,6 +113,11 @@ class Session:
     def is_on_no_gpu(self, server: Server) -> bool:
         """Whether the server's machine has GPUs, and it is known to use none of them."""
         return bool(self._gpus_beside(server)) and not self.gpus_of(server)
+
+    def uses_no_gpu(self, server: Server) -> bool:
+        """Whether it is on none of its machine's GPUs, or the machine has none that we can read."""
+        status = self.gpu_status.get("")
+        return self.is_on_no_gpu(server) or (status is not None and status.state == "absent")
 
     def _gpus_beside(self, server: Server) -> list[Gpu]:
         placement = server.placement
@@ -243,6 +251,20 @@ class Session:
             server.ledger.mark = mark.label
             server.note("mark", mark.label)
 
+    def _read_host(self, reading: rec.HostReading) -> None:
+        server = self.find(reading.group, reading.child)
+        if not reading.child:
+            # A router's reading covers those of its models whose own processes are unknown. Of several, none has it.
+            unread = [
+                one
+                for (group, service, child), one in self._servers.items()
+                if (group, service) == (reading.group, "") and child and one.phase != "stopping"
+                if not (one.launch.process and one.launch.process.child)
+            ]
+            server = unread[0] if len(unread) == 1 else server
+        if server:
+            read_host(server, reading)
+
     def _find_serving(self, samples: dict[Gpu, GpuSample]) -> set[Gpu]:
         """Returns the cards that a server has worked on since the last reading, and tells each whose work it was."""
         serving: set[Gpu] = set()
@@ -275,4 +297,7 @@ class Session:
         for server, gpus in users.items():
             if gpus and all(gpu.time == reading.time for gpu in gpus):
                 alone = all(busy.count(gpu) == 1 for gpu in gpus)
-                server.read_gpus(gpus, seconds if alone and 0 < seconds <= MAX_GAP_S else 0.0)
+                is_level = 0 < seconds <= MAX_GAP_S
+                server.read_gpus(gpus, seconds if alone and is_level else 0.0)
+                if is_level and server.running:
+                    read_gpus_at_work(server, gpus, seconds)

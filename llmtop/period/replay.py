@@ -110,7 +110,7 @@ class _Split:
             self.later.append(record)
         elif isinstance(record, rec.Reply) and _tells_of_work(record):
             self.cut.add(record.group)
-        elif not isinstance(record, rec.GpuReading):
+        elif not isinstance(record, rec.GpuReading | rec.HostReading):
             self.earlier.append(record)
 
     def _add_log(self, record: rec.LogEntries) -> None:

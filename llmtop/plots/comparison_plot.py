@@ -8,7 +8,7 @@ from llmtop.comparison.verdicts import as_change
 from llmtop.figures.catalogue import AGGREGATE, DECODE
 from llmtop.plots import bench_plot, canvas, intervals
 from llmtop.plots.intervals import Bar
-from llmtop.units import rate
+from llmtop.units import listed, rate
 
 _UNITS = {DECODE: "decode, tok/s per stream", AGGREGATE: "tok/s, all streams together"}
 
@@ -18,18 +18,23 @@ def _bar(comparison: Comparison, index: int) -> Bar:
     found = run.rate
     is_top = index == comparison.best or index in comparison.tied
     gain = comparison.overall[comparison.ranked_by].gains[index]
+    change = as_change(gain) if gain and 0 not in comparison.spoiled else ""
+    if index in comparison.spoiled:
+        change = "spoiled"
     return Bar(
         ": ".join(filter(None, [run.label, run.setup])),
         found.value,
         found.low,
         found.high,
-        f"{rate(found.value, found.is_estimate)}   {as_change(gain) if gain else ''}",
+        f"{rate(found.value, found.is_estimate)}   {change}",
         canvas.BLUE if is_top else canvas.FAINT,
     )
 
 
 def _outcome(comparison: Comparison) -> str:
     labels = [run.label for run in comparison.runs]
+    if comparison.spoiled:
+        return f"no winner, with {listed([labels[index] for index in comparison.spoiled])} spoiled"
     if comparison.tied:
         return f"{', '.join(labels[index] for index in comparison.tied)} cannot be told apart"
     return "no clear winner" if comparison.best is None else f"{labels[comparison.best]} is fastest"

@@ -39,6 +39,8 @@ _MIN_MODEL_WIDTH = 10
 _MIN_SETTINGS_WIDTH = 36
 _TO_THE_MINUTE = len("2026-12-26 08:05")
 _PRUNED = "*"
+_DISTURBED = "!"
+DISTURBED_NOTE = f"{_DISTURBED} The host or heat slowed it"
 _CSV_RATES = (
     catalogue.DECODE,
     catalogue.AGGREGATE,
@@ -68,6 +70,12 @@ class StoredLaunch:
     # Its start or, where that is unknown, when it was first seen.
     listed_at: str | None
     has_recording: bool
+    # Other programs, paging or heat held it back.
+    is_disturbed: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"@{self.id}{'' if self.has_recording else _PRUNED}{_DISTURBED if self.is_disturbed else ''}"
 
     def figure_cells(self) -> list[str]:
         """Returns its requests and its rates, as the command and the screen list them."""
@@ -100,7 +108,7 @@ def _started(launch: StoredLaunch) -> str:
 
 def _cells(launch: StoredLaunch) -> list[str]:
     return [
-        f"@{launch.id}{'' if launch.has_recording else _PRUNED}",
+        launch.name,
         _started(launch),
         launch.model or UNKNOWN,
         launch.build or UNKNOWN,
@@ -114,6 +122,8 @@ def _notes(launches: Sequence[StoredLaunch], shared: dict[str | None, Flags]) ->
             yield f"Every launch of {model or 'an unknown model'} above also had: {as_flags(flags)}"
     if not all(launch.has_recording for launch in launches):
         yield f"{_PRUNED} Its recording is gone, so it cannot be replayed. Only these figures are left."
+    if any(launch.is_disturbed for launch in launches):
+        yield f"{DISTURBED_NOTE}, so no later launch is held against it. Its report says more."
 
 
 def _advice(launches: Sequence[StoredLaunch], has_more: bool) -> Iterator[str]:
@@ -195,6 +205,7 @@ def _csv_rows(launches: Sequence[StoredLaunch]) -> Iterator[Iterable[object]]:
         "is_lower_bound",
         *(figure.key for figure in _CSV_RATES),
         "is_estimate",
+        "is_disturbed",
     )
     for launch in launches:
         yield (
@@ -210,6 +221,7 @@ def _csv_rows(launches: Sequence[StoredLaunch]) -> Iterator[Iterable[object]]:
             launch.totals.is_lower_bound,
             *(figure.read(launch.overall) for figure in _CSV_RATES),
             launch.overall.is_estimate,
+            launch.is_disturbed,
         )
 
 

@@ -1,5 +1,6 @@
 """Gathers a snapshot from the model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -8,9 +9,12 @@ from llmtop.figures import efficiency
 from llmtop.figures.ceiling import ceiling_of
 from llmtop.figures.context_room import fit_of
 from llmtop.figures.gaps import gap_notices
+from llmtop.figures.host import host_figures
 from llmtop.figures.latency import latencies
 from llmtop.figures.time_account import account_of
+from llmtop.findings.finding import Finding
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu, GpuHistory
+from llmtop.model.host.usage import HostHistory, Work
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.session import Session
@@ -27,7 +31,7 @@ from llmtop.snapshot.speeds import (
     shown_loads,
     shown_rates,
 )
-from llmtop.snapshot.views import Clock, GpuView, LaunchView, ServerView, Snapshot
+from llmtop.snapshot.views import Clock, GpuView, HostView, LaunchView, ServerView, Snapshot
 from llmtop_parsers.gpu_sample import GpuSample
 
 _RECENT_INTERVALS = 500
@@ -66,6 +70,29 @@ def gpu_views(session: Session) -> list[GpuView]:
     return [_gpu(gpu, session.now or 0.0, ()) for gpu in session.gpus.values()]
 
 
+def _lost_share(work: Work | None, findings: Sequence[Finding]) -> float | None:
+    if work is None or work.reading.active_threads is None:
+        return None
+    told = [one.verdict.evidence.get("lost_share", 0.0) for one in findings if one.is_open]
+    # A finding's share is steadier than one reading's, and stands in the headline.
+    return min(1.0, sum(told)) if any(told) and work.lost_share else work.lost_share
+
+
+def _host(session: Session, server: Server, launch: Launch, findings: Sequence[Finding]) -> HostView | None:
+    host = server.host
+    if host.latest is None:
+        return None
+    reading = host.reading_at(server.now)
+    work = host.recent[-1] if host.recent and host.recent[-1].reading is reading else None
+    return HostView(
+        reading=reading,
+        work=work,
+        lost_share=_lost_share(work, findings),
+        figures=host_figures([launch], uses_no_gpu=session.uses_no_gpu(server)),
+        history=HostHistory(*(series.copy() for series in host.history)),
+    )
+
+
 def view_of(run: Run, server: Server) -> ServerView:
     session = run.session
     placement = server.placement
@@ -91,6 +118,7 @@ def view_of(run: Run, server: Server) -> ServerView:
     ceiling = ceiling_of(launch, samples, loads, rates.steps_per_s if rates else None)
     remote = placement is not None and not placement.local
     rig = placement.rig if placement else ""
+    findings = run.tracker.findings([server, *used])
     return ServerView(
         name=server.name,
         engine=server.engine,
@@ -138,7 +166,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         gpu_status=session.gpu_status.get(rig) if server.is_live and (rig or not remote) else None,
         joules_per_token=efficiency.joules_per_token([gpu.sample.power_w for gpu in gpus], live and live.total),
         bandwidth_share=efficiency.share_of_peak(ceiling, launch.loaded, samples, live.steps_per_s) if live else None,
-        findings=run.tracker.findings([server, *used]),
+        findings=findings,
         launches=tuple(LaunchView(one.number, one.began, one.setup) for one in server.launches),
         launch=launch.number,
         time=account_of(server, launch),
@@ -155,6 +183,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         intervals=_intervals(launch),
         miss_causes={cause: replace(sums) for cause, sums in launch.log_totals.causes.items()},
         memory=launch.loaded.memory(),
+        host=_host(session, server, launch, findings),
     )
 
 

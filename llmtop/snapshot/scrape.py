@@ -6,6 +6,7 @@ from llmtop import input_problems
 from llmtop.figures.counters import LogCounters, LogCounts
 from llmtop.figures.gpu import GpuFigures, gpu_figures
 from llmtop.findings.finding import Finding
+from llmtop.model.host.usage import WorkSums, summed
 from llmtop.model.server import Server
 from llmtop.records import Status
 from llmtop.run import Run
@@ -25,6 +26,7 @@ class ServerScrape(NamedTuple):
     log: LogCounts | None
     # The engine's own, with the wait.
     first_token: Histogram | None
+    host_work: WorkSums
     findings: list[Finding]
 
 
@@ -61,6 +63,7 @@ class Scraper:
                 queued_s=server.queue.waited_s,
                 log=self._counters_of(server).read() if server.ownership.reads_log else None,
                 first_token=counters.first_token if counters else None,
+                host_work=summed([server.host.work]),
                 findings=self._run.tracker.findings([server]),
             )
         return list(found.values())

@@ -7,12 +7,14 @@ from typing import Literal, NamedTuple
 from llmtop import units
 from llmtop.figures.ceiling import Ceiling
 from llmtop.figures.context_room import Fit
+from llmtop.figures.host import HostFigures
 from llmtop.figures.latency import Latency
 from llmtop.figures.rates import Rates
 from llmtop.figures.time_account import TimeAccount
 from llmtop.findings.finding import Finding
 from llmtop.model.cache.turn import Cause, CauseTotals
 from llmtop.model.gpu.card import GpuHistory, ThrottleCause, is_busy
+from llmtop.model.host.usage import HostHistory, Work
 from llmtop.model.launches.setup import Setup
 from llmtop.model.notes import Note
 from llmtop.model.requests.request import Request
@@ -20,7 +22,7 @@ from llmtop.model.requests.totals import Totals
 from llmtop.model.requests.workload import WorkloadHistory
 from llmtop.model.series import Series
 from llmtop.model.speed.decode_pace import Pace
-from llmtop.records import Status
+from llmtop.records import HostReading, Status
 from llmtop_parsers.events import CacheAction, CacheState, Facts, Phase
 from llmtop_parsers.gpu_sample import GpuSample
 
@@ -69,6 +71,18 @@ class GpuView(NamedTuple):
     server_bytes: int | None
     history: GpuHistory
     clock: Series | None = None
+
+
+class HostView(NamedTuple):
+    # None once the server's process is no longer read.
+    reading: HostReading | None
+    # The server's work in that reading, if it did any.
+    work: Work | None
+    # The share of its time at work that the host takes now. Whatever shows that share shows this one.
+    lost_share: float | None
+    # Of the launch that is shown.
+    figures: HostFigures | None
+    history: HostHistory
 
 
 class LaunchView(NamedTuple):
@@ -151,6 +165,7 @@ class ServerView:
     miss_causes: Mapping[Cause, CauseTotals] = field(default_factory=dict)
     # Bytes by device and use, from the log of the load.
     memory: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    host: HostView | None = None
 
 
 class Snapshot(NamedTuple):
@@ -164,7 +179,11 @@ class Snapshot(NamedTuple):
         if is_working or any(is_busy(gpu.sample) for gpu in self.gpus):
             return None
         return self.findings, [
-            (view.totals, view.facts, view.sources, view.gpu_status, view.notices, view.notes[-1:], len(view.gpus))
+            (
+                *(view.totals, view.facts, view.sources, view.gpu_status, view.notices, view.notes[-1:]),
+                len(view.gpus),
+                view.host and (view.host.reading is None, view.host.work),
+            )
             for view in self.servers
         ]
 

@@ -72,6 +72,7 @@ class Attachment:
         self._looked_at: float | None = None
         self._placement: Placement | None = None
         self._children: dict[tuple[str, int], psutil.Process | None] = {}
+        self._family: list[psutil.Process] = []
         self._logs_followed: set[LogSpec] = set()
         self._feed: LogFeed | None = None
         self._last_pid: int | None = None
@@ -82,11 +83,20 @@ class Attachment:
         self.process = process
         self._last_pid = process.process.pid
         self._children = {}
+        self._family = [process.process]
         self._looked_at = None
         if given := self.target.endpoint:
             self.endpoint = replace(given, prefix=given.prefix or process.launch.api_prefix)
         if self.target.log is None:
             self.log = process.log or self.log
+
+    def families(self) -> dict[str, list[psutil.Process]]:
+        """Returns the processes of each model behind a router, by its name, and under no name all the rest."""
+        if self.process is None:
+            return {}
+        main = self.process.process
+        models = {child: [process] for (child, _), process in self._children.items() if process and process != main}
+        return {"": [process for process in self._family if [process] not in models.values()], **models}
 
     def announce(self) -> None:
         """Emits a first status, so that servers are listed in the order given and not as they answer."""
@@ -244,9 +254,10 @@ class Attachment:
         rig = self.target.gpu_url.label if self.target.gpu_url else ""
         placement = Placement(0.0, self.target.name, "", local, rig=rig)
         if process := self.process:
+            self._family = await off_loop(process.family)
             placement = placement._replace(
                 # The server's main process comes first.
-                pids=tuple(one.pid for one in await off_loop(process.family)),
+                pids=tuple(one.pid for one in self._family),
                 draft_length=process.launch.draft_length,
                 settings=process.launch.settings,
                 all_flags_read=True,
@@ -267,6 +278,7 @@ class Attachment:
         if (child, port) in self._children and (known is None or is_alive(known)):
             return known
         found = owner.child_on(port)
+        self._children = {key: one for key, one in self._children.items() if key[0] != child}
         self._children[child, port] = found
         if found:
             settings = command_line_of(found, owner.engine).settings

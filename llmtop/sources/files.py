@@ -1,8 +1,17 @@
-"""What differs between Windows and other systems in the files that a user names."""
+"""Where Linux's own files are, and what differs on Windows in the files that a user names."""
 
 import os
 import sys
 from pathlib import Path
+
+
+def sysfs_root() -> Path:
+    return Path(os.environ.get("LLMTOP_SYSFS") or "/sys")
+
+
+def procfs_root() -> str:
+    return os.environ.get("LLMTOP_PROCFS") or "/proc"
+
 
 if sys.platform == "win32":
     import ctypes

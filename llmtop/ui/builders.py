@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from llmtop.snapshot import ServerView
-from llmtop.ui.panels import cache, decode, draft, timeline
+from llmtop.ui.panels import cache, decode, draft, host, timeline
 from llmtop.ui.panels import gpu as gpu_panel
 from llmtop.ui.panels import requests as requests_panel
 from llmtop.ui.panels import slots as slots_panel
@@ -15,6 +15,7 @@ PANELS: dict[str, Callable[[ServerView, Room, ViewState], Frame]] = {
     "decode": decode.decode,
     "draft": draft.draft,
     "gpu": gpu_panel.gpu,
+    "host": host.host,
     "timeline": timeline.timeline,
     "slots": slots_panel.slots,
     "cache": cache.cache,

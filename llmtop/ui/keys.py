@@ -52,12 +52,13 @@ PAGES = [
     _key(f"r,{PANEL_KEYS['requests']}", "page('requests')", "Requests"),
 ]
 PANELS = [
-    _key(PANEL_KEYS["decode"], "page('decode')", "Enlarge Decode", "enlarge", "1-7"),
+    _key(PANEL_KEYS["decode"], "page('decode')", "Enlarge Decode", "enlarge", "1-8"),
     _key(PANEL_KEYS["draft"], "page('draft')", "Enlarge Draft"),
     _key(PANEL_KEYS["gpu"], "page('gpu')", "Enlarge GPU"),
     _key(PANEL_KEYS["timeline"], "page('timeline')", "Enlarge Timeline"),
     _key(PANEL_KEYS["slots"], "page('slots')", "Enlarge Slots"),
     _key(PANEL_KEYS["cache"], "page('cache')", "Enlarge Cache"),
+    _key(PANEL_KEYS["host"], "page('host')", "Enlarge Host"),
     _key("z", "enlarge", "Enlarge the panel that you are on, or go back"),
 ]
 FOCUS = [

@@ -1,11 +1,12 @@
 """Which panels the dashboard has room for. They are dropped in a fixed order; app.tcss places the rest."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from textual.geometry import Size
 
 from llmtop.snapshot import ServerView
+from llmtop.ui.parts import host_matters
 from llmtop_compat import keep_old_names
 
 # From these heights on, the screen has a row of keys, a time bar, a second row of headline, and a taller top row.
@@ -31,6 +32,7 @@ class Needs(NamedTuple):
     slots: int
     drafts: bool
     requests: bool
+    host: Literal["none", "line", "panel"] = "none"
 
 
 class Arrangement(NamedTuple):
@@ -62,7 +64,10 @@ def needs_of(view: ServerView) -> Needs:
     slots = len(view.slots)
     if not slots and (requests or view.latencies):
         slots = 1
-    return Needs(gpus, slots, _may_draft(view), requests)
+    needs = Needs(gpus, slots, _may_draft(view), requests)
+    if view.host is None:
+        return needs
+    return needs._replace(host="panel" if not gpus or host_matters(view) else "line")
 
 
 def body_height(screen_height: int) -> int:
@@ -80,14 +85,18 @@ def _top_row(width: int, needs: Needs) -> set[str]:
     shown = {"decode"}
     if needs.drafts and width >= 50:
         shown.add("draft")
+    wanted = {"gpu": needs.gpus > 0, "host": needs.host == "panel", "cache": True}
+    rest = [name for name, is_wanted in wanted.items() if is_wanted]
     if width >= (72 if "draft" in shown else 50):
-        shown.add("gpu" if needs.gpus else "cache")
-    if width >= (180 if needs.drafts else 110):
+        shown.add(rest[0])
+    if "host" in rest and width >= (130 if needs.drafts else 100):
+        shown.add("host")
+    if width >= (180 if needs.drafts else 110) + (40 if len(rest) == 3 else 0):
         shown.add("cache")
     return shown
 
 
-def _bottom_row(width: int, height: int, needs: Needs, *, has_cache: bool) -> set[str]:
+def _bottom_row(width: int, height: int, needs: Needs, above: set[str]) -> set[str]:
     shown = set()
     if needs.requests:
         shown.add("requests")
@@ -95,11 +104,13 @@ def _bottom_row(width: int, height: int, needs: Needs, *, has_cache: bool) -> se
         shown.add("events")
     if width < 72:
         return shown
+    if needs.host == "panel" and "host" not in above:
+        return {*shown, "low-host"}
     if needs.slots:
         shown.add("slots")
     slots_in_a_row = max(1, int(width * 0.42) // _SLOT_CELL_WIDTH)
     slots_height = 2 + max(2, math.ceil(needs.slots / slots_in_a_row))
-    if not has_cache and (not needs.slots or height - _CACHE_HEIGHT >= slots_height):
+    if "cache" not in above and (not needs.slots or height - _CACHE_HEIGHT >= slots_height):
         shown.add("low-cache")
     return shown
 
@@ -137,8 +148,11 @@ def arrange(screen: Size, needs: Needs) -> Arrangement:
     shown.add("timeline")
     if rest < _MIN_TIMELINE + _MIN_BOTTOM:
         return Arrangement(frozenset(shown), top)
+    if needs.host == "line" and rest > _MIN_TIMELINE + _MIN_BOTTOM:
+        shown.add("host-line")
+        rest -= 1
     bottom_height = int(rest * _BOTTOM_SHARE)
-    bottom = _bottom_row(screen.width, bottom_height, needs, has_cache="cache" in shown)
+    bottom = _bottom_row(screen.width, bottom_height, needs, shown)
     return Arrangement(frozenset(shown | bottom), top, _slots_strip(bottom, bottom_height, needs.slots))
 
 

@@ -10,7 +10,10 @@ from llmtop_widgets.lines import Line, Span, big_text, wrapped
 from llmtop_widgets.panel import Frame
 
 # The digit that enlarges each panel.
-PANEL_KEYS = {"decode": "1", "draft": "2", "gpu": "3", "timeline": "4", "slots": "5", "cache": "6", "requests": "7"}
+PANEL_KEYS = {
+    name: str(digit)
+    for digit, name in enumerate(("decode", "draft", "gpu", "timeline", "slots", "cache", "requests", "host"), 1)
+}
 SIGNS: dict[Severity, Span] = {"info": ("•", "dim"), "warning": ("▲", "warn"), "critical": ("✖", "bad")}
 # In less room than this, a panel's main figure is one row, and not three.
 BIG_ROOM = Room(25, 6)
@@ -27,6 +30,12 @@ def is_big(room: Room) -> bool:
 
 def is_open(view: ServerView, *kinds: Kind) -> bool:
     return any(finding.verdict.kind in kinds for finding in urgent(view.findings))
+
+
+def host_matters(view: ServerView) -> bool:
+    """Whether the host is at fault, or does some of the work, and so has earned more than a line."""
+    figures = view.host and view.host.figures
+    return bool(figures and (figures.bound_by or is_open(view, "cpu_contention", "paging")))
 
 
 def urgent(findings: Sequence[Finding]) -> list[Finding]:

@@ -29,6 +29,9 @@ class Advice(NamedTuple):
     # The setting that limits a request's context, and whether the slots divide it between them.
     context: str = "-c"
     slots_split_context: bool = True
+    # The setting for the number of threads, and the one that keeps the weights in memory, if there is one.
+    threads: str = "--threads"
+    lock_memory: str | None = "--mlock"
     # These ask for no setting that another step could want the other way.
     free_memory: str = "Use a smaller quantisation, or free the memory that other programs hold."
     no_gpu: str = "Check the driver, and that llama-server --list-devices shows the card. If not, use a GPU build."

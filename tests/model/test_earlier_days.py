@@ -6,6 +6,7 @@ import random
 import pytest
 
 from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.findings.context import ServerContext
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed.slower import slower_than_earlier_days
 from llmtop.findings.speed.usual_day import PastLaunch
@@ -29,7 +30,7 @@ def days(*summaries):
 
 
 def judged(server, past):
-    return slower_than_earlier_days(server, Settings(), [], past)
+    return slower_than_earlier_days(ServerContext(settings=Settings(), server=server, past=past))
 
 
 def with_facts(summary, **facts):
@@ -41,7 +42,7 @@ def test_it_names_the_day_and_what_changed_since():
     assert verdict.severity == "info"
     assert verdict.message == (
         "Decode is 18% slower than on 3 December at this depth: ~50.0 → 41.0 tok/s. "
-        "Since then: context per slot 8192 → 4096."
+        "Changed since, and so suspect: context per slot 8192 → 4096."
     )
     assert verdict.evidence["earlier"] == "@3"
 

@@ -92,7 +92,9 @@ def test_idle_draft_positions_are_a_note():
 
 def test_slower_steps_with_no_cause():
     message = only(summary_of(log_of(*[GOOD] * 5, *[SLOW] * 3)), "step_rate_drop")["message"]
-    assert message == "Decode fell 43%: steps/s 25.0 → 14.3, tokens/step unchanged. No cause was seen."
+    assert message == (
+        "Decode fell 43%: steps/s 25.0 → 14.3, tokens/step unchanged. No cause was seen. Not seen: the host; the GPU."
+    )
 
 
 def test_slower_steps_name_the_power_cap():

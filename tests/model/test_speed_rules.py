@@ -132,7 +132,7 @@ def test_old_samples_neither_stay_open_after_idling_nor_keep_the_headline():
     assert (second.verdict.kind, second.is_open, second.times) == ("step_rate_drop", False, 1)
 
 
-@pytest.mark.parametrize(("vendor", "tools"), [("NVIDIA", "top, and nvidia-smi pmon."), ("Intel", "top.")])
+@pytest.mark.parametrize(("vendor", "tools"), [("NVIDIA", "top and nvidia-smi pmon."), ("Intel", "top.")])
 def test_the_advised_tool_is_the_vendors(vendor, tools):
     scenario = Scenario(lambda *_: Job(200, 4000, 0.8), lambda time: Conditions(speed=0.55 if time > 30 else 1))
     run = new_run()

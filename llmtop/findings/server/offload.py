@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from llmtop.figures.host import bound_at, gpu_load
 from llmtop.figures.rates import launch_rates
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Severity, Verdict
-from llmtop.findings.wording import Tense, Words, clipped, tensed
+from llmtop.findings.wording import Tense, Words, clipped, tensed, with_sentence
 from llmtop.model.gpu.reading import is_host_memory
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.server import Server
@@ -24,7 +25,17 @@ _PLACING_FLAGS = ("--n-cpu-moe", "--cpu-moe", "--override-tensor")
 
 
 def partial_offload(context: ServerContext) -> Verdict | None:
-    server = context.server
+    verdict = _on_placement(context.server)
+    if verdict is None or (load := gpu_load(context.server.launch.host.work)) is None:
+        return verdict
+    bound_by = bound_at(load)
+    verdict = with_sentence(
+        verdict, f"With the GPU busy for {load:.0%} of the time, the {bound_by.upper()} set the pace."
+    )
+    return verdict._replace(evidence=verdict.evidence | {"bound_by": bound_by})
+
+
+def _on_placement(server: Server) -> Verdict | None:
     loaded = server.launch.loaded
     facts = loaded.facts
     offload = loaded.offload

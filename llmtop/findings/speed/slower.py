@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Loss, Severity, Verdict
+from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed.factors import factor_evidence, factor_text, is_outdated
+from llmtop.findings.speed.other_causes import Cause, HostPart, gpu_cause, host_in_launch
 from llmtop.findings.speed.usual_day import PastLaunch, usual_day
 from llmtop.findings.wording import Tense, Words, tensed
-from llmtop.model.gpu.card import Gpu
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import differences
 from llmtop.model.server import Server
@@ -31,6 +31,9 @@ _SAME_LENGTH = 1.15
 # Per token, no ordinary text is accepted less often than this.
 _BELOW_PROSE = 0.45
 _NAMED_CHANGES = 4
+_NAMED_HOST_SHARE = 0.05
+# The launch is judged again when the most that the host explains has moved by this much.
+_HOST_SHARE_STEP = 0.02
 
 
 def _is_the_text(found: Comparison) -> bool:
@@ -54,53 +57,73 @@ def _sure_fall(found: Comparison) -> float:
     return found.fall
 
 
+class _Slowdown(NamedTuple):
+    """The launch against an earlier one, with all that may have caused the difference."""
+
+    found: Comparison
+    # The fall that neither chance, nor the text, nor the host explains.
+    fall: float
+    host: HostPart
+    on_gpu: Cause | None
+    changes: list[str]
+
+
+def _slowdown(context: ServerContext, now: SpeedProfile, before: SpeedProfile, found: Comparison) -> _Slowdown | None:
+    host = host_in_launch(context.server, before.limited_share)
+    fall = _sure_fall(found)
+    if fall <= host.most_share:
+        return None
+    unexplained = 1 - (1 - fall) / (1 - host.most_share)
+    return _Slowdown(found, unexplained, host, gpu_cause(context, before), differences(before.setup, now.setup))
+
+
 def _slower_than_earlier_launches(
-    server: Server, settings: Settings, earlier: Iterable[tuple[str, SpeedProfile]]
+    context: ServerContext, earlier: Iterable[tuple[str, SpeedProfile]]
 ) -> Verdict | None:
     """Holds the launch against the fastest of the `earlier` ones, which come with their names, oldest first."""
-    now = SpeedProfile.of(server.launch)
-    fixed_cost_depth = server.launch.speed.step_rates.least_fixed_cost_depth
+    launch = context.server.launch
+    now = SpeedProfile.of(launch)
+    fixed_cost_depth = launch.speed.step_rates.least_fixed_cost_depth
     verdict = None
     largest = 0.0
     for name, before in earlier:
-        if now.facts.model is None or before.facts.model != now.facts.model:
+        if now.facts.model is None or before.facts.model != now.facts.model or before.is_disturbed:
             continue
         found = compare(now.bands.items(), before.bands.items(), fixed_cost_depth)
+        slowdown = _slowdown(context, now, before, found) if found and found.fall > 0 else None
         # Of launches that were about as fast, the latest has the fewest changes since.
-        if not found or (fall := _sure_fall(found)) <= 0.9 * largest:
+        if slowdown is None or slowdown.fall <= 0.9 * largest:
             continue
-        changes = differences(before.setup, now.setup)
-        if severity := _severity(fall, changes, settings):
-            largest = max(largest, fall)
-            wording = _Wording(name, f"in {name}", "under a like load", "Changed")
-            verdict = _verdict(wording, found, changes, severity)
+        if severity := _severity(slowdown, context.settings):
+            largest = max(largest, slowdown.fall)
+            verdict = _verdict(_Wording(name, f"in {name}", "under a like load"), slowdown, severity)
     return verdict
 
 
-def slower_than_earlier_days(
-    server: Server, settings: Settings, gpus: Iterable[Gpu], past: Sequence[PastLaunch]
-) -> Verdict | None:
-    now = SpeedProfile.of(server.launch, gpus, server.placement)
-    usual = usual_day(now, past, server.launch.speed.step_rates.least_fixed_cost_depth)
+def slower_than_earlier_days(context: ServerContext) -> Verdict | None:
+    server = context.server
+    now = SpeedProfile.of(server.launch, context.gpus, server.placement)
+    usual = usual_day(now, context.past, server.launch.speed.step_rates.least_fixed_cost_depth)
     if usual is None:
         return None
-    fall = _sure_fall(usual.comparison)
-    if -math.log1p(-fall) < _MIN_SIGMAS * math.hypot(usual.drift, usual.comparison.error):
-        return None
     before = usual.launch
-    changes = differences(before.summary.setup, now.setup)
-    if not (severity := _severity(fall, changes, settings)):
+    slowdown = _slowdown(context, now, before.summary, usual.comparison)
+    if slowdown is None or -math.log1p(-slowdown.fall) < _MIN_SIGMAS * math.hypot(usual.drift, usual.comparison.error):
         return None
-    wording = _Wording(f"{before.name} (see llmtop history)", before.when, "at this depth", "Since then")
-    verdict = _verdict(wording, usual.comparison, changes, severity)
+    if not (severity := _severity(slowdown, context.settings)):
+        return None
+    verdict = _verdict(
+        _Wording(f"{before.name} (see llmtop history)", before.when, "at this depth"), slowdown, severity
+    )
     days: Evidence = {"earlier": before.name, "earlier_days": usual.days}
     return verdict._replace(evidence=verdict.evidence | days)
 
 
-def _severity(fall: float, changes: list[str], settings: Settings) -> Severity | None:
-    if fall >= settings.slower_than_before:
+def _severity(slowdown: _Slowdown, settings: Settings) -> Severity | None:
+    if slowdown.fall >= settings.slower_than_before:
         return "warning"
-    return "info" if changes and fall >= _NOTE_SHARE * settings.slower_than_before else None
+    has_suspect = slowdown.changes and slowdown.on_gpu is None
+    return "info" if has_suspect and slowdown.fall >= _NOTE_SHARE * settings.slower_than_before else None
 
 
 def _listed(changes: list[str]) -> str:
@@ -111,15 +134,42 @@ def _listed(changes: list[str]) -> str:
 
 
 class _Wording(NamedTuple):
-    """The words for an earlier launch: `than` and `load` complete "slower than", and `changed` leads the changes."""
+    """The words for an earlier launch: `than` and `load` complete "slower than"."""
 
     name: str
     than: str
     load: str
-    changed: str
 
 
-def _verdict(wording: _Wording, found: Comparison, changes: list[str], severity: Severity) -> Verdict:
+def _causes(slowdown: _Slowdown, tense: Tense) -> str:
+    """Words what is known to have slowed it, and then what has merely changed."""
+    changes = _listed(slowdown.changes)
+    sentences = []
+    if slowdown.host.share >= _NAMED_HOST_SHARE:
+        sentences.append(f"The host took ~{slowdown.host.share:.0%} of the time, too little to explain it.")
+    if slowdown.on_gpu:
+        sentences.append(f"At the same time: {slowdown.on_gpu.message}")
+        sentences += [f"Also changed: {changes}."] if changes else []
+    elif changes:
+        sentences.append(f"Changed since, and so suspect: {changes}.")
+    else:
+        sentences.append(f"No change of build or settings {tense('is', 'was')} known.")
+    return " ".join(sentences)
+
+
+def _next_step(name: str, slowdown: _Slowdown) -> str:
+    if slowdown.on_gpu:
+        return slowdown.on_gpu.next_step
+    if slowdown.changes:
+        step = f"To test the suspects, run again with the settings of {name}, one at a time."
+        return step if slowdown.host.is_seen else f"{step} Other work on the machine was not ruled out."
+    if slowdown.host.is_seen:
+        return "Compare the two command lines. Other programs on the CPU, and paging, do not explain it."
+    return "Compare the two command lines, and look for other work on the machine."
+
+
+def _verdict(wording: _Wording, slowdown: _Slowdown, severity: Severity) -> Verdict:
+    found = slowdown.found
     name = wording.name
     rate = found.tokens / found.seconds
     earlier_rate = found.tokens / found.reference_seconds
@@ -132,20 +182,30 @@ def _verdict(wording: _Wording, found: Comparison, changes: list[str], severity:
 
     def words(tense: Tense) -> Words:
         point = f"Decode {tense('is', 'was')} {found.fall:.0%} slower than {wording.than}"
-        changed = f"No change of build or settings {tense('is', 'was')} known"
-        if changes:
-            changed = f"{wording.changed}: {_listed(changes)}"
-        return Words(f"{point} {wording.load}: {rates}{factors}. {changed}.", f"{point}: {rates}.")
+        return Words(f"{point} {wording.load}: {rates}{factors}. {_causes(slowdown, tense)}", f"{point}: {rates}.")
 
-    step = "Compare the two command lines, and look for other work on the machine."
-    if changes:
-        step = f"Go back to the settings of {name}, one at a time, to find what costs the speed."
     evidence: Evidence = {"decode_tps": rate, "earlier_decode_tps": earlier_rate, "earlier": name}
     evidence |= factor_evidence(per_step, step_rate)
-    evidence["changed"] = "; ".join(changes) or None
-    verdict = tensed("slower_than_before", severity, words, step, evidence)
+    evidence["changed"] = "; ".join(slowdown.changes) or None
+    evidence["host_seen"] = slowdown.host.is_seen
+    verdict = tensed("slower_than_before", severity, words, _next_step(name, slowdown), evidence)
+    if cause := slowdown.on_gpu:
+        verdict = verdict._replace(evidence=evidence | {"cause": cause.kind}, command=cause.command)
+    # The host's part is counted under its own finding.
+    lost_s = max(0.0, found.lost_s - slowdown.host.share * found.seconds)
     # The rate is the whole launch's, so the warning with the most work behind it is the one to keep.
-    return verdict._replace(losses=(Loss(0.0, found.seconds, found.lost_s),), reading=(found.seconds,))
+    return verdict._replace(losses=(Loss(0.0, found.seconds, lost_s),), reading=(found.seconds,))
+
+
+def unless_the_host_explains(finding: Finding, context: ServerContext, launch: Launch) -> Finding | None:
+    """Withdraws a finding that was made before the host had been read, if the readings since then explain it."""
+    evidence = finding.worst.evidence
+    work = launch.host.work
+    if evidence["host_seen"] or not work.lost_s:
+        return finding
+    explained = work.most_disturbed_s / work.seconds
+    least_rate = evidence["earlier_decode_tps"] * (1 - explained) * (1 - context.settings.slower_than_before)
+    return None if work.disturbance and evidence["decode_tps"] > least_rate else finding
 
 
 def slower_than_before(context: ServerContext) -> Verdict | None:
@@ -162,6 +222,7 @@ class _EarlierLaunches:
         self._past: Sequence[PastLaunch] = ()
         self._summaries: dict[int, SpeedProfile] = {}
         self._samples = 0
+        self._other_causes: object = None
         self._verdict: Verdict | None = None
 
     def judge(self, context: ServerContext) -> Verdict | None:
@@ -172,18 +233,21 @@ class _EarlierLaunches:
             self._past = context.past
             self._samples = 0
             self._verdict = None
-        if not self._samples <= by_load.samples <= GROWTH * self._samples:
+        host_share = host_in_launch(server, 0.0).most_share if server.host.latest else 0.0
+        other_causes = round(host_share / _HOST_SHARE_STEP), len(context.gpu_causes)
+        if not self._samples <= by_load.samples <= GROWTH * self._samples or other_causes != self._other_causes:
             self._samples = by_load.samples
+            self._other_causes = other_causes
             self._verdict = self._gravest(context)
         return None if self._verdict is None or is_outdated(server, by_load.latest_at) else self._verdict
 
     def _gravest(self, context: ServerContext) -> Verdict | None:
         """Returns the graver of the verdicts on this run and on the history. Of equals, this run's is the surer."""
         server = context.server
-        verdict = _slower_than_earlier_launches(server, context.settings, self._earlier(server))
+        verdict = _slower_than_earlier_launches(context, self._earlier(server))
         if server.launch is not context.past_is_for or (verdict and verdict.severity == "warning"):
             return verdict
-        older = slower_than_earlier_days(server, context.settings, context.gpus, context.past)
+        older = slower_than_earlier_days(context)
         return older if older and (verdict is None or older.severity == "warning") else verdict
 
     def _earlier(self, server: Server) -> list[tuple[str, SpeedProfile]]:

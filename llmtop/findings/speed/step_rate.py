@@ -1,20 +1,18 @@
-"""Steps/s fell by more than the load explains."""
+"""Steps/s fell by more than the load and the host explain."""
 
-from collections.abc import Iterable
 from itertools import takewhile
 from statistics import fmean
 
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Verdict
 from llmtop.findings.speed.factors import NEAR, RUN, factor_evidence, factor_text, fall_of, is_outdated, losses_of
+from llmtop.findings.speed.other_causes import host_during, no_cause, where_to_look
 from llmtop.findings.wording import Tense, Words, tensed
-from llmtop.model.gpu.card import Gpu
 from llmtop.model.speed.baselines import StepSample, Track
 
 _MIN_LIVE_SLOW_S = 5.0
 # Steps/s hardly depend on the text, so this long at a low rate is enough, in however few requests.
 _LONG_SLOW_S = 15.0
-_GPU_TOOLS = {"NVIDIA": "nvidia-smi pmon", "AMD": "amd-smi process"}
 
 
 def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
@@ -45,6 +43,10 @@ def step_rate_drop(context: ServerContext) -> Verdict | None:
     low = low or _slowed(speed.live, drop, _MIN_LIVE_SLOW_S)
     if not low or is_outdated(server, low[-1].time):
         return None
+    host = host_during(server, low[0].start, low[-1].time)
+    if fmean(sample.rate / sample.floor for sample in low) > (1 - drop) * (1 - host.most_share):
+        # The host has its own finding, or its next reading may yet explain this.
+        return None
     step_rate = fmean(sample.usual for sample in low), fmean(sample.rate for sample in low)
     now_per_step = fmean(sample.tokens_per_step for sample in low)
     per_step = (1 + speed.usual.gain, now_per_step) if speed.usual else (now_per_step, now_per_step)
@@ -56,21 +58,16 @@ def step_rate_drop(context: ServerContext) -> Verdict | None:
     def words(tense: Tense) -> Words:
         factors = f"{point}, {factor_text('tokens/step', per_step, mark)}."
         if cause is None:
-            return Words(f"{factors} No cause was seen.", f"{point}, with no cause seen.")
+            return Words(f"{factors} {no_cause(context, host)}", f"{point}, with no cause seen.")
         return Words(f"{factors} At the same time: {tense(cause.message, cause.in_the_past().message)}", f"{point}.")
 
-    step = cause.next_step if cause else _look_for_other_work(context.gpus)
+    step = cause.next_step if cause else where_to_look(context, host)
     evidence = factor_evidence(per_step, step_rate)
     evidence["cause"] = cause.kind if cause else None
-    # Against the floor, so that what the load may explain is not counted as lost.
-    losses = losses_of(server, ((sample, 1 - sample.rate / sample.floor) for sample in low))
+    # Against the floor, so that what the load may explain is not counted as lost. Nor is the host's part.
+    losses = losses_of(server, ((sample, 1 - host.share - sample.rate / sample.floor) for sample in low))
     # A reading that names a cause says more than a lower one that does not, and finished requests more than polls.
     reading = (cause is not None, not mark, fall_of(step_rate))
     verdict = tensed("step_rate_drop", "warning", words, step, evidence)
     verdict = verdict._replace(since=low[0].start, losses=losses, is_estimate=bool(mark), reading=reading)
     return verdict._replace(changes=cause.changes, command=cause.command) if cause else verdict
-
-
-def _look_for_other_work(gpus: Iterable[Gpu]) -> str:
-    tools = sorted({_GPU_TOOLS[gpu.sample.vendor] for gpu in gpus if gpu.sample.vendor in _GPU_TOOLS})
-    return f"Look for other work on the machine: {', and '.join(['top', *tools])}."

@@ -65,7 +65,7 @@ def _is_like(now: SpeedProfile, before: SpeedProfile) -> bool:
 
 def _compared(now: SpeedProfile, past: Iterable[PastLaunch], fixed_cost_depth: float) -> Iterator[_Compared]:
     for launch in past:
-        if _is_like(now, launch.summary):
+        if _is_like(now, launch.summary) and not launch.summary.is_disturbed:
             found = compare(now.bands.items(), launch.summary.bands.items(), fixed_cost_depth, same_drafts=True)
             if found and found.reference_samples >= _MIN_SAMPLES:
                 yield _Compared(launch, found)

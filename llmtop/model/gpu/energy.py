@@ -35,6 +35,11 @@ class Energy:
             joules, counted = self._spent.get(limit, (0.0, 0.0))
             self._spent[limit] = joules + sum(draws) * seconds, counted + seconds
 
+    @property
+    def usual_limit_w(self) -> float | None:
+        """Returns the power limit that most of the work ran under."""
+        return max(self._spent, key=lambda limit: self._spent[limit][1], default=None)
+
     def lose_sight(self) -> None:
         self._was_busy = False
 

@@ -76,12 +76,16 @@ def is_too_hot(gpu: GpuSample) -> bool:
     return bool(threshold and gpu.temperature_c and gpu.temperature_c >= threshold)
 
 
+def is_held_by_heat(gpu: GpuSample) -> bool:
+    return not {"thermal", "hardware_thermal"}.isdisjoint(gpu.throttles or ()) or is_too_hot(gpu)
+
+
 def restraint_at_work(gpu: GpuSample) -> ThrottleCause | None:
     """Returns what holds back a card that has work. Sitting at the default limit is how a card should run."""
     throttles = set(gpu.throttles or ())
     if throttles & {"hardware", "hardware_thermal", "power_brake"}:
         return "slowdown"
-    if "thermal" in throttles or is_too_hot(gpu):
+    if is_held_by_heat(gpu):
         return "thermal"
     return "capped" if limit_is_lowered(gpu) and is_at_limit(gpu) else None
 

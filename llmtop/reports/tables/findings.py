@@ -6,7 +6,7 @@ from itertools import groupby
 from llmtop import units
 from llmtop.figures.dates import shown_end, shown_start
 from llmtop.findings.reported import ReportedFinding
-from llmtop.findings.wording import cost_words
+from llmtop.findings.wording import busiest_sentence, cost_words
 from llmtop.reports.document import Block, Sentence
 from llmtop.units import duration
 
@@ -45,16 +45,25 @@ def _cost(finding: ReportedFinding) -> str:
 
 
 def finding_blocks(
-    findings: Sequence[ReportedFinding], names: dict[str, str], first_launches: Mapping[str, int] | None = None
+    findings: Sequence[ReportedFinding],
+    names: dict[str, str],
+    first_launches: Mapping[str, int] | None = None,
+    *,
+    public: bool = False,
 ) -> Iterator[Block]:
-    """Yields the findings, each kind's together. `first_launches` numbers the first of each server with several."""
+    """Yields the findings, each kind's together. `first_launches` numbers the first of each server with several.
+
+    `public` ones name no other program.
+    """
     kinds = list(dict.fromkeys((finding.severity, finding.subject, finding.kind) for finding in findings))
     together = sorted(findings, key=lambda finding: kinds.index((finding.severity, finding.subject, finding.kind)))
     for (_, step), alike in groupby(together, key=lambda finding: (finding.kind, finding.next_step)):
         for finding in alike:
             subject = f" on {names[finding.subject]}" if finding.subject in names and len(names) > 1 else ""
             where = subject + _launch(finding, (first_launches or {}).get(finding.subject))
-            message = f"In the worst of them: {finding.message}" if finding.launches else finding.message
+            message = finding.message.replace(busiest_sentence(finding.evidence), "") if public else finding.message
+            if finding.launches:
+                message = f"In the worst of them: {message}"
             text = f"{finding.severity}: {finding.kind}{where}{_when(finding)}. {message}{_cost(finding)}"
             yield Sentence(text, finding.severity)
         yield Sentence(f"Next: {step}", "note")

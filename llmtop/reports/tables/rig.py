@@ -6,6 +6,7 @@ from typing import Literal
 from llmtop import units
 from llmtop.figures.gpu import GpuFigures, gpus_used
 from llmtop.figures.launch import LaunchFigures
+from llmtop.host_words import allowance
 from llmtop.model.launches.setup import as_flags, differing, differing_flags
 from llmtop.units import UNKNOWN, fixed
 
@@ -22,6 +23,7 @@ RigRow = Literal[
     "Driver",
     "Power limit",
     "Default limit",
+    "CPU",
 ]
 # How a row reads in a label, unless it reads well alone.
 _WORDS: dict[RigRow, str] = {
@@ -40,6 +42,7 @@ _LABEL_ROWS: dict[RigRow, set[str]] = {
     "Slots": {"--parallel"},
     "Context per slot": {"--ctx-size"},
     "Layers on GPU": {"--n-gpu-layers"},
+    "CPU": set(),
 }
 
 
@@ -91,6 +94,7 @@ def rig_rows(figures: LaunchFigures, all_gpus: Sequence[GpuFigures]) -> dict[Rig
         "Driver": next((gpu.driver for gpu in gpus if gpu.driver), ""),
         "Power limit": _power_limits([row.power_limit_w for row in figures.by_power_limit], gpus),
         "Default limit": _watts(gpu.power_default_limit_w for gpu in gpus),
+        "CPU": allowance(figures.host) if figures.host else "",
     }
 
 

@@ -8,6 +8,7 @@ from llmtop.figures.gpu import GpuFigures
 from llmtop.figures.launch import LaunchFigures
 from llmtop.figures.server import ServerFigures
 from llmtop.figures.time_account import TimeAccount
+from llmtop.host_words import host_rows
 from llmtop.model.launches.setup import as_flags
 from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.report import Report
@@ -29,12 +30,14 @@ def _ttft_note(time: TimeAccount) -> str:
     return "TTFT in these tables is the prompt's processing time. The time account has the wait in the queue."
 
 
-def _figure_blocks(figures: LaunchFigures, gpus: Sequence[GpuFigures], warmup: int) -> Iterator[Block]:
+def _figure_blocks(figures: LaunchFigures, gpus: Sequence[GpuFigures], warmup: int, *, public: bool) -> Iterator[Block]:
     """The tables of one launch, or of like launches together."""
     start = [("Settings", as_flags(figures.settings)), ("Started", shown_start(figures))]
     yield Table("Rig", (), [*rig_rows(figures, gpus).items(), *start])
     yield from totals_tables(figures, warmup)
     yield from ceiling_tables(figures)
+    if figures.host:
+        yield Table("Host", (), list(host_rows(figures.host, public=public).items()))
     yield statistics_table(figures, warmup)
     if figures.overall.median_ttft_s is not None:
         yield Sentence(_ttft_note(figures.time), "note")
@@ -55,13 +58,13 @@ def _errors(server: ServerFigures) -> Table:
     return Table("Errors", ["cause", "requests"], [[cause, fixed(count)] for cause, count in server.errors.items()])
 
 
-def _launch_blocks(server: ServerFigures, gpus: Sequence[GpuFigures]) -> Iterator[Block]:
+def _launch_blocks(server: ServerFigures, gpus: Sequence[GpuFigures], *, public: bool) -> Iterator[Block]:
     """A row for each launch, then the tables of each setup. No rate here covers unlike launches."""
     labels = launch_labels(server.launches, gpus)
     yield from launches.blocks(server, labels)
     setups = server.setups
     if len(setups) == 1 and not server.launches_left_out:
-        yield from _figure_blocks(setups[0], gpus, server.warmup)
+        yield from _figure_blocks(setups[0], gpus, server.warmup, public=public)
         yield _errors(server)
         return
     yield counts_table(server)
@@ -72,7 +75,7 @@ def _launch_blocks(server: ServerFigures, gpus: Sequence[GpuFigures]) -> Iterato
         noun = "Launch" if len(setup.launches) == 1 else "Launches"
         numbers = server.launch_numbers(setup.launches)
         yield Heading(" · ".join(filter(None, [f"{noun} {numbers}", labels[setup.launches[-1]]])))
-        yield from _figure_blocks(setup, gpus, server.warmup)
+        yield from _figure_blocks(setup, gpus, server.warmup, public=public)
 
 
 def _server_title(server: ServerFigures, name: str | None) -> str:
@@ -100,17 +103,17 @@ def _time_blocks(server: ServerFigures, report: Report) -> Iterator[Block]:
     yield from time_account.blocks_by_setup(named, server.time)
 
 
-def _detail_blocks(server: ServerFigures, gpus: Sequence[GpuFigures]) -> Iterator[Block]:
+def _detail_blocks(server: ServerFigures, gpus: Sequence[GpuFigures], *, public: bool) -> Iterator[Block]:
     yield from conversation_blocks(server)
     if len(server.launches) > 1:
-        yield from _launch_blocks(server, gpus)
+        yield from _launch_blocks(server, gpus, public=public)
     else:
-        yield from _figure_blocks(server, gpus, server.warmup)
+        yield from _figure_blocks(server, gpus, server.warmup, public=public)
         yield _errors(server)
 
 
 def report_blocks(report: Report, *, public: bool) -> Iterator[Block]:
-    """Yields the whole report. A `public` one names no host and no file."""
+    """Yields the whole report. A `public` one names no host, no file and no other program."""
     servers = report.servers
     names = {server.name: f"server {n}" if public else server.name for n, server in enumerate(servers, 1)}
     if report.period_words:
@@ -124,10 +127,10 @@ def report_blocks(report: Report, *, public: bool) -> Iterator[Block]:
         yield from _time_blocks(server, report)
     yield Heading("Findings")
     first_launches = {one.name: one.launches_left_out + 1 for one in servers if len(one.launches) > 1}
-    yield from finding_blocks(report.findings, names, first_launches)
+    yield from finding_blocks(report.findings, names, first_launches, public=public)
     if not report.findings:
         yield Sentence("None.")
     for server, title in zip(servers, titles, strict=True):
         yield Heading(f"Details of {title}" if len(servers) > 1 else "Details")
-        yield from _detail_blocks(server, report.gpus)
+        yield from _detail_blocks(server, report.gpus, public=public)
     yield gpus_table(report.gpus)

@@ -1,11 +1,11 @@
 """Finds the cards under /sys/class/drm, and reads each with its vendor's reader."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from llmtop.sources.files import sysfs_root
 from llmtop.sources.gpus import sysfs
 from llmtop.sources.gpus.card_names import card_name
 from llmtop.sources.gpus.driver import CardReader, SysfsDriver
@@ -26,7 +26,7 @@ class _Card(NamedTuple):
 
 def _find_cards() -> list[_Card]:
     """Returns the cards that have a reader and a hwmon. Integrated Intel graphics have none, and nothing to tell."""
-    drm = Path(os.environ.get("LLMTOP_SYSFS") or "/sys") / "class/drm"
+    drm = sysfs_root() / "class/drm"
     cards = []
     for folder in sorted(drm.glob("card*"), key=lambda path: (len(path.name), path.name)):
         device = folder / "device"

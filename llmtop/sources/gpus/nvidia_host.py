@@ -1,13 +1,13 @@
 """What the operating system says about NVIDIA's cards. Nothing here wakes one."""
 
 import contextlib
-import os
 import platform
 from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
+from llmtop.sources.files import sysfs_root
 from llmtop.sources.gpus import sysfs
 
 # SMBIOS: portable, laptop, notebook, sub notebook, tablet, convertible, detachable.
@@ -16,13 +16,9 @@ _LAPTOP_CHASSIS = (8, 9, 10, 14, 30, 31, 32)
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
-def _sys() -> Path:
-    return Path(os.environ.get("LLMTOP_SYSFS") or "/sys")
-
-
 def pci_devices() -> list[Path]:
     """Returns the driver's cards in bus order, which is NVML's. One handed to a virtual machine is not among them."""
-    return sorted((_sys() / "bus/pci/drivers/nvidia").glob("*:*:*.*"))
+    return sorted((sysfs_root() / "bus/pci/drivers/nvidia").glob("*:*:*.*"))
 
 
 def may_suspend(device: Path) -> bool:
@@ -31,7 +27,7 @@ def may_suspend(device: Path) -> bool:
 
 def is_built_into_laptop(device: Path) -> bool:
     external = sysfs.text(device / "removable") == "removable"
-    return not external and sysfs.whole(_sys() / "class/dmi/id/chassis_type") in _LAPTOP_CHASSIS
+    return not external and sysfs.whole(sysfs_root() / "class/dmi/id/chassis_type") in _LAPTOP_CHASSIS
 
 
 def _in_pid_namespace() -> bool:

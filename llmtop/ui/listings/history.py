@@ -8,7 +8,7 @@ from llmtop.history.entry import Entry
 from llmtop.history.listing import stored_launch
 from llmtop.history.store import Store
 from llmtop.model.launches.setup import Setup, as_flags, differences
-from llmtop.reports.history import StoredLaunch
+from llmtop.reports.history import DISTURBED_NOTE, StoredLaunch
 from llmtop.ui.listings.text import paragraph
 from llmtop.ui.parts import title
 from llmtop.units import UNKNOWN, plural
@@ -78,7 +78,7 @@ def _cells(row: Row, marked: Sequence[int]) -> list[Cell]:
     letter = chr(ord("A") + marked.index(entry.id)) if entry.id in marked else ""
     return [
         (letter, "bold draft"),
-        (f"@{entry.id}{'' if row.launch.has_recording else '*'}", "dim"),
+        (row.launch.name, "dim"),
         (_started(entry), "dim"),
         (entry.model or UNKNOWN, "text" if row.launch.has_recording else "dim"),
         ((entry.build or UNKNOWN).partition("-")[0], "dim"),
@@ -97,12 +97,16 @@ def history(rows: Sequence[Row], width: int, marked: Collection[int] = ()) -> Li
         return draw_table(_COLUMNS, [_cells(rows[y], list(marked))], width)[1]
 
     listed = plural(len(rows), "launch")
-    is_pruned = not all(row.launch.has_recording for row in rows)
+    notes = []
+    if not all(row.launch.has_recording for row in rows):
+        notes.append("* its recording is gone, so it cannot be replayed")
+    if any(row.launch.is_disturbed for row in rows):
+        notes.append(DISTURBED_NOTE.lower())
     return Listing(
         ByIndex(len(rows), line),
         heading,
         [(f"the newest {listed}" if len(rows) >= _LISTED else listed, "dim")],
-        [("* its recording is gone, so it cannot be replayed", "dim")] if is_pruned else [],
+        [("  ".join(notes), "dim")] if notes else [],
         draw_table(_COLUMNS, [], width),
         [row.entry.id for row in rows],
     )

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from llmtop import input_problems, units
 from llmtop.snapshot import GpuView, ServerView
+from llmtop.ui.panels.meters import MeterRow, joined_facts, meter, metered_lines, out_of
 from llmtop.ui.parts import explanation, title
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.gpu_vendors import vendor_named
-from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits, width_of
+from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits
 from llmtop_widgets.panel import Frame
 from llmtop_widgets.table import Cell, Column, draw_table
 
@@ -39,16 +40,10 @@ def _badge(gpu: GpuView) -> Span:
     return (gpu.restraint or "").upper(), "bold bad" if gpu.restraint == "slowdown" else "bold warn"
 
 
-def _meter(value: float | None, top: float | None, role: str, marker: float | None = None) -> Bar | Gap:
-    if value is None or not top:
-        return Gap()
-    return Bar((Part(value / top, role),), marker / top if marker and marker < 0.99 * top else None)
-
-
 def _power_meter(gpu: GpuView) -> Bar | Gap:
     sample = gpu.sample
     top = max(sample.limit_w or 0.0, sample.default_limit_w or 0.0)
-    return _meter(sample.power_w, top, "warn" if gpu.restraint == "capped" else "power", sample.limit_w)
+    return meter(sample.power_w, top, "warn" if gpu.restraint == "capped" else "power", sample.limit_w)
 
 
 def _memory_meter(gpu: GpuView) -> Bar | Gap:
@@ -58,12 +53,8 @@ def _memory_meter(gpu: GpuView) -> Bar | Gap:
         # The driver's reserve is drawn as taken, so that a full card looks full.
         used = total - gpu.sample.memory_free
     if used is None or not total or gpu.server_bytes is None:
-        return _meter(used, total, "heat")
+        return meter(used, total, "heat")
     return Bar((Part(gpu.server_bytes / total, "heat"), Part((used - gpu.server_bytes) / total, "heat/50")))
-
-
-def _of(value: str, whole: str, unit: str) -> Line:
-    return [(value, "text"), (unit if whole == units.UNKNOWN else f"/{whole}{unit}", "dim")]
 
 
 def _card(gpu: GpuView, width: int) -> list[Line]:
@@ -77,26 +68,21 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
         return explanation("This GPU is asleep. It is not read, since that would wake it.", Room(width, _CARD_ROWS))
     total = fixed(sample.memory_total and sample.memory_total / (1 << 30))
     heat = "warn" if gpu.restraint == "thermal" else "heat"
-    rows: list[tuple[str, Bar | Gap, Line]] = [
-        ("power", _power_meter(gpu), _of(fixed(sample.power_w), fixed(sample.limit_w), " W")),
+    rows: list[MeterRow] = [
+        ("power", _power_meter(gpu), out_of(fixed(sample.power_w), fixed(sample.limit_w), " W")),
         (
             "temp",
-            _meter(sample.temperature_c, sample.slowdown_c or 100, heat),
-            _of(fixed(sample.temperature_c), fixed(sample.slowdown_c), " °C"),
+            meter(sample.temperature_c, sample.slowdown_c or 100, heat),
+            out_of(fixed(sample.temperature_c), fixed(sample.slowdown_c), " °C"),
         ),
-        ("mem" if sample.unified else "vram", _memory_meter(gpu), _of(units.gib(sample.memory_used), total, " GiB")),
-        ("load", _meter(sample.load, 1, "heat"), [(units.percent(sample.load), "text")]),
+        ("mem" if sample.unified else "vram", _memory_meter(gpu), out_of(units.gib(sample.memory_used), total, " GiB")),
+        ("load", meter(sample.load, 1, "heat"), [(units.percent(sample.load), "text")]),
         (
             "clock",
-            _meter(sample.clock_mhz, sample.max_clock_mhz, "heat"),
+            meter(sample.clock_mhz, sample.max_clock_mhz, "heat"),
             [(f"{sample.clock_mhz or units.UNKNOWN}", "text"), (" MHz", "dim")],
         ),
     ]
-    widest = max(width_of(figure) for *_, figure in rows)
-    lines: list[Line] = []
-    for label, meter, figure in rows:
-        padding = widest + 1 - width_of(figure)
-        lines.append([(label.ljust(6), "dim"), meter, (" " * padding, "text"), *figure])
     default = "base" if sample.laptop else "default"
     facts = [
         "on battery" if sample.on_battery else "",
@@ -110,23 +96,17 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
         f"PCIe {sample.pcie_gen} x{sample.pcie_width}" if sample.pcie_gen and sample.pcie_width else "",
         f"memory {sample.memory_clock_mhz} MHz" if sample.memory_clock_mhz else "",
     ]
-    return [*lines, _joined(facts, width)]
-
-
-def _joined(texts: Sequence[str], width: int) -> Line:
-    """Joins as many of the texts as fit, in their order."""
-    kept = list(filter(None, texts))
-    return first_that_fits(width, *([(" · ".join(kept[:count]), "dim")] for count in range(len(kept), 0, -1)), [])
+    return [*metered_lines(rows), joined_facts(facts, width)]
 
 
 def _row(gpu: GpuView) -> list[Cell]:
     sample = gpu.sample
-    meter = _power_meter(gpu)
+    power = _power_meter(gpu)
     total = "" if not sample.memory_total else f"/{sample.memory_total / (1 << 30):.0f}"
     return [
         (str(sample.index), "dim"),
         (_name(sample), "dim"),
-        meter if isinstance(meter, Bar) else ("", "dim"),
+        power if isinstance(power, Bar) else ("", "dim"),
         (units.fixed(sample.power_w) + (f"/{sample.limit_w:.0f}" if sample.limit_w else ""), "text"),
         (units.fixed(sample.temperature_c), "warn" if gpu.restraint == "thermal" else "text"),
         (units.gib(sample.memory_used) + total, "text"),
@@ -180,7 +160,7 @@ def _cards(view: ServerView, room: Room) -> Frame:
         f"{first.sample.clock_mhz} MHz" if room.height < 5 and len(view.gpus) == 1 and first.sample.clock_mhz else "",
         f"~{view.bandwidth_share:.0%} of memory bandwidth" if view.bandwidth_share else "",
     ]
-    footer = _joined(facts, room.width - 2)
+    footer = joined_facts(facts, room.width - 2)
     if len(view.gpus) == 1:
         badge = _badge(first)
         badge_width = len(badge[0]) + 4 if badge[0] else 0

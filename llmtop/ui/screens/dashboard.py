@@ -13,6 +13,7 @@ from llmtop.snapshot import ServerView
 from llmtop.ui import keys, layout, pages, timeline_controls
 from llmtop.ui.builders import PANELS
 from llmtop.ui.panels import requests
+from llmtop.ui.panels.host import host_line
 from llmtop.ui.panels.time_bar import time_bar
 from llmtop.ui.screens.chrome import room_in
 from llmtop.ui.screens.page import Page
@@ -25,14 +26,16 @@ if TYPE_CHECKING:
     from llmtop.ui.app import MonitorApp
 
 _WAITING_ROWS = 10
-_TOP = ("decode", "draft", "gpu", "cache")
-_SIDE = ("slots", "low-cache")
+_TOP = ("decode", "draft", "gpu", "host", "cache")
+_SIDE = ("slots", "low-cache", "low-host")
 _BOTTOM = (*_SIDE, "requests", "events")
 
 
 def _frame(name: str, view: ServerView, state: ViewState, size: Size) -> Frame:
     if name == "time_bar":
         return time_bar(view, Room(*size))
+    if name == "host_line":
+        return host_line(view, Room(*size))
     frame = PANELS[name](view, room_in(size), state)
     if name == "requests":
         # The table scrolls on from where it stopped, so that it holds still while the choice moves within it.
@@ -58,7 +61,9 @@ class _PanelPage(Page, inherit_bindings=False):
 
     async def click_panel(self, click: Panel.Clicked) -> None:
         name = click.panel.name or ""
-        if name not in PANELS or self.view is None:
+        if name == "host_line" and click.double:
+            await self.action_page("host")
+        elif name not in PANELS or self.view is None:
             await super().click_panel(click)
         elif click.double:
             await self.action_page(name)
@@ -93,11 +98,12 @@ class Dashboard(_PanelPage, inherit_bindings=False):
 
     def __init__(self, monitor: "MonitorApp", page_name: str | None) -> None:
         super().__init__(monitor, page_name)
-        # The cache has two places, and is shown in at most one.
+        # The cache and the host have two places each, and are shown in at most one.
         self._by_id = {
             id: Panel(id.removeprefix("low-"), id=id, can_focus=True) for id in (*_TOP, "timeline", *_BOTTOM)
         }
         self._by_id["time-bar"] = Panel("time_bar", id="time-bar")
+        self._by_id["host-line"] = Panel("host_line", id="host-line")
         self._waiting = Panel("waiting")
         self._all_gpus = Panel("gpu")
         self._arranged: tuple[layout.Arrangement, layout.Needs | None] | None = None
@@ -107,7 +113,8 @@ class Dashboard(_PanelPage, inherit_bindings=False):
         self._top = Group(*(panels[id] for id in _TOP), id="top")
         self._side = Group(*(panels[id] for id in _SIDE), id="side")
         self._bottom = Group(self._side, panels["requests"], panels["events"], id="bottom")
-        yield from (panels["time-bar"], self._top, panels["timeline"], self._bottom, self._waiting, self._all_gpus)
+        yield from (panels["time-bar"], self._top, panels["host-line"], panels["timeline"], self._bottom)
+        yield from (self._waiting, self._all_gpus)
 
     def on_mount(self) -> None:
         if not self.monitor.feed.run.session.servers:
@@ -143,7 +150,8 @@ class Dashboard(_PanelPage, inherit_bindings=False):
         self._side.styles.height = arrangement.slots_height
         self._bottom.set_class(arrangement.slots_height is not None, "stacked")
         self._by_id["gpu"].set_class(gpus > 1, "several")
-        self._by_id["cache"].set_class("gpu" not in shown, "wide")
+        self._by_id["host"].set_class("gpu" not in shown, "wide")
+        self._by_id["cache"].set_class(shown.isdisjoint(("gpu", "host")), "wide")
         self._by_id["low-cache"].set_class("slots" in shown, "under-slots")
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:

@@ -63,6 +63,7 @@ ENGINE = Engine(
         less_memory="Lower --contextsize or --gpulayers, or free the memory that other programs hold.",
         offload="Raise --gpulayers. If that does not fit, use a smaller context or quantisation.",
         context="--contextsize",
+        lock_memory="--usemlock",
         slots_split_context=False,
         no_gpu="Check the driver, and start koboldcpp with --usecuda or --usevulkan.",
         experts="If VRAM is free, lower --moecpu. If not, a smaller quantisation keeps more on the GPU.",

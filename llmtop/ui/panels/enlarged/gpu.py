@@ -8,14 +8,12 @@ from llmtop import headroom, units
 from llmtop.model.gpu.reading import free_memory, is_host_memory
 from llmtop.model.series import Series
 from llmtop.snapshot import GpuView, ServerView
-from llmtop.ui.panels.enlarged.sections import WIDE, BarRow, Section, arranged, bars, chart, facts
+from llmtop.ui.panels.enlarged.sections import WIDE, BarRow, Section, arranged, bars, chart, chart_span, facts
 from llmtop.ui.state import Room
 from llmtop_widgets.chart import Lane, plot_width, round_top
 from llmtop_widgets.lines import Line
 
 _USES = {"weights": "weights", "kv": "KV cache", "compute": "compute"}
-_SHORTEST_SPAN_S = 60
-_LONGEST_SPAN_S = 600
 
 
 def _sum_if_known(sizes: Sequence[int | None]) -> int | None:
@@ -65,12 +63,7 @@ def _over_time(view: ServerView, room: Room) -> list[Line]:
     if not view.gpus or view.now is None:
         return []
     end = int(view.now)
-    watched_s = end - (view.first_time or end)
-    span = (
-        _LONGEST_SPAN_S
-        if watched_s > _LONGEST_SPAN_S / 2
-        else _SHORTEST_SPAN_S * max(1, int(watched_s // _SHORTEST_SPAN_S))
-    )
+    span = chart_span(end - (view.first_time or end))
 
     def read(pick: Callable[[GpuView], Series | None], join: Callable[[list[float]], float]) -> list[float | None]:
         cards = [(pick(gpu) or Series()).columns(end - span, end, plot_width(room.width), end + 1) for gpu in view.gpus]

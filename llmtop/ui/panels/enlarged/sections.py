@@ -23,6 +23,8 @@ _LABEL_WIDTH = 14
 _LEAST_ROWS = 2
 _LEAST_CHART_ROWS = 4
 _MOST_CHART_ROWS = 24
+_SHORTEST_SPAN_S = 60
+_LONGEST_SPAN_S = 600
 
 
 class BarRow(NamedTuple):
@@ -76,6 +78,13 @@ def by_column(values: Sequence[float | None], width: int) -> list[float | None]:
     columns = plot_width(width)
     latest = values[-columns:]
     return [latest[x * len(latest) // columns] for x in range(columns)]
+
+
+def chart_span(watched_s: float) -> int:
+    """Returns the seconds that a chart of the latest time covers, which grow with the run."""
+    if watched_s > _LONGEST_SPAN_S / 2:
+        return _LONGEST_SPAN_S
+    return _SHORTEST_SPAN_S * max(1, int(watched_s // _SHORTEST_SPAN_S))
 
 
 def chart(name: str, remark: str, lanes: Sequence[Lane], room: Room) -> list[Line]:

@@ -11,7 +11,7 @@ from llmtop.snapshot import ServerView
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values
 from llmtop.ui.panels.timeline.window import Window
-from llmtop.ui.parts import is_open
+from llmtop.ui.parts import host_matters, is_open
 from llmtop_widgets.chart import Lane, round_top
 
 # A lane whose values differ by less than this share of its scale is steady.
@@ -24,6 +24,8 @@ _MAJOR_WEIGHT = 1.0
 _LEAST_PREFILL = 0.005
 # From this share of the window, prefill is much of where the time goes.
 _HEAVY_PREFILL = 0.08
+# CPU time is counted in ticks, so one busy thread may read as a little over a core.
+_CORES_ROUNDING = 0.1
 
 
 def _known(values: Values) -> list[float]:
@@ -162,6 +164,33 @@ def server_lanes(view: ServerView, window: Window, columns: ServerColumns, curso
         _queue(view, window, columns.queue, cursor),
     )
     return [lane for lane in lanes if lane]
+
+
+def lost_lane(shares: Values, shown: float | None) -> Lane:
+    return Lane("host took", units.percent(shown, estimated=bool(shown)), shares, 1.0, "100%", "heat")
+
+
+def cores_lane(cores: Values, shown: float | None) -> Lane:
+    top = max(1, math.ceil(max(_known(cores), default=0.0) - _CORES_ROUNDING))
+    return Lane("cores", units.fixed(shown, 1), cores, top, str(top), "power")
+
+
+def host_lanes(view: ServerView, window: Window, cursor: int | None) -> list[Lane]:
+    """Returns one lane at most: the time that the host took, if it was at fault, or else the cores at work."""
+    host = view.host
+    if host is None or view.clock.axis == "requests":
+        return []
+    until = (view.now or 0.0) + 1
+    faults = [_during(view, window, kind) for kind in ("cpu_contention", "paging")]
+    if alarms := [any(column) for column in zip(*filter(any, faults), strict=True)]:
+        lost = host.history.lost.columns(*window, until)
+        share = host.lost_share if cursor is None else lost[cursor]
+        return [lost_lane(lost, share)._replace(weight=_MAJOR_WEIGHT, alarms=alarms)]
+    cores = host.history.cores.columns(*window, until) if host_matters(view) else []
+    if not (known := _known(cores)):
+        return []
+    lane = cores_lane(cores, host.reading and host.reading.cores if cursor is None else cores[cursor])
+    return [lane._replace(weight=0.4, steady=_is_steady(known, lane.top))]
 
 
 def gpu_lanes(view: ServerView, columns: GpuColumns, cursor: int | None) -> list[Lane]:

@@ -1,0 +1,107 @@
+"""The server is short of CPU: other programs take its cores, it has too many threads, or a quota holds it back."""
+
+import math
+from collections import Counter
+
+from llmtop import units
+from llmtop.findings.advice import advice_for
+from llmtop.findings.context import ServerContext
+from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.host.window import Stretch, costly_stretch, latest_work, priced, share_words, stretch_of
+from llmtop.findings.wording import Tense, Words, busiest_sentence, clipped
+from llmtop.model.host.delays import DelayCause, workers_in
+
+_CAUSES: tuple[DelayCause, ...] = ("programs", "threads", "quota")
+_LEAST_CROWDED_S = 3.0
+# A program is named if it took this share of what all others took of the server's cores.
+_NAMED_SHARE = 0.2
+_NAMED_PROGRAMS = 2
+
+
+def cpu_contention(context: ServerContext) -> Verdict | None:
+    window = latest_work(context.server)
+    if not window:
+        return None
+    least_share = context.settings.cpu_contention
+    by_programs = costly_stretch(window, "programs", least_share)
+    by_quota = costly_stretch(window, "quota", least_share)
+    if by_quota and (by_programs is None or by_quota.lost_s("quota") >= by_programs.lost_s("programs")):
+        return _on_quota(context, by_quota)
+    if by_programs:
+        return _on_programs(context, by_programs)
+    crowded = stretch_of(window, lambda work: work.delays.is_crowded)
+    if crowded and sum(work.seconds for work in crowded.work if work.delays.is_crowded) >= _LEAST_CROWDED_S:
+        return _on_threads(context, crowded)
+    return None
+
+
+def _workers(stretch: Stretch) -> int:
+    return max(len(workers_in(work.reading)) for work in stretch.work)
+
+
+def _evidence(stretch: Stretch, cause: DelayCause) -> Evidence:
+    evidence: Evidence = {"cause": cause, "workers": _workers(stretch), "allowed_cores": stretch.latest.allowed_cores}
+    if share := stretch.share(cause):
+        evidence["lost_share"] = share
+    return evidence
+
+
+def _rivals(stretch: Stretch) -> list[tuple[str, float]]:
+    """Returns the programs that took most of the server's cores, each with its mean use while it was seen."""
+    readings = [work.reading for work in stretch.work if work.reading.programs]
+    used_s: Counter[str] = Counter()
+    for reading in readings:
+        used_s.update({one.name: one.cores * reading.seconds for one in reading.programs if one.shares_cores})
+    least_s = _NAMED_SHARE * sum(reading.others_cpu_s or 0.0 for reading in readings)
+    seconds = sum(reading.seconds for reading in readings)
+    return [(name, cpu_s / seconds) for name, cpu_s in used_s.most_common(_NAMED_PROGRAMS) if cpu_s >= least_s]
+
+
+def _on_programs(context: ServerContext, stretch: Stretch) -> Verdict:
+    rivals = _rivals(stretch)
+    evidence = _evidence(stretch, "programs")
+    evidence["busiest"] = units.cores_by_name(rivals) or None
+    share = share_words(context, stretch.share("programs"))
+
+    def words(tense: Tense) -> Words:
+        loss = f"{tense('loses', 'lost')} {share} of its time"
+        point = f"Other programs {tense('take', 'took')} the server's CPU: it {loss}"
+        headline = f"{rivals[0][0]} {tense('takes', 'took')} the server's CPU: it {loss}." if rivals else f"{point}."
+        return Words(f"{point} waiting for one.{busiest_sentence(evidence)}", clipped(headline))
+
+    step = "Stop them, or move them to cores that the server does not use (taskset)."
+    if evidence["workers"] > 1:
+        step += f" If they must stay, lower {advice_for(context.server.engine).threads} to leave them a core."
+    return priced("cpu_contention", words, step, evidence, stretch, _CAUSES)
+
+
+def _on_threads(context: ServerContext, stretch: Stretch) -> Verdict:
+    evidence = _evidence(stretch, "threads")
+    allowed = stretch.latest.allowed_cores
+
+    def words(tense: Tense) -> Words:
+        point = f"{evidence['workers']} threads {tense('take', 'took')} turns on the server's {units.cores(allowed)}."
+        if "lost_share" not in evidence:
+            return Words(f"{point} Every step {tense('waits', 'waited')} for each of them.")
+        switching = f"Switching them {tense('takes', 'took')} ~{evidence['lost_share']:.0%} of its time"
+        return Words(f"{point} {switching}, and waiting for each other may {tense('take', 'have taken')} more.")
+
+    step = f"Set {advice_for(context.server.engine).threads} to {allowed}, or let the server use more cores."
+    return priced("cpu_contention", words, step, evidence, stretch, _CAUSES)._replace(costs_more=True)
+
+
+def _on_quota(context: ServerContext, stretch: Stretch) -> Verdict:
+    quota = max(work.reading.quota_cores or 0.0 for work in stretch.work)
+    evidence = _evidence(stretch, "quota")
+    evidence["quota_cores"] = quota
+    share = share_words(context, stretch.share("quota"))
+
+    def words(tense: Tense) -> Words:
+        stops = f"{tense('stops', 'stopped')} the server for {share} of its time"
+        message = f"A CPU quota of {units.cores(quota)} {stops}."
+        return Words(message, clipped(message))
+
+    step = "Raise the quota: --cpus in Docker, CPUQuota in a unit, or the CPU limit of a pod."
+    if evidence["workers"] > quota >= 1:
+        step += f" Or set {advice_for(context.server.engine).threads} to {math.floor(quota)}."
+    return priced("cpu_contention", words, step, evidence, stretch, _CAUSES)

@@ -1,0 +1,1 @@
+"""What the machine did to a server while it worked, in seconds."""
