@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import field, findings, gpu_findings, history, host, logs, replay, report, screen, week
+from benchmarks import field, findings, gpu_findings, history, host, host_findings, logs, replay, report, screen, week
 
 BENCHMARKS = {
     "peer": screen.against_the_peer,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "crowded": screen.crowded,
     "disturbance": screen.disturbance,
     "host": host.host,
+    "host-findings": host_findings.host_findings,
     "report": report.report,
     "more-lines": report.more_lines,
     "more-launches": report.more_launches,

@@ -177,6 +177,8 @@ class HostReading(NamedTuple):
     system_s: float = 0.0
     threads: int | None = None
     active_threads: tuple[ThreadTime, ...] | None = None
+    # They give up their CPUs while they wait for each other, and do not spin.
+    threads_yield: bool = False
     allowed_cores: int | None = None
     quota_cores: float | None = None
     # How long the quota held it back, summed over CPUs.

@@ -15,6 +15,10 @@ _WORKER_ACTIVE_SHARE = 0.25
 _WORKER_RUN_SHARE = 0.05
 # Workers crowd each other when this many more of them want a core, on average, than there are cores.
 _CROWDING = 0.3
+# From runs with two threads: stalls add up until they fill this share of the time, and coincide once they fill it all.
+_APART_UP_TO = 2 / 3
+# Those of spinning workers still lie apart for this share.
+_APART_WHEN_SPINNING = 0.75
 # The most that the kernel spends on a major fault, and on each byte that it reads in.
 _KERNEL_S_A_FAULT = 50e-6
 _KERNEL_S_A_BYTE = 2e-9
@@ -42,15 +46,19 @@ def workers_in(reading: HostReading) -> list[ThreadTime]:
     return [thread for thread in threads if thread.active_s >= least_active_s and thread.ran_s >= least_ran_s]
 
 
-def _any_stalled(stalls: Sequence[float], work_s: float) -> tuple[float, float]:
+def _any_stalled(reading: HostReading, stalls: Sequence[float], work_s: float) -> tuple[float, float]:
     """Returns how long any worker was stalled, as an estimate and at most.
 
     Workers meet at a barrier many times a step, so one that is stalled stops them all. Their stalls may coincide or
-    follow each other, and the truth lies between the longest and their sum.
+    follow each other, and the truth lies between the longest and their sum. Short stalls seldom coincide. Long ones
+    mostly do, unless the workers spin, and so use their turns up while they wait for each other.
     """
     least_s = min(work_s, max(stalls, default=0.0))
     most_s = min(work_s, sum(stalls))
-    return (least_s + most_s) / 2, most_s
+    apart = min(1.0, (1 - most_s / work_s) / (1 - _APART_UP_TO))
+    if not reading.threads_yield:
+        apart = max(apart, _APART_WHEN_SPINNING)
+    return least_s + apart * (most_s - least_s), most_s
 
 
 def _paging(reading: HostReading, workers: Sequence[ThreadTime], work_s: float) -> tuple[float, float]:
@@ -62,7 +70,7 @@ def _paging(reading: HostReading, workers: Sequence[ThreadTime], work_s: float) 
     # A thread also sleeps while it waits for a GPU, so the disks must have been reading for that long.
     disk_s = faults * _DISK_S_A_FAULT if reading.disk_read_s is None else reading.disk_read_s
     stalls = [min(disk_s, max(0.0, work_s - worker.active_s)) + kernel_s / len(workers) for worker in workers]
-    estimate_s, most_s = _any_stalled(stalls, work_s)
+    estimate_s, most_s = _any_stalled(reading, stalls, work_s)
     return min(estimate_s, disk_s + kernel_s), min(most_s, disk_s + kernel_s)
 
 
@@ -84,7 +92,7 @@ def _is_crowded(reading: HostReading, workers: Sequence[ThreadTime]) -> bool:
 def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> Delays:
     """Prices a reading in which the server worked for `work_s`. Faults of a file's `is_first_read` are no paging."""
     workers = workers_in(reading)
-    waited_s, most_waited_s = _any_stalled([worker.waited_s for worker in workers], work_s)
+    waited_s, most_waited_s = _any_stalled(reading, [worker.waited_s for worker in workers], work_s)
     paging_s, most_paging_s = (0.0, 0.0) if is_first_read else _paging(reading, workers, work_s)
     quota_s = _throttled_s(reading, workers)
     # Others cannot have held it up for longer than they ran on its cores.

@@ -2,10 +2,12 @@
 
 import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from llmtop.records import ThreadTime
 from llmtop.sources.files import procfs_root
+from llmtop.sources.process import read_or
 
 _SWAPPED = re.compile(rb"^VmSwap:\s+(\d+) kB", re.MULTILINE)
 # Counted from the field after the process's name.
@@ -55,6 +57,11 @@ class ProcFiles:
     def swapped_bytes(self, pid: int) -> int | None:
         found = _SWAPPED.search(contents(f"{self._root}/{pid}/status"))
         return int(found[1]) << 10 if found else None
+
+    def has_yielding_threads(self, pid: int) -> bool:
+        """Whether it uses LLVM's or Intel's OpenMP, whose threads yield at a barrier. GNU's and ggml's own spin."""
+        maps = read_or(b"", Path(f"{self._root}/{pid}/maps").read_bytes)
+        return b"/libgomp" not in maps and (b"/libomp." in maps or b"/libiomp5." in maps)
 
     def control_groups(self, pid: int) -> str:
         return os.fsdecode(contents(f"{self._root}/{pid}/cgroup"))

@@ -75,6 +75,7 @@ class ServerProcesses:
             cpu_s=cpu_s,
             system_s=round(sum(max(0.0, now.system_s - then.system_s) for then, now in pairs), 3),
             active_threads=self._threads.read(list(self._counters), seconds, cpu_s),
+            threads_yield=self._threads.threads_yield,
             throttled_s=self._read_throttling(),
             major_faults=_total(_rise(then.major_faults, now.major_faults) for then, now in pairs),
             disk_read_bytes=_total(_rise(then.disk_read_bytes, now.disk_read_bytes) for then, now in pairs),

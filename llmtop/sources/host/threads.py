@@ -23,6 +23,11 @@ class ThreadClocks:
         # The threads that are read each time, each with the readings that it has left.
         self._followed: dict[Thread, int] = {}
         self._pids: set[int] = set()
+        self._yields_by_pid: dict[int, bool] = {}
+
+    @property
+    def threads_yield(self) -> bool:
+        return any(self._yields_by_pid.values())
 
     def read(self, pids: Sequence[int], seconds: float, cpu_s: float) -> tuple[ThreadTime, ...] | None:
         """Returns what each active thread did in the last `seconds`, in which all of them used `cpu_s`.
@@ -36,7 +41,11 @@ class ThreadClocks:
             self._latest = {thread: time for thread, time in self._latest.items() if thread in every}
             spent |= self._advance(every - spent.keys(), seconds)
             self._pids = set(pids)
+            self._yields_by_pid = {pid: known for pid, known in self._yields_by_pid.items() if pid in self._pids}
         active = {thread: time for thread, time in spent.items() if time.active_s > _ACTIVE_SHARE * seconds}
+        # A process that works has loaded its libraries.
+        for pid in {thread.pid for thread in active} - self._yields_by_pid.keys():
+            self._yields_by_pid[pid] = self._files.has_yielding_threads(pid)
         resting = {thread: left - 1 for thread, left in self._followed.items() if left > 1 and thread in spent}
         self._followed = resting | dict.fromkeys(active, _RESTING_READINGS)
         return tuple(sorted(active.values(), reverse=True)[:_MAX_THREADS]) if self._latest else None
