@@ -1,4 +1,4 @@
-"""Draws screenshots/ from the real screen, on the demo's simulated run. Needs the DejaVu Sans Mono font."""
+"""Draws screenshots/ from the real screen, on the demo and a recording. Needs the DejaVu Sans Mono font."""
 
 import asyncio
 import os
@@ -10,7 +10,8 @@ from rich.style import Style
 
 from llmtop.playback.demo import DEMO
 from llmtop.simulation import Conditions
-from tests.support.screen import StillDemo, showing
+from tests.support.hosts import BUSY_LOOPS, run_until
+from tests.support.screen import Still, StillDemo, showing
 from tests.support.tools import REPOSITORY
 
 _FONT_SIZE, _WIDTH, _HEIGHT, _MARGIN = 20, 12, 24, 12
@@ -66,6 +67,9 @@ async def main() -> None:
             await screen.press(*keys)
             await screen.pilot.pause()
             picture(screen).save(REPOSITORY / "screenshots" / f"{name}.png", optimize=True)
+    async with showing(Still(run_until(BUSY_LOOPS, seconds=20)), (120, 32), theme="llmtop") as screen:
+        await screen.press("8")
+        picture(screen).save(REPOSITORY / "screenshots/host.png", optimize=True)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ class ReportedFinding:
     cost_s: float | None
     worst_episode_cost_s: float | None
     evidence: Evidence
+    cost_is_lower_bound: bool = False
 
 
 def _date(server: Server | None, time: float | None) -> Start:
@@ -70,6 +71,7 @@ def _reported(finding: Finding, origin: float | None, server: Server | None) -> 
         cost_s=finding.cost_s,
         worst_episode_cost_s=verdict.cost_s,
         evidence=verdict.evidence,
+        cost_is_lower_bound=verdict.costs_more,
     )
 
 

@@ -79,11 +79,11 @@ def clipped(text: str) -> str:
     return textwrap.shorten(text, HEADLINE_WIDTH, placeholder="…")
 
 
-def cost_words(cost_s: float | None, worst_episode_s: float | None, times: int) -> str:
+def cost_words(cost_s: float | None, worst_episode_s: float | None, times: int, *, is_least: bool = False) -> str:
     """Returns a finding's cost as the screen and the report give it, or nothing where it is unknown or tiny."""
     if (cost_s or 0.0) < _LEAST_SHOWN_S:
         return ""
-    total = duration(cost_s, True)
+    total = ("at least " if is_least else "") + duration(cost_s, True)
     if times > 1 and worst_episode_s:
         return f"{total} in all, {duration(worst_episode_s, True)} in the worst episode"
     return total

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from statistics import median_high
 
 from llmtop import units
 from llmtop.findings.advice import advice_for
@@ -36,7 +37,7 @@ def cpu_contention(context: ServerContext) -> Verdict | None:
 
 
 def _workers(stretch: Stretch) -> int:
-    return max(len(workers_in(work.reading)) for work in stretch.work)
+    return median_high(len(workers_in(work.reading)) for work in stretch.work)
 
 
 def _evidence(stretch: Stretch, cause: DelayCause) -> Evidence:
@@ -70,13 +71,14 @@ def _on_programs(context: ServerContext, stretch: Stretch) -> Verdict:
         return Words(f"{point} waiting for one.{busiest_sentence(evidence)}", clipped(headline))
 
     step = "Stop them, or move them to cores that the server does not use (taskset)."
-    if evidence["workers"] > 1:
+    if min(evidence["workers"], evidence["allowed_cores"] or 1) > 1:
         step += f" If they must stay, lower {advice_for(context.server.engine).threads} to leave them a core."
     return priced("cpu_contention", words, step, evidence, stretch, _CAUSES)
 
 
 def _on_threads(context: ServerContext, stretch: Stretch) -> Verdict:
     evidence = _evidence(stretch, "threads")
+    evidence["workers"] = _workers(Stretch([work for work in stretch.work if work.delays.is_crowded]))
     allowed = stretch.latest.allowed_cores
 
     def words(tense: Tense) -> Words:

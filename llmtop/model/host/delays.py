@@ -80,13 +80,12 @@ def _throttled_s(reading: HostReading, workers: Sequence[ThreadTime]) -> float:
     return (reading.throttled_s or 0.0) / max(1, cpus)
 
 
-def _is_crowded(reading: HostReading, workers: Sequence[ThreadTime]) -> bool:
+def _is_crowded(reading: HostReading, workers: Sequence[ThreadTime], work_s: float) -> bool:
     """Whether the workers were more than their cores, and so waited for each other."""
     cores = reading.allowed_cores
     if not cores or len(workers) <= cores:
         return False
-    active = [worker.active_s for worker in workers]
-    return sum(active) > (cores + _CROWDING) * max(active)
+    return sum(worker.active_s for worker in workers) > (cores + _CROWDING) * work_s
 
 
 def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> Delays:
@@ -98,7 +97,7 @@ def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> De
     # Others cannot have held it up for longer than they ran on its cores.
     others_s = reading.others_cpu_s or 0.0
     threads_s = 0.0
-    is_crowded = _is_crowded(reading, workers)
+    is_crowded = _is_crowded(reading, workers, work_s)
     if is_crowded:
         # Their waits are then for each other, and lose nothing. What is lost is the kernel's time to switch them.
         cores = reading.allowed_cores or 1

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from llmtop.model.host.delays import delays_of
+from llmtop.model.host.delays import delays_of, workers_in
 from llmtop.model.host.usage import HostHistory, Work, WorkSums
 from llmtop.model.series import Series
 from llmtop.records import HostReading
@@ -115,6 +115,8 @@ def _seconds_at_work(reading: HostReading, before: Activity, now: Activity, stre
     has_worked = bool(before.running or now.running) or now.active_at != before.active_at
     if now.running is None:
         has_worked = has_worked or active_s >= _WORKING_SHARE * reading.seconds
+        # In Ollama the work passes from one thread to another.
+        active_s = max(active_s, sum(worker.active_s for worker in workers_in(reading)))
     if now.is_loading or not has_worked:
         return 0.0
     requests_s = reading.seconds if before.running and now.running else 0.0

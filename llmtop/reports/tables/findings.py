@@ -38,7 +38,7 @@ def _launch(finding: ReportedFinding, first: int | None) -> str:
 def _cost(finding: ReportedFinding) -> str:
     """Gives the cost, unless the message does. The message is about the worst episode, so this counts them all."""
     times = f" It happened {finding.times:,} times." if finding.times > 1 else ""
-    cost = cost_words(finding.cost_s, finding.worst_episode_cost_s, finding.times)
+    cost = cost_words(finding.cost_s, finding.worst_episode_cost_s, finding.times, is_least=finding.cost_is_lower_bound)
     if not cost or duration(finding.cost_s, True) in finding.message:
         return times
     return f"{times} It cost {cost}."

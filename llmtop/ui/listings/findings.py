@@ -79,7 +79,11 @@ def _lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
     for label, text, role in (
         ("Next", step, "rate"),
         ("", f"$ {verdict.command}" if verdict.command else "", "bold rate"),
-        ("Cost", cost_words(finding.cost_s, finding.worst.cost_s, finding.times), "text"),
+        (
+            "Cost",
+            cost_words(finding.cost_s, finding.worst.cost_s, finding.times, is_least=finding.worst.costs_more),
+            "text",
+        ),
         ("When", _episodes(finding, view), "dim"),
         ("Figures", in_words(verdict), "dim"),
     ):
