@@ -39,7 +39,9 @@ def read_host(server: Server, reading: HostReading) -> None:
 
 
 def read_gpus_at_work(server: Server, gpus: Sequence[Gpu], seconds: float) -> None:
-    """Takes `seconds` in which the server worked on these cards."""
+    """Takes the last `seconds` of a server's cards, if it is at work. Ollama tells that only through its CPU use."""
+    if not (server.running or (server.running is None and server.host.work_at(server.now))):
+        return
     work = WorkSums(gpu_seconds=seconds)
     if any(is_held_by_heat(gpu.sample) for gpu in gpus):
         work.hot_s = seconds

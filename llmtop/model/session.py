@@ -299,5 +299,5 @@ class Session:
                 alone = all(busy.count(gpu) == 1 for gpu in gpus)
                 is_level = 0 < seconds <= MAX_GAP_S
                 server.read_gpus(gpus, seconds if alone and is_level else 0.0)
-                if is_level and server.running:
+                if is_level:
                     read_gpus_at_work(server, gpus, seconds)

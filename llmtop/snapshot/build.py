@@ -82,10 +82,9 @@ def _host(session: Session, server: Server, launch: Launch, findings: Sequence[F
     host = server.host
     if host.latest is None:
         return None
-    reading = host.reading_at(server.now)
-    work = host.recent[-1] if host.recent and host.recent[-1].reading is reading else None
+    work = host.work_at(server.now)
     return HostView(
-        reading=reading,
+        reading=host.reading_at(server.now),
         work=work,
         lost_share=_lost_share(work, findings),
         figures=host_figures([launch], uses_no_gpu=session.uses_no_gpu(server)),

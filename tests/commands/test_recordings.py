@@ -106,6 +106,15 @@ def test_the_sample_of_format_version_1_opens_whole():
     assert warnings_of(summary) == {"power_capped"}
 
 
+def test_the_sample_of_format_version_2_opens_whole():
+    """A real b9222 server with MTP, which two busy loops join on its core. It must never be made anew."""
+    summary = report(SAMPLE_RECORDING.with_name("version-2.jsonl.gz"))
+    (server,) = summary["servers"]
+    assert summary["notices"] == server["notices"] == []
+    assert (server["host"]["allowed_cores"], server["host"]["busiest_programs"][0]["name"]) == (1, "spinner")
+    assert warnings_of(summary) == {"cpu_contention"}
+
+
 def test_what_todays_rules_cannot_read_is_counted_and_the_rest_opens(tmp_path):
     lines = [json.loads(line) for line in gzip.decompress(SAMPLE_RECORDING.read_bytes()).splitlines()]
     log = next(line for line in lines if line.get("type") == "log")

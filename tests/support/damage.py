@@ -112,7 +112,8 @@ def damaged_value(rng, value):
 
 
 def damaged_recording(rng):
-    header, *lines = gzip.decompress(SAMPLE_RECORDING.read_bytes()).decode().splitlines()
+    sample = rng.choice(sorted(SAMPLE_RECORDING.parent.glob("*.gz")))
+    header, *lines = gzip.decompress(sample.read_bytes()).decode().splitlines()
     lines = _shuffled(rng, lines, lambda line: json.dumps(damaged_value(rng, json.loads(line))))
     data = gzip.compress("\n".join([header, *lines, ""]).encode(), 1)
     return data[: rng.choice((len(data), len(data), rng.randint(200, len(data))))]

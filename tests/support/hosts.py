@@ -10,7 +10,8 @@ RECORDED = REPOSITORY / "tests/data/host"
 # One thread on one core. After 8 s of work, two busy loops join it.
 BUSY_LOOPS = REPOSITORY / "tests/data/recordings/version-2.jsonl.gz"
 GIB = 1 << 30
-EPOCH = 1_800_000_000
+# 2023-11-14T22:13:20Z
+EPOCH = 1_700_000_000
 MACHINE = MachineState(cores=8, load=1.0, memory_bytes=32 * GIB, available_bytes=20 * GIB, swap_used_bytes=0)
 _CALM = HostReading(
     0.0,
@@ -81,17 +82,18 @@ class Rig:
         return self
 
     def serve(self, requests, tokens=100, *, host=True, beside=(), **changes):
-        """`changes` are to each second's reading of the host, and `beside` are records that each second has too."""
+        """`changes` are to each second's reading of the host, and `beside` are records that come in mid-request."""
         for _ in range(requests):
             self._tasks += 1
             took_s = 0.95 + self._tasks * 1e-5
             start, *end = request_lines(self._tasks, 0, tokens=tokens, drafted=0, seconds=took_s)
             self._log(self.now + 0.005, [start])
+            self.records += [record._replace(time=self.now + 0.5) for record in beside]
             self.now += 1
             self._log(self.now, end)
             if host:
                 self.read(**changes)
-            self.records += [*(record._replace(time=self.now) for record in beside), Tick(self.now)]
+            self.records.append(Tick(self.now))
         return self
 
     def run(self, settings=None):

@@ -68,7 +68,7 @@ def _on_programs(context: ServerContext, stretch: Stretch) -> Verdict:
         loss = f"{tense('loses', 'lost')} {share} of its time"
         point = f"Other programs {tense('take', 'took')} the server's CPU: it {loss}"
         headline = f"{rivals[0][0]} {tense('takes', 'took')} the server's CPU: it {loss}." if rivals else f"{point}."
-        return Words(f"{point} waiting for one.{busiest_sentence(evidence)}", clipped(headline))
+        return Words(f"{point} waiting.{busiest_sentence(evidence)}", clipped(headline))
 
     step = "Stop them, or move them to cores that the server does not use (taskset)."
     if min(evidence["workers"], evidence["allowed_cores"] or 1) > 1:

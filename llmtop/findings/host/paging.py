@@ -14,16 +14,16 @@ from llmtop.records import HostReading
 _SWAPPED_SHARE = 0.05
 
 
-def _needed_bytes(server: Server) -> int:
+def _needed_bytes(context: ServerContext) -> int:
     """Returns the least memory that it needs: the most that it has held, or its weights on the CPU."""
-    launch = server.launch
+    launch = context.server.launch
     shape = launch.shape
     weights = 0
     if shape and has_weights_on_cpu(launch, shape):
         weights = shape.cpu_weights_bytes or 0
-    if shape and not launch.host.work.gpu_seconds and not launch.loaded.lists_devices:
+    if shape and not context.gpus and not launch.loaded.lists_devices:
         weights = shape.weights_bytes or 0
-    return max(server.host.most_held_bytes, weights)
+    return max(context.server.host.most_held_bytes, weights)
 
 
 def _room_bytes(reading: HostReading) -> int | None:
@@ -44,7 +44,7 @@ def paging(context: ServerContext) -> Verdict | None:
     latest = stretch.latest
     readings = [work.reading for work in stretch.steady.work]
     seconds = stretch.steady.seconds
-    needed = _needed_bytes(server)
+    needed = _needed_bytes(context)
     room = _room_bytes(latest)
     lacking = needed - room if room is not None and needed > room else None
     is_limited = room is not None and room == latest.memory_limit_bytes

@@ -38,7 +38,8 @@ def _part(server: Server, work: WorkSums, unread_s: float, seconds: float, limit
     most_s = work.most_disturbed_s + limited * work.seconds + unread_s
     latest = server.launch.host.latest
     is_seen = latest is not None and latest.active_threads is not None
-    return HostPart(min(1.0, sum(work.lost_s.values()) / seconds), min(1.0, most_s / seconds), is_seen)
+    share = sum(work.lost_s.values()) / min(seconds, work.seconds) if work.seconds else 0.0
+    return HostPart(min(1.0, share), min(1.0, most_s / seconds), is_seen)
 
 
 def host_during(server: Server, start: float, end: float) -> HostPart:

@@ -91,9 +91,11 @@ def _is_crowded(reading: HostReading, workers: Sequence[ThreadTime], work_s: flo
 def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> Delays:
     """Prices a reading in which the server worked for `work_s`. Faults of a file's `is_first_read` are no paging."""
     workers = workers_in(reading)
-    waited_s, most_waited_s = _any_stalled(reading, [worker.waited_s for worker in workers], work_s)
     paging_s, most_paging_s = (0.0, 0.0) if is_first_read else _paging(reading, workers, work_s)
     quota_s = _throttled_s(reading, workers)
+    # Most kernels count the time that a quota holds a thread back as its wait. It is the same time for all of them.
+    waits = [max(0.0, worker.waited_s - quota_s) for worker in workers]
+    waited_s, most_waited_s = _any_stalled(reading, waits, work_s)
     # Others cannot have held it up for longer than they ran on its cores.
     others_s = reading.others_cpu_s or 0.0
     threads_s = 0.0
@@ -105,9 +107,8 @@ def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> De
         threads_s = reading.system_s / cores
         most_programs_s = others_s
     else:
-        # Most kernels count the time that a quota holds a thread back as its wait.
-        programs_s = min(waited_s - quota_s, others_s)
-        most_programs_s = max(0.0, min(most_waited_s - quota_s, others_s))
+        programs_s = min(waited_s, others_s)
+        most_programs_s = min(most_waited_s, others_s)
 
     # The surest figures come first, and the others get what is left of the time.
     found: dict[DelayCause, float] = {"quota": quota_s, "paging": paging_s, "programs": programs_s}
@@ -116,4 +117,4 @@ def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> De
     for cause, seconds in found.items():
         if (kept_s := min(seconds, work_s - sum(lost_s.values()))) >= _LEAST_SHARE * work_s:
             lost_s[cause] = kept_s
-    return Delays(waited_s, lost_s, min(work_s, most_programs_s + most_paging_s), is_crowded)
+    return Delays(min(work_s, waited_s + quota_s), lost_s, min(work_s, most_programs_s + most_paging_s), is_crowded)

@@ -49,6 +49,10 @@ class HostTimeline:
         latest = self.latest
         return latest if latest and (now or 0.0) - latest.time <= MAX_GAP_S else None
 
+    def work_at(self, now: float | None) -> Work | None:
+        """Returns the work in that reading, if it had any."""
+        return self.recent[-1] if self.recent and self.recent[-1].reading is self.reading_at(now) else None
+
     @property
     def worked_at(self) -> float:
         return self.recent[-1].end if self.recent else 0.0

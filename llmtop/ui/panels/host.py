@@ -4,6 +4,7 @@ from llmtop import units
 from llmtop.host_words import CAUSE_NAMES
 from llmtop.records import HostReading
 from llmtop.snapshot import HostView, ServerView
+from llmtop.ui.headline import is_saved
 from llmtop.ui.panels.meters import MeterRow, joined_facts, meter, metered_lines, out_of
 from llmtop.ui.parts import PANEL_KEYS, explanation, is_open, title
 from llmtop.ui.state import Room, ViewState
@@ -74,7 +75,7 @@ def _why_none(view: ServerView) -> str:
         return "The server's process has ended."
     if view.remote:
         return "The server is on another machine. To see its host, run llmtop there."
-    if view.clock.axis != "live":
+    if is_saved(view):
         return "A saved log is never mixed with today's readings of the host."
     return "The host is read once the server's process is found. In a container, llmtop needs --pid=host for that."
 

@@ -31,7 +31,7 @@ def _threads(view: ServerView, reading: HostReading, room: Room) -> list[Line]:
         return [heading("Threads", units.fixed(reading.threads), room.width), *wrapped(why, "dim", room.width)]
     lines = [heading("Threads", f"{len(active)} of {units.fixed(reading.threads)} at work", room.width)]
     waiting_role = "warn" if is_open(view, "cpu_contention") else "heat"
-    for thread in active[: min(_MAX_THREADS, room.height - 1)]:
+    for thread in active[: min(_MAX_THREADS, room.height - 1)] if reading.seconds else ():
         ran = thread.ran_s / reading.seconds
         waited = thread.waited_s / reading.seconds
         bar = Bar((Part(ran, "power"), Part(waited, waiting_role, "╍")))
