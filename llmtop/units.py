@@ -92,8 +92,9 @@ def cores(number: float | None) -> str:
     return "1 core" if text == "1" else f"{text} cores"
 
 
-def cores_by_name(programs: Iterable[tuple[str, float]]) -> str:
-    return ", ".join(f"{name} ({cores(used)})" for name, used in programs)
+def cores_by_name(programs: Iterable[tuple[str, float, bool]]) -> str:
+    """Writes each program's use of the CPU, and says of those that do not share the server's cores that they do not."""
+    return ", ".join(f"{name} ({cores(used)}{'' if shares else ', elsewhere'})" for name, used, shares in programs)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from llmtop.figures.batches import Batches
 from llmtop.figures.launch import SetupFigures
 from llmtop.figures.measuring import measured_servers
 from llmtop.figures.pool import Pool
+from llmtop.figures.server import ServerFigures
 from llmtop.reports.report import Report, report_of_measured
 from llmtop.reports.tables.rig import RigRow, rig_rows
 from llmtop.run import Run
@@ -57,6 +58,16 @@ def has_rate(pool: Pool) -> bool:
     return bool(pool.decode or (not pool.requests and pool.aggregate and pool.aggregate.value))
 
 
+def undisturbed(server: ServerFigures, launches: Sequence[int], notices: list[str]) -> Sequence[int]:
+    """Returns like launches without those that were disturbed, and tells of them, unless no other would be left."""
+    disturbed = [index for index in launches if server.launches[index].disturbance]
+    kept = [index for index in launches if index not in disturbed and server.launches[index].has_work]
+    if not disturbed or not kept:
+        return launches
+    notices.append(f"Left out, since the host or heat disturbed it: launch {server.launch_numbers(disturbed)}.")
+    return kept
+
+
 def nothing_to_compare(name: str, warmup: int) -> UserError:
     when = " after the warm-up" if warmup else ""
     return UserError(f"{name} has no completed request to compare{when}")
@@ -79,6 +90,8 @@ def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]
     if len(server.setups) > 1:
         used = f"launch {server.launch_numbers(setup.launches)}"
         told.append(f"It holds unlike launches; only the setup that generated most is used ({used}).")
+    if has_rate(measured.pool(kept := undisturbed(server, setup.launches, told))):
+        setup = measured.setup_figures(kept)
     return Side(
         letter(index), name, measured.pool(setup.launches), setup, replace(report, notices=told), server.notices
     )

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from llmtop.comparison.sides import MAX_SIDES, Side, has_rate, letter, nothing_to_compare
+from llmtop.comparison.sides import MAX_SIDES, Side, has_rate, letter, nothing_to_compare, undisturbed
 from llmtop.errors import UserError
 from llmtop.figures.launch import CacheUse, SetupFigures
 from llmtop.figures.measuring import MeasuredServer, measured_servers
@@ -87,10 +87,15 @@ def _in_order_of_start(rows: list[_Row]) -> list[_Row]:
     return [rows[index] for index in sorted(range(len(rows)), key=starts.__getitem__)]
 
 
+def _undisturbed(row: _Row, notices: list[str]) -> _Row:
+    launches = list(undisturbed(row.server, row.launches, notices))
+    return row._replace(launches=launches, pool=row.measured.pool(launches))
+
+
 def _split(rows: list[_Row], notices: list[str]) -> tuple[list[_Row], bool]:
     """Returns the rows to compare, and whether they are marks."""
     if len(rows) > 1:
-        return _in_order_of_start(rows), False
+        return [_undisturbed(row, notices) for row in _in_order_of_start(rows)], False
     (row,) = rows
     if len(row.launches) > 1:
         return [row._replace(launches=[index], pool=row.measured.pool([index])) for index in row.launches], False

@@ -68,6 +68,8 @@ def _cause(first: Side, other: Side) -> str:
         held = other if _was_capped(other) else first
         free = first if held is other else other
         return f" {held.label} was held at {limits[held.label]}, {free.label} at {limits[free.label]}."
+    if len({first.rig["CPU"], other.rig["CPU"]} - {""}) == 2:
+        return f" {first.label} had {first.rig['CPU']}; {other.label} had {other.rig['CPU']}."
     if first.drafts != other.drafts:
         off, on = drafting_last(first, other)
         return f" Speculation was on in {on.label}, and off in {off.label}."

@@ -1,15 +1,15 @@
 """The host of one launch, or of several together. Each field is a key of the JSON report."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from llmtop.figures.ceiling import has_weights_on_cpu
 from llmtop.model.host.delays import DelayCause
-from llmtop.model.host.usage import Disturbance, WorkSums, summed
+from llmtop.model.host.usage import Disturbance, ProgramUse, WorkSums, summed
 from llmtop.model.launches.launch import Launch
-from llmtop.records import MachineState
+from llmtop.records import MachineState, Program
 
 Processor = Literal["cpu", "gpu"]
 
@@ -22,12 +22,6 @@ _SEVERAL_CORES = 1.5
 # Work on the CPU keeps a thread running, or stalled by the host, for at least this share of the time.
 _SATURATED = 0.8
 _LISTED_PROGRAMS = 3
-
-
-class BusyProgram(NamedTuple):
-    name: str
-    # A mean over the server's time at work.
-    cores: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +45,8 @@ class HostFigures:
     swapped_bytes: int | None
     memory_limit_bytes: int | None
     machine: MachineState
-    busiest_programs: Sequence[BusyProgram]
+    # Each with its mean use while it was seen to be busy. Those on the server's cores come first.
+    busiest_programs: Sequence[Program]
 
 
 def gpu_load(work: WorkSums) -> float | None:
@@ -76,6 +71,18 @@ def _bound_by(launch: Launch, work: WorkSums, *, uses_no_gpu: bool) -> Processor
     return "cpu" if is_saturated and is_on_linux else None
 
 
+def _busiest(launches: Sequence[Launch]) -> list[Program]:
+    uses: dict[tuple[str, bool], list[ProgramUse]] = defaultdict(list)
+    for launch in launches:
+        for key, use in launch.host.programs.items():
+            uses[key].append(use)
+    ranked = []
+    for (name, shares_cores), parts in uses.items():
+        cpu_s = sum(part.cpu_s for part in parts)
+        ranked.append((shares_cores, cpu_s, Program(name, cpu_s / sum(part.seconds for part in parts), shares_cores)))
+    return [program for *_, program in sorted(ranked, reverse=True)[:_LISTED_PROGRAMS]]
+
+
 def disturbance_of(launches: Sequence[Launch]) -> Disturbance | None:
     if len(launches) == 1:
         return launches[0].host.work.disturbance
@@ -88,7 +95,6 @@ def host_figures(launches: Sequence[Launch], *, uses_no_gpu: bool) -> HostFigure
     if not read or (latest := read[-1].host.latest) is None:
         return None
     work = summed(launch.host.work for launch in read)
-    programs_s = sum((launch.host.programs_s for launch in read), Counter[str]())
     knows_threads = latest.active_threads is not None
     return HostFigures(
         work_s=work.seconds,
@@ -106,7 +112,5 @@ def host_figures(launches: Sequence[Launch], *, uses_no_gpu: bool) -> HostFigure
         swapped_bytes=latest.swapped_bytes,
         memory_limit_bytes=latest.memory_limit_bytes,
         machine=latest.machine,
-        busiest_programs=[
-            BusyProgram(name, seconds / work.seconds) for name, seconds in programs_s.most_common(_LISTED_PROGRAMS)
-        ],
+        busiest_programs=_busiest(read),
     )

@@ -123,7 +123,7 @@ def _notes(launches: Sequence[StoredLaunch], shared: dict[str | None, Flags]) ->
     if not all(launch.has_recording for launch in launches):
         yield f"{_PRUNED} Its recording is gone, so it cannot be replayed. Only these figures are left."
     if any(launch.is_disturbed for launch in launches):
-        yield f"{DISTURBED_NOTE}, so no later launch is held against it. Its report says more."
+        yield f"{DISTURBED_NOTE}, so no later launch is held against it. Its report says by how much."
 
 
 def _advice(launches: Sequence[StoredLaunch], has_more: bool) -> Iterator[str]:

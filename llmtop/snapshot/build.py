@@ -82,9 +82,11 @@ def _host(session: Session, server: Server, launch: Launch, findings: Sequence[F
     host = server.host
     if host.latest is None:
         return None
-    work = host.work_at(server.now)
+    is_running = server.placement is not None and bool(server.placement.pids) and server.phase != "stopping"
+    reading = host.reading_at(server.now) if is_running and host.latest is server.launch.host.latest else None
+    work = host.work_at(server.now) if reading else None
     return HostView(
-        reading=host.reading_at(server.now),
+        reading=reading,
         work=work,
         lost_share=_lost_share(work, findings),
         figures=host_figures([launch], uses_no_gpu=session.uses_no_gpu(server)),

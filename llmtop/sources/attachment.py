@@ -84,6 +84,7 @@ class Attachment:
         self._last_pid = process.process.pid
         self._children = {}
         self._family = [process.process]
+        self._hub.process_found.set()
         self._looked_at = None
         if given := self.target.endpoint:
             self.endpoint = replace(given, prefix=given.prefix or process.launch.api_prefix)
@@ -281,6 +282,7 @@ class Attachment:
         self._children = {key: one for key, one in self._children.items() if key[0] != child}
         self._children[child, port] = found
         if found:
+            self._hub.process_found.set()
             settings = command_line_of(found, owner.engine).settings
             placement = Placement(self._hub.now(), self.target.name, child, True, (found.pid,), all_flags_read=True)
             self._model_files.place(placement._replace(settings=settings, started_at=start_time(found)), found)

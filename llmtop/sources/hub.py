@@ -26,6 +26,8 @@ class Hub:
         self.live = asyncio.Event()
         # Set once any server turns out to be on this machine.
         self.local = asyncio.Event()
+        # Set each time that a server's process is found.
+        self.process_found = asyncio.Event()
         # The servers whose latest poll waited for a long batch, while they answered otherwise.
         self.behind_batch: set[str] = set()
         # Set once the screen has drawn what it had at its start.
@@ -61,12 +63,16 @@ class Hub:
         self._states = {key: state for key, state in self._states.items() if key[0] != group or not key[1]}
 
 
+def seconds_to_tick(period: float, offset: float = 0.0) -> float:
+    return 1.5 * period - (time.monotonic() - offset + period / 2) % period
+
+
 async def next_tick(period: float, offset: float = 0.0) -> None:
     """Sleeps until the next tick.
 
     All periodic work wakes at the same ticks, so we wake less often and the screen draws fresh readings.
     """
-    await asyncio.sleep(1.5 * period - (time.monotonic() - offset + period / 2) % period)
+    await asyncio.sleep(seconds_to_tick(period, offset))
 
 
 def off_loop(call: Callable[[], _Result]) -> "asyncio.Future[_Result]":

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from llmtop.exporter import Exporter
-from llmtop.records import GpuReading, Mark
+from llmtop.records import GpuReading, Mark, Program
 from llmtop.reports.report import summarise
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.hosts import BUSY_LOOPS, RECORDED, Rig, crowded_out
@@ -67,6 +67,23 @@ def test_a_disturbed_run_is_spoiled_and_there_is_no_winner(tmp_path, trouble, wo
     assert text.startswith("Sweep B is spoiled") and not re.search(r"wins|faster|slower[ .,]|best", text)
 
 
+def test_a_spoiled_setup_that_is_run_again_is_judged_on_that_launch(tmp_path):
+    rig = sweep((100, {}), (40, crowded_out(0.6))).launch(("--cache-ram", "8191")).serve(12, 150)
+    found = compared(saved(rig, tmp_path))
+    assert (found["spoiled"], found["best"], found["runs"][1]["launches"]) == ([], 1, [2])
+    assert "Left out, since the host or heat disturbed it: launch 2." in found["warnings"]
+
+    twice = sweep((40, crowded_out(0.6))).launch(("--cache-ram", "8192")).serve(12, 100)
+    found = compared(saved(sweep((100, {})), tmp_path, "once"), saved(twice, tmp_path, "twice"))
+    assert found["spoiled"] == [] and found["overall"]["decode_tps"]["gains"][1]["gain"] == pytest.approx(1, rel=0.01)
+
+
+def test_a_program_on_other_cores_is_listed_last_and_as_elsewhere(tmp_path):
+    programs = Program("ffmpeg", 0.3), Program("blender", 6.0, shares_cores=False)
+    path = saved(Rig().launch().serve(5).serve(5, programs=programs), tmp_path)
+    assert "Also busy ffmpeg (0.3 cores), blender (6 cores, elsewhere)" in text_of("report", path)
+
+
 def test_the_others_are_still_told_apart(tmp_path):
     found = compared(saved(sweep((100, {}), (40, crowded_out(0.6)), (150, {})), tmp_path))
     assert found["best"] is None and "Of the others, C is ahead of A (+50%" in found["conclusion"]
@@ -97,6 +114,7 @@ def test_fewer_cores_spoil_nothing_and_are_named_as_what_differs(tmp_path):
     assert (found["spoiled"], found["best"]) == ([], 0)
     assert found["rig_differences"]["CPU"] == ["8 cores", "2 of 8 cores, a quota of 1.5 cores"]
     assert "2 of 8 cores" in found["runs"][1]["setup"]
+    assert found["verdicts"][0].endswith("A had 8 cores; B had 2 of 8 cores, a quota of 1.5 cores.")
 
 
 def test_since_leaves_out_what_the_host_took_before(tmp_path):

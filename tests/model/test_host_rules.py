@@ -94,13 +94,17 @@ def test_work_that_passes_between_threads_is_not_too_many_threads():
 
 def test_no_second_has_two_causes():
     threads = (ThreadTime(0.1, 0.7),)
-    found = reading(**PAGING | {"active_threads": threads, "others_cpu_s": 1.0, "throttled_s": 0.5, "system_s": 0.6})
+    found = reading(**PAGING | {"active_threads": threads, "others_cpu_s": 7.0, "throttled_s": 0.5, "system_s": 0.6})
     assert sum(delays_of(found, 1.0, is_first_read=False).lost_s.values()) == pytest.approx(1.0)
 
 
 def test_contention_is_named_from_the_first_request_with_the_program_on_its_cores():
     programs = (Program("ffmpeg", 0.6), Program("blender", 6.0, shares_cores=False))
-    rig = Rig().launch().serve(5, 40, **crowded_out(0.6) | {"programs": programs})
+    rig = (
+        Rig()
+        .launch()
+        .serve(5, 40, **crowded_out(0.6) | {"programs": programs, "allowed_cores": 1, "others_cpu_s": 0.6})
+    )
     found = findings(rig)["cpu_contention"]
     assert found["message"] == (
         "Other programs take the server's CPU: it loses ~60% of its time waiting. The busiest: ffmpeg (0.6 cores)."
@@ -113,6 +117,8 @@ def test_contention_is_named_from_the_first_request_with_the_program_on_its_core
     "changes",
     [
         crowded_out(0.1),
+        # Sixteen threads that are woken thousands of times a second, on a desktop with cores to spare.
+        {"active_threads": (ThreadTime(0.6, 0.05),) * 16, "allowed_cores": 32, "others_cpu_s": 1.5},
         {"others_cpu_s": 7.0, "programs": (Program("cc1plus", 7.0),), "machine": MACHINE._replace(load=40.0)},
         {"swapped_bytes": 2 * GIB, "machine": MACHINE._replace(swap_used_bytes=9 * GIB, swap_in_bytes_per_s=GIB)},
         {"quota_cores": 2.0, "throttled_s": 0.0},
@@ -250,6 +256,31 @@ def test_a_setting_is_a_suspect_for_what_the_host_leaves():
         "too little to explain it. Changed since, and so suspect: --cache-ram 8192 → 8000."
     )
     assert found["cost_s"] == pytest.approx(0.4 * 9.5, rel=0.1)
+
+
+def test_a_setting_is_no_suspect_for_a_little_more_than_the_host_took():
+    assert list(findings(two_launches(26, **crowded_out(0.66)))) == ["cpu_contention"]
+
+
+def test_a_setting_is_no_suspect_where_only_a_part_of_the_launch_was_disturbed():
+    rig = Rig().launch(("--cache-ram", "8192")).serve(10).launch(("--cache-ram", "8000"))
+    # Replies this short are not compared.
+    assert list(findings(rig.serve(10, 10).serve(10, 45, **crowded_out(0.55)))) == ["cpu_contention"]
+
+
+def test_a_short_launch_that_was_disturbed_has_a_finding():
+    assert findings(Rig().launch().serve(2, 60, **crowded_out(0.4)))["cpu_contention"]["severity"] == "info"
+
+
+def test_the_share_is_that_of_the_trouble_though_it_begins_and_ends_within_readings():
+    rig = Rig().launch().serve(4).serve(1, **crowded_out(0.2)).serve(3, **crowded_out(0.67))
+    found = findings(rig.serve(1, **crowded_out(0.1)).serve(3))["cpu_contention"]
+    assert found["evidence"]["lost_share"] == pytest.approx(0.67)
+
+
+def test_paging_costs_as_much_where_the_bytes_read_are_withheld():
+    found = findings(Rig().launch().serve(3).serve(10, 40, **PAGING | {"disk_read_bytes": None}))
+    assert found["paging"]["cost_s"] == pytest.approx(6.0, rel=0.05)
 
 
 def test_a_limit_that_both_launches_had_explains_nothing():

@@ -112,6 +112,16 @@ def test_four_threads_on_one_core_are_named_and_the_advice_ends_that(pinned, pat
     assert found["next_step"].startswith("Set --threads to 1")
 
 
+def test_threads_that_are_each_bound_to_a_core_are_not_too_many(llama_server, path, monkeypatch):
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    with on_cores(CORES[:2]):
+        server = llama_server("-m", llama.model("dense"), "-t", 2).ready()
+    with recorded(path, server.url, cores=OURS):
+        work_for(server, 2)
+        assert len(os.sched_getaffinity(server.process.pid)) == 1
+    assert report(path)["servers"][0]["host"]["allowed_cores"] == 2
+
+
 def test_a_cold_load_and_a_busy_core_elsewhere_raise_nothing_and_paging_does(pinned, path, tmp_path):
     server = pinned("--no-warmup", model=cold_copy(tmp_path, "mtp"))
     with recorded(path, server.url, server.log, cores=OURS):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmtop.records import GpuReading, Status, Tick
+from llmtop.records import GpuReading, Placement, Status, Tick
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.support.hosts import BUSY_LOOPS, Rig, crowded_out, run_until
 from tests.support.logs import log_of, run_of
@@ -34,7 +34,7 @@ async def test_at_fault_it_grows_into_a_panel_and_a_lane_with_the_headlines_figu
     async with showing(Still(run.serve(1, 50, beside=GPU, **crowded_out(0.5)).run()), size) as screen:
         assert "3 GPU" in screen.text and "8 host" not in screen.text and "SHORT OF CPU" in screen.panel("host")
         assert "host took" in screen.panel("timeline")
-        assert all("~59%" in screen.panel(name) for name in ("headline", "host", "timeline"))
+        assert all("~60%" in screen.panel(name) for name in ("headline", "host", "timeline"))
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -51,9 +51,13 @@ async def test_a_programs_name_stays_text():
         assert name in screen.panel("headline") and name in screen.panel("host")
 
 
-async def test_old_figures_are_not_shown_as_present_ones():
+@pytest.mark.parametrize("change", ["silence", "end", "restart"])
+async def test_old_figures_are_not_shown_as_present_ones(change):
     rig = Rig().launch().serve(5)
-    rig.records.append(Tick(rig.now + 30))
+    if change == "restart":
+        rig.launch(host=False)
+    else:
+        rig.records.append(Tick(rig.now + 30) if change == "silence" else Placement(rig.now + 1, "rig", "", True))
     async with showing(Still(rig.run())) as screen:
         assert "process has ended" in screen.panel("host")
 

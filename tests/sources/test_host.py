@@ -1,6 +1,7 @@
 """The host's reader. Quotas, limits and swap come from written files, since a test may make neither."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from llmtop.records import ThreadTime
 from llmtop.sources.host import procfs
 from llmtop.sources.host.cgroup import limits_of
 from llmtop.sources.host.local import HostReader
-from llmtop.sources.host.programs import BusyProcesses
+from llmtop.sources.host.programs import BusyProcesses, shown_name
 from llmtop.sources.host.threads import ThreadClocks
 from tests.support.host_trials import CORES, SPINNER, busy_loops
 from tests.support.tools import wait_for
@@ -221,6 +222,14 @@ def test_a_busy_child_is_the_servers_and_a_busy_stranger_is_named(tmp_path):
             os.killpg(parent.pid, 9)
     assert SPINNER in [program.name for program in found.programs] and "hunter2" not in repr(found)
     assert "sh" not in [program.name for program in found.programs]
+
+
+def test_a_long_name_is_not_made_up_from_the_command_line(tmp_path):
+    program = tmp_path / "averyverylongprogram"
+    program.symlink_to(shutil.which("sh"))
+    command = ["averyverylongprogram --token=hunter2", "-c", "read line"]
+    with subprocess.Popen(command, executable=program, stdin=subprocess.PIPE) as process:
+        assert shown_name(psutil.Process(process.pid)) == "averyverylongpr"
 
 
 def test_searches_of_a_large_table_are_rationed_and_some_are_kept_for_a_need(monkeypatch):

@@ -47,9 +47,10 @@ def reading(**changes):
 
 
 def crowded_out(share, name="ffmpeg"):
-    """The changes to a reading in which another program takes this share of the server's core."""
+    """The changes to a reading in which another program takes all cores, and this share of the server's."""
     threads = (ThreadTime(1 - share, share),)
-    return {"cpu_s": 1 - share, "active_threads": threads, "others_cpu_s": share, "programs": (Program(name, share),)}
+    others = {"others_cpu_s": 7 + share, "programs": (Program(name, 7 + share),)}
+    return {"cpu_s": 1 - share, "active_threads": threads, **others}
 
 
 class Rig:

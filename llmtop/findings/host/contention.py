@@ -1,7 +1,6 @@
 """The server is short of CPU: other programs take its cores, it has too many threads, or a quota holds it back."""
 
 import math
-from collections import Counter
 from statistics import median_high
 
 from llmtop import units
@@ -11,6 +10,7 @@ from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.host.window import Stretch, costly_stretch, latest_work, priced, share_words, stretch_of
 from llmtop.findings.wording import Tense, Words, busiest_sentence, clipped
 from llmtop.model.host.delays import DelayCause, workers_in
+from llmtop.records import Program
 
 _CAUSES: tuple[DelayCause, ...] = ("programs", "threads", "quota")
 _LEAST_CROWDED_S = 3.0
@@ -31,7 +31,7 @@ def cpu_contention(context: ServerContext) -> Verdict | None:
     if by_programs:
         return _on_programs(context, by_programs)
     crowded = stretch_of(window, lambda work: work.delays.is_crowded)
-    if crowded and sum(work.seconds for work in crowded.work if work.delays.is_crowded) >= _LEAST_CROWDED_S:
+    if crowded and crowded.seconds >= _LEAST_CROWDED_S:
         return _on_threads(context, crowded)
     return None
 
@@ -47,15 +47,14 @@ def _evidence(stretch: Stretch, cause: DelayCause) -> Evidence:
     return evidence
 
 
-def _rivals(stretch: Stretch) -> list[tuple[str, float]]:
-    """Returns the programs that took most of the server's cores, each with its mean use while it was seen."""
-    readings = [work.reading for work in stretch.work if work.reading.programs]
-    used_s: Counter[str] = Counter()
-    for reading in readings:
-        used_s.update({one.name: one.cores * reading.seconds for one in reading.programs if one.shares_cores})
-    least_s = _NAMED_SHARE * sum(reading.others_cpu_s or 0.0 for reading in readings)
-    seconds = sum(reading.seconds for reading in readings)
-    return [(name, cpu_s / seconds) for name, cpu_s in used_s.most_common(_NAMED_PROGRAMS) if cpu_s >= least_s]
+def _rivals(stretch: Stretch) -> list[Program]:
+    """Returns the programs that took most of the server's cores at the latest reading that names any."""
+    for work in reversed(stretch.work):
+        reading = work.reading
+        least_cores = _NAMED_SHARE * (reading.others_cpu_s or 0.0) / reading.seconds
+        if rivals := [one for one in reading.programs if one.shares_cores and one.cores >= least_cores]:
+            return rivals[:_NAMED_PROGRAMS]
+    return []
 
 
 def _on_programs(context: ServerContext, stretch: Stretch) -> Verdict:
@@ -67,7 +66,7 @@ def _on_programs(context: ServerContext, stretch: Stretch) -> Verdict:
     def words(tense: Tense) -> Words:
         loss = f"{tense('loses', 'lost')} {share} of its time"
         point = f"Other programs {tense('take', 'took')} the server's CPU: it {loss}"
-        headline = f"{rivals[0][0]} {tense('takes', 'took')} the server's CPU: it {loss}." if rivals else f"{point}."
+        headline = f"{rivals[0].name} {tense('takes', 'took')} the server's CPU: it {loss}." if rivals else f"{point}."
         return Words(f"{point} waiting.{busiest_sentence(evidence)}", clipped(headline))
 
     step = "Stop them, or move them to cores that the server does not use (taskset)."
@@ -78,7 +77,6 @@ def _on_programs(context: ServerContext, stretch: Stretch) -> Verdict:
 
 def _on_threads(context: ServerContext, stretch: Stretch) -> Verdict:
     evidence = _evidence(stretch, "threads")
-    evidence["workers"] = _workers(Stretch([work for work in stretch.work if work.delays.is_crowded]))
     allowed = stretch.latest.allowed_cores
 
     def words(tense: Tense) -> Words:

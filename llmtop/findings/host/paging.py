@@ -42,17 +42,15 @@ def paging(context: ServerContext) -> Verdict | None:
     if stretch is None:
         return None
     latest = stretch.latest
-    readings = [work.reading for work in stretch.steady.work]
-    seconds = stretch.steady.seconds
     needed = _needed_bytes(context)
     room = _room_bytes(latest)
     lacking = needed - room if room is not None and needed > room else None
     is_limited = room is not None and room == latest.memory_limit_bytes
     is_from_swap = (latest.swapped_bytes or 0) > _SWAPPED_SHARE * needed
-    read_rate = sum(reading.disk_read_bytes or 0 for reading in readings) / seconds or None
+    read_rate = stretch.usual_rate(lambda work: work.reading.disk_read_bytes) or None
     evidence: Evidence = {
         "lost_share": stretch.share("paging"),
-        "major_faults_per_s": sum(reading.major_faults or 0 for reading in readings) / seconds,
+        "major_faults_per_s": stretch.usual_rate(lambda work: work.reading.major_faults),
         "disk_read_bytes_per_s": read_rate,
         "swapped_bytes": latest.swapped_bytes,
         "lacking_bytes": lacking,

@@ -1,7 +1,7 @@
 """A launch's latest work as its host's readings saw it, and the stretch of that which a cause has held up."""
 
 from collections.abc import Callable, Sequence
-from itertools import dropwhile
+from statistics import median_high
 from typing import NamedTuple
 
 from llmtop.findings.context import IDLE_S, ServerContext
@@ -12,15 +12,16 @@ from llmtop.model.host.usage import Work
 from llmtop.model.server import Server
 from llmtop.records import HostReading
 
-# The rules weigh this much work, so a burst of a second or two is too little.
-WINDOW_S = 10.0
+# The rules weigh this much work, of which a burst of a second or two takes too little.
+_WINDOW_S = 10.0
 _LEAST_READINGS = 2
+_LEAST_LOST_S = 0.5
 # A cause that has not shown for this long has gone, or the server is idle.
 _LATELY_S = 4.0
 
 
 def latest_work(server: Server) -> list[Work]:
-    """Returns the launch's last `WINDOW_S` of work, oldest first. It is empty unless the server has just worked."""
+    """Returns the launch's last `_WINDOW_S` of work, oldest first. It is empty unless the server has just worked."""
     first_read_at = server.launch.host.first_read_at
     now = server.now or 0.0
     if first_read_at is None or now - server.host.worked_at > _LATELY_S:
@@ -28,7 +29,7 @@ def latest_work(server: Server) -> list[Work]:
     window = []
     seconds = 0.0
     for work in reversed(server.host.recent):
-        if seconds >= WINDOW_S or work.end < max(first_read_at, now - IDLE_S):
+        if seconds >= _WINDOW_S or work.end < max(first_read_at, now - IDLE_S):
             break
         window.append(work)
         seconds += work.seconds
@@ -36,7 +37,7 @@ def latest_work(server: Server) -> list[Work]:
 
 
 class Stretch(NamedTuple):
-    """The work in a window, from where something first held it up."""
+    """The work of a window that something has held up."""
 
     work: Sequence[Work]
 
@@ -48,16 +49,15 @@ class Stretch(NamedTuple):
     def seconds(self) -> float:
         return sum(work.seconds for work in self.work)
 
-    def lost_s(self, *causes: DelayCause) -> float:
-        return sum(work.delays.lost_s.get(cause, 0.0) for work in self.work for cause in causes)
+    def lost_s(self, cause: DelayCause) -> float:
+        return sum(work.delays.lost_s.get(cause, 0.0) for work in self.work)
 
-    @property
-    def steady(self) -> "Stretch":
-        """Returns it without its first reading, in which the trouble may have begun."""
-        return Stretch(self.work[1:])
+    def usual_rate(self, amount: Callable[[Work], float | None]) -> float:
+        """Returns an amount for each second of work. It is a median, as trouble begins and ends within a reading."""
+        return median_high((amount(work) or 0.0) / work.seconds for work in self.work)
 
-    def share(self, *causes: DelayCause) -> float:
-        return self.steady.lost_s(*causes) / self.steady.seconds
+    def share(self, cause: DelayCause) -> float:
+        return self.usual_rate(lambda work: work.delays.lost_s.get(cause))
 
 
 def stretch_of(window: Sequence[Work], is_held_up: Callable[[Work], bool]) -> Stretch | None:
@@ -65,13 +65,14 @@ def stretch_of(window: Sequence[Work], is_held_up: Callable[[Work], bool]) -> St
     held_up = list(filter(is_held_up, window))
     if len(held_up) < _LEAST_READINGS or window[-1].end - held_up[-1].end > _LATELY_S:
         return None
-    return Stretch(list(dropwhile(lambda work: not is_held_up(work), window)))
+    return Stretch(held_up)
 
 
 def costly_stretch(window: Sequence[Work], cause: DelayCause, least_share: float) -> Stretch | None:
-    """Returns the stretch in which a cause has taken `least_share` of a whole window, if there is one."""
+    """Returns the work that a cause has held up, if it took `least_share` of the window."""
     stretch = stretch_of(window, lambda work: cause in work.delays.lost_s)
-    return stretch if stretch and stretch.lost_s(cause) >= least_share * WINDOW_S else None
+    least_s = max(_LEAST_LOST_S, least_share * min(_WINDOW_S, Stretch(window).seconds))
+    return stretch if stretch and stretch.lost_s(cause) >= least_s else None
 
 
 def share_words(context: ServerContext, share: float) -> str:
@@ -98,7 +99,7 @@ def priced(
         # A reading that names a program says more than one that does not, and a full window more than a few seconds.
         reading=(
             bool(evidence.get("busiest")),
-            min(stretch.seconds, WINDOW_S / 2),
-            stretch.share(*causes),
+            min(stretch.seconds, _WINDOW_S / 2),
+            evidence.get("lost_share", 0.0),
         ),
     )

@@ -6,12 +6,15 @@ from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Kind
 from llmtop.model.host.usage import WorkSums
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.units import listed
 
 _GPU_TOOLS = {"NVIDIA": "nvidia-smi pmon", "AMD": "amd-smi process"}
 # Readings speak for a launch if they cover this share of its work.
 _COVERED_SHARE = 0.5
+# The counters miss some of the cost, such as that of caches that another program has emptied.
+_MARGIN = 1.25
 
 
 class HostPart(NamedTuple):
@@ -35,7 +38,7 @@ def _part(server: Server, work: WorkSums, unread_s: float, seconds: float, limit
     if seconds <= 0:
         return HostPart()
     limited = max(0.0, work.limited_share - limited_before) / (1 - limited_before) if limited_before < 1 else 0.0
-    most_s = work.most_disturbed_s + limited * work.seconds + unread_s
+    most_s = _MARGIN * work.most_disturbed_s + limited * work.seconds + unread_s
     latest = server.launch.host.latest
     is_seen = latest is not None and latest.active_threads is not None
     share = sum(work.lost_s.values()) / min(seconds, work.seconds) if work.seconds else 0.0
@@ -49,11 +52,21 @@ def host_during(server: Server, start: float, end: float) -> HostPart:
     return _part(server, work, unread_s, min(work.seconds + unread_s, end - start), 0.0)
 
 
+def most_while_disturbed(launch: Launch) -> float:
+    """Returns the most that the host took while it took any, if that may be much of the work that is compared."""
+    work = launch.host.work
+    compared_s = sum(rates.seconds for rates in launch.speed.by_load.bands.values())
+    if not work.disturbed_work_s or (work.disturbance is None and work.disturbed_work_s < _COVERED_SHARE * compared_s):
+        return 0.0
+    return min(1.0, _MARGIN * work.most_disturbed_s / work.disturbed_work_s)
+
+
 def host_in_launch(server: Server, limited_before: float) -> HostPart:
     """Returns its part in the launch's work, beyond the limits that an earlier launch had too."""
     launch = server.launch
     unread_s = server.host.unread_seconds(launch.speed.by_load.latest_at, server.now)
     part = _part(server, launch.host.work, unread_s, launch.host.work.seconds + unread_s, limited_before)
+    part = part._replace(most_share=max(part.most_share, most_while_disturbed(launch)))
     was_there = launch.host.busy_before_s <= (1 - _COVERED_SHARE) * launch.log_totals.busy_seconds
     return part._replace(is_seen=part.is_seen and was_there)
 

@@ -9,7 +9,7 @@ from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed.factors import factor_evidence, factor_text, is_outdated
-from llmtop.findings.speed.other_causes import Cause, HostPart, gpu_cause, host_in_launch
+from llmtop.findings.speed.other_causes import Cause, HostPart, gpu_cause, host_in_launch, most_while_disturbed
 from llmtop.findings.speed.usual_day import PastLaunch, usual_day
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.launches.launch import Launch
@@ -200,12 +200,9 @@ def _verdict(wording: _Wording, slowdown: _Slowdown, severity: Severity) -> Verd
 def unless_the_host_explains(finding: Finding, context: ServerContext, launch: Launch) -> Finding | None:
     """Withdraws a finding that was made before the host had been read, if the readings since then explain it."""
     evidence = finding.worst.evidence
-    work = launch.host.work
-    if evidence["host_seen"] or not work.lost_s:
-        return finding
-    explained = work.most_disturbed_s / work.seconds
+    explained = 0.0 if evidence["host_seen"] else most_while_disturbed(launch)
     least_rate = evidence["earlier_decode_tps"] * (1 - explained) * (1 - context.settings.slower_than_before)
-    return None if work.disturbance and evidence["decode_tps"] > least_rate else finding
+    return None if explained and evidence["decode_tps"] > least_rate else finding
 
 
 def slower_than_before(context: ServerContext) -> Verdict | None:

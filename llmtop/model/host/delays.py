@@ -15,6 +15,8 @@ _WORKER_ACTIVE_SHARE = 0.25
 _WORKER_RUN_SHARE = 0.05
 # Workers crowd each other when this many more of them want a core, on average, than there are cores.
 _CROWDING = 0.3
+# Cores are scarce once the workers and other programs want this share of them, on average.
+_SCARCE_SHARE = 0.75
 # From runs with two threads: stalls add up until they fill this share of the time, and coincide once they fill it all.
 _APART_UP_TO = 2 / 3
 # Those of spinning workers still lie apart for this share.
@@ -22,7 +24,8 @@ _APART_WHEN_SPINNING = 0.75
 # The most that the kernel spends on a major fault, and on each byte that it reads in.
 _KERNEL_S_A_FAULT = 50e-6
 _KERNEL_S_A_BYTE = 2e-9
-# What an SSD takes for a fault, for where the disks' own time is unknown.
+# What an SSD takes for a fault, and what the kernel reads ahead for one, for where these are unknown.
+_BYTES_A_FAULT = 512 << 10
 _DISK_S_A_FAULT = 1e-3
 
 
@@ -66,7 +69,9 @@ def _paging(reading: HostReading, workers: Sequence[ThreadTime], work_s: float) 
     faults = reading.major_faults
     if not (faults and workers):
         return 0.0, 0.0
-    kernel_s = min(reading.system_s, faults * _KERNEL_S_A_FAULT + (reading.disk_read_bytes or 0) * _KERNEL_S_A_BYTE)
+    # Another user's process does not tell what it has read.
+    read_bytes = faults * _BYTES_A_FAULT if reading.disk_read_bytes is None else reading.disk_read_bytes
+    kernel_s = min(reading.system_s, faults * _KERNEL_S_A_FAULT + read_bytes * _KERNEL_S_A_BYTE)
     # A thread also sleeps while it waits for a GPU, so the disks must have been reading for that long.
     disk_s = faults * _DISK_S_A_FAULT if reading.disk_read_s is None else reading.disk_read_s
     stalls = [min(disk_s, max(0.0, work_s - worker.active_s)) + kernel_s / len(workers) for worker in workers]
@@ -80,12 +85,23 @@ def _throttled_s(reading: HostReading, workers: Sequence[ThreadTime]) -> float:
     return (reading.throttled_s or 0.0) / max(1, cpus)
 
 
+def _rivals_s(reading: HostReading, workers: Sequence[ThreadTime]) -> float:
+    """Returns the longest that other programs can have held the workers up: as long as they ran on its cores.
+
+    While cores are to spare it is zero. Each waking of a thread counts as a short wait, and many threads add those up.
+    """
+    others_s = reading.others_cpu_s or 0.0
+    wanted_cores = len(workers) + others_s / reading.seconds
+    return others_s if wanted_cores >= _SCARCE_SHARE * (reading.allowed_cores or 0) else 0.0
+
+
 def _is_crowded(reading: HostReading, workers: Sequence[ThreadTime], work_s: float) -> bool:
     """Whether the workers were more than their cores, and so waited for each other."""
     cores = reading.allowed_cores
     if not cores or len(workers) <= cores:
         return False
-    return sum(worker.active_s for worker in workers) > (cores + _CROWDING) * work_s
+    wants_more = sum(worker.active_s for worker in workers) > (cores + _CROWDING) * work_s
+    return wants_more and sum(worker.waited_s for worker in workers) > _CROWDING * work_s
 
 
 def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> Delays:
@@ -96,8 +112,7 @@ def delays_of(reading: HostReading, work_s: float, *, is_first_read: bool) -> De
     # Most kernels count the time that a quota holds a thread back as its wait. It is the same time for all of them.
     waits = [max(0.0, worker.waited_s - quota_s) for worker in workers]
     waited_s, most_waited_s = _any_stalled(reading, waits, work_s)
-    # Others cannot have held it up for longer than they ran on its cores.
-    others_s = reading.others_cpu_s or 0.0
+    others_s = _rivals_s(reading, workers)
     threads_s = 0.0
     is_crowded = _is_crowded(reading, workers, work_s)
     if is_crowded:

@@ -1,5 +1,6 @@
 """What a launch used of its host, and what held it up there, summed over the time watched."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -68,6 +69,8 @@ class WorkSums:
     waited_s: float = 0.0
     lost_s: Counter[DelayCause] = field(default_factory=Counter)
     most_disturbed_s: float = 0.0
+    # The work in which other programs or paging took any, and that with more workers than cores.
+    disturbed_work_s: float = 0.0
     crowded_s: float = 0.0
     gpu_seconds: float = 0.0
     hot_s: float = 0.0
@@ -87,6 +90,7 @@ class WorkSums:
             waited_s=delays.waited_s,
             lost_s=Counter(delays.lost_s),
             most_disturbed_s=delays.most_disturbed_s,
+            disturbed_work_s=work.seconds if delays.lost_s.keys() & {"programs", "paging"} else 0.0,
             crowded_s=work.seconds if delays.is_crowded else 0.0,
         )
 
@@ -120,6 +124,12 @@ def summed(parts: Iterable[WorkSums]) -> WorkSums:
     return whole
 
 
+class ProgramUse(NamedTuple):
+    cpu_s: float
+    # For how long it was seen to be busy.
+    seconds: float
+
+
 class HostUsage:
     """One launch's sums."""
 
@@ -131,17 +141,22 @@ class HostUsage:
         self.work = WorkSums()
         self.work_by_mark: dict[str | None, WorkSums] = {}
         self.peak_memory_bytes = 0
-        # The CPU time of the other programs that were busy while it worked, by name.
-        self.programs_s: Counter[str] = Counter()
+        # The other programs that were busy while it worked, by name and by whether they shared its cores.
+        self.programs: dict[tuple[str, bool], ProgramUse] = {}
 
     def add_reading(self, reading: HostReading, work: Work | None, mark: str | None) -> None:
         self.latest = reading
         self.peak_memory_bytes = max(self.peak_memory_bytes, reading.memory_bytes)
         if work:
             self.add_work(WorkSums.of(work), mark)
-            self.programs_s.update({program.name: program.cores * work.seconds for program in reading.programs})
-            if len(self.programs_s) > 2 * _KEPT_PROGRAMS:
-                self.programs_s = Counter(dict(self.programs_s.most_common(_KEPT_PROGRAMS)))
+            self._add_programs(work)
+
+    def _add_programs(self, work: Work) -> None:
+        for name, cores, shares_cores in work.reading.programs:
+            cpu_s, seconds = self.programs.get((name, shares_cores), (0.0, 0.0))
+            self.programs[name, shares_cores] = ProgramUse(cpu_s + cores * work.seconds, seconds + work.seconds)
+        if len(self.programs) > 2 * _KEPT_PROGRAMS:
+            self.programs = dict(heapq.nlargest(_KEPT_PROGRAMS, self.programs.items(), key=lambda item: item[1].cpu_s))
 
     def add_work(self, work: WorkSums, mark: str | None) -> None:
         self.work.add(work)

@@ -1,5 +1,7 @@
 """Reads the host of each local server, off the event loop."""
 
+import asyncio
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,15 +14,15 @@ from llmtop.sources.discovery import ProcessTable
 from llmtop.sources.host.machine import Machine
 from llmtop.sources.host.programs import BusyProcesses, runs_on, shown_name
 from llmtop.sources.host.server_processes import ServerProcesses
-from llmtop.sources.hub import Hub, next_tick, off_loop
+from llmtop.sources.hub import Hub, off_loop, seconds_to_tick
 
 # By a server's group and child: its processes, the main one first.
 Families = Mapping[tuple[str, str], Sequence[psutil.Process]]
 
 _TICK_S = 1.0
-# The counters keep all that happens between readings, so a calm host is read only at every third tick.
-_CALM_TICKS = 3
-# A launch of a sweep may be over in seconds, so a new server is read at every tick this many times.
+# The counters keep all that happens between readings, so a calm host is read less often.
+_CALM_S = 3.0
+# A new server is read at every tick this many times.
 _FIRST_READINGS = 5
 # What seldom changes is read this often, unless there is paging.
 _IN_FULL_S = 15.0
@@ -141,15 +143,12 @@ def _others_cpu_s(reading: HostReading, cores: Sequence[int] | None, busy_by_cor
 async def watch_host(hub: Hub, table: ProcessTable, families_now: Callable[[], Families]) -> None:
     """Emits readings until it is cancelled."""
     reader = HostReader(table)
-    read_for: list[psutil.Process] = []
-    ticks = 0
     while True:
+        hub.process_found.clear()
         families = families_now()
-        roots = [family[0] for family in families.values()]
-        ticks += 1
-        if families and (roots != read_for or not reader.is_calm or ticks >= _CALM_TICKS):
-            ticks = 0
-            for reading in await off_loop(partial(reader.read, families)):
-                hub.emit(reading._replace(time=hub.now()))
-        read_for = roots
-        await next_tick(_TICK_S)
+        for reading in await off_loop(partial(reader.read, families)) if families else ():
+            hub.emit(reading._replace(time=hub.now()))
+        # A launch of a sweep may be over in seconds, so a new process is read at once.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds_to_tick(_TICK_S) + (_CALM_S - _TICK_S if reader.is_calm else 0.0)):
+                await hub.process_found.wait()

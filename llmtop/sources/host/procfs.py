@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,12 @@ def contents(path: str) -> bytes:
             os.close(descriptor)
     except OSError:
         return b""
+
+
+def cores_of(thread: Thread) -> set[int]:
+    if sys.platform == "linux":
+        return read_or(set(), lambda: os.sched_getaffinity(int(thread.tid)))
+    return set()
 
 
 class ProcFiles:

@@ -1,4 +1,4 @@
-"""Who else is busy on the machine. Only a program's name is read, and never its command line.
+"""Who else is busy on the machine. Only a program's name is kept, and never its command line.
 
 Reading a thousand processes takes long. So the busy ones are followed, and the table is searched only when the machine
 has done work that they do not explain.
@@ -28,7 +28,8 @@ _MAX_FOLLOWED = 32
 _LEAST_USE_S = 0.1
 # Nor is one that goes on to use less of a core than this.
 _BUSY_CORES = 0.05
-_MAX_NAME_CHARS = 24
+# The kernel keeps this much of a name. psutil would make up the rest from the command line.
+_MAX_NAME_CHARS = 15
 
 
 def cpu_seconds(process: psutil.Process) -> float | None:

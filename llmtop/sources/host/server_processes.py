@@ -8,7 +8,7 @@ import psutil
 
 from llmtop.records import HostReading
 from llmtop.sources.host.cgroup import Limits, limits_of
-from llmtop.sources.host.procfs import ProcFiles
+from llmtop.sources.host.procfs import ProcFiles, cores_of
 from llmtop.sources.host.threads import ThreadClocks
 from llmtop.sources.process import read_or
 
@@ -66,15 +66,17 @@ class ServerProcesses:
         if not before:
             seconds = 0.0
         pairs = [(before.get(pid, now), now) for pid, now in self._counters.items()]
-        if in_full or before.keys() != self._counters.keys():
-            self._read_limits([one for one in processes if one.pid in self._counters])
         cpu_s = round(sum(max(0.0, now.cpu_s - then.cpu_s) for then, now in pairs), 3)
+        followed = set(self._threads.followed)
+        active_threads = self._threads.read(list(self._counters), seconds, cpu_s)
+        if in_full or before.keys() != self._counters.keys() or not followed.issuperset(self._threads.followed):
+            self._read_limits([one for one in processes if one.pid in self._counters])
         return self._blank._replace(
             seconds=seconds,
             pids=tuple(self._counters),
             cpu_s=cpu_s,
             system_s=round(sum(max(0.0, now.system_s - then.system_s) for then, now in pairs), 3),
-            active_threads=self._threads.read(list(self._counters), seconds, cpu_s),
+            active_threads=active_threads,
             threads_yield=self._threads.threads_yield,
             throttled_s=self._read_throttling(),
             major_faults=_total(_rise(then.major_faults, now.major_faults) for then, now in pairs),
@@ -106,7 +108,9 @@ class ServerProcesses:
             self._throttled_s = None
         self._limits = limits
         if hasattr(worker, "cpu_affinity"):
-            self.cores = sorted({core for one in processes for core in read_or([], one.cpu_affinity)}) or None
+            cores = {core for one in processes for core in read_or([], one.cpu_affinity)}
+            # Each worker may be bound to a core of its own, and a process's cores are only its first thread's.
+            self.cores = sorted(cores.union(*map(cores_of, self._threads.followed))) or None
         self._blank = self._blank._replace(
             threads=_total(read_or(None, one.num_threads) for one in processes),
             allowed_cores=len(self.cores) if self.cores else psutil.cpu_count(),

@@ -1,6 +1,6 @@
 """How long a server's threads ran, and waited for a CPU. Of hundreds, only the few that work are read each time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from llmtop.records import ThreadTime
 from llmtop.sources.host.procfs import ProcFiles, Thread
@@ -28,6 +28,10 @@ class ThreadClocks:
     @property
     def threads_yield(self) -> bool:
         return any(self._yields_by_pid.values())
+
+    @property
+    def followed(self) -> Collection[Thread]:
+        return self._followed.keys()
 
     def read(self, pids: Sequence[int], seconds: float, cpu_s: float) -> tuple[ThreadTime, ...] | None:
         """Returns what each active thread did in the last `seconds`, in which all of them used `cpu_s`.

@@ -11,8 +11,6 @@ from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line
 from llmtop_widgets.panel import Frame
 
-_GIB = 1 << 30
-
 
 def _most_cores(reading: HostReading) -> float | None:
     return min(filter(None, (reading.allowed_cores, reading.quota_cores)), default=None)
@@ -35,7 +33,7 @@ def _meters(view: ServerView, host: HostView, reading: HostReading) -> list[Mete
         (
             "mem",
             meter(reading.memory_bytes, most_memory, "warn" if is_open(view, "paging") else "heat"),
-            out_of(units.gib(reading.memory_bytes), units.fixed(most_memory and most_memory / _GIB), " GiB"),
+            out_of(units.gib(reading.memory_bytes), units.gib(most_memory), " GiB"),
         ),
     ]
 
@@ -54,7 +52,7 @@ def _summary(view: ServerView, host: HostView, reading: HostReading, width: int)
         f"disk {units.size((reading.disk_read_bytes or 0) / reading.seconds)}/s" if is_paging else "",
         f"swap {units.size(reading.swapped_bytes)}" if reading.swapped_bytes else "",
     ]
-    others = [f"{program.name} {program.cores:.1f}" for program in reading.programs]
+    others = [f"{program.name} {program.cores:.1f}" for program in reading.programs if program.shares_cores]
     lines = [*metered_lines(_meters(view, host, reading)), joined_facts([*own, *_machine_facts(reading)], width)]
     if others:
         lines.append([("busy  ", "dim"), *joined_facts(others, width - len("busy  "))])
@@ -72,7 +70,7 @@ def _footer(view: ServerView, host: HostView, width: int) -> Line:
 
 def _why_none(view: ServerView) -> str:
     if view.host:
-        return "The server's process has ended."
+        return "The server's process has ended, or is not found yet."
     if view.remote:
         return "The server is on another machine. To see its host, run llmtop there."
     if is_saved(view):

@@ -56,7 +56,7 @@ def _memory(reading: HostReading, room: Room) -> list[Line]:
 def _programs(reading: HostReading, room: Room) -> list[Line]:
     name = "Other programs"
     rows = [
-        BarRow(one.name, one.cores, units.cores(one.cores), "" if one.shares_cores else "on other cores")
+        BarRow(one.name if one.shares_cores else f"{one.name}, elsewhere", one.cores, units.cores(one.cores))
         for one in reading.programs
     ]
     top = max([1.0, *(one.cores for one in reading.programs)])
