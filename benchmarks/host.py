@@ -65,7 +65,7 @@ def _sleepers(count: int) -> Iterator[None]:
 def host(folder: Path) -> Iterator[Result]:
     with real_server(folder) as server:
         yield _added("CPU with the host, against without: beside a GPU", folder, server, 1)
-        yield _added("The same with no GPU, where it has a panel and a lane", folder, server, 0)
+        yield _added("The same with no GPU, where it has a panel", folder, server, 0)
     with real_server(folder, http_threads=_THREADS) as server, _sleepers(_PROCESSES):
         if psutil.Process(server.process.pid).num_threads() < _THREADS:
             raise RuntimeError("the server has too few threads")

@@ -17,7 +17,15 @@ NO_GPU = [Status(0, "", "", "gpu", "absent")]
 async def test_with_no_gpu_it_has_that_panels_place(size):
     async with showing(Still(Rig().launch().serve(10, beside=NO_GPU).run()), size) as screen:
         assert screen.where("8 Host")[1] == screen.where("1 Decode")[1]
-        assert "the CPU sets the pace" in screen.panel("host") and "cores" in screen.panel("timeline")
+        assert "the CPU sets the pace" in screen.panel("host")
+
+
+@pytest.mark.parametrize("size", SIZES)
+async def test_with_layers_on_the_cpu_it_has_a_panel_beside_the_gpus_and_a_lane(size):
+    rig = Rig().launch(log=["load_tensors: offloaded 30/49 layers to GPU"]).serve(10, beside=GPU)
+    async with showing(Still(rig.run()), size) as screen:
+        assert "3 GPU" in screen.text and "the GPU sets the pace" in screen.panel("host")
+        assert "cores" in screen.panel("timeline")
 
 
 @pytest.mark.parametrize("size", SIZES)

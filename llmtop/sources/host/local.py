@@ -26,15 +26,19 @@ _CALM_S = 3.0
 _FIRST_READINGS = 5
 # What seldom changes is read this often, unless there is paging.
 _IN_FULL_S = 15.0
-# From this share of the time spent waiting for a CPU, the host is not calm.
-_WAIT_SHARE = 0.05
+# From this share of the time spent waiting for a CPU, the host is not calm. Only the waits of threads that run for that
+# share of the busiest's time count.
+_WAIT_SHARE = 0.1
+_WORKING_SHARE = 0.1
 _MAX_PROGRAMS = 5
 _LEAST_CORES = 0.05
 
 
 def _is_waiting(reading: HostReading) -> bool:
-    waited_s = sum(thread.waited_s for thread in reading.active_threads or ()) + (reading.throttled_s or 0.0)
-    return waited_s > _WAIT_SHARE * reading.seconds
+    threads = reading.active_threads or ()
+    least_ran_s = _WORKING_SHARE * max((thread.ran_s for thread in threads), default=0.0)
+    waited_s = sum(thread.waited_s for thread in threads if thread.ran_s >= least_ran_s)
+    return waited_s + (reading.throttled_s or 0.0) > _WAIT_SHARE * reading.seconds
 
 
 class HostReader:

@@ -23,6 +23,7 @@ _SEARCH_SHARE = 0.0002
 _SAVED_SEARCHES = 6.0
 _KEPT_FOR_NEED = 3.0
 _SEARCH_APART_S = 1.5
+_CHEAP_SEARCH_S = 0.01
 _MAX_FOLLOWED = 32
 # A process that has used less than this since the last search is not followed.
 _LEAST_USE_S = 0.1
@@ -66,6 +67,7 @@ class BusyProcesses:
         self._totals: dict[int, float] = {}
         self._searches_left = _SAVED_SEARCHES
         self._search_cost_s = 0.0
+        self._was_wanted = False
         self._since_search_s = _SEARCH_APART_S
 
     def read(self, seconds: float) -> None:
@@ -85,7 +87,10 @@ class BusyProcesses:
         unexplained = cores - sum(one.cores for one in self.followed if one.process.pid not in servers)
         is_wanted = unexplained >= (_UNEXPLAINED_CORES_IN_NEED if in_need else _UNEXPLAINED_CORES)
         is_allowed = self._searches_left >= (1 if in_need else 1 + _KEPT_FOR_NEED)
-        if not is_wanted or not is_allowed or self._since_search_s < _SEARCH_APART_S:
+        # A costly search is not spent on a burst, which is over before its program could be measured.
+        is_lasting = self._was_wanted or self._search_cost_s < _CHEAP_SEARCH_S
+        self._was_wanted = is_wanted
+        if not (is_wanted and is_lasting) or not is_allowed or self._since_search_s < _SEARCH_APART_S:
             return False
         began = time.thread_time()
         self._search(servers)

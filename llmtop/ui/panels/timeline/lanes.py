@@ -186,7 +186,8 @@ def host_lanes(view: ServerView, window: Window, cursor: int | None) -> list[Lan
         lost = host.history.lost.columns(*window, until)
         share = host.lost_share if cursor is None else lost[cursor]
         return [lost_lane(lost, share)._replace(weight=_MAJOR_WEIGHT, alarms=alarms)]
-    cores = host.history.cores.columns(*window, until) if host_matters(view) else []
+    # With no GPU, the cores only repeat when the server worked.
+    cores = host.history.cores.columns(*window, until) if view.gpus and host_matters(view) else []
     if not (known := _known(cores)):
         return []
     lane = cores_lane(cores, host.reading and host.reading.cores if cursor is None else cores[cursor])
