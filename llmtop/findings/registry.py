@@ -205,12 +205,17 @@ class _Row:
 class ServerRow(_Row):
     rule: Callable[[ServerContext], Verdict | None]
     cost_part: CostPart = "busy"
+    # Its rule runs only once the host has been read, which spares a long saved log the calls.
+    needs_host: bool = False
     # It outlasts its evidence by a few seconds, so that it does not flap.
     is_held: bool = True
     # For a kind that quotes its launch's totals: brings a finding up to date with them, or withdraws it.
     restate: Callable[[Finding, ServerContext, Launch], Finding | None] | None = None
     # Figures that it adds to the evidence of the kinds that are on speed.
     speed_evidence: Callable[[ServerContext], Evidence] | None = None
+
+    def can_run(self, *, has_work: bool, has_host: bool) -> bool:
+        return (has_work or not self.needs_work) and (has_host or not self.needs_host)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -222,7 +227,9 @@ class GpuRow(_Row):
 
 def _host_row(title: str, rule: Callable[[ServerContext], Verdict | None]) -> ServerRow:
     # The host's readings show work by themselves, also where no other source does until a request ends.
-    return ServerRow(title=title, rule=rule, needs_work=False, is_on_speed=True, threshold=_HOST, cost_part="clock")
+    return ServerRow(
+        title=title, rule=rule, needs_work=False, is_on_speed=True, threshold=_HOST, cost_part="clock", needs_host=True
+    )
 
 
 def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901

@@ -1,6 +1,7 @@
 """Runs the registry's rules, and keeps what they find under its launch or GPU."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import product
 
 from llmtop.figures.time_account import account_of
 from llmtop.findings.advice import reconciled
@@ -22,7 +23,11 @@ from llmtop.model.session import Session
 _STALE_S = 30.0
 # Of each kind, this many launches keep a finding of their own. Earlier ones share one, so a crash loop buries nothing.
 MAX_LAUNCHES_A_KIND = 5
-_ROWS_WHEN_IDLE = [row for row in SERVER_ROWS.values() if not row.needs_work]
+# By whether the server has work to judge, and whether its host has been read.
+_ROWS_TO_RUN = {
+    (has_work, has_host): [row for row in SERVER_ROWS.values() if row.can_run(has_work=has_work, has_host=has_host)]
+    for has_work, has_host in product((False, True), repeat=2)
+}
 _LENDING_ROWS = {kind: row.speed_evidence for kind, row in SERVER_ROWS.items() if row.speed_evidence}
 
 Subject = Server | Gpu
@@ -274,7 +279,7 @@ class Tracker:
         is_at_work = (server.now or 0.0) - (server.active_at or 0.0) <= IDLE_S
         verdicts = []
         # The rules that need work weigh requests against each other, and those of a mixed launch are of several models.
-        for row in SERVER_ROWS.values() if is_at_work and not server.launch.is_mixed else _ROWS_WHEN_IDLE:
+        for row in _ROWS_TO_RUN[is_at_work and not server.launch.is_mixed, server.host.latest is not None]:
             if verdict := row.rule(context):
                 verdicts.append(verdict)
                 context.has_speed_warning = context.has_speed_warning or _is_speed_warning(verdict)
