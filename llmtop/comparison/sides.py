@@ -73,13 +73,20 @@ def nothing_to_compare(name: str, warmup: int) -> UserError:
     return UserError(f"{name} has no completed request to compare{when}")
 
 
+def main_server(report: Report) -> int:
+    """Returns the index of the server that generated most."""
+    return max(range(len(report.servers)), key=lambda index: report.servers[index].generated_tokens)
+
+
 def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]) -> Side:
     """Returns the side that stands for a run: of its servers, and of that one's setups, what generated most."""
     servers = measured_servers(run.session, warmup)
     if not servers:
         raise nothing_to_compare(name, warmup)
     report = report_of_measured(run, servers, notices)
-    measured, server = max(zip(servers, report.servers, strict=True), key=lambda pair: pair[1].generated_tokens)
+    main = main_server(report)
+    measured = servers[main]
+    server = report.servers[main]
     usable = [setup for setup in server.setups if has_rate(measured.pool(setup.launches))]
     if not usable:
         raise nothing_to_compare(name, warmup)

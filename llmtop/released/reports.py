@@ -104,7 +104,7 @@ def _typed_side(side: Side) -> sides.Side:
 
 def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]) -> Side:
     side = sides.side_of(index, name, run, warmup, notices)
-    (server, *_) = [one for one in side.report.servers if any(setup is side.figures for setup in one.setups)]
+    server = side.report.servers[sides.main_server(side.report)]
     return Side(side.label, side.name, side.pool, to_json(server) | to_json(side.figures), to_json(side.report))
 
 

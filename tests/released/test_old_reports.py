@@ -9,6 +9,7 @@ from llmtop.commands.report import print_report
 from llmtop.reports import compare, summary, tables
 from llmtop.reports.document import write_text
 from llmtop.simulation import Conditions
+from tests.support.hosts import Rig, crowded_out
 from tests.support.logs import log_of, new_run, run_of
 from tests.support.recordings import scenario, simulated_records
 
@@ -56,6 +57,13 @@ def test_sides_hold_dicts_and_are_compared():
     }
     assert compare.below(comparison, 95) == ["B decodes at 50.0% of A's rate, below 95%"]
     assert "B is 50% slower" in text_of(comparison_blocks(comparison))
+
+
+def test_a_side_is_also_made_where_a_disturbed_launch_is_left_out():
+    rig = Rig().launch().serve(12, 40, **crowded_out(0.6)).launch().serve(12, 100)
+    side = compare.side_of(0, "run", rig.run(), 0, [])
+    assert side.server["launches"] == [1]
+    assert side.server["name"] == side.summary["servers"][0]["name"]
 
 
 def test_the_timeline_still_gives_its_rates():
