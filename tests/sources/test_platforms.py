@@ -55,9 +55,10 @@ def test_a_redirected_log_is_found_without_proc(start, no_proc, tmp_path):
     ("parent", "age_s", "is_found"), [("Ollama", 0, True), ("Ollama", 60, False), ("zsh", 0, False)]
 )
 def test_ollamas_usual_log_is_only_for_the_apps_own_server(start, no_proc, tmp_path, parent, age_s, is_found):
+    # The server prints its own pid, since its environment reads as empty until it runs.
     code = (
-        "import subprocess as s; server = s.Popen(['cat'], stdin=s.PIPE, stderr=s.PIPE);"
-        "print(server.pid); input(); server.communicate()"
+        "import subprocess as s; server = s.Popen(['sh', '-c', 'echo $$; read _'], stdin=s.PIPE, stderr=s.PIPE);"
+        "input(); server.communicate()"
     )
     _, pid = start(parent, code, env=os.environ | {"HOME": str(tmp_path)})
     log = tmp_path / ".ollama/logs/server.log"
