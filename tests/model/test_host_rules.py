@@ -239,9 +239,9 @@ def test_no_cause_says_what_was_ruled_out_and_what_was_not_seen(options, ending)
     assert "No cause was seen." in message and message.endswith(ending)
 
 
-def two_launches(tokens, first=None, **second):
+def two_launches(tokens, first=None, seconds=20, **second):
     rig = Rig().launch(("--cache-ram", "8192")).serve(10, **first or {})
-    return rig.launch(("--cache-ram", "8000")).serve(10, tokens, **second)
+    return rig.launch(("--cache-ram", "8000")).serve(seconds, tokens, **second)
 
 
 @pytest.mark.parametrize("trouble", [crowded_out(0.6), PAGING, FOUR_ON_ONE])
@@ -255,7 +255,17 @@ def test_a_setting_is_a_suspect_for_what_the_host_leaves():
     assert found["message"].endswith(
         "too little to explain it. Changed since, and so suspect: --cache-ram 8192 → 8000."
     )
-    assert found["cost_s"] == pytest.approx(0.4 * 9.5, rel=0.1)
+    assert found["cost_s"] == pytest.approx(0.4 * 19, rel=0.1)
+
+
+def test_what_the_host_leaves_of_a_few_seconds_is_not_judged():
+    assert list(findings(two_launches(40, seconds=10, **crowded_out(0.2)))) == ["cpu_contention"]
+    assert list(findings(two_launches(40, seconds=10))) == ["slower_than_before"]
+
+
+def test_on_a_real_server_a_flag_is_no_suspect_for_slow_first_seconds_beside_busy_loops():
+    (found,) = summarise(run_until(RECORDED / "slow-start.jsonl.gz", 1000))["findings"]
+    assert found["kind"] == "cpu_contention"
 
 
 def test_a_setting_is_no_suspect_for_a_little_more_than_the_host_took():
@@ -265,7 +275,7 @@ def test_a_setting_is_no_suspect_for_a_little_more_than_the_host_took():
 def test_a_setting_is_no_suspect_where_only_a_part_of_the_launch_was_disturbed():
     rig = Rig().launch(("--cache-ram", "8192")).serve(10).launch(("--cache-ram", "8000"))
     # Replies this short are not compared.
-    assert list(findings(rig.serve(10, 10).serve(10, 45, **crowded_out(0.55)))) == ["cpu_contention"]
+    assert list(findings(rig.serve(20, 10).serve(20, 45, **crowded_out(0.55)))) == ["cpu_contention"]
 
 
 def test_a_short_launch_that_was_disturbed_has_a_finding():
@@ -287,11 +297,12 @@ def test_a_limit_that_both_launches_had_explains_nothing():
     assert "slower_than_before" in findings(two_launches(50, FOUR_ON_ONE, **FOUR_ON_ONE))
 
 
-def test_blame_from_before_the_host_was_read_is_withdrawn():
+@pytest.mark.parametrize(("seconds", "tokens"), [(20, 60), (5, 30)])
+def test_blame_from_before_the_host_was_read_is_withdrawn(seconds, tokens):
     rig = Rig().launch(("--cache-ram", "8192"), host=False).serve(10, host=False)
-    rig.launch(("--cache-ram", "8000"), host=False).serve(5, 40, host=False)
+    rig.launch(("--cache-ram", "8000"), host=False).serve(seconds, tokens, host=False)
     assert "not ruled out" in findings(rig)["slower_than_before"]["next_step"]
-    assert list(findings(rig.serve(10, 40, **crowded_out(0.6)))) == ["cpu_contention"]
+    assert list(findings(rig.serve(8, 60, **crowded_out(0.4)))) == ["cpu_contention"]
 
 
 def test_a_hot_gpu_comes_before_a_setting():

@@ -81,7 +81,7 @@ def test_a_flag_is_not_blamed_for_busy_loops(pinned, path, tmp_path):
     assert SPINNER in found["message"]
     # The scheduler gives the server a third of the core or, where it shares it out by session, a half.
     assert 0.4 < found["evidence"]["lost_share"] < 0.8
-    assert "--cache-ram" not in json.dumps([one for one in summary["findings"] if one["severity"] != "info"])
+    assert "--cache-ram" not in json.dumps(summary["findings"])
 
     comparison = json.loads(llmtop("compare", path, "--format", "json").stdout)
     assert (comparison["spoiled"], comparison["best"], comparison["tied"]) == ([1], None, [])

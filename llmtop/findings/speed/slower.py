@@ -24,6 +24,8 @@ _MIN_SIGMAS = 3.0
 _MIN_SAMPLES = 2
 _MIN_SECONDS = 2.0
 _LONG_S = 15.0
+# Taking the host's part out magnifies the noise of a few seconds, so what it leaves is judged on this much work.
+_MIN_DISTURBED_S = 15.0
 # Where a setting changed, this share of the threshold is enough for a note.
 _NOTE_SHARE = 0.5
 # Drafts within this factor of each other's length are the same setting.
@@ -71,7 +73,7 @@ class _Slowdown(NamedTuple):
 def _slowdown(context: ServerContext, now: SpeedProfile, before: SpeedProfile, found: Comparison) -> _Slowdown | None:
     host = host_in_launch(context.server, before.limited_share)
     fall = _sure_fall(found)
-    if fall <= host.most_share:
+    if fall <= host.most_share or (found.seconds < _MIN_DISTURBED_S and most_while_disturbed(context.server.launch)):
         return None
     unexplained = 1 - (1 - fall) / (1 - host.most_share)
     return _Slowdown(found, unexplained, host, gpu_cause(context, before), differences(before.setup, now.setup))
@@ -198,11 +200,13 @@ def _verdict(wording: _Wording, slowdown: _Slowdown, severity: Severity) -> Verd
 
 
 def unless_the_host_explains(finding: Finding, context: ServerContext, launch: Launch) -> Finding | None:
-    """Withdraws a finding that was made before the host had been read, if the readings since then explain it."""
+    """Withdraws a finding that was made before the host had been read, if the readings since then may explain it."""
     evidence = finding.worst.evidence
+    (compared_s,) = finding.worst.reading
     explained = 0.0 if evidence["host_seen"] else most_while_disturbed(launch)
     least_rate = evidence["earlier_decode_tps"] * (1 - explained) * (1 - context.settings.slower_than_before)
-    return None if explained and evidence["decode_tps"] > least_rate else finding
+    is_in_doubt = compared_s < _MIN_DISTURBED_S or evidence["decode_tps"] > least_rate
+    return None if explained and is_in_doubt else finding
 
 
 def slower_than_before(context: ServerContext) -> Verdict | None:
