@@ -97,7 +97,8 @@ def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]
     if len(server.setups) > 1:
         used = f"launch {server.launch_numbers(setup.launches)}"
         told.append(f"It holds unlike launches; only the setup that generated most is used ({used}).")
-    if has_rate(measured.pool(kept := undisturbed(server, setup.launches, told))):
+    kept = undisturbed(server, setup.launches, told)
+    if kept != setup.launches and has_rate(measured.pool(kept)):
         setup = measured.setup_figures(kept)
     return Side(
         letter(index), name, measured.pool(setup.launches), setup, replace(report, notices=told), server.notices

@@ -10,7 +10,7 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -39,6 +39,10 @@ def run_started_at(run: str) -> float:
         return calendar.timegm(time.strptime(run.rpartition("-")[0], _RUN_TIME))
     except ValueError:
         return 0.0
+
+
+def _last_of_each_run(names: Iterable[str]) -> dict[str, str]:
+    return {run_of(name): name for name in names}
 
 
 def part_name(run: str, number: int) -> str:
@@ -113,7 +117,7 @@ class Folder:
         return {run: [self.recordings / name for name in names] for run, names in groupby(self.part_names(), run_of)}
 
     def last_parts(self) -> dict[str, str]:
-        return {run_of(name): name for name in self.part_names()}
+        return _last_of_each_run(self.part_names())
 
     def unindexed_runs(self) -> list[str]:
         """Returns the runs that the index lacks, including those still being written.
@@ -140,7 +144,7 @@ class Folder:
         The last part of a run that is being written, or that awaits the index, stays.
         """
         names = self.part_names()
-        last_parts = self.last_parts()
+        last_parts = _last_of_each_run(names)
         spared = {last_parts.get(run) for run in self.unindexed_runs()}
         found = []
         for name in names:

@@ -102,10 +102,10 @@ class Store:
             self.notices.append(f"Some summaries may be too low: {error}.")
 
     def sum_up(self, *, thorough: bool) -> None:
-        if self.provisional():
+        if due := self.provisional():
             from llmtop.history.summing import sum_up_due
 
-            sum_up_due(self, thorough=thorough, on_slow=self._on_slow)
+            sum_up_due(self, due, thorough=thorough, on_slow=self._on_slow)
 
     def _index_left_runs(self) -> None:
         """Indexes the recordings whose writer was killed or could not reach the index."""

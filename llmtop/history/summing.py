@@ -1,7 +1,7 @@
 """Works out a launch's summary from its recordings, where no one watch saw all of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from llmtop.errors import UserError
 from llmtop.findings.settings import Settings
@@ -23,9 +23,10 @@ _SLOW_BYTES = 1_000_000
 _SHARED_BYTES = 8_000_000
 
 
-def sum_up_due(store: Store, *, thorough: bool, on_slow: Callable[[Entry], None]) -> None:
-    """Replaces the provisional summaries. Without `thorough`, it does only what is quick."""
-    due = store.provisional()
+def sum_up_due(
+    store: Store, due: Sequence[tuple[Entry, int]], *, thorough: bool, on_slow: Callable[[Entry], None]
+) -> None:
+    """Replaces the provisional summaries, which are `due`. Without `thorough`, it does only what is quick."""
     shelf = None
     left_bytes = math.inf if thorough else _QUICK_BYTES
     for entry, revision in due:
