@@ -140,7 +140,7 @@ def _add_host(out: _Families, reading: HostReading, work: WorkSums, labels: Labe
         out.counter("host_major_faults", "Its major page faults at work.", labels, work.major_faults)
     if reading.disk_read_bytes is not None:
         out.counter("host_disk_read_bytes", "What it read from the disk at work.", labels, work.disk_read_bytes)
-    if reading.active_threads is not None:
+    if reading.knows_waits:
         out.counter("host_cpu_wait_seconds", "Time that its work waited for a CPU; an estimate.", labels, work.waited_s)
         for cause in get_args(DelayCause):
             text = "Time at work that the host took; an estimate."

@@ -17,6 +17,7 @@ from llmtop.errors import UserError
 from llmtop.units import plural
 from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.messages import parse_message
+from llmtop_parsers.routes import MAX_NUMBER, MIN_NUMBER
 from llmtop_parsers.stream import Entry
 from llmtop_parsers.text import printable
 
@@ -28,9 +29,6 @@ END_LINE = b'{"type":"end"}\n'
 _FLUSH_S = 0.9
 _MAX_LINE_BYTES = 8 << 20
 _MAX_HEADER_BYTES = 1 << 18
-_MAX_NUMBER = 1e18
-# To divide by less, other than zero, could overflow.
-_MIN_NUMBER = 1e-30
 _TYPES: dict[str, Any] = {
     "log": rec.LogEntries,
     "axis": rec.LogAxis,
@@ -140,7 +138,7 @@ def _reader(hint: Any, signed: bool = False) -> Callable[[Any], Any]:
     if hasattr(hint, "_fields"):
         fields = {name: _reader(kind, _is_signed(name)) for name, kind in typing.get_type_hints(hint).items()}
         return lambda value: hint(**{name: read(value[name]) for name, read in fields.items() if name in value})
-    return functools.partial(_read_plain, hint, arguments, -_MAX_NUMBER if signed else 0)
+    return functools.partial(_read_plain, hint, arguments, -MAX_NUMBER if signed else 0)
 
 
 def _is_signed(field: str) -> bool:
@@ -156,7 +154,7 @@ def _read_plain(hint: Any, choices: tuple[Any, ...], lowest: float, value: Any) 
     if hint is str and type(value) is str:
         return value if value.isprintable() else "\n".join(map(printable, value.split("\n")))
     is_number = type(value) is int or (hint is float and type(value) is float)
-    if hint in (int, float) and is_number and lowest <= value < _MAX_NUMBER and not 0 < abs(value) < _MIN_NUMBER:
+    if hint in (int, float) and is_number and lowest <= value < MAX_NUMBER and not 0 < abs(value) < MIN_NUMBER:
         return value
     if hint is bool and type(value) is bool:
         return value

@@ -198,6 +198,11 @@ class HostReading(NamedTuple):
     machine: MachineState = MachineState()
 
     @property
+    def knows_waits(self) -> bool:
+        """Whether the system tells how long each thread ran and waited, as only Linux does."""
+        return self.active_threads is not None
+
+    @property
     def cores(self) -> float | None:
         """How many cores the server used."""
         return self.cpu_s / self.seconds if self.seconds else None
@@ -229,6 +234,10 @@ class Tick(NamedTuple):
     time: float
 
 
+# Those that keep coming, whether or not a server works.
+Periodic = Tick | GpuReading | HostReading
+# Those that name a server by its group and its child.
+OfOneServer = Reply | Status | Placement | HostReading
 Record = (
     LogEntries | LogAxis | Reply | Status | Placement | GpuReading | HostReading | Mark | BenchResult | Begin | Tick
 )

@@ -118,6 +118,10 @@ class Comparison:
     # Indices into `runs`: those that the host or heat disturbed. With any, there is no `best`.
     spoiled: Sequence[int] = ()
 
+    def is_judged(self, index: int) -> bool:
+        """Whether a run is held against the first. It is not if either is spoiled."""
+        return 0 not in self.spoiled and index not in self.spoiled
+
     @property
     def ranking_figure(self) -> SampleFigure:
         return AGGREGATE if self.ranked_by == AGGREGATE.key else DECODE

@@ -190,7 +190,7 @@ def below(comparison: Comparison, percent: float) -> list[str]:
     """Returns a sentence for each run that fails `--fail-below`. A spoiled run cannot, and nor can any against one."""
     failures = []
     for index, run in enumerate(comparison.runs[1:], 1):
-        if 0 in comparison.spoiled or index in comparison.spoiled:
+        if not comparison.is_judged(index):
             continue
         for key in run.gated_by or [DECODE.key]:
             found = comparison.overall[key].gains[index]

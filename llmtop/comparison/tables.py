@@ -38,7 +38,7 @@ def _ranking_row(comparison: Comparison, index: int) -> list[str]:
 
     run = comparison.runs[index]
     in_all = comparison.ranking_figure is AGGREGATE
-    has_gain = index > 0 and {0, index}.isdisjoint(comparison.spoiled)
+    has_gain = index > 0 and comparison.is_judged(index)
     return [
         run.label,
         run.setup,
@@ -137,7 +137,7 @@ def _details(comparison: Comparison, labels: Sequence[str]) -> Iterator[Block]:
 
 def _verdicts(comparison: Comparison, *, has_told_of_spoiled: bool) -> Iterator[Sentence]:
     for index, verdict in enumerate(comparison.verdicts, 1):
-        if {0, index}.isdisjoint(comparison.spoiled):
+        if comparison.is_judged(index):
             yield Sentence(verdict)
         elif not has_told_of_spoiled:
             yield Sentence(verdict, "warning")

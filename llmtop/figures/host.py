@@ -66,7 +66,7 @@ def _bound_by(launch: Launch, work: WorkSums, *, uses_no_gpu: bool) -> Processor
     if work.seconds < _LEAST_WORK_S or not uses_no_gpu or launch.loaded.lists_devices:
         return None
     # On Windows and macOS, which tell no threads' times, there may be a GPU that we cannot read.
-    is_on_linux = launch.host.latest is not None and launch.host.latest.active_threads is not None
+    is_on_linux = launch.host.latest is not None and launch.host.latest.knows_waits
     is_saturated = work.cpu_s + sum(work.lost_s.values()) >= _SATURATED * work.seconds
     return "cpu" if is_saturated and is_on_linux else None
 
@@ -95,14 +95,13 @@ def host_figures(launches: Sequence[Launch], *, uses_no_gpu: bool) -> HostFigure
     if not read or (latest := read[-1].host.latest) is None:
         return None
     work = summed(launch.host.work for launch in read)
-    knows_threads = latest.active_threads is not None
     return HostFigures(
         work_s=work.seconds,
         cpu_cores=work.cpu_s / work.seconds if work.seconds else None,
-        cpu_wait_s=work.waited_s if knows_threads else None,
+        cpu_wait_s=work.waited_s if latest.knows_waits else None,
         major_faults=None if latest.major_faults is None else work.major_faults,
         disk_read_bytes=None if latest.disk_read_bytes is None else work.disk_read_bytes,
-        lost_shares={cause: work.lost_share(cause) for cause in get_args(DelayCause)} if knows_threads else None,
+        lost_shares={cause: work.lost_share(cause) for cause in get_args(DelayCause)} if latest.knows_waits else None,
         bound_by=_bound_by(read[-1], work, uses_no_gpu=uses_no_gpu),
         threads=latest.threads,
         allowed_cores=latest.allowed_cores,

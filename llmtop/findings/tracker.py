@@ -141,7 +141,7 @@ class _ServerFindings:
         server = self.context.server
         kind = verdict.kind
         launch = server.launch if verdict.launch is None else server.launches.numbered(verdict.launch) or server.launch
-        is_over = launch.number < server.launches.of_log.number and verdict.severity != "critical"
+        is_over = server.launches.log_has_left(launch) and verdict.severity != "critical"
         by_launch = self._tracked.setdefault(kind, {})
         tracked = by_launch.get(launch)
         if tracked is None:

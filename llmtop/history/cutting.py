@@ -19,7 +19,6 @@ from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.stream import Entry
 
 _Owner = Launch | None
-_READINGS = rec.Tick | rec.GpuReading | rec.HostReading
 
 
 def _process_of(placement: rec.Placement | None) -> tuple[int, float | None] | None:
@@ -158,7 +157,7 @@ class Cut:
         self.key = assignment.key
         self.is_last = launch.number == max(assignment.launches)
         self.has_end = launch.ended is not None
-        self.has_end_of_log = launch.number < assignment.session.by_key[self.key].launches.of_log.number
+        self.has_end_of_log = assignment.session.by_key[self.key].launches.log_has_left(launch)
         self._assignment = assignment
         self._launch = launch
         self._loads = assignment.loads_of(launch)
@@ -185,7 +184,7 @@ class Cut:
             is_within = isinstance(owner, list) or owner in self._loads
             if isinstance(record, rec.Status) and record.source == "log" and (is_within or last is None):
                 log_is_loading = record.state == "loading"
-            if is_within and not (log_is_loading and isinstance(record, _READINGS)):
+            if is_within and not (log_is_loading and isinstance(record, rec.Periodic)):
                 if last is None:
                     yield from self._opening(list(before.values()), record.time)
                 last = record
@@ -224,7 +223,7 @@ class Cut:
             return record._replace(entries=entries) if entries else None
         if isinstance(record, rec.LogAxis):
             return record if record.group == self._group else None
-        if not isinstance(record, rec.Reply | rec.Status | rec.Placement | rec.HostReading):
+        if not isinstance(record, rec.OfOneServer):
             return record
         if isinstance(record, rec.Status) and record.source in ("gpu", "log"):
             is_ours = record.group == self._group and record.child in ("", self._child)

@@ -215,7 +215,7 @@ class Keeper:
         if requests - self._requests_summed > _REQUESTS_BETWEEN_SUMMARIES:
             self._requests_summed = requests
             if any(len(one.launches) > 1 for one in self._session.servers):
-                over = self._sighter.changed(lambda server, launch: launch.number < server.launches.of_log.number)
+                over = self._sighter.changed(lambda server, launch: server.launches.log_has_left(launch))
                 self._past += self._sighter.sight(over, self._part_name)
         if time.monotonic() > self._starts_at:
             self._hand_over()

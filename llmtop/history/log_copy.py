@@ -2,15 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import get_args
 
 from llmtop import records as rec
-from llmtop.history.preamble import ABOUT_THE_SERVER
 from llmtop_parsers import events as ev
 from llmtop_parsers.stream import Entry
 from llmtop_parsers.turnover import shows_start
-
-_OF_A_REQUEST = frozenset(get_args(ev.RequestEvent))
 
 
 @dataclass(slots=True, eq=False)
@@ -80,14 +76,14 @@ class LogCopy:
         if not entry.text:
             self.hints.append(entry)
         else:
-            if len(self.lines) == len(self._opening) and type(event) in ABOUT_THE_SERVER:
+            if len(self.lines) == len(self._opening) and type(event) in ev.ABOUT_THE_SERVER:
                 self._opening.append(entry)
             line = Line(
                 copy=self,
                 index=self._count,
                 text_hash=hash(entry.text),
                 is_telling=_is_telling(event),
-                is_of_request=type(event) in _OF_A_REQUEST,
+                is_of_request=type(event) in ev.OF_A_REQUEST,
                 is_live=not self._is_loading,
                 time=entry.time,
                 read_at=read_at,

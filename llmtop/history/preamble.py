@@ -6,7 +6,6 @@ from llmtop import records as rec
 from llmtop_parsers import events as ev
 from llmtop_parsers.stream import Entry
 
-ABOUT_THE_SERVER = frozenset((ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped))
 # Several loads' worth, at the most verbose level.
 _MAX_ENTRIES = 500
 
@@ -34,7 +33,7 @@ class Preamble:
     def take(self, record: rec.Record) -> None:
         if isinstance(record, rec.LogEntries):
             for entry in record.entries:
-                if type(entry.event) in ABOUT_THE_SERVER:
+                if type(entry.event) in ev.ABOUT_THE_SERVER:
                     self._take_entry(record.group, entry)
         elif subject := subject_of(record):
             # Their order matters: a server may have gone down since its last reply.
@@ -55,7 +54,7 @@ class Preamble:
             return isinstance(last, rec.Reply) and (last.body, last.boot) == (record.body, record.boot)
         if isinstance(record, rec.LogEntries):
             return all(isinstance(entry.event, ev.Idle | ev.IntervalStats) for entry in record.entries)
-        return isinstance(record, rec.Tick | rec.GpuReading | rec.HostReading)
+        return isinstance(record, rec.Periodic)
 
     def records(self, time: float) -> list[rec.Record]:
         state = [record._replace(time=time) for record in self._latest.values()]

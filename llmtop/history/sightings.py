@@ -126,7 +126,7 @@ def _last_worked(server: Server, launch: Launch, requests: Sequence[Request]) ->
 
 
 def _log_end(server: Server, launch: Launch) -> str:
-    if launch.number < server.launches.of_log.number:
+    if server.launches.log_has_left(launch):
         return LOG_IS_OVER
     last = next((one for one in reversed(server.requests) if one.in_log), None)
     fault = next((one.event for one in reversed(server.incidents) if isinstance(one.event, Fault)), None)
@@ -266,5 +266,5 @@ class Sighter:
 
 
 def _state(server: Server, launch: Launch, remarks: Counter[int]) -> object:
-    log_is_over = launch.number < server.launches.of_log.number
+    log_is_over = server.launches.log_has_left(launch)
     return _fullness(launch), launch.ended, launch.loaded.facts, log_is_over, remarks[launch.number]

@@ -84,7 +84,7 @@ class WatchSurvey:
     def _reading(self, record: rec.Record) -> rec.Record | None:
         if isinstance(record, rec.LogEntries | rec.LogAxis):
             return None
-        if not isinstance(record, rec.Reply | rec.Status | rec.Placement | rec.HostReading):
+        if not isinstance(record, rec.OfOneServer):
             return record
         if isinstance(record, rec.Status) and record.source == "gpu":
             return record

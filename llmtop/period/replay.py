@@ -6,7 +6,7 @@ run: of the earlier ones only those that say what was loaded, and then all of th
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from llmtop import records as rec
 from llmtop.errors import UserError
@@ -20,7 +20,6 @@ from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.stream import Entry
 
 _SETUP_EVENTS = (ev.Facts, ev.Offload, ev.Buffer, ev.Properties, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
-_REQUEST_EVENTS = get_args(ev.RequestEvent)
 _WORK_EVENTS = (ev.Started, ev.DecodeTiming, ev.IntervalStats, ev.PrefillBatch)
 # A report differs by whether these are in its period.
 _COUNTED_EVENTS = (*_WORK_EVENTS, ev.Answered, ev.Failed, ev.Cancelled, ev.Fault, ev.PromptCut, ev.Preempted)
@@ -70,8 +69,8 @@ class _EarlierLog:
             self._running[event.slot] = [entry]
         elif isinstance(event, ev.DecodeTiming | ev.Released):
             self._running.pop(event.slot, None)
-        elif isinstance(event, _REQUEST_EVENTS):
-            self._running.get(event[0], []).append(entry)
+        elif isinstance(event, ev.RequestEvent):
+            self._running.get(event.slot, []).append(entry)
         elif isinstance(event, ev.Failed):
             self._running = {slot: held for slot, held in self._running.items() if held[0].event[1] != event.task}  # type: ignore[misc]
         elif isinstance(event, ev.Idle | ev.Lifecycle | ev.ChildStopped):

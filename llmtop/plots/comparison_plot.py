@@ -18,7 +18,7 @@ def _bar(comparison: Comparison, index: int) -> Bar:
     found = run.rate
     is_top = index == comparison.best or index in comparison.tied
     gain = comparison.overall[comparison.ranked_by].gains[index]
-    change = as_change(gain) if gain and 0 not in comparison.spoiled else ""
+    change = as_change(gain) if gain and comparison.is_judged(index) else ""
     if index in comparison.spoiled:
         change = "spoiled"
     return Bar(

@@ -71,7 +71,7 @@ def gpu_views(session: Session) -> list[GpuView]:
 
 
 def _lost_share(work: Work | None, findings: Sequence[Finding]) -> float | None:
-    if work is None or work.reading.active_threads is None:
+    if work is None or not work.reading.knows_waits:
         return None
     told = [one.verdict.evidence.get("lost_share", 0.0) for one in findings if one.is_open]
     # A finding's share is steadier than one reading's, and stands in the headline.

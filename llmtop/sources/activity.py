@@ -2,12 +2,10 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import get_args
 
 from llmtop.records import LogEntries, Placement, Record, Reply, Status
 from llmtop_parsers import events as ev
 
-_REQUEST_EVENTS = frozenset(get_args(ev.RequestEvent))
 # A request is over at its timings or its release. Builds print those in either order, and these among them.
 _CLOSING_EVENTS = frozenset(
     {ev.TimingHeader, ev.PromptTiming, ev.DecodeTiming, ev.Acceptance, ev.PositionRates, ev.Released}
@@ -38,7 +36,7 @@ class LogActivity:
         self.tasks = {slot: task for slot, task in self.tasks.items() if task not in over}
 
     def read(self, event: ev.Event) -> None:
-        if type(event) in _REQUEST_EVENTS:
+        if type(event) in ev.OF_A_REQUEST:
             self._read_request(event)  # type: ignore[arg-type]
         elif isinstance(event, ev.Failed):
             self.tasks = {slot: task for slot, task in self.tasks.items() if task != event.task}

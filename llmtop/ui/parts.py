@@ -14,6 +14,7 @@ PANEL_KEYS = {
     name: str(digit)
     for digit, name in enumerate(("decode", "draft", "gpu", "timeline", "slots", "cache", "requests", "host"), 1)
 }
+HOST_KINDS: tuple[Kind, ...] = ("cpu_contention", "paging")
 SIGNS: dict[Severity, Span] = {"info": ("•", "dim"), "warning": ("▲", "warn"), "critical": ("✖", "bad")}
 # In less room than this, a panel's main figure is one row, and not three.
 BIG_ROOM = Room(25, 6)
@@ -35,7 +36,7 @@ def is_open(view: ServerView, *kinds: Kind) -> bool:
 def host_matters(view: ServerView) -> bool:
     """Whether the host is at fault, or does some of the work, and so has earned more than a line."""
     figures = view.host and view.host.figures
-    return bool(figures and (figures.bound_by or is_open(view, "cpu_contention", "paging")))
+    return bool(figures and (figures.bound_by or is_open(view, *HOST_KINDS)))
 
 
 def urgent(findings: Sequence[Finding]) -> list[Finding]:

@@ -3,7 +3,7 @@
 Events are named tuples: as frozen as a dataclass, and three times quicker to build.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from llmtop_compat import keep_old_names
 
@@ -496,6 +496,9 @@ Event = (
     | Children
     | Properties
 )
+# Sets of types, which are quicker to test against than a union.
+OF_A_REQUEST = frozenset(get_args(RequestEvent))
+ABOUT_THE_SERVER = frozenset((Facts, Offload, Buffer, Lifecycle, ChildStarted, ChildStopped))
 
 
 keep_old_names(__name__)

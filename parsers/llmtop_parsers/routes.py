@@ -19,9 +19,9 @@ MAX_SERIES = 20_000
 PROCESS_START = "process_start_time_seconds"
 _MAX_SERIES_CHARS = 8192
 _MAX_TEXT_CHARS = 1000
-_MAX_NUMBER = 1e18
+MAX_NUMBER = 1e18
 # To divide by less, other than zero, could overflow.
-_MIN_NUMBER = 1e-30
+MIN_NUMBER = 1e-30
 _METRIC_NAME = re.compile(r"[A-Za-z_:][\w:]*(?=[ {])")
 
 # The poller parses a reply to check it, and the model then parses the same text. This spares the second time.
@@ -81,12 +81,12 @@ def _keep(value: Any, shape: Shape) -> Any:
         return None
     if isinstance(value, str):
         return printable(value[:_MAX_TEXT_CHARS])
-    return value if not isinstance(value, int) or 0 <= value < _MAX_NUMBER else None
+    return value if not isinstance(value, int) or 0 <= value < MAX_NUMBER else None
 
 
 def signed(value: Any) -> int | None:
     """The shape of an id, which may be -1. The shape `int` is a count's, and takes a negative one as not said."""
-    return value if type(value) is int and abs(value) < _MAX_NUMBER else None
+    return value if type(value) is int and abs(value) < MAX_NUMBER else None
 
 
 class Metrics:
@@ -95,7 +95,7 @@ class Metrics:
     def __init__(self, body: str) -> None:
         self._samples: dict[str, list[Sample]] = {}
         for name, sample in samples_in(body):
-            is_in_range = not sample.value or _MIN_NUMBER < abs(sample.value) < _MAX_NUMBER
+            is_in_range = not sample.value or MIN_NUMBER < abs(sample.value) < MAX_NUMBER
             if is_in_range and (sample.value >= 0 or "temp" in name.lower()):
                 self._samples.setdefault(name.replace(":", "_"), []).append(sample)
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from llmtop import records as rec
-from llmtop.history.preamble import ABOUT_THE_SERVER, subject_of
+from llmtop.history.preamble import subject_of
 from llmtop_parsers import events as ev
 from llmtop_parsers.messages import WRITTEN_BY
 from tests.history.support import Watch
@@ -53,7 +53,7 @@ def _past(plan, entries, now):
         late_by = now - entries[-1].time
         entries = [entry._replace(time=entry.time + late_by) for entry in entries[-plan.kept_entries :]]
     if plan.counts_from_start:
-        entries = [entry for entry in _of_last_process(entries) if type(entry.event) in ABOUT_THE_SERVER]
+        entries = [entry for entry in _of_last_process(entries) if type(entry.event) in ev.ABOUT_THE_SERVER]
     return (*named.values(), *entries)
 
 

@@ -40,7 +40,7 @@ def _part(server: Server, work: WorkSums, unread_s: float, seconds: float, limit
     limited = max(0.0, work.limited_share - limited_before) / (1 - limited_before) if limited_before < 1 else 0.0
     most_s = _MARGIN * work.most_disturbed_s + limited * work.seconds + unread_s
     latest = server.launch.host.latest
-    is_seen = latest is not None and latest.active_threads is not None
+    is_seen = latest is not None and latest.knows_waits
     share = sum(work.lost_s.values()) / min(seconds, work.seconds) if work.seconds else 0.0
     return HostPart(min(1.0, share), min(1.0, most_s / seconds), is_seen)
 
@@ -87,7 +87,7 @@ def gpu_cause(context: ServerContext, before: SpeedProfile) -> Cause | None:
 
 
 def _unseen_host(server: Server) -> str:
-    if server.launch.host.latest and server.launch.host.latest.active_threads is None:
+    if server.launch.host.latest and not server.launch.host.latest.knows_waits:
         return "waits for a CPU and paging, which only Linux tells"
     return "the host"
 

@@ -95,7 +95,7 @@ class HostTimeline:
     def unread_seconds(self, until: float, now: float | None) -> float:
         """Returns how much of the time up to `until` the next reading will price. With none to come, that is zero."""
         latest = self.reading_at(now)
-        return max(0.0, until - latest.time) if latest and latest.active_threads is not None else 0.0
+        return max(0.0, until - latest.time) if latest and latest.knows_waits else 0.0
 
     def work_between(self, start: float, end: float) -> WorkSums:
         """Returns the sums of the readings that reach into this time."""

@@ -80,6 +80,9 @@ class Launches(Sequence[Launch]):
         self.left_out = 0
         self.of_log = self.current
 
+    def log_has_left(self, launch: Launch) -> bool:
+        return launch.number < self.of_log.number
+
     def move_log_on(self, time: float | None, *, in_its_past: bool) -> None:
         """Points the log at the next launch, and begins that if no other source has."""
         old = self.of_log

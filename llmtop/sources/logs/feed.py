@@ -19,7 +19,6 @@ Batches = AsyncGenerator[list[str], None]
 
 # A line that reaches us later than this after its stamp means that the two clocks have parted.
 _MAX_DELAY_S = 2.0
-_ABOUT_THE_SERVER = (ev.Facts, ev.Offload, ev.Buffer, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
 
 
 async def _of_last_process(batches: Callable[[], Batches]) -> Callable[[], Batches]:
@@ -151,7 +150,7 @@ class LogFeed:
             if self._past_requests:
                 self._emit_past(entries)
             else:
-                about_the_server += [entry for entry in entries if isinstance(entry.event, _ABOUT_THE_SERVER)]
+                about_the_server += [entry for entry in entries if type(entry.event) in ev.ABOUT_THE_SERVER]
         self._emit_past(_still_loaded(about_the_server))
 
     def _emit_past(self, entries: list[Entry]) -> None:

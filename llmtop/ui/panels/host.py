@@ -6,7 +6,7 @@ from llmtop.records import HostReading
 from llmtop.snapshot import HostView, ServerView
 from llmtop.ui.headline import is_saved
 from llmtop.ui.panels.meters import MeterRow, joined_facts, meter, metered_lines, out_of
-from llmtop.ui.parts import PANEL_KEYS, explanation, is_open, title
+from llmtop.ui.parts import HOST_KINDS, PANEL_KEYS, explanation, is_open, title
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line
 from llmtop_widgets.panel import Frame
@@ -26,7 +26,7 @@ def _meters(view: ServerView, host: HostView, reading: HostReading) -> list[Mete
     most_memory = _most_memory(reading)
     lost = host.lost_share
     of_cores = out_of(units.fixed(cores, 1), f"{most_cores:g}" if most_cores else units.UNKNOWN, "")
-    lost_role = "warn" if is_open(view, "cpu_contention", "paging") else "heat"
+    lost_role = "warn" if is_open(view, *HOST_KINDS) else "heat"
     return [
         ("cores", meter(cores, most_cores, "power"), of_cores),
         ("lost", meter(lost, 1, lost_role), [(units.percent(lost, estimated=bool(lost)), "text")]),
@@ -61,7 +61,7 @@ def _summary(view: ServerView, host: HostView, reading: HostReading, width: int)
 
 def _footer(view: ServerView, host: HostView, width: int) -> Line:
     lost_s = host.work.delays.lost_s if host.work else {}
-    if lost_s and is_open(view, "cpu_contention", "paging"):
+    if lost_s and is_open(view, *HOST_KINDS):
         return joined_facts([f"lost to {CAUSE_NAMES[max(lost_s, key=lost_s.__getitem__)]}"], width)
     if host.figures and host.figures.bound_by:
         return joined_facts([f"the {host.figures.bound_by.upper()} sets the pace"], width)

@@ -11,7 +11,7 @@ from llmtop.snapshot import ServerView
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values
 from llmtop.ui.panels.timeline.window import Window
-from llmtop.ui.parts import host_matters, is_open
+from llmtop.ui.parts import HOST_KINDS, host_matters, is_open
 from llmtop_widgets.chart import Lane, round_top
 
 # A lane whose values differ by less than this share of its scale is steady.
@@ -181,7 +181,7 @@ def host_lanes(view: ServerView, window: Window, cursor: int | None) -> list[Lan
     if host is None or view.clock.axis == "requests":
         return []
     until = (view.now or 0.0) + 1
-    faults = [_during(view, window, kind) for kind in ("cpu_contention", "paging")]
+    faults = [_during(view, window, kind) for kind in HOST_KINDS]
     if alarms := [any(column) for column in zip(*filter(any, faults), strict=True)]:
         lost = host.history.lost.columns(*window, until)
         share = host.lost_share if cursor is None else lost[cursor]
