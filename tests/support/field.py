@@ -1,11 +1,40 @@
-"""What each label of a user's run asks of its report. The labels are model-labelled."""
+"""What each label or verdict of a user's run asks of its report. Both are model-labelled."""
+
+import json
+import re
 
 from tests.support.tools import REPOSITORY
 
 # Other people published these runs, so they are not ours to ship.
 FIELD = REPOSITORY.parent / "shared/field"
+# Runs of other authors and engines. Each has a verdict in words, where those above have labels.
+MORE_FIELD = REPOSITORY.parent / "shared/field-more"
+# The words of a verdict for a fault, and the kinds of warning that name it.
+_NAMED_BY = {
+    r"\d+/\d+ layers": {"partial_offload"},
+    "prompts truncated|refused as too long": {"context_overflow"},
+    r"(?:ended in|failed with) \d{3}": {"server_error"},
+    r"refused with \d{3}": {"server_error", "context_overflow"},
+    "requests wait": {"queueing"},
+    "read again": {"prompt_reprocessing"},
+    "accepts 0": {"speculation_ineffective"},
+    "decode sags": {"step_rate_drop"},
+}
 # The share of the labelled re-reading that must be counted as lost.
 _COUNTED = 0.6
+
+
+def published_runs():
+    """Returns the runs of both sets, each with its `path` and `labels`. A verdict's faults become its labels."""
+    runs = [run | {"path": FIELD / run["file"]} for run in json.loads((FIELD / "index.json").read_text())]
+    for run in json.loads((MORE_FIELD / "index.json").read_text()):
+        health, _, words = run["verdict"].partition(": ")
+        labels = ["healthy"] if health == "healthy" else []
+        if health == "faulty":
+            labels = [pattern for pattern in _NAMED_BY if re.search(pattern, words)]
+            assert labels, words
+        runs.append(run | {"path": MORE_FIELD / run["file"], "labels": labels})
+    return runs
 
 
 def totals_of(report, keys):
@@ -21,6 +50,8 @@ def faults_of(run):
 
 
 def is_named_rightly(label, run, report):
+    if label in _NAMED_BY:
+        return not _NAMED_BY[label].isdisjoint(warnings_in(report))
     has_critical = any(finding["severity"] == "critical" for finding in report["findings"])
     lost = sum(server["cache"]["seconds_lost"] or 0 for server in report["servers"])
     return {
