@@ -6,14 +6,10 @@ from typing import NamedTuple
 
 from llmtop.figures.bandwidth import Bandwidth, bandwidth_of
 from llmtop.figures.json_form import json_keys
-from llmtop.model.gpu.reading import is_host_memory
+from llmtop.figures.placement import has_weights_on_cpu
 from llmtop.model.launches.launch import Launch
-from llmtop.model.memory.model_shape import ModelShape
 from llmtop.model.requests.request import Request
 from llmtop_parsers.gpu_sample import GpuSample
-
-# Less than this share of the weights on the CPU is rounding in the log's sizes.
-_LEAST_CPU_SHARE = 0.01
 
 
 class StreamDepth(NamedTuple):
@@ -72,24 +68,6 @@ def loads_of(requests: Iterable[Request]) -> list[StreamDepth]:
         for request in requests
         if request.pace and (steps := request.pace.steps)
     ]
-
-
-def has_weights_on_cpu(launch: Launch, shape: ModelShape | None) -> bool:
-    """Whether its log or its flags say so."""
-    loaded = launch.loaded
-    facts = loaded.facts
-    offload = loaded.offload
-    if offload and offload.on_gpu < offload.total:
-        return True
-    if shape and shape.cpu_weights_bytes is not None:
-        return shape.cpu_weights_bytes > _LEAST_CPU_SHARE * (shape.weights_bytes or 0)
-    if memory := loaded.memory():
-        return bool(facts.has_cpu_tensors) or all(map(is_host_memory, memory))
-    settings = loaded.settings
-    is_asked = settings.get("--n-gpu-layers") == "0" or settings.get("--device") == "none"
-    has_cpu_experts = settings.get("--n-cpu-moe", "0") != "0" or settings.get("--cpu-moe", "off") != "off"
-    is_logged = facts.has_cpu_layers or facts.has_cpu_tensors or (facts.gpu_failure and not facts.has_gpu)
-    return bool(is_asked or has_cpu_experts or is_logged)
 
 
 def _allocated_cache_bytes(launch: Launch) -> float:

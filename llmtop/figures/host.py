@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from llmtop.figures.ceiling import has_weights_on_cpu
+from llmtop.figures.placement import has_weights_on_cpu, leaves_the_cpu_idle
 from llmtop.model.host.delays import DelayCause
 from llmtop.model.host.usage import Disturbance, ProgramUse, WorkSums, summed
 from llmtop.model.launches.launch import Launch
@@ -19,8 +19,6 @@ _LEAST_WORK_S = 2.0
 _GPU_BOUND_LOAD = 0.5
 # Driving a GPU takes one thread. More than this beside a card that mostly waits is the model's own work.
 _SEVERAL_CORES = 1.5
-# Work on the CPU keeps a thread running, or stalled by the host, for at least this share of the time.
-_SATURATED = 0.8
 _LISTED_PROGRAMS = 3
 
 
@@ -57,18 +55,21 @@ def bound_at(load: float) -> Processor:
     return "gpu" if load >= _GPU_BOUND_LOAD else "cpu"
 
 
+def has_several_cores_at_work(work: WorkSums) -> bool:
+    return work.cpu_s >= _SEVERAL_CORES * work.seconds > 0
+
+
 def _bound_by(launch: Launch, work: WorkSums, *, uses_no_gpu: bool) -> Processor | None:
     is_known_on_cpu = has_weights_on_cpu(launch, launch.shape)
     if (load := gpu_load(work)) is not None:
         # vLLM and SGLang keep several processes busy in any case.
-        has_workers = bool(launch.log_totals.requests) and work.cpu_s >= _SEVERAL_CORES * work.seconds > 0
+        has_workers = bool(launch.log_totals.requests) and has_several_cores_at_work(work)
         return bound_at(load) if is_known_on_cpu or (has_workers and bound_at(load) == "cpu") else None
     if work.seconds < _LEAST_WORK_S or not uses_no_gpu or launch.loaded.lists_devices:
         return None
     # On Windows and macOS, which tell no threads' times, there may be a GPU that we cannot read.
     is_on_linux = launch.host.latest is not None and launch.host.latest.knows_waits
-    is_saturated = work.cpu_s + sum(work.lost_s.values()) >= _SATURATED * work.seconds
-    return "cpu" if is_saturated and is_on_linux else None
+    return "cpu" if is_on_linux and not leaves_the_cpu_idle(work) else None
 
 
 def _busiest(launches: Sequence[Launch]) -> list[Program]:

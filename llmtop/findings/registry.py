@@ -18,6 +18,7 @@ from llmtop.findings.gpu.power import power_capped, with_measured_cost
 from llmtop.findings.gpu.throttling import hardware_slowdown, thermal_throttle
 from llmtop.findings.host.contention import cpu_contention
 from llmtop.findings.host.paging import paging
+from llmtop.findings.server.attention import attention_on_cpu
 from llmtop.findings.server.capacity import context_overflow, kv_pressure
 from llmtop.findings.server.failures import server_down, server_error, with_what_followed
 from llmtop.findings.server.incidents import with_unaccounted_work
@@ -47,6 +48,7 @@ Kind = Literal[
     "paging",
     "cpu_contention",
     "partial_offload",
+    "attention_on_cpu",
     "acceptance_drop",
     "speculation_ineffective",
     "step_rate_drop",
@@ -143,6 +145,7 @@ class Evidence(TypedDict, total=False):
     swapped_bytes: int | None
 
     # Errors, context, cache, queue and placement
+    graph_splits: Annotated[int | None, Phrase("graph splits: {}", fixed)]
     layers_asked: Annotated[str | None, Phrase("layers asked for: {}", str)]
     mean_wait_s: Annotated[float | None, Phrase("a mean wait of {}", _about_time)]
     prompt_tokens: Annotated[int | None, Phrase("a prompt of {} tokens", fixed)]
@@ -170,6 +173,7 @@ class Evidence(TypedDict, total=False):
     share_of_busy: float
     total: int
     unit: str
+    unused_gpu: str
 
 
 PHRASES: dict[str, Phrase] = {
@@ -225,10 +229,16 @@ class GpuRow(_Row):
     restate: Callable[[Finding, GpuContext], Finding] | None = None
 
 
-def _host_row(title: str, rule: Callable[[ServerContext], Verdict | None]) -> ServerRow:
+def _host_row(title: str, rule: Callable[[ServerContext], Verdict | None], *, needs_host: bool) -> ServerRow:
     # The host's readings show work by themselves, also where no other source does until a request ends.
     return ServerRow(
-        title=title, rule=rule, needs_work=False, is_on_speed=True, threshold=_HOST, cost_part="clock", needs_host=True
+        title=title,
+        rule=rule,
+        needs_work=False,
+        is_on_speed=True,
+        threshold=_HOST,
+        cost_part="clock",
+        needs_host=needs_host,
     )
 
 
@@ -260,11 +270,13 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
         case "vram_pressure":
             return GpuRow(title="VRAM nearly full", rule=vram_pressure, is_on_speed=True)
         case "paging":
-            return _host_row("Paging", paging)
+            return _host_row("Paging", paging, needs_host=True)
         case "cpu_contention":
-            return _host_row("CPU contention", cpu_contention)
+            return _host_row("CPU contention", cpu_contention, needs_host=False)
         case "partial_offload":
             return ServerRow(title="Model on the CPU", rule=partial_offload, needs_work=False, is_on_speed=True)
+        case "attention_on_cpu":
+            return ServerRow(title="Slow attention", rule=attention_on_cpu, needs_work=False, is_on_speed=True)
         case "acceptance_drop":
             return ServerRow(title="Acceptance drop", rule=acceptance_drop, threshold=_DROP, cost_part="decode")
         case "speculation_ineffective":

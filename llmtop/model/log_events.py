@@ -215,6 +215,8 @@ def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
     if isinstance(event, ev.Facts) and event.starting:
         server.incidents.process_ended()
         server.lifecycle.log_shows_start(server.time)
+    if isinstance(event, ev.Facts) and event.has_gpu is False:
+        server.found_gpus.begin_list(server.launches.of_log.number)
     if not server.launches.of_log.is_mixed:
         server.learn(event, server.launches.of_log)
 
@@ -245,6 +247,7 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.CacheEvent: _cache_event,
     ev.CacheState: _cache_state,
     ev.Buffer: _buffer,
+    ev.GpuFound: lambda server, event, _: server.found_gpus.add(event, server.launches.of_log.number),
     ev.IntervalStats: _interval_stats,
     ev.Started: _started,
     ev.PrefillBatch: _prefill_batch,

@@ -7,6 +7,7 @@ from functools import partial
 from llmtop.model import notes
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.gpu.energy import power_limit
+from llmtop.model.gpu.found import FoundGpus
 from llmtop.model.host.timeline import HostTimeline
 from llmtop.model.host.usage import HostUsage
 from llmtop.model.incidents import Incident as Incident
@@ -90,6 +91,7 @@ class Server:
         self.queued_since: float | None = None
         self.active_at: float | None = None
         self.residents: tuple[ev.Resident, ...] | None = None
+        self.found_gpus = FoundGpus()
         self.runner_figures: ev.RunnerFigures | None = None
         self.latest_first_token_s: float | None = None
         self.latest_queue_wait_s: float | None = None

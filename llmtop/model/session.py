@@ -295,6 +295,8 @@ class Session:
         users = {server: self.gpus_of(server) for server in self.servers}
         busy = [gpu for server, gpus in users.items() if server.running for gpu in gpus]
         for server, gpus in users.items():
+            if (beside := self._gpus_beside(server)) and all(gpu in samples for gpu in beside):
+                self._gpu_use[server].read_holding(beside)
             if gpus and all(gpu.time == reading.time for gpu in gpus):
                 alone = all(busy.count(gpu) == 1 for gpu in gpus)
                 is_level = 0 < seconds <= MAX_GAP_S

@@ -26,6 +26,15 @@ class Device(NamedTuple):
     is_used: bool = False
 
 
+class GpuFound(NamedTuple):
+    """A GPU that Ollama finds as it starts, for all the models that it will load. It may decline to use it."""
+
+    name: str
+    free_mib: int | None = None
+    is_integrated: bool = False
+    is_dropped: bool = False
+
+
 class Figure(NamedTuple):
     """A number about the model that is being loaded, under llama.cpp's name for it."""
 
@@ -79,6 +88,10 @@ class Facts(NamedTuple):
     projector_bytes: int | None = None
     # The model cannot generate text.
     only_embeds: bool | None = None
+    # The machine's logical CPUs, whatever the server may use of them.
+    cpus: int | None = None
+    # The GPU has no attention kernel for the KV cache's types, and converts the cache at each step.
+    converts_cache: bool | None = None
 
 
 class Offload(NamedTuple):
@@ -467,6 +480,7 @@ RequestEvent = (
 Event = (
     RequestEvent
     | Facts
+    | GpuFound
     | Offload
     | Buffer
     | Lifecycle
@@ -498,7 +512,7 @@ Event = (
 )
 # Sets of types, which are quicker to test against than a union.
 OF_A_REQUEST = frozenset(get_args(RequestEvent))
-ABOUT_THE_SERVER = frozenset((Facts, Offload, Buffer, Lifecycle, ChildStarted, ChildStopped))
+ABOUT_THE_SERVER = frozenset((Facts, GpuFound, Offload, Buffer, Lifecycle, ChildStarted, ChildStopped))
 
 
 keep_old_names(__name__)

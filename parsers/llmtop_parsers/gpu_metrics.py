@@ -1,6 +1,7 @@
 """GPUs as Prometheus metrics: those that llmtop exports, and those of NVIDIA's dcgm-exporter."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
 from llmtop_parsers.gpu_sample import GpuSample, Throttle
@@ -18,6 +19,18 @@ _NVIDIA_THROTTLES: dict[int, Throttle] = {
 }
 # "Max-Q" alone is also the name of a workstation card.
 _LAPTOP_NAME = re.compile(r"\b(Laptop|Mobile|Max-Q Design|MX\d{3})\b")
+# Graphics within a processor, and a software renderer. Large ones, such as Strix Halo's and Apple's, are as good as a
+# card, and are left out. "AMD Radeon Graphics" alone is also what some drivers call a card.
+_INTEGRATED_NAME = re.compile(
+    r"Intel\S* (?:U?HD |Iris\S* (?:Xe |Plus )?|Arc\S* )?Graphics|Arc\S* 1\d0[TV]\b"
+    r"|Radeon\S* (?:[678]\d0M|Vega \d{1,2} Graphics)"
+    r"|RADV (?:RAVEN|RENOIR|REMBRANDT|RAPHAEL|PHOENIX|GFX1103|GFX115[02])|Mali-|Adreno|llvmpipe"
+)
+
+
+@lru_cache
+def is_integrated_name(name: str | None) -> bool:
+    return bool(_INTEGRATED_NAME.search(name or ""))
 
 
 def is_laptop_name(name: str | None) -> bool:

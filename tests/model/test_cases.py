@@ -29,6 +29,8 @@ def test_case(case):
         assert re.search(case["says"], words)
     if "never_says" in case:
         assert not re.search(case["never_says"], words)
+    if "finding_says" in case:
+        assert re.search(case["finding_says"], " ".join(f"{one['message']} {one['next_step']}" for one in findings))
     if "tokens_per_step_at_most" in case:
         server = report["servers"][0]
         rows = [server["overall"], *server["requests"]]

@@ -1,16 +1,22 @@
 """The server is short of CPU: other programs take its cores, it has too many threads, or a quota holds it back."""
 
 import math
+from collections.abc import Sequence
 from statistics import median_high
 
 from llmtop import units
+from llmtop.figures.placement import has_weights_on_cpu
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.host.window import Stretch, costly_stretch, latest_work, priced, share_words, stretch_of
-from llmtop.findings.wording import Tense, Words, busiest_sentence, clipped
+from llmtop.findings.wording import Tense, Words, busiest_sentence, clipped, tensed
 from llmtop.model.host.delays import DelayCause, workers_in
+from llmtop.model.host.usage import Work
+from llmtop.model.launches.launch import Launch
+from llmtop.model.server import Server
 from llmtop.records import Program
+from llmtop_parsers.flags import whole_number
 
 _CAUSES: tuple[DelayCause, ...] = ("programs", "threads", "quota")
 _LEAST_CROWDED_S = 3.0
@@ -21,8 +27,10 @@ _NAMED_PROGRAMS = 2
 
 def cpu_contention(context: ServerContext) -> Verdict | None:
     window = latest_work(context.server)
-    if not window:
-        return None
+    return (_by_readings(context, window) if window else None) or _by_log(context.server)
+
+
+def _by_readings(context: ServerContext, window: Sequence[Work]) -> Verdict | None:
     least_share = context.settings.cpu_contention
     by_programs = costly_stretch(window, "programs", least_share)
     by_quota = costly_stretch(window, "quota", least_share)
@@ -34,6 +42,33 @@ def cpu_contention(context: ServerContext) -> Verdict | None:
     if crowded and crowded.seconds >= _LEAST_CROWDED_S:
         return _on_threads(context, crowded)
     return None
+
+
+def _by_log(server: Server) -> Verdict | None:
+    """Judges the threads by the log's count of the machine's CPUs, until the host's readings show them crowded."""
+    launch = server.launch
+    cpus = launch.loaded.facts.cpus
+    if not cpus or launch.host.work.crowded_s >= _LEAST_CROWDED_S or server.phase != "ready":
+        return None
+    counts = {flag: whole_number(launch.loaded.setting(flag)) or 0 for flag in ("--threads", "--threads-batch")}
+    flag = max(counts, key=counts.__getitem__)
+    if counts[flag] <= cpus or not _works_on_cpu(launch):
+        return None
+
+    def words(tense: Tense) -> Words:
+        point = f"{counts[flag]} threads {tense('take', 'took')} turns on a machine with {units.plural(cpus, 'CPU')}."
+        return Words(f"{point} Every step {tense('waits', 'waited')} for each of them.")
+
+    setting = advice_for(server.engine).threads if flag == "--threads" else flag
+    step = f"Set {setting} to the number of physical cores, which is {cpus} at most."
+    return tensed("cpu_contention", "warning", words, step, {"cause": "threads", "workers": counts[flag]})
+
+
+def _works_on_cpu(launch: Launch) -> bool:
+    """A log that counts the CPUs also lists the GPUs. With all the layers on one of those, the threads rest."""
+    loaded = launch.loaded
+    has_gpu = loaded.facts.has_gpu or loaded.lists_devices or loaded.logged.gpu_bytes
+    return not has_gpu or has_weights_on_cpu(launch, launch.shape)
 
 
 def _workers(stretch: Stretch) -> int:

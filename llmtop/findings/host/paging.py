@@ -1,7 +1,7 @@
 """The weights or the cache are read back from the disk, or from swap, while the server works."""
 
 from llmtop import units
-from llmtop.figures.ceiling import has_weights_on_cpu
+from llmtop.figures.placement import has_weights_on_cpu
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Verdict

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 
 from llmtop.figures.host import bound_at, gpu_load
+from llmtop.figures.placement import shortfall
 from llmtop.figures.rates import launch_rates
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Severity, Verdict
-from llmtop.findings.wording import Tense, Words, clipped, tensed, with_sentence
-from llmtop.model.gpu.reading import is_host_memory
-from llmtop.model.launches.loaded_model import LoadedModel
+from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.server.unused_gpu import on_unused_gpu
+from llmtop.findings.wording import Tense, Words, tensed, with_sentence
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
+from llmtop.units import size
 from llmtop_parsers.events import Offload
 
 _GIB = 1 << 30
@@ -19,12 +21,16 @@ _EXPERTS_SHARE = 0.2
 # Experts are often put on the CPU by choice, and run well there. Under this rate they plainly cost.
 _SLOW_TOKENS_PER_S = 15.0
 _LEAST_TOKENS = 100
+# A step of a mixture of experts reads less of the weights than this.
+_ACTIVE_SHARE = 0.4
 # People ask for this many layers, or more, to mean all.
 _ALL_LAYERS = 99
-_PLACING_FLAGS = ("--n-cpu-moe", "--cpu-moe", "--override-tensor")
+_PLACING_FLAGS = ("--n-cpu-moe", "--cpu-moe", "--n-cpu-ffn", "--override-tensor")
 
 
 def partial_offload(context: ServerContext) -> Verdict | None:
+    if verdict := on_unused_gpu(context.server):
+        return verdict
     verdict = _on_placement(context.server)
     if verdict is None or (load := gpu_load(context.server.launch.host.work)) is None:
         return verdict
@@ -39,16 +45,15 @@ def _on_placement(server: Server) -> Verdict | None:
     loaded = server.launch.loaded
     facts = loaded.facts
     offload = loaded.offload
-    # While it loads, another backend may yet find a GPU, and the buffers are only partly listed.
-    has_loaded = server.phase == "ready"
-    if facts.gpu_failure and has_loaded and not facts.has_gpu and not _uses_gpu(loaded):
-        return _on_unusable_gpu(server, facts.gpu_failure)
     if offload and offload.on_gpu < offload.total:
-        return _on_part(server, offload)
-    if not has_loaded:
+        return _on_part(server, offload) if offload.on_gpu else None
+    if held := shortfall(server.launch):
+        return _on_shortfall(server, held)
+    # While it loads, the buffers are only partly listed.
+    if server.phase != "ready":
         return None
     if offload is None and facts.has_cpu_layers:
-        return _to_offload(server, "warning", _some_layers, {})
+        return _to_offload(server, _some_layers, {})
     if (facts.experts or facts.has_cpu_tensors) and (verdict := _on_experts(server)):
         return verdict
     return _on_failed_fit(server) if offload is None and facts.fit_failed else None
@@ -58,35 +63,13 @@ def _some_layers(tense: Tense) -> Words:
     return Words(f"Some layers {tense('are', 'were')} on the CPU, and the GPU {tense('waits', 'waited')} for them.")
 
 
-def _whole_model(tense: Tense) -> Words:
-    return Words(f"The whole model {tense('is', 'was')} on the CPU.")
-
-
-def _uses_gpu(loaded: LoadedModel) -> bool:
-    """Whether any buffer is on a GPU. The count of offloaded layers is no proof: some builds only echo the flag."""
-    return not all(map(is_host_memory, loaded.memory()))
-
-
-def _on_unusable_gpu(server: Server, why: str) -> Verdict | None:
-    asked = server.launch.loaded.settings
-    if asked.get("--n-gpu-layers") == "0" or asked.get("--device") == "none":
-        return None
-
-    def words(tense: Tense) -> Words:
-        message = f"The whole model {tense('is', 'was')} on the CPU: {why}."
-        return Words(message, clipped(message))
-
-    return tensed("partial_offload", "warning", words, advice_for(server.engine).no_gpu, {"cause": why})
-
-
-def _to_offload(server: Server, severity: Severity, words: Callable[[Tense], Words], evidence: Evidence) -> Verdict:
+def _to_offload(server: Server, words: Callable[[Tense], Words], evidence: Evidence) -> Verdict:
     advice = advice_for(server.engine)
-    verdict = tensed("partial_offload", severity, words, advice.offload, evidence)
+    verdict = tensed("partial_offload", "warning", words, advice.offload, evidence)
     return verdict._replace(changes=advice.offload_changes, other_step=advice.free_memory)
 
 
-def _on_part(server: Server, offload: Offload) -> Verdict | None:
-    loaded = server.launch.loaded
+def _on_part(server: Server, offload: Offload) -> Verdict:
     evidence: Evidence = {"on_gpu": offload.on_gpu, "total": offload.total, "unit": offload.unit}
 
     def words(tense: Tense) -> Words:
@@ -95,13 +78,31 @@ def _on_part(server: Server, offload: Offload) -> Verdict | None:
             part = f"{offload.on_gpu / offload.total:.0%} of the model {tense('is', 'was')}"
         return Words(f"Only {part} on the GPU. The CPU {tense('runs', 'ran')} the rest.")
 
-    if offload.on_gpu:
-        return _to_offload(server, "warning", words, evidence)
-    if loaded.facts.has_gpu or _uses_gpu(loaded):
-        return _to_offload(server, "info", _whole_model, evidence)
-    if loaded.facts.has_gpu is False or offload.unit == "layers":
-        return None
-    return tensed("partial_offload", "info", _whole_model, advice_for(server.engine).no_gpu, evidence)
+    return _to_offload(server, words, evidence)
+
+
+def _on_shortfall(server: Server, held: Offload) -> Verdict:
+    """Words what the cards' readings show. Both figures are bounds, so more may be on the CPU than they say."""
+    evidence: Evidence = {"on_gpu": held.on_gpu, "total": held.total, "unit": held.unit}
+    has_experts = _has_experts(server.launch)
+    what = "Experts" if has_experts else "Some layers"
+
+    def words(tense: Tense) -> Words:
+        holds = f"the server {tense('holds', 'held')} {size(held.on_gpu)} of VRAM"
+        needs = f"the whole model {tense('needs', 'needed')} over {size(held.total)}"
+        point = f"{what} {tense('are', 'were')} on the CPU"
+        return Words(f"{point}: {holds}, and {needs}.", f"{point}: {holds}.")
+
+    if has_experts or _was_placed_by_hand(server):
+        return _to_move_experts(server, words, evidence, is_slow=_slow_rate(server) is not None)
+    return _to_offload(server, words, evidence)
+
+
+def _has_experts(launch: Launch) -> bool:
+    shape = launch.shape
+    if shape is None or not shape.weights_bytes or not shape.weights_read_per_step:
+        return False
+    return shape.weights_read_per_step < _ACTIVE_SHARE * shape.weights_bytes
 
 
 def _on_experts(server: Server) -> Verdict | None:
@@ -118,7 +119,7 @@ def _on_experts(server: Server) -> Verdict | None:
         how = f": {mark}{on_cpu / _GIB:.1f} of {mark}{total / _GIB:.1f} GiB of weights"
     elif not loaded.facts.has_cpu_tensors:
         return None
-    rate = None if any(flag in loaded.settings for flag in _PLACING_FLAGS) else _slow_rate(server)
+    rate = _slow_rate(server)
 
     def words(tense: Tense) -> Words:
         message = f"{what} {tense('are', 'were')} on the CPU{how}."
@@ -129,12 +130,23 @@ def _on_experts(server: Server) -> Verdict | None:
             message += f" It {tense('decodes', 'decoded')} {rate:.1f} tok/s."
         return Words(message)
 
+    return _to_move_experts(server, words, evidence, is_slow=rate is not None)
+
+
+def _to_move_experts(server: Server, words: Callable[[Tense], Words], evidence: Evidence, *, is_slow: bool) -> Verdict:
     advice = advice_for(server.engine)
-    verdict = tensed("partial_offload", "warning" if rate else "info", words, advice.experts, evidence)
+    verdict = tensed("partial_offload", "warning" if is_slow else "info", words, advice.experts, evidence)
     return verdict._replace(changes=("more on the GPU",), other_step=advice.free_memory)
 
 
+def _was_placed_by_hand(server: Server) -> bool:
+    return not server.launch.settings.keys().isdisjoint(_PLACING_FLAGS)
+
+
 def _slow_rate(server: Server) -> float | None:
+    """Returns the decode rate if it is slow, and the user did not choose the placement."""
+    if _was_placed_by_hand(server):
+        return None
     rates = launch_rates(server.launch) if server.launch.log_totals.generated >= _LEAST_TOKENS else None
     return rates.per_stream if rates and (rates.per_stream or 0.0) < _SLOW_TOKENS_PER_S else None
 

@@ -1,24 +1,11 @@
 """Which of its machine's GPUs a server uses, and when it works on them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from llmtop.model.gpu.card import Gpu
+from llmtop.model.gpu.reading import holds_any, lists_every_process
 from llmtop.model.server import Server
 from llmtop_parsers.gpu_sample import GpuSample
-
-# A driver and a desktop hold less than this. With more in use and no process listed, the list leaves one out.
-_UNOWNED_BYTES = 1 << 30
-
-
-def _holds(sample: GpuSample, pids: Collection[int]) -> bool:
-    return any(pid in pids for pid, _ in sample.processes)
-
-
-def _lists_every_process(sample: GpuSample) -> bool:
-    if sample.processes_hidden:
-        return False
-    is_empty = sample.asleep or (sample.memory_used is not None and sample.memory_used < _UNOWNED_BYTES)
-    return is_empty or bool(sample.processes)
 
 
 class GpuUse:
@@ -39,7 +26,7 @@ class GpuUse:
     def among(self, gpus: Sequence[Gpu]) -> list[Gpu]:
         """Returns the GPUs that hold the server's processes. Failing that, it returns those that may."""
         pids = self._pids
-        if used := [gpu for gpu in gpus if _holds(gpu.sample, pids)]:
+        if used := [gpu for gpu in gpus if holds_any(gpu.sample, pids)]:
             self._seen_on = used
             self._seen_as = pids[0]
         elif not pids or pids[0] == self._seen_as:
@@ -50,7 +37,7 @@ class GpuUse:
         if not used:
             # Beside a card, a processor's own graphics most likely only drive the desktop.
             likely = [gpu for gpu in gpus if not gpu.sample.unified] or gpus
-            used = [gpu for gpu in likely if not (pids and _lists_every_process(gpu.sample))]
+            used = [gpu for gpu in likely if not (pids and lists_every_process(gpu.sample))]
         return [gpu for gpu in gpus if gpu in used or gpu in unknown]
 
     def take_work(self) -> bool:
@@ -62,4 +49,15 @@ class GpuUse:
 
     def reaches(self, sample: GpuSample) -> bool:
         """Whether its work is done on this card. One that is only guessed to be its own must show some load."""
-        return sample.load != 0 or _holds(sample, self._pids)
+        return sample.load != 0 or holds_any(sample, self._pids)
+
+    def read_holding(self, gpus: Sequence[Gpu]) -> None:
+        """Notes what the launch holds on its machine's GPUs, if its model is surely loaded."""
+        server = self._server
+        launch = server.launch
+        http = server.sources.get("http")
+        is_up = server.phase == "ready" or (server.phase is None and http is not None and http.state == "ok")
+        # A server that can sleep, or that loads on demand, may have let go of its model unseen.
+        stays_loaded = not server.lifecycle.loads_on_demand and "--sleep-idle-seconds" not in launch.settings
+        if server.running or server.residents or (is_up and stays_loaded and launch.process):
+            launch.holding.read([gpu.sample for gpu in gpus], self._pids, is_at_work=bool(server.running))

@@ -1,5 +1,6 @@
 """What a single reading says of a GPU."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from llmtop_parsers.gpu_sample import GpuSample
@@ -19,6 +20,8 @@ _LOWERED = 0.99
 _WORTHWHILE_BOOST = 1.25
 # For a card that tells neither its load nor its limit.
 _MODEST_LIMIT_W = 150.0
+# A driver and a desktop hold less than this. With more in use and no process listed, the list leaves one out.
+_UNOWNED_BYTES = 1 << 30
 
 
 def is_busy(gpu: GpuSample) -> bool:
@@ -35,6 +38,17 @@ def free_memory(gpu: GpuSample) -> int | None:
     if not gpu.memory_total or gpu.memory_used is None:
         return None
     return max(0, gpu.memory_total - gpu.memory_used)
+
+
+def holds_any(gpu: GpuSample, pids: Collection[int]) -> bool:
+    return any(pid in pids for pid, _ in gpu.processes)
+
+
+def lists_every_process(gpu: GpuSample) -> bool:
+    if gpu.processes_hidden:
+        return False
+    is_empty = gpu.asleep or (gpu.memory_used is not None and gpu.memory_used < _UNOWNED_BYTES)
+    return is_empty or bool(gpu.processes)
 
 
 def limit_is_lowered(gpu: GpuSample) -> bool:

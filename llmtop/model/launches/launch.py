@@ -5,6 +5,7 @@ from typing import Final
 
 from llmtop.model.cache.conversation_tracker import Conversations
 from llmtop.model.gpu.energy import Energy
+from llmtop.model.gpu.holding import Holding
 from llmtop.model.host.usage import HostUsage
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.launches.setup import Setup
@@ -56,6 +57,7 @@ class Launch:
         # Of the requests that its log has timed, whether or not they are still kept.
         self.logged_paces = SummedPaces()
         self.energy = Energy()
+        self.holding = Holding()
         self.host = HostUsage()
         self.polled_queue = PolledQueue()
         self.logged_queue = QueueMeter()

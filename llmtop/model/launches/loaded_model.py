@@ -39,14 +39,22 @@ class LoadedModel:
     def settings(self) -> dict[str, str]:
         return dict(sorted((self._from_server | self._given).items()))
 
+    def setting(self, flag: str) -> str | None:
+        """Returns one of `settings`, for a rule that runs too often to gather them all."""
+        return self._given.get(flag, self._from_server.get(flag))
+
     @property
     def lists_devices(self) -> bool:
         return bool(self._devices)
 
     @property
+    def listed_devices(self) -> tuple[Device, ...]:
+        return tuple(self._devices.values())
+
+    @property
     def devices(self) -> tuple[Device, ...]:
         """Returns the GPUs that the model went on or, where the log does not say which, all that it lists."""
-        listed = tuple(self._devices.values())
+        listed = self.listed_devices
         return tuple(device for device in listed if device.is_used) or listed
 
     def _add_device(self, device: Device) -> None:

@@ -24,6 +24,8 @@ class LoggedSizes:
         self.weights_bytes: int | None = None
         self.host_bytes = 0
         self.gpu_bytes = 0
+        # The parts of a step's graph. Each runs on one device, so a model that is all on one GPU has two.
+        self.graph_splits: int | None = None
         # A mapped buffer spans all that lies between its tensors in the file, so it can overstate.
         self._gpu_is_mapped = False
         self._figures: dict[str, int] = {}
@@ -42,6 +44,9 @@ class LoggedSizes:
                 self._caches.append((facts.kv_cache, self._past_target or self._contexts > 1))
         elif facts.figure and facts.figure.name == "tensors":
             self._begin_model()
+        elif facts.figure and facts.figure.name == "graph_splits":
+            if self.is_placed and self.graph_splits is None:
+                self.graph_splits = facts.figure.value
         elif not self.is_placed:
             self.weights_bytes = facts.weights_bytes or self.weights_bytes
             if facts.figure:

@@ -5,6 +5,7 @@ from typing import Any
 
 from llmtop_parsers import events as ev
 from llmtop_parsers.engine import Advice, Engine, Gaps
+from llmtop_parsers.engines import ollama_gpus
 from llmtop_parsers.engines.llama_cpp import flags as llama_flags
 from llmtop_parsers.flags import Flag, FlagTable, any_text, keyword, switch
 from llmtop_parsers.remarks import settings_line
@@ -74,10 +75,6 @@ def _answered(time: str, status: str, duration: str) -> list[str]:
     return [f"Ollama answered {status} in {seconds:.3f} s at {time.replace(' - ', 'T')}"]
 
 
-def _compute(library: str) -> list[str]:
-    return ["Ollama found no GPU" if library == "cpu" else "Ollama found a GPU"]
-
-
 _GO_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 _GO_DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(ms|µs|ns|h|m|s)")
 _GENERATING = r"/(?:api/(?:chat|generate)|v1/(?:chat/completions|completions|responses|messages))"
@@ -114,7 +111,7 @@ ENGINE = Engine(
         Rule("Ollama starts a runner", ev.RunnerStarting, "Ollama starts a runner"),
         Rule("Ollama has<n> runners", lambda count: ev.RunnersLoaded(int(count)), "Ollama has 2 runners"),
         Rule("causal attn = 0$", says(ev.Facts(only_embeds=True)), "causal attn      = 0"),
-        Rule("Ollama found (a|no) GPU", lambda found: ev.Facts(has_gpu=found == "a"), "Ollama found no GPU"),
+        *ollama_gpus.RULES,
         Rule(
             r"Ollama loads (\S{1,200}) with MLX",
             lambda name: ev.Facts(model=name, starting=True),
@@ -173,11 +170,7 @@ ENGINE = Engine(
             lambda count: [f"Ollama has {count} runners"],
             _SAMPLE + 'sched.go:561 msg="loaded runners" count=2',
         ),
-        Rewrite(
-            f'time={_TIME}{_MESSAGE}"inference compute" id=\\S+ .{{0,40}}?library=(\\w+)',
-            _compute,
-            _SAMPLE + 'types.go:60 msg="inference compute" id=cpu library=cpu compute=""',
-        ),
+        *ollama_gpus.REWRITES,
         Rewrite(
             r"\[GIN\] ([\d/]{10} - [\d:]{8}) \| (\d{3}) \| (\S{1,30}) \|[^|]{1,80}\| POST " + f'"{_GENERATING}["?]',
             _answered,
@@ -214,6 +207,9 @@ ENGINE = Engine(
         slots_split_context=False,
         no_gpu='If this machine has a GPU, check its driver and the "inference compute" line in the log of Ollama.',
         experts="Use a smaller quantisation, or unload other models with ollama stop.",
+        no_backend="Install Ollama again, with its GPU libraries. In Docker, pass the GPU in (--gpus all).",
+        use_card="Hide the integrated GPU from Ollama: set GGML_VK_VISIBLE_DEVICES=-1 to leave Vulkan out.",
+        cache_types="Set OLLAMA_KV_CACHE_TYPE to q8_0 or f16.",
         gpu_lost="Restart Ollama, and look for a GPU reset in the kernel's log.",
         failed_fit="Leave num_gpu unset, so that Ollama places the layers.",
     ),

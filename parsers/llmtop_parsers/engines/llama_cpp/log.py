@@ -96,6 +96,15 @@ def _sets(*names: str, starting: bool | None = None) -> Callable[..., ev.Event]:
     return lambda *values: ev.Facts(settings=_settings(**dict(zip(names, values, strict=True))), starting=starting)
 
 
+def _threads(threads: str, for_batches: str | None, cpus: str | None) -> ev.Event:
+    settings = _settings(threads=threads, threads_batch=for_batches)
+    return ev.Facts(settings=settings, cpus=int(cpus) if cpus else None, starting=True)
+
+
+def _graph_splits(of_batch: str, of_step: str | None) -> ev.Event:
+    return _figure("graph_splits", of_step or of_batch)
+
+
 def _slots(slots: str, context: str | None = None, unified: str | None = None) -> ev.Facts:
     return ev.Facts(
         slots=int(slots),
@@ -294,9 +303,9 @@ SERVER_RULES = (
     Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit, starting=True),
          "build 1 (f5e6915) with GNU 12.2.0 for Linux x86_64"),
     Rule(r"verbosity = \d+ \(adjust with", says(ev.Facts(starting=True)), "verbosity = 3 (adjust with the `-lv N` CLI arg)"),
-    Rule(r"system info: n_threads =<n>, n_threads_batch =<n>", _sets("threads", "threads_batch", starting=True),
+    Rule(r"system info: n_threads =<n>, n_threads_batch =<n>(?:, total_threads =<n>)?", _threads,
          "system info: n_threads = 1, n_threads_batch = 1, total_threads = 2"),
-    Rule(r"n_threads =<n>(?: \(n_threads_batch =<n>\))? / \d+", _sets("threads", "threads_batch", starting=True),
+    Rule(r"n_threads =<n>(?: \(n_threads_batch =<n>\))? /<n>", _threads,
          "n_threads = 1 (n_threads_batch = 1) / 2 | CPU : SSE3 = 1"),
     Rule(r"llama threadpool init, n_threads =<n>", _sets("threads"), "llama threadpool init, n_threads = 1"),
     Rule(r"n_ctx =<n>$", _sets("ctx_size"), "n_ctx         = 4096"),
@@ -305,6 +314,15 @@ SERVER_RULES = (
     Rule(r"flash_attn = (0|1|auto|enabled|disabled)$", _sets("flash_attn"), "flash_attn    = auto"),
     Rule(r"size =<f> MiB \(<n> cells,[\w\s,]{1,60}(?:/<n> seqs)?\), K \((\w{1,20})\):<f> MiB, V \((\w{1,20})\)", _kv_cache,
          "size =   16.00 MiB (  1024 cells,   4 layers,  4/4 seqs), K (f16):    8.00 MiB, V (f16):    8.00 MiB"),
+    # A projector's line goes on with its nodes.
+    Rule(r"graph splits =<n>(?: \(with bs=\d+\),<n>|$)", _graph_splits, "graph splits = 13 (with bs=512), 2 (with bs=1)"),
+    Rule(r"graph \(pp bs=\d+, tg bs=\d+\): nodes = \d+ / \d+, splits =<n> /<n>", _graph_splits,
+         "graph (pp bs=512, tg bs=1): nodes = 798 / 798, splits = 13 / 2, input objects = 4 / 4"),
+    # The head of this one, "graph:", is taken for a function's name.
+    Rule(r"nodes = \d+, splits =<n>", partial(_figure, "graph_splits"), "nodes = 798, splits = 2, input objects = 4"),
+    Rule(r"no FlashAttention vector kernel compiled for K/V types (\w{1,20})-(\w{1,20})",
+         lambda keys, values: ev.Facts(converts_cache=True, settings=_settings(cache_type_k=keys, cache_type_v=values)),
+         "no FlashAttention vector kernel compiled for K/V types q4_1-q8_0, converting K and V to f16 instead (slow)."),
     Rule(r"KV self size = [\d.,]+ MiB, " + _KV_TYPES, _sets("cache_type_k", "cache_type_v"),
          "KV self size  =   16.00 MiB, K (q8_0):    8.00 MiB, V (q8_0):    8.00 MiB"),
     Rule(r"prompt cache is disabled", says(ev.Facts(cache_limit_bytes=0, settings=(("--cache-ram", "0"),))),
