@@ -86,6 +86,7 @@ GAUGES = {
     "max_limit_w": Gauge("power_max_limit_watts", "The highest power limit.", dcgm="POWER_MGMT_LIMIT_MAX"),
     "laptop": Gauge("laptop", "1 if the card is built into a laptop."),
     "on_battery": Gauge("on_battery", "1 while the laptop runs on its battery."),
+    "on_weak_supply": Gauge("on_weak_supply", "1 while the laptop's charger gives too little power."),
     "mig": Gauge("mig", "1 if the card is split into MIG instances."),
     "asleep": Gauge("asleep", "1 while the card is left unread, so that it can sleep."),
 }

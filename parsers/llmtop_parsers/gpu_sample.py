@@ -54,3 +54,5 @@ class GpuSample(NamedTuple):
     processes_hidden: bool = False
     # About how long the source repeats a reading, where it is not fresh at each poll.
     refresh_s: float | None = None
+    # A laptop is plugged into a supply that gives less than it needs.
+    on_weak_supply: bool | None = None

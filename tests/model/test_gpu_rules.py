@@ -64,6 +64,7 @@ def found_in(run):
         ([HOT | {"temperature_c": 65, "slowdown_c": 93}], "thermal_throttle", "memory may be"),
         ([{"limit_w": 225, "power_w": 180, "clock_mhz": 1200, "throttles": ("power",)}], "power_capped", "225 W"),
         ([LAPTOP | {"limit_w": 35, "power_w": 35, "on_battery": True}], "power_capped", "Plug the laptop in"),
+        ([LAPTOP | {"limit_w": 35, "power_w": 35, "on_weak_supply": True}], "power_capped", "gives too little power"),
         ([LAPTOP | {"limit_w": 80, "power_w": 80}], "power_capped", "nvidia-powerd"),
         ([{"xid": (45, 31)}], "gpu_error", "Xid 31"),
     ],

@@ -44,6 +44,13 @@ def test_each_field_fails_alone(gpu_state, key, field):
     assert Nvml().read().gpus == (whole._replace(**{field: None}),)
 
 
+@pytest.mark.parametrize(("source", "expected"), [(0, (False, False)), (1, (True, False)), (2, (False, True))])
+def test_a_laptops_power_source(gpu_state, source, expected):
+    gpu_state("laptop-on-battery", f"power_source {source}")
+    (gpu,) = Nvml().read().gpus
+    assert (gpu.on_battery, gpu.on_weak_supply) == expected
+
+
 def test_a_gb10_has_the_machines_memory_and_no_link(gpu_state):
     gpu_state("gb10")
     (gpu,) = Nvml().read().gpus

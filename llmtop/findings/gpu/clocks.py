@@ -70,7 +70,7 @@ def _step(now: GpuSample, release: str | None) -> Step:
         return Step(
             "Shut down, unplug the power supply for a minute, and start again. A reboot is reported not to cure it."
         )
-    if now.on_battery:
+    if now.on_battery or now.on_weak_supply:
         return laptop_step(now)
     lead = "Release any locked clocks"
     return ending_in(lead, release.format(index=now.index)) if release else Step(f"{lead}.")

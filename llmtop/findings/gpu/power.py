@@ -29,6 +29,8 @@ def laptop_step(sample: GpuSample) -> Step:
     """Returns how to give a laptop's card more power. Its firmware sets the limit, and refuses the driver's command."""
     if sample.on_battery:
         return Step("Plug the laptop in.")
+    if sample.on_weak_supply:
+        return Step("Use the laptop's own charger: the driver says that this one gives too little power.")
     mode = f"laptop's performance mode ({_PERFORMANCE_MODE})"
     if sample.on_battery is None:
         return Step(f"Plug in the laptop's own charger, and choose the {mode}.", _PERFORMANCE_MODE)
@@ -87,7 +89,7 @@ def _on_base_limit(gpu: Gpu, now: GpuSample) -> Verdict:
 
     boost = vendor_named(now.vendor).start_boost
     step = laptop_step(now)
-    if boost and not now.on_battery:
+    if boost and not (now.on_battery or now.on_weak_supply):
         step = ending_in("Choose the laptop's performance mode, and start Dynamic Boost", boost)
     evidence = _limit_evidence(gpu)
     evidence["max_limit_w"] = now.max_limit_w

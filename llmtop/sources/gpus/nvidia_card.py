@@ -25,6 +25,7 @@ _GPU_MAX_THRESHOLD = 3
 _TARGET_THRESHOLD = 5
 _MEMORY_TEMPERATURE_FIELD = 82
 _BATTERY = 1
+_UNDERSIZED_SUPPLY = 2
 # Listing processes takes milliseconds under a driver lock that the server needs too.
 _PROCESS_ROUNDS = 5
 _FIXED_ROUNDS = 60
@@ -157,6 +158,7 @@ class Card:
             power_w=self._scaled("PowerUsage", 1000),
             limit_w=self._scaled("EnforcedPowerLimit", 1000),
             on_battery=None if power_source is None else power_source == _BATTERY,
+            on_weak_supply=None if power_source is None else power_source == _UNDERSIZED_SUPPLY,
             energy_j=self._scaled("TotalEnergyConsumption", 1000),
             temperature_c=temperature,
             memory_temperature_c=self._memory_temperature(),
