@@ -20,8 +20,9 @@ from llmtop.findings.host.contention import cpu_contention
 from llmtop.findings.host.paging import paging
 from llmtop.findings.server.attention import attention_on_cpu
 from llmtop.findings.server.capacity import context_overflow, kv_pressure
+from llmtop.findings.server.costly_settings import costly_setting, prefix_cache_misses
 from llmtop.findings.server.failures import server_down, server_error, with_what_followed
-from llmtop.findings.server.incidents import with_unaccounted_work
+from llmtop.findings.server.incidents import with_all_refusals, with_unaccounted_work
 from llmtop.findings.server.offload import partial_offload
 from llmtop.findings.server.reprocessing import prompt_reprocessing, with_final_totals
 from llmtop.findings.server.waiting import queueing
@@ -57,6 +58,8 @@ Kind = Literal[
     "prompt_reprocessing",
     "kv_pressure",
     "queueing",
+    "costly_setting",
+    "prefix_cache_misses",
     "pcie_degraded",
     "below_ceiling",
 ]
@@ -157,6 +160,7 @@ class Evidence(TypedDict, total=False):
     tokens: Annotated[int, Phrase("{} tokens read again", _about)]
     cause: str | None
     failed: int
+    hit_rate: float
     kv_usage: float | None
     on_gpu: int
     peak_queued: int
@@ -304,7 +308,7 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
             )
         case "context_overflow":
             return ServerRow(
-                title="Context overflow", rule=context_overflow, needs_work=False, restate=with_unaccounted_work
+                title="Context overflow", rule=context_overflow, needs_work=False, restate=with_all_refusals
             )
         case "prompt_reprocessing":
             return ServerRow(
@@ -317,6 +321,10 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
             return ServerRow(title="KV cache full", rule=kv_pressure, needs_work=False, restate=with_unaccounted_work)
         case "queueing":
             return ServerRow(title="Queueing", rule=queueing, needs_work=False, cost_part="queued")
+        case "costly_setting":
+            return ServerRow(title="Costly setting", rule=costly_setting, needs_work=False)
+        case "prefix_cache_misses":
+            return ServerRow(title="Prefix cache misses", rule=prefix_cache_misses)
         case "pcie_degraded":
             return GpuRow(title="Slow PCIe link", rule=pcie_degraded)
         case "below_ceiling":

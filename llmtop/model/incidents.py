@@ -5,14 +5,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from llmtop.model.readers.access_log import Failure
 from llmtop.model.requests.request import Request
 from llmtop_parsers import events as ev
 
-IncidentEvent = ev.Fault | ev.CacheEvent | ev.Preempted | ev.PromptCut | Request
+IncidentEvent = ev.Fault | ev.CacheEvent | ev.Preempted | ev.PromptCut | Request | Failure
 # One finding tells of each topic.
 Topic = Literal["errors", "context", "cache"]
 IncidentKind = Literal[
-    "crash", "survived", "failed", "refused", "prompt_cut", "reply_cut", "shift", "kv_full", "purge", "preempted"
+    "crash",
+    "survived",
+    "failed",
+    "denied",
+    "refused",
+    "prompt_cut",
+    "reply_cut",
+    "shift",
+    "kv_full",
+    "purge",
+    "preempted",
 ]
 
 _MAX_LISTED = 256
@@ -22,6 +33,8 @@ _QUIET_S = 120.0
 # A shift drops half of the context. Drafts put the counts out by a few tokens.
 _HELD_SHARE = 0.9
 _NO_ROOM = ("Context size has been exceeded", "KV cache is full", "Input prompt is too big compared to KV size")
+# The statuses for a client that lacks the key.
+_DENIED = (401, 403)
 # The errors that are the cause of those around them.
 _ROOT_CAUSES = ("out of memory", "GPU lost")
 _FATAL_CAUSES = ("failed assertion", "GPU error", "GPU lost", "engine crashed")
@@ -89,6 +102,8 @@ class Incidents(deque[Incident]):
         self.append(Incident(when.time, event))
         if isinstance(event, Request):
             self._add_request(event, when)
+        elif isinstance(event, Failure):
+            self._add_failure(event, when)
         elif isinstance(event, ev.Fault):
             self._add_fault(event, when)
         elif isinstance(event, ev.Preempted):
@@ -134,10 +149,19 @@ class Incidents(deque[Incident]):
         else:
             self._tally("errors", "failed", request, when, seconds)
 
+    def _add_failure(self, failure: Failure, when: When) -> None:
+        if failure.is_overflow:
+            self._tally("context", "refused", failure, when)
+        else:
+            self._tally("errors", "denied" if failure.status in _DENIED else "failed", failure, when)
+
     def _add_fault(self, fault: ev.Fault, when: When) -> None:
         series = self._series_of("errors", when)
         cause = _root_cause(self.pending, fault)
-        if fault.is_fatal or fault.cause in _FATAL_CAUSES:
+        crash = series.tallies.get("crash")
+        # A Python engine says that it has crashed, and only then prints the error.
+        explains_crash = crash is not None and crash.example == ev.Fault("engine crashed")
+        if fault.is_fatal or fault.cause in _FATAL_CAUSES or explains_crash:
             self.pending = None
             self._add_crash(cause, when)
         else:
@@ -194,7 +218,7 @@ class Incidents(deque[Incident]):
         tally = series.tallies.setdefault(kind, Tally(event))
         if prompt_size(event) >= prompt_size(tally.example):
             tally.example = event
-        error = event.error if isinstance(event, Request) else None
+        error = event.error if isinstance(event, Request | Failure) else None
         if error is not None and (error in tally.errors or len(tally.errors) < _MAX_ERROR_KINDS):
             tally.errors[error] += 1
         tally.count += count
@@ -205,6 +229,9 @@ def prompt_size(event: IncidentEvent) -> int:
     """Returns the tokens of a prompt that did not fit, or 0 for any other incident."""
     if isinstance(event, ev.PromptCut):
         return event.tokens or 0
+    if isinstance(event, Failure):
+        refusal = event.refusal
+        return refusal.prompt_tokens + refusal.reply_tokens if refusal and refusal.prompt_tokens else 0
     return (event.oversize or 0) if isinstance(event, Request) else 0
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from llmtop.model import notes
+from llmtop.model import access_lines, notes
 from llmtop.model.crashes import fail_running
 from llmtop.model.incidents import seconds_spent
 from llmtop.model.server import Server
@@ -179,6 +179,7 @@ def _unreadable(server: Server, event: ev.Unreadable, text: str) -> None:
 
 def _interval_stats(server: Server, event: ev.IntervalStats, text: str) -> None:
     server.lifecycle.log_shows_work(server.time)
+    access_lines.settle_failures(server, server.now)
     if server.incidents.pending and event.tokens_per_s:
         _process_works(server)
     readers = server.launches.of_log.readers
@@ -213,6 +214,7 @@ def _preempted(server: Server, event: ev.Preempted, text: str) -> None:
 
 def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
     if isinstance(event, ev.Facts) and event.starting:
+        access_lines.settle_failures(server)
         server.incidents.process_ended()
         server.lifecycle.log_shows_start(server.time)
     if isinstance(event, ev.Facts) and event.has_gpu is False:
@@ -237,6 +239,8 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.Lifecycle: _lifecycle,
     ev.PromptCut: _prompt_cut,
     ev.Answered: _answered,
+    ev.Responded: access_lines.read_status,
+    ev.Refusal: access_lines.read_reason,
     ev.RunnerFigures: _runner_figures,
     ev.ModelTitle: _model_title,
     ev.ChildStarted: lambda server, *_: server.enter("loading"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from llmtop.model import notes
+from llmtop.model.access_lines import settle_failures
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.gpu.energy import power_limit
 from llmtop.model.gpu.found import FoundGpus
@@ -229,6 +230,7 @@ class Server:
             self.workload.follow(time, self.ledger.running.values())
         readers = self.launches.of_log.readers
         readers.interval_log.flush()
+        settle_failures(self, time)
         self._check_log(time)
         log_draws = not (self.ownership.counters_own_timeline or self.ownership.gaps.tokens)
         if (self.has_log or self._state("http") == "asleep") and log_draws:
@@ -245,6 +247,7 @@ class Server:
     def flush(self) -> None:
         """Settles what waits for a further line, since none will come for now."""
         self.ownership.log_reader(self.launches.of_log.readers).flush()
+        settle_failures(self)
         self._check_log(self.now or 0.0)
 
     def set_status(self, status: Status) -> None:

@@ -22,7 +22,8 @@ from llmtop_parsers.stream import Entry
 _SETUP_EVENTS = (ev.Facts, ev.Offload, ev.Buffer, ev.Properties, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
 _WORK_EVENTS = (ev.Started, ev.DecodeTiming, ev.IntervalStats, ev.PrefillBatch)
 # A report differs by whether these are in its period.
-_COUNTED_EVENTS = (*_WORK_EVENTS, ev.Answered, ev.Failed, ev.Cancelled, ev.Fault, ev.PromptCut, ev.Preempted)
+_ACCESS_EVENTS = (ev.Answered, ev.Responded, ev.Refusal)
+_COUNTED_EVENTS = (*_WORK_EVENTS, *_ACCESS_EVENTS, ev.Failed, ev.Cancelled, ev.Fault, ev.PromptCut, ev.Preempted)
 
 
 class Period(NamedTuple):

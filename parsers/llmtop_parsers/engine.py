@@ -46,6 +46,12 @@ class Advice(NamedTuple):
     faster_prefill: str = (
         "Send shorter prompts or fewer at once, and keep their start the same so that the cache serves it."
     )
+    # The switch that turns CUDA graphs off. The one for the prefix cache, and the step that turns that on.
+    eager_flag: str | None = None
+    prefix_cache_flag: str | None = None
+    cache_prefixes: str = ""
+    # The step for one prompt that is larger than the whole KV cache.
+    larger_cache: str = "Raise the context (-c), or send shorter prompts."
 
 
 class Gaps(NamedTuple):

@@ -92,6 +92,10 @@ class Facts(NamedTuple):
     cpus: int | None = None
     # The GPU has no attention kernel for the KV cache's types, and converts the cache at each step.
     converts_cache: bool | None = None
+    # What vLLM and SGLang made of their settings and defaults. An eager engine runs without CUDA graphs.
+    is_on_cpu: bool | None = None
+    is_eager: bool | None = None
+    caches_prompts: bool | None = None
 
 
 class Offload(NamedTuple):
@@ -269,6 +273,24 @@ class Answered(NamedTuple):
     seconds: float
 
 
+class Responded(NamedTuple):
+    """An access line that gives only a status. A streamed reply's comes at its start."""
+
+    status: int
+
+
+class Refusal(NamedTuple):
+    """Why a request was turned away: it did not fit the context or the KV cache, or it named another model."""
+
+    reason: Literal["context", "cache", "model"]
+    context: int | None = None
+    prompt_tokens: int | None = None
+    # The room that it asked for its reply.
+    reply_tokens: int = 0
+    # The server stopped counting the prompt once it was too long.
+    is_lower_bound: bool = False
+
+
 class ModelTitle(NamedTuple):
     """The name in a model's own header."""
 
@@ -334,6 +356,8 @@ class IntervalStats(NamedTuple):
     preemptions: float = 0
     tokens_per_step: float | None = None
     stated_acceptance: float | None = None
+    # Whether the last step ran as a CUDA graph.
+    used_graph: bool | None = None
 
 
 class DraftCounts(NamedTuple):
@@ -495,6 +519,8 @@ Event = (
     | RunnersLoaded
     | RunnerFigures
     | Answered
+    | Responded
+    | Refusal
     | ModelTitle
     | Cancelled
     | CacheState

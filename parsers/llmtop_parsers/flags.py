@@ -54,7 +54,8 @@ def proportions(value: str) -> str | None:
 
 
 def bare_name(value: str) -> str | None:
-    return model_name("/" + value) or None
+    # A model in Hugging Face's cache has its owner in its name, and the second call takes that off.
+    return model_name("/" + model_name("/" + value)) or None
 
 
 def tensor_patterns(value: str) -> str | None:
@@ -158,10 +159,6 @@ class FlagTable:
                 spellings = [dashes + key.strip() for dashes in ("--", "-", "")]
                 pairs.append((next(filter(self.lists, spellings), spellings[0]), value.strip()))
         return self.read_pairs(pairs)
-
-    def read_printed(self, text: str) -> Values:
-        """The arguments of a Python server as it prints them: a dict, or a dataclass."""
-        return self.read_pairs(pair for name, value in _members(text) for pair in with_members(f"--{name}", value))
 
 
 def _members(text: str) -> Iterator[tuple[str, str]]:

@@ -36,6 +36,7 @@ _QUOTE_OPENERS = ("Pars", "Prom", "form")
 _QUOTE_CLOSES = re.compile(r"Parsed (?:partial )?message: |Partial parse: |(?:que|res) +\w+: |srv +log_server")
 _QUOTE_GAP_S = 2.0
 _OF_ROUTERS = (ev.ChildStarted, ev.ChildStopped)
+_OF_ACCESS = (ev.Responded, ev.Refusal)
 _NAMING = (ev.Facts, ev.IntervalStats, ev.PrefillBatch)
 
 
@@ -246,6 +247,11 @@ class LogParser:
         return None
 
     def _accept(self, stream: Stream, event: ev.Event, text: str) -> None:
+        if isinstance(event, _OF_ACCESS):
+            # Like requests print like lines, so none is a repeat.
+            stream.unclaimed.append((text, event))
+            self._claim_access_lines(stream)
+            return
         if not text.isprintable():
             text = printable(text)
             event, text = messages.parse_message(text) or (event, text)
@@ -282,6 +288,13 @@ class LogParser:
             self._understood = True
             self._has_llama_cpp = self._has_llama_cpp or _prints_slots(stream)
             self._remark(stream, messages.WRITTEN_BY + engine)
+            self._claim_access_lines(stream)
+
+    def _claim_access_lines(self, stream: Stream) -> None:
+        if stream.engine is not None and not ENGINES[stream.engine].per_request:
+            self._advance(stream)
+            self._entries += (Entry(stream.time, stream.service, stream.child, *line) for line in stream.unclaimed)
+            stream.unclaimed.clear()
 
     def _is_for_router(self, stream: Stream, event: ev.Event, text: str) -> bool:
         """Handles a router's own lines. Those that start or stop a child go to that child, and the rest are dropped."""

@@ -4,6 +4,7 @@ import json
 import re
 
 from llmtop_parsers import events as ev
+from llmtop_parsers import uvicorn
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.engines.llama_cpp.log import BUFFER_RULE, IGNORED_KEYS, SLOT_RULES, TIMING_RULES
 from llmtop_parsers.flags import as_settings
@@ -74,7 +75,9 @@ def parse_message(text: str) -> Message | None:
         return _REMARKS[text], text
     if text.startswith((SETTINGS, STARTED_WITH)):
         return _parse_settings(text)
-    if place := _SOURCE_LINE.match(text):
+    if text.startswith(uvicorn.OPENERS):
+        text = uvicorn.plain_form(text)
+    elif place := _SOURCE_LINE.match(text):
         text = text[place.end() :]
     head = _SERVER_HEAD.match(text)
     start = head.end() if head else 0

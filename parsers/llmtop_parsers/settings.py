@@ -17,6 +17,7 @@ _ABOUT_ACCESS = re.compile(
 _NAME = re.compile(r"--[a-z][a-z0-9.-]{1,60}|-[a-zA-Z][a-zA-Z0-9-]{0,9}")
 # A longer number may be a secret.
 _PLAIN = re.compile(r"-?\d{1,6}(?:\.\d{1,6})?[kKmMgG]?|on|off|auto|none|all|#[0-9a-f]{4}", re.ASCII)
+_OTHERS = "--other-settings"
 _TRUTH = {"true": ON, "false": OFF}
 # Of a printed dict or dataclass: a quoted text, a bracket or a comma.
 _PRINTED_SIGN = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[][(){},]""")
@@ -52,7 +53,6 @@ class SettingsTable(FlagTable):
     ) -> None:
         super().__init__(*always_read, *later)
         self.always_read = frozenset(flag.name for flag in always_read)
-        self._listed = FlagTable(*self.flags)
         self._ignored = FlagTable(*ignored)
         self._ignored_switches = FlagTable(*(flag for flag in ignored if flag.is_switch))
         self._with_listed_members = {name.partition(".")[0] for name in self._by_spelling if "." in name}
@@ -106,11 +106,19 @@ class SettingsTable(FlagTable):
         return self.read_pairs(unlisted) | super().read_environment(environment)
 
     def read_printed(self, text: str) -> Values:
-        pairs = (pair for name, value in _printed_fields(text) for pair in self._pairs_of(f"--{name}", value))
-        return self.read_pairs(pairs) | self._listed.read_printed(text)
+        pairs = (pair for name, value in printed_fields(text) for pair in self._pairs_of(f"--{name}", value))
+        return self.read_pairs(pairs)
+
+    def read_printed_with_defaults(self, text: str) -> Values:
+        """Reads a line that prints hundreds of settings, given or not. One digest stands for all the unlisted ones."""
+        values = self.read_printed(text)
+        others = sorted(pair for pair in values.items() if pair[0] not in self.names)
+        listed = {name: value for name, value in values.items() if name in self.names}
+        return listed | ({_OTHERS: digest(repr(others))} if others else {})
 
 
-def _printed_fields(text: str) -> Iterator[tuple[str, str]]:
+def printed_fields(text: str) -> Iterator[tuple[str, str]]:
+    """Yields the fields of a printed dict or dataclass, and none of those of the objects inside it."""
     for part in _outermost_parts(_OBJECT_ADDRESS.sub("", text[:MAX_PRINTED_CHARS]).removeprefix("{")):
         if (field := _PRINTED_FIELD.match(part)) and field[2] not in ("None", "null"):
             yield field[1].replace("_", "-"), field[2].strip("'\"")

@@ -9,6 +9,7 @@ from llmtop_parsers import events as ev
 from llmtop_parsers.wrappers import Line
 
 _REMEMBERED_LINES = 256
+_MAX_UNCLAIMED = 4096
 # journald's stamps are whole seconds. Within this much of them, the finer uptime is kept.
 WALL_SLACK_S = 1.5
 # These leave a timing header standing, for the bare lines that follow it.
@@ -54,6 +55,8 @@ class Stream:
     # LM Studio's blocks of timings so far, and whether the last is still open.
     perf_blocks: int = 0
     in_perf_block: bool = False
+    # Access lines from before any line showed whose they are. Other programs in a log print the same ones.
+    unclaimed: deque[tuple[str, ev.Event]] = field(default_factory=lambda: deque(maxlen=_MAX_UNCLAIMED))
 
     def has_printed(self, uptime: float | None, text: str) -> bool:
         """Whether this line came already with this stamp. With no stamp, whether it was the last."""

@@ -8,6 +8,8 @@ MAX_LINE_CHARS = 1 << 20
 TOO_LONG = "llmtop: skipped a line that is too long"
 
 _MAX_NAME_CHARS = 200
+# Hugging Face's cache keeps a model in models--OWNER--NAME/snapshots/COMMIT.
+_SNAPSHOT = re.compile(r"(?:^|[/\\])([^/\\]{1,200})[/\\]snapshots[/\\][0-9a-f]{7,64}[/\\]?$")
 # Controls, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -18,7 +20,10 @@ def printable(text: str) -> str:
 
 def model_name(path: str) -> str:
     """A model's name without the folders above it, which may name the user."""
-    if path.endswith(".gguf") or path.startswith(("/", "~", ".")) or "\\" in path:
+    if snapshot := _SNAPSHOT.search(path):
+        folder = snapshot[1]
+        path = folder.removeprefix("models--").replace("--", "/", 1) if folder.startswith("models--") else folder
+    elif path.endswith(".gguf") or path.startswith(("/", "~", ".")) or "\\" in path:
         path = re.split(r"(?<!\[)[/\\]", path.rstrip("/\\"))[-1].removesuffix(".gguf")
     return printable(path[:_MAX_NAME_CHARS])
 

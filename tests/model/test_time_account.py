@@ -87,9 +87,9 @@ def vllm_log(*loads, flags="'max_num_seqs': 32"):
 @pytest.mark.parametrize(
     ("running", "prompt_rate", "busy_s"),
     [
-        ((1, 0, 1, 0, 1), 900, 40),
+        ((1, 0, 1, 0, 1), 900, 45),
         # Short prompts are read too quickly to hide a request.
-        ((1, 0, 1, 0, 1), 30, 20),
+        ((1, 0, 1, 0, 1), 30, 25),
         # Most of this work lies between the counts.
         ((0, 0, 0, 1, 0), 30, None),
         ((0, 0, 0, 0, 0), 900, None),

@@ -4,7 +4,8 @@ from llmtop.figures.context_room import Fit, fit_of, q8_0_cache
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Severity, Verdict
-from llmtop.findings.server.incidents import launch_of, of_series
+from llmtop.findings.server.incidents import launch_of, of_series, refused_sizes, with_shorter_reply
+from llmtop.findings.server.waiting import sent_back
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.incidents import IncidentKind, IncidentSeries, prompt_size
 from llmtop.model.server import Server
@@ -50,7 +51,7 @@ def context_overflow(context: ServerContext) -> Verdict | None:
         limit = f", at {facts.slot_context:,} tokens a slot" if facts.slot_context else ""
         verdict = verdict._replace(headline=f"{plural(requests, 'request')} ran out of context{limit}.")
     fit = fit_of(server, launch, context.gpus)
-    return of_series(_with_more_context(verdict, facts, server.engine, size, fit), series)
+    return of_series(with_shorter_reply(_with_more_context(verdict, facts, server.engine, size, fit), series), series)
 
 
 def _oversize(series: IncidentSeries, kind: IncidentKind) -> int:
@@ -70,6 +71,8 @@ def _losses(series: IncidentSeries, context: int | None) -> list[str]:
             sizes = ""
             if isinstance(tally.example, PromptCut) and size:
                 sizes = f": of {size:,} tokens the model saw {tally.example.kept:,}"
+            elif stated := refused_sizes(tally.example):
+                sizes = f": {stated}"
             elif size and context:
                 sizes = f": {size:,} tokens, against {context:,} in a slot"
             parts.append(f"{plural(tally.count, 'prompt')} {words}{sizes}")
@@ -116,6 +119,8 @@ def _with_more_context(
 
 def kv_pressure(context: ServerContext) -> Verdict | None:
     server = context.server
+    if stuck := sent_back(server):
+        return stuck
     series = server.incidents.series.get("cache")
     verdict = _on_full_cache(series) if series else None
     if verdict is None or verdict.severity == "info":

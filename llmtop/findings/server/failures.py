@@ -1,5 +1,7 @@
 """Rules on a server's errors and outages."""
 
+from http import HTTPStatus
+
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Verdict
@@ -8,6 +10,7 @@ from llmtop.findings.wording import clipped, finding_with_sentence
 from llmtop.model.incidents import IncidentSeries
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.server_lifecycle import Outage
+from llmtop.model.readers.access_log import Failure
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
 from llmtop_parsers.events import Fault
@@ -15,6 +18,7 @@ from llmtop_parsers.events import Fault
 # A restart by a benchmark script takes a moment, and is no outage.
 _DOWN_S = 3.0
 _NAMED_ERRORS = 3
+_READ_THE_ERROR = "Read the error in the server's log."
 _READ_THE_LOG = "Read the lines around it in the server's log."
 
 
@@ -30,7 +34,7 @@ def server_error(context: ServerContext) -> Verdict | None:
     survived = series.tallies.get("survived")
     if survived and isinstance(survived.example, Fault):
         return _on_survived(server, series, survived.example)
-    return _on_failed_requests(series)
+    return _on_failed_requests(server, series) or _on_denied(series)
 
 
 def with_what_followed(finding: Finding, context: ServerContext, launch: Launch) -> Finding:
@@ -78,7 +82,7 @@ def _on_survived(server: Server, series: IncidentSeries, fault: Fault) -> Verdic
     )
 
 
-def _on_failed_requests(series: IncidentSeries) -> Verdict | None:
+def _on_failed_requests(server: Server, series: IncidentSeries) -> Verdict | None:
     failed = series.tallies.get("failed")
     if failed is None or not failed.errors:
         return None
@@ -93,8 +97,29 @@ def _on_failed_requests(series: IncidentSeries) -> Verdict | None:
     if not message.endswith((".", "!", "?", "…")):
         message += "."
     evidence: Evidence = {"requests": failed.count, "cause": cause}
-    step = "Read the error in the server's log."
+    step = _step_for(server, failed.example) if isinstance(failed.example, Failure) else _READ_THE_ERROR
     return of_series(Verdict("server_error", "warning", message, step, evidence, headline=clipped(message)), series)
+
+
+def _step_for(server: Server, failure: Failure) -> str:
+    if failure.refusal and failure.refusal.reason == "cache":
+        return advice_for(server.engine).larger_cache
+    if failure.refusal:
+        return "Have the client ask for a name that /v1/models lists, or add its name to --served-model-name."
+    if failure.status == HTTPStatus.NOT_FOUND:
+        return "Check the client's URL, and that it asks for a model that /v1/models lists."
+    if failure.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        return "Read the error that the client was sent. A prompt that is too long is one common cause."
+    return _READ_THE_ERROR
+
+
+def _on_denied(series: IncidentSeries) -> Verdict | None:
+    """Makes a note of requests without the key. A server that turns those away is working as it should."""
+    if not (denied := series.count("denied")):
+        return None
+    message = f"{plural(denied, 'request')} had a wrong API key, or none."
+    step = "If the client is yours, give it the server's key."
+    return of_series(Verdict("server_error", "info", message, step, {"requests": denied, "cause": "API key"}), series)
 
 
 def server_down(context: ServerContext) -> Verdict | None:

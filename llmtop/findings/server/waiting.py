@@ -1,4 +1,4 @@
-"""The rule on requests that wait."""
+"""Rules on requests that wait."""
 
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
@@ -36,6 +36,8 @@ def _cause_words(buildup: Buildup, cause: Cause, limit: int | None) -> str:
     waiting = f"up to {buildup.peak_queued:,} waited"
     if cause == "cache":
         return f"{waiting} for room in the KV cache"
+    if cause == "admission":
+        return f"{waiting} while nothing ran, most likely with a prompt that the KV cache cannot hold"
     if cause == "prefill":
         allowed = f" of {limit:,} allowed" if limit else ""
         return f"{waiting}, most likely behind long prefills, with at most {buildup.peak_running:,} running{allowed}"
@@ -55,11 +57,26 @@ def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
     advice = advice_for(server.engine)
     if cause == "cache":
         return advice.more_cache, advice.more_cache_changes
+    if cause == "admission":
+        return advice.larger_cache, ()
     if cause == "prefill":
         return advice.faster_prefill, ()
     if advice.slots_split_context and not server.facts.shared_context and _is_short_of_context(server):
         return f"{_SEND_FEWER} More slots would each have less context, and that is short already.", ()
     return advice.more_streams, ("more streams",)
+
+
+def sent_back(server: Server) -> Verdict | None:
+    """Returns the verdict on a prompt that the KV cache cannot hold, and that the server tries again and again."""
+    stuck = server.queue.sent_back
+    if stuck is None or stuck.launch != server.launch.number:
+        return None
+    point = f"A prompt filled {stuck.kv_usage:.0%} of the KV cache, and went back to the queue"
+    times = f" {stuck.times:,} times" if stuck.times > 1 else ""
+    message = f"{point}{times}, with no token generated."
+    step = advice_for(server.engine).larger_cache
+    evidence: Evidence = {"kv_usage": stuck.kv_usage, "preemptions": stuck.times}
+    return Verdict("kv_pressure", "warning", message, step, evidence, stuck.began, headline=f"{point}.", reading=(2,))
 
 
 def queueing(context: ServerContext) -> Verdict | None:

@@ -15,12 +15,20 @@ _BUILDUP_GAP_S = 30.0
 _MAX_POLL_GAP_S = 120.0
 # A log may fall silent during a long prefill, while its queue stands.
 _MAX_SILENCE_S = 60.0
+# A prompt of some 200,000 tokens can take this long on a small GPU.
+_MAX_PREFILL_S = 300.0
 # The scheduler admits no request whose prompt would not fit, so it stops well short of full.
 _KV_NEARLY_FULL = 0.85
+# With less of the cache in use, no prompt is being read.
+_KV_EMPTY = 0.01
+# A count is taken after the requests that ended in its step have left, and before others take their places.
+_NEAR_LIMIT = 0.9
+# With fewer prompt tokens than this to each generated one, prefill is too little of the work to hold up a queue.
+_PREFILL_LIGHT = 2
 _CORRECTION_S = 5.0
 _LIMIT_FLAGS = ("--max-num-seqs", "--max-running-requests")
 
-Cause = Literal["slots", "prefill", "cache"]
+Cause = Literal["slots", "prefill", "cache", "admission"]
 
 
 @dataclass(slots=True)
@@ -46,6 +54,16 @@ class Buildup:
         return self.waited_s / (self.ended + self.present) if self.ended else None
 
 
+@dataclass(slots=True)
+class SentBack:
+    """Prompts that filled the KV cache with no token generated, and went back to the queue."""
+
+    launch: int
+    began: float
+    times: int = 0
+    kv_usage: float = 0.0
+
+
 def stream_limit(launch: Launch) -> int | None:
     """Returns how many requests may run at once."""
     given = (launch.settings.get(flag, "") for flag in _LIMIT_FLAGS)
@@ -57,6 +75,9 @@ class QueueWatch:
         # Over all launches. It never falls, and is None until a queue has been watched.
         self.waited_s: float | None = None
         self.buildup: Buildup | None = None
+        # It stands until a token is generated, or the server is empty.
+        self.sent_back: SentBack | None = None
+        self._last_gauges = Counters()
         self._peak_running = 0.0
         self._peak_launch = 0
 
@@ -72,6 +93,8 @@ class QueueWatch:
         if per_request and change.decode_seconds is not None:
             work_s = change.decode_seconds + (change.prompt_seconds or 0.0)
         self._read(launch, launch.polled_queue, time, change, _MAX_POLL_GAP_S + took, work_s, per_request=per_request)
+        if not per_request:
+            self._check_progress(launch, time, change, is_generating=bool(change.streamed or change.generated))
 
     def read_log(self, launch: Launch, time: float, *, speaks: bool) -> None:
         """Meters the load that an interval log gives. Unless the log `speaks`, the counters tell of this time."""
@@ -81,8 +104,32 @@ class QueueWatch:
         if gauges is None or not speaks:
             meter.lose_sight()
             return
-        max_gap_s = _MAX_SILENCE_S if meter.last and meter.last.queued and gauges.queued else reader.lag
+        last = meter.last
+        max_gap_s = _MAX_SILENCE_S if last and last.queued and gauges.queued else reader.lag
+        if (timer := reader.timer_of(time)) and (last is None or time - last.time > max_gap_s):
+            # vLLM leaves out the lines that have no tokens to tell of: those of idle time, and of a long prefill.
+            period_s, summary = timer
+            is_first = last is None and launch.log_saw_start and launch.counters() is None
+            if last and last.running and summary.prompt_tokens_per_s:
+                max_gap_s = _MAX_PREFILL_S
+            elif is_first or (last and not last.running and not last.queued):
+                meter.read(QueueReading(time - period_s, 0.0, 0.0), 0.0)
         self._read(launch, meter, time, gauges, max_gap_s, None, per_request=False)
+        self._check_progress(launch, time, gauges, is_generating=reader.is_generating)
+
+    def _check_progress(self, launch: Launch, time: float, gauges: Counters, *, is_generating: bool) -> None:
+        """Notes a prompt that is sent back. vLLM tells of that only with the request's next token, and none comes."""
+        before = self._last_gauges
+        self._last_gauges = gauges
+        if is_generating or not (gauges.running or gauges.queued):
+            self.sent_back = None
+            return
+        was_full = before.running and (before.kv_usage or 0.0) >= _KV_NEARLY_FULL
+        if was_full and not gauges.running and (gauges.queued or 0.0) > (before.queued or 0.0):
+            if self.sent_back is None or self.sent_back.launch != launch.number:
+                self.sent_back = SentBack(launch.number, time)
+            self.sent_back.times += 1
+            self.sent_back.kv_usage = before.kv_usage or 0.0
 
     def add_request(self, launch: Launch, request: Request) -> None:
         """Counts a request that the log has just shown to end, for the mean wait and the felt TTFT."""
@@ -127,7 +174,7 @@ class QueueWatch:
             # The meter may correct its sum once the server is idle, which can be long after the last wait.
             just_waited = bool(last and last.queued) or time - buildup.latest_at <= _CORRECTION_S
             _extend(buildup, load, waited_s, meter.served_s - served_before_s, just_waited=just_waited)
-            if load.running > self._peak_running and not per_request and not stream_limit(launch):
+            if _NEAR_LIMIT * load.running > self._peak_running and not per_request and not stream_limit(launch):
                 # The level that looked like a limit was none.
                 buildup.causes["prefill"] += buildup.causes.pop("slots", 0)
             if load.queued:
@@ -137,14 +184,31 @@ class QueueWatch:
     def _cause(self, launch: Launch, gauges: Counters, last: QueueReading | None) -> Cause:
         """Returns what the queue waits for. With room in the cache and streams to spare, it is others' prefill."""
         running = gauges.running or 0.0
-        if limit := stream_limit(launch):
-            is_at_limit = running >= limit
-        else:
-            # A limit shows as a level that the running requests keep to, and have never passed.
-            is_at_limit = running > 0 and running >= self._peak_running and (last is None or running == last.running)
         if (gauges.kv_usage or 0.0) >= _KV_NEARLY_FULL:
             return "cache"
+        limit = stream_limit(launch)
+        is_empty = not running and gauges.kv_usage is not None and gauges.kv_usage < _KV_EMPTY
+        has_worked = gauges.prompt_processed or gauges.streamed
+        if is_empty and limit == 1 and (has_worked or (last and last.running and last.queued)):
+            # The count fell between two requests.
+            return "slots"
+        if is_empty and not has_worked:
+            return "admission"
+        if limit:
+            is_one_short = running == limit - 1 and self._peak_running >= limit
+            is_at_limit = running >= _NEAR_LIMIT * limit or (is_one_short and _has_light_prompts(launch))
+        else:
+            # A limit shows as a level that the running requests keep to, and have never passed.
+            level = _NEAR_LIMIT * max(running, self._peak_running)
+            is_steady = last is None or last.running >= level
+            is_at_limit = running > 0 and running >= level and (is_steady or _has_light_prompts(launch))
         return "slots" if is_at_limit else "prefill"
+
+
+def _has_light_prompts(launch: Launch) -> bool:
+    totals = launch.totals()
+    processed = totals.prompt_tokens_processed or totals.prompt_tokens_estimate or 0
+    return processed < _PREFILL_LIGHT * (totals.generated_tokens or totals.generated_tokens_estimate or 0)
 
 
 def _extend(buildup: Buildup, load: QueueReading, waited_s: float, served_s: float, *, just_waited: bool) -> None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from llmtop.model.cache.prompt_flow import PromptFlow, Stretch
+from llmtop.model.readers.access_log import AccessLog
 from llmtop.model.readers.step_counters import with_stated_drafts
 from llmtop.model.requests.totals import Totals
 from llmtop.model.speed.baselines import SpeedHistory
@@ -34,6 +36,9 @@ class _Rank:
     last_at: float | None = None
     period: float = _USUAL_PERIOD_S
     prefilled: bool = False
+    # The tokens of the prefill batches since its last summary.
+    processed: int = 0
+    cached: int = 0
     # When work arrived, if it was idle since its last summary.
     woke_at: float | None = None
     # Only the next summary tells whether a prefill had begun in this interval.
@@ -49,6 +54,10 @@ class IntervalLog:
     ) -> None:
         self.totals = Totals("log", period="log")
         self.cache_hit_rate: float | None = None
+        self.access = AccessLog()
+        self.prompts = PromptFlow()
+        # Whether any step ran as a CUDA graph, where the lines tell.
+        self.used_graphs: bool | None = None
         self._timeline = flow
         self._drafting = drafting
         self._speed = speed
@@ -57,6 +66,7 @@ class IntervalLog:
         # The tokens that its lines have told of, and those of them that it has put on the timeline.
         self._told = 0.0
         self._generated = 0.0
+        self._processed = 0.0
         # The latest interval, until the line with its drafts has had its chance.
         self._held: tuple[_Rank, Pace] | None = None
         # The time of requests that the counts of running ones missed, because they were in their prefill.
@@ -82,12 +92,17 @@ class IntervalLog:
         running = sum(rank.running for rank in fresh)
         return Counters(running=running, queued=sum(queues) if queues else None, kv_usage=max(usages, default=None))
 
+    @property
+    def is_generating(self) -> bool:
+        """Whether the last summaries told of any generated token."""
+        return any(rank.last and rank.last.tokens_per_s for rank in self._ranks.values())
+
     def running(self, now: float) -> int | None:
         gauges = self.gauges(now)
         return None if gauges is None else round(gauges.running or 0)
 
     def counted(self, *, watched: bool = False) -> Totals:
-        return replace(self.totals)
+        return self.access.fill_in(replace(self.totals))
 
     def restart(self) -> None:
         self.flush()
@@ -107,6 +122,8 @@ class IntervalLog:
         totals = self.totals
         rank.running = batch.running + batch.joining
         rank.prefilled = True
+        rank.processed += batch.processed
+        rank.cached += batch.cached
         if not batch.running and rank.woke_at is None:
             rank.woke_at = time
         totals.prompt_tokens_processed = (totals.prompt_tokens_processed or 0) + batch.processed
@@ -121,8 +138,13 @@ class IntervalLog:
         self._confirm(rank, steady=steady)
         if summary.cache_hit_rate is not None:
             self.cache_hit_rate = summary.cache_hit_rate
+        # A batch of many requests may be larger than any graph that was captured.
+        if summary.used_graph or (summary.used_graph is False and summary.running == 1):
+            self.used_graphs = self.used_graphs or summary.used_graph
         if time is not None:
-            pace = self._pace(rank, time, summary)
+            seconds = _interval_s(rank, time, summary)
+            self._add_prompts(rank, seconds, summary)
+            pace = self._pace(rank, time, seconds, summary)
             self._told += pace.tokens if pace else 0.0
             if draw:
                 self._draw(rank, time, pace, drawn_by_counters)
@@ -130,7 +152,26 @@ class IntervalLog:
         rank.last = summary
         rank.last_at = time
         rank.prefilled = False
+        rank.processed = 0
+        rank.cached = 0
         rank.woke_at = None
+
+    def _add_prompts(self, rank: _Rank, seconds: float, summary: IntervalStats) -> None:
+        stretch = Stretch(seconds, summary.running, rank.processed, summary.tokens_per_s * seconds, rank.cached)
+        if summary.prompt_tokens_per_s is not None:
+            stretch = stretch._replace(processed=summary.prompt_tokens_per_s * seconds, cached=None)
+            self._processed += stretch.processed
+            self.totals.prompt_tokens_estimate = round(self._processed)
+        # Ranks serve different requests over the same seconds, so one stands for all.
+        if summary.rank == min(self._ranks):
+            self.prompts.add(stretch, summary.queued)
+
+    def timer_of(self, time: float) -> tuple[float, IntervalStats] | None:
+        """Returns the period and the summary of an engine that logs on a timer, and has just done so."""
+        for rank in self._ranks.values():
+            if rank.last and rank.last_at == time and rank.last.prompt_tokens_per_s is not None:
+                return rank.period, rank.last
+        return None
 
     def _check_running(self, rank: _Rank, time: float, summary: IntervalStats, drawn: Pace | None) -> None:
         """Notes the work that the counts of running requests missed.
@@ -163,15 +204,9 @@ class IntervalLog:
         busy = (other.heard_at for other in self._ranks.values() if other.running and time - other.heard_at < self.lag)
         self._timeline.watch(min(busy, default=time), ())
 
-    def _pace(self, rank: _Rank, time: float, summary: IntervalStats) -> Pace | None:
+    def _pace(self, rank: _Rank, time: float, seconds: float, summary: IntervalStats) -> Pace | None:
         last = rank.last
         on_timer = summary.prompt_tokens_per_s is not None
-        seconds = 0.0 if rank.last_at is None else time - rank.last_at
-        if on_timer and last and seconds and (last.tokens_per_s or last.prompt_tokens_per_s):
-            rank.period = seconds
-        elif on_timer:
-            # The lines of an idle engine were left out.
-            seconds = min(seconds or rank.period, rank.period)
         start = time - seconds if rank.woke_at is None else max(time - seconds, min(rank.woke_at, time - 1))
         if seconds <= 0 or not (summary.tokens_per_s or summary.running):
             return None
@@ -224,6 +259,18 @@ class IntervalLog:
             self._intervals.add(pace)
             self._speed.add_live(pace)
             rank.unconfirmed = None
+
+
+def _interval_s(rank: _Rank, time: float, summary: IntervalStats) -> float:
+    """Returns the time that a summary's rates are over, and learns the period of an engine that logs on a timer."""
+    last = rank.last
+    seconds = 0.0 if rank.last_at is None else time - rank.last_at
+    if summary.prompt_tokens_per_s is None:
+        return seconds
+    if last and seconds and (last.tokens_per_s or last.prompt_tokens_per_s):
+        rank.period = seconds
+    # The lines of an idle engine were left out.
+    return min(seconds or rank.period, rank.period)
 
 
 def _steps(tokens: float, counts: DraftCounts) -> float | None:

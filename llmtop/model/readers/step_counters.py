@@ -1,5 +1,6 @@
 """Feeds the token timeline from counters that move at every step."""
 
+from llmtop.model.cache.prompt_flow import PromptFlow, Stretch
 from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.speed.baselines import SpeedHistory
 from llmtop.model.speed.decode_intervals import DecodeIntervals
@@ -38,6 +39,7 @@ class StepCounters(CounterReader):
         self._intervals = stretches
         # All that it has put on the timeline.
         self.drawn = 0.0
+        self.prompts = PromptFlow()
         self._drawn_by_log = 0.0
         self.lose_sight()
 
@@ -61,7 +63,11 @@ class StepCounters(CounterReader):
         if since is None:
             self._timeline.lose_sight()
         elif time > since:
-            self._add(self._pace(since, time, change, running_before))
+            pace = self._pace(since, time, change, running_before)
+            self._add(pace)
+            processed = change.prompt_processed or 0.0
+            stretch = Stretch(time - since, change.running or 0.0, processed, pace.tokens, change.prompt_cached)
+            self.prompts.add(stretch, change.queued)
         self._timeline.watch(time, ())
 
     def _add(self, pace: Pace) -> None:

@@ -36,6 +36,8 @@ class Totals:
     # Some work may have gone unseen.
     is_lower_bound: bool = False
     period: Literal["log", "watched", "since start"] | None = None
+    # Like `generated_tokens_estimate`, for the prompt tokens that were processed.
+    prompt_tokens_estimate: int | None = None
 
     @property
     def acceptance(self) -> float | None:
@@ -209,6 +211,8 @@ def sum_of(parts: Sequence[Totals]) -> Totals:
     )
     if whole.generated_tokens is not None:
         whole.generated_tokens_estimate = None
+    if whole.prompt_tokens_processed is not None:
+        whole.prompt_tokens_estimate = None
     return whole
 
 

@@ -34,11 +34,15 @@ def _count_rows(figures: LaunchFigures) -> dict[str, str]:
     """The totals that add up over any launches, like or unlike."""
     totals = figures.totals
     count = partial(counted, totals)
-    ends = [f"{count(end.read(totals))} {end.label}" for end in catalogue.OUTCOMES if end.read(totals) is not None]
+    # An access line comes at the start of a streamed reply, so it cannot show that the reply was completed.
+    by_access = totals.source == "log" and figures.engine is not None and not ENGINES[figures.engine].per_request
+    labels = {catalogue.COMPLETED: "answered"} if by_access else {}
+    known = (end for end in catalogue.OUTCOMES if end.read(totals) is not None)
+    ends = [f"{count(end.read(totals))} {labels.get(end, end.label)}" for end in known]
     if totals.unmeasured:
         ends.append(f"{totals.unmeasured:,} ended with no timings")
     if figures.running:
-        ends.append(f"{figures.running:,} not yet ended")
+        ends.append(f"{figures.running:,} {'running at the last count' if by_access else 'not yet ended'}")
     gaps = _gaps(figures)
     rows = {
         "Requests": ", ".join(ends) + _unknown_ends(totals, gaps),
@@ -51,6 +55,8 @@ def _count_rows(figures: LaunchFigures) -> dict[str, str]:
         rows["Prompt tokens"] = f"{count(totals.prompt_tokens_processed)} processed, {cached} cached"
         if totals.unmeasured:
             rows["Prompt tokens"] += ", in the completed requests"
+    elif totals.prompt_tokens_estimate is not None:
+        rows["Prompt tokens"] = count(totals.prompt_tokens_estimate, estimated=True)
     elif totals.unmeasured:
         rows["Prompt tokens"] = "unknown (the log has no timings of an embedding, or of a request that was cut off)"
     return rows

@@ -34,5 +34,9 @@ ENGINE = Engine(
         faster_prefill="Raise --chunked-prefill-size, or send fewer long prompts at once. "
         "Keep their start the same, so that the prefix cache serves it.",
         draft_length="--speculative-num-steps",
+        eager_flag="--disable-cuda-graph",
+        prefix_cache_flag="--disable-radix-cache",
+        cache_prefixes="Drop --disable-radix-cache, if the model allows it.",
+        larger_cache="Raise --mem-fraction-static, or send shorter prompts.",
     ),
 )

@@ -1,18 +1,7 @@
 """SGLang's flags."""
 
-from llmtop_parsers.flags import (
-    API_KEY,
-    HOST,
-    PORT,
-    Flag,
-    FlagTable,
-    Values,
-    any_text,
-    bare_name,
-    keyword,
-    switch,
-)
-from llmtop_parsers.settings import SettingsTable, digest
+from llmtop_parsers.flags import API_KEY, HOST, PORT, Flag, FlagTable, any_text, bare_name, keyword, switch
+from llmtop_parsers.settings import SettingsTable
 
 OPTIONS = FlagTable(HOST, PORT, API_KEY, Flag("--ssl-cert-file --ssl-certfile", any_text))
 _ALWAYS_READ = (
@@ -52,12 +41,3 @@ _NO_SETTINGS = (
     switch("-u"),
 )
 SETTINGS = SettingsTable(_ALWAYS_READ, (), ignored=_NO_SETTINGS)
-# Stands for all the settings that the table does not list, since the log prints hundreds, given or not.
-_OTHERS = "--other-settings"
-
-
-def printed_settings(text: str) -> Values:
-    values = SETTINGS.read_printed(text)
-    others = sorted(pair for pair in values.items() if pair[0] not in SETTINGS.names)
-    listed = {name: value for name, value in values.items() if name in SETTINGS.names}
-    return listed | ({_OTHERS: digest(repr(others))} if others else {})

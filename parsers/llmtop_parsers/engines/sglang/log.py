@@ -5,9 +5,11 @@
 from collections.abc import Callable
 
 from llmtop_parsers import events as ev
-from llmtop_parsers.engines.sglang.flags import printed_settings
+from llmtop_parsers.engines.sglang.flags import SETTINGS
+from llmtop_parsers.engines.vllm.log import runs_line
 from llmtop_parsers.remarks import settings_line
 from llmtop_parsers.rules import Rewrite, Rule, fields, says
+from llmtop_parsers.settings import printed_fields
 from llmtop_parsers.text import model_name
 
 _UNREADABLE = ev.Unreadable("timing")
@@ -31,6 +33,7 @@ def _decode(rank: str, text: str) -> ev.Event:
         context_tokens=said.get("#token", said.get("#full token")),
         tokens_per_step=said.get("accept len"),
         stated_acceptance=said.get("accept rate"),
+        used_graph="cuda graph: True" in text if "cuda graph: " in text else None,
     )
 
 
@@ -56,7 +59,12 @@ def _rank_zero(build: Callable[[str, str], ev.Event]) -> Callable[[str], ev.Even
 
 def _server_args(model: str, args: str) -> list[str]:
     named = f"server_args=ServerArgs(model_path='{model_name(model)}'"
-    return [named, settings_line(printed_settings(args), starting=False)]
+    said = dict(printed_fields(args + ")"))
+    caching = {"True": "False", "False": "True"}.get(said.get("disable-radix-cache", ""))
+    # With graphs left on, SGLang may still turn them off. Its decode lines tell.
+    eager = "True" if "True" in (said.get("disable-cuda-graph"), said.get("disable-decode-cuda-graph")) else None
+    settings = settings_line(SETTINGS.read_printed_with_defaults(args), starting=False)
+    return [named, settings, runs_line(said.get("device"), eager, caching)]
 
 
 _BATCH = r" batch(?: \[\d{1,12}\])?[.,]<fields>"
@@ -81,6 +89,15 @@ RULES = (
          "KV cache pool is full. Retract requests. #retracted_reqs: 2, #new_token_ratio: 0.0980 -> 0.2010"),
     Rule(r"Decode out of memory happened\. #retracted_reqs:<n>", lambda count: ev.Preempted(int(count)),
          "Decode out of memory happened. #retracted_reqs: 1, #new_token_ratio: 0.0980 -> 0.2010"),
+    Rule(r"The input \(<n> tokens\) is longer than the model's context length \(<n> tokens\)",
+         lambda prompt, context: ev.Refusal("context", int(context), int(prompt)),
+         "The input (61709 tokens) is longer than the model's context length (40960 tokens)."),
+    Rule(r"Requested token count exceeds the model's maximum context length of<n> tokens\. You requested a total of \d+ tokens:<n> tokens from the input messages and<n> tokens",
+         lambda context, prompt, reply: ev.Refusal("context", int(context), int(prompt), int(reply)),
+         "Requested token count exceeds the model's maximum context length of 4096 tokens. You requested a total of 4320 tokens: 1320 tokens from the input messages and 3000 tokens for the completion."),
+    # The scheduler's own limit. A prompt that reaches it has passed the check against the context.
+    Rule(r"Input length \(<n> tokens\) exceeds the maximum allowed length", lambda prompt: ev.Refusal("cache", prompt_tokens=int(prompt)),
+         "Input length (160062 tokens) exceeds the maximum allowed length (59862 tokens)."),
     Rule(r"Scheduler hit an exception", says(ev.Fault("engine crashed")), "Scheduler hit an exception: Traceback"),
     Rule(r"Subprocess (\w{1,40}) \(pid=\d+\) crashed with exit code (-?\d{1,5})",
          lambda name, code: ev.Fault("engine crashed", f"{name} exited with {code}"),

@@ -34,5 +34,9 @@ ENGINE = Engine(
         faster_prefill="Raise --max-num-batched-tokens, or send fewer long prompts at once. "
         "Keep their start the same, so that the prefix cache serves it.",
         draft_length="num_speculative_tokens",
+        eager_flag="--enforce-eager",
+        prefix_cache_flag="--enable-prefix-caching",
+        cache_prefixes="Start it with --enable-prefix-caching. For some models it is off by default.",
+        larger_cache="Raise --gpu-memory-utilization, or lower --max-model-len so that such a prompt is refused.",
     ),
 )

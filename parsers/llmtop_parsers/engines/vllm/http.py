@@ -90,7 +90,8 @@ def _counters(metrics: Metrics) -> list[ev.Event]:
     )
     name = metrics.label("model_name")
     awake = metrics.total(_SLEEP, sleep_state="awake")
-    facts = ev.Facts(model=name and model_name(name), speculative=counters.drafted is not None)
+    caching = {"True": True, "False": False}.get(metrics.label("enable_prefix_caching") or "")
+    facts = ev.Facts(model=name and model_name(name), speculative=counters.drafted is not None, caches_prompts=caching)
     return [facts, counters, ev.Properties(router=False, sleeping=None if awake is None else not awake)]
 
 
