@@ -77,7 +77,7 @@ def _is_table(head: bytes) -> bool:
 
 def parse_table(data: bytes, label: str) -> Table:
     if len(data) > _MAX_BYTES:
-        raise UserError(f"{label} is over {_MAX_BYTES >> 20} MiB, the limit for llama-bench's output")
+        raise UserError(f"{label} is over {_MAX_BYTES >> 20} MiB, the limit for a benchmark's output")
     parser = BenchParser()
     results: list[BenchResult] = []
     rows = 0
@@ -89,11 +89,11 @@ def parse_table(data: bytes, label: str) -> Table:
         results += found
         rows += len([result for result in found if result.row])
         if rows + len(parser.problems) > MAX_ROWS:
-            raise UserError(f"{label} has over {MAX_ROWS:,} rows, the limit for llama-bench's output")
+            raise UserError(f"{label} has over {MAX_ROWS:,} rows, the limit for a benchmark's output")
     if not rows and parser.problems:
         raise UserError(f"{label}, {_first_problem(parser)}")
     if not rows:
-        raise UserError(f"{label} has llama-bench's header, but no result")
+        raise UserError(f"{label} has a benchmark's header, but no result")
     return results + notices_of(0.0, parser)
 
 
@@ -155,7 +155,7 @@ def table_in(targets: Sequence[Target]) -> tuple[Table | None, Sequence[Target]]
         return None, targets
     if log is None or len(log.names) > 1:
         raise UserError(
-            f"{name} is llama-bench's output, and opens alone; to set runs side by side, use llmtop compare"
+            f"{name} is a benchmark's output, and opens alone; to set runs side by side, use llmtop compare"
         )
     with Path(name).open("rb") as file:
         return parse_table(file.read(_MAX_BYTES + 1), name), targets
@@ -164,4 +164,4 @@ def table_in(targets: Sequence[Target]) -> tuple[Table | None, Sequence[Target]]
 def refuse_table(targets: Sequence[Target]) -> None:
     """Refuses a file of llama-bench's output, for the commands that watch a server."""
     if name := _table_file(targets):
-        raise UserError(f"{name} is llama-bench's output, with nothing to watch; give it to llmtop report or compare")
+        raise UserError(f"{name} is a benchmark's output, with nothing to watch; give it to llmtop report or compare")

@@ -12,7 +12,8 @@ from llmtop.figures.stats import Gain, GainVerdict, gain, ranked
 from llmtop.findings.reported import ReportedFinding
 from llmtop.model.launches.setup import differing
 from llmtop.reports.report import SCHEMA, Report
-from llmtop.units import UNKNOWN, plural
+from llmtop.units import UNKNOWN, listed, plural
+from llmtop_parsers.bench_row import Tool
 
 # Some formats leave these out, so their absence is no difference.
 _NOT_ALWAYS_GIVEN = ("file", "threads", "ngl", "build", "cpu", "gpu", "is_tg_separate")
@@ -45,6 +46,7 @@ class BenchRun(NamedTuple):
     gpu: str | None
     spoiled: bool | None
     findings: Sequence[ReportedFinding]
+    tool: Tool = "llama-bench"
 
 
 class MatchedTest(NamedTuple):
@@ -105,7 +107,7 @@ def _split_by_setting(side: BenchSide) -> list[BenchSide]:
     for row in side.rows:
         parts.setdefault(row.label, []).append(row)
     if len(parts) == 1:
-        raise UserError(f"{side.name} holds one run of llama-bench; give another to compare it with")
+        raise UserError(f"{side.name} holds one run of {side.rows[0].tool}; give another to compare it with")
     return [_part(side, label, rows) for label, rows in parts.items()]
 
 
@@ -191,19 +193,26 @@ def _warnings(label: str, side: BenchSide, groups: _Groups) -> Iterator[str]:
         yield f"{label} has {plural(repeated, 'test')} more than once, with the same settings; each time is one sample."
 
 
-def _drift_warning(sides: Sequence[BenchSide], rows: Sequence[MatchedTest]) -> list[str]:
+def _doubts(sides: Sequence[BenchSide], rows: Sequence[MatchedTest]) -> list[str]:
+    """Says what else than a change of setup may explain the differences."""
+    if len({frozenset(row.tool for row in side.rows) for side in sides}) > 1:
+        tools = listed(sorted({row.tool for side in sides for row in side.rows}))
+        return [f"The runs are of {tools}, which do not time the same work."]
     is_clear = any(found and found.is_real for row in rows for found in row.gains)
     if not is_clear or _differences(sides, ()):
         return []
+    if sides[0].rows[0].tool == "llama-benchy":
+        return ["llama-benchy does not show the server's build or settings. If neither changed, this may be drift."]
     return ["The tables show no difference in build or settings. Unless something else changed, this may be drift."]
 
 
 def _checked(given: Sequence[object]) -> list[BenchSide]:
     sides = [side for side in given if isinstance(side, BenchSide)]
     if len(sides) < len(given):
+        tool = sides[0].rows[0].tool
+        why = "are timed by the client" if tool == "llama-benchy" else "leave out sampling, drafts and the queue"
         raise UserError(
-            f"{sides[0].name} is llama-bench's output, and cannot be set against a server's run: "
-            "its rates leave out sampling, drafts and the queue"
+            f"{sides[0].name} is {tool}'s output, and cannot be set against a server's run: its rates {why}"
         )
     sides = _split(sides[0]) if len(sides) == 1 else sides
     if len(sides) > MAX_SIDES:
@@ -225,6 +234,7 @@ def _run(label: str, side: BenchSide) -> BenchRun:
         gpu,
         side.bench.spoiled,
         side.report.findings,
+        side.rows[0].tool,
     )
 
 
@@ -245,7 +255,7 @@ def compare(given: Sequence[object]) -> BenchComparison:
         runs=[_run(label, side) for label, side, _ in runs],
         best=_best(rows, len(sides)),
         verdicts=[_verdict(letter(index), gains[index]) for index in range(1, len(sides))],
-        warnings=[text for run in runs for text in _warnings(*run)] + _drift_warning(sides, rows),
+        warnings=[text for run in runs for text in _warnings(*run)] + _doubts(sides, rows),
         rig_differences=_differences(sides, names),
         bench=ComparedTests(
             rows=rows,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmtop.comparison.llama_bench import BenchComparison
 from llmtop.comparison.verdicts import as_factor
 from llmtop.reports.document import Block, Heading, Sentence, Table
-from llmtop.reports.tables.llama_bench import ASSUMED_REPEATS_NOTE
+from llmtop.reports.tables.llama_bench import repeats_notes
 from llmtop.units import UNKNOWN, fixed
 
 _DRIFT = Sentence(
@@ -53,6 +53,6 @@ def comparison_blocks(comparison: BenchComparison, *, public: bool) -> Iterator[
     if interval and not bench.covers_drift:
         yield _DRIFT
     if bench.repeats_assumed:
-        yield ASSUMED_REPEATS_NOTE
+        yield from repeats_notes(run.tool for run in runs)
     unmatched = [[row.run, row.test, row.label, fixed(row.tokens_per_s, 2)] for row in bench.unmatched]
     yield Table("Rows with no match", ["run", "test", "settings", "tok/s"], unmatched, 3)

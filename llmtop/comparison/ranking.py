@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from llmtop.comparison.close_calls import Standing, by_floor, by_prefill
 from llmtop.comparison.gains import Pair, estimate, more_to_settle
 from llmtop.comparison.result import Compared, ComparedRun
 from llmtop.comparison.sides import Side
@@ -65,7 +66,18 @@ def spoiled_conclusion(figure: SampleFigure, runs: Sequence[ComparedRun], sides:
     return f"{text} Of the others, {leader} is ahead of {second} ({with_interval(lead)})."
 
 
-def conclusion(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRun], sides: Sequence[Side]) -> str:
+def standing(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRun], sides: Sequence[Side]) -> Standing:
+    names = [f"{run.label} ({run.setup})" if run.setup else run.label for run in runs]
+    is_open = len(ranking.order) < len(sides) or any(lead and lead.is_open for lead in ranking.leads.values())
+    decided = by_floor(sides, ranking, names) if is_open and ranking.best is None else None
+    if decided is None and figure is DECODE:
+        decided = by_prefill(sides, ranking, names)
+    return decided or Standing(ranking.best, ranking.tied, _conclusion(figure, ranking, runs, sides, names))
+
+
+def _conclusion(
+    figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRun], sides: Sequence[Side], names: Sequence[str]
+) -> str:
     if len(ranking.order) < 2:
         return "There is no winner: the runs have no rate that is known of all and can be ranked."
 
@@ -73,7 +85,6 @@ def conclusion(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRu
         lead = ranking.leads[index]
         return runs[index].label + (f" ({with_interval(lead)})" if lead else "")
 
-    names = [f"{run.label} ({run.setup})" if run.setup else run.label for run in runs]
     leader, second, *_ = ranking.order
     unit = "tok/s in all" if figure is AGGREGATE else "tok/s"
     speed = f"{figure.text(runs[leader].rate.value, runs[leader].rate.is_estimate)} {unit}"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from llmtop.comparison import gains, ranking, verdicts
+from llmtop.comparison.close_calls import Standing, floor_verdict, prefill_sentence
 from llmtop.comparison.draft_length import next_draft_length
 from llmtop.comparison.gains import Pair, compared, estimate
 from llmtop.comparison.result import (
@@ -113,10 +114,12 @@ def _judge(first: Side, other: Side, pair: Pair) -> _Judgement:
     loaded = ranking.is_loaded(first) or ranking.is_loaded(other)
     figure = AGGREGATE if loaded and pair.gain(AGGREGATE) else DECODE
     found = pair.gain(figure)
+    gates = ranking.gates(first, other, pair)
+    if (found is None or found.is_open) and (by_floor := floor_verdict(first, other)):
+        return _Judgement(f"{by_floor} {verdicts.cache_sentence(other, pair)}".rstrip(), gates)
     more = gains.more_to_settle(first.batches, other.batches, figure) if found and found.is_open else None
-    return _Judgement(
-        verdicts.verdict(first, other, pair, more, loaded=loaded), ranking.gates(first, other, pair), more
-    )
+    verdict = verdicts.verdict(first, other, pair, more, loaded=loaded)
+    return _Judgement(f"{verdict} {prefill_sentence(first, other)}".rstrip(), gates, more)
 
 
 def _run(side: Side, setup: str, judgement: _Judgement, ranked_by: SampleFigure) -> ComparedRun:
@@ -159,16 +162,16 @@ def compare(sides: Sequence[Side]) -> Comparison:
     spoiled = [index for index, side in enumerate(sides) if side.is_spoiled]
     if spoiled:
         order = ranked([])
-        conclusion = ranking.spoiled_conclusion(ranked_by, runs, sides)
+        standing = Standing(None, [], ranking.spoiled_conclusion(ranked_by, runs, sides))
     else:
-        conclusion = ranking.conclusion(ranked_by, order, runs, sides)
+        standing = ranking.standing(ranked_by, order, runs, sides)
     return Comparison(
         is_sweep=bool(first.origin),
         runs=runs,
         ranked_by=ranked_by.key,
-        best=order.best,
-        tied=order.tied,
-        conclusion=conclusion,
+        best=standing.best,
+        tied=standing.tied,
+        conclusion=standing.conclusion,
         next_draft=next_draft_length(sides, order.order[0]) if order.order else None,
         verdicts=[judgement.verdict for judgement in judgements],
         warnings=_warnings(sides, speculation),

@@ -9,6 +9,7 @@ from llmtop.figures.batches import Batches
 from llmtop.figures.launch import SetupFigures
 from llmtop.figures.measuring import measured_servers
 from llmtop.figures.pool import Pool
+from llmtop.figures.rate_floor import RateFloor, rate_floor
 from llmtop.figures.server import ServerFigures
 from llmtop.reports.report import Report, report_of_measured
 from llmtop.reports.tables.rig import RigRow, rig_rows
@@ -29,6 +30,8 @@ class Side:
     mark: str | None = None
     # Which launches of its run it stands for, as in `launch 1–2`. Only the sides of a sweep have it.
     origin: str = ""
+    # Only a log of intervals has one.
+    floor: RateFloor | None = None
 
     @cached_property
     def batches(self) -> Batches:
@@ -88,6 +91,7 @@ def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]
     measured = servers[main]
     server = report.servers[main]
     usable = [setup for setup in server.setups if has_rate(measured.pool(setup.launches))]
+    usable = usable or [one for one in server.setups if rate_floor(measured, one.launches, measured.pool(one.launches))]
     if not usable:
         raise nothing_to_compare(name, warmup)
     setup = max(usable, key=lambda setup: setup.generated_tokens)
@@ -100,6 +104,6 @@ def side_of(index: int, name: str, run: Run, warmup: int, notices: Sequence[str]
     kept = undisturbed(server, setup.launches, told)
     if kept != setup.launches and has_rate(measured.pool(kept)):
         setup = measured.setup_figures(kept)
-    return Side(
-        letter(index), name, measured.pool(setup.launches), setup, replace(report, notices=told), server.notices
-    )
+    pool = measured.pool(setup.launches)
+    floor = rate_floor(measured, setup.launches, pool)
+    return Side(letter(index), name, pool, setup, replace(report, notices=told), server.notices, floor=floor)

@@ -10,6 +10,7 @@ from llmtop.errors import UserError
 from llmtop.figures.launch import CacheUse, SetupFigures
 from llmtop.figures.measuring import MeasuredServer, measured_servers
 from llmtop.figures.pool import Pool, by_mark, by_power_limit
+from llmtop.figures.rate_floor import rate_floor
 from llmtop.figures.server import ServerFigures
 from llmtop.figures.time_account import TimeAccount
 from llmtop.model.launches.setup import as_flags
@@ -136,5 +137,6 @@ def sides_of(name: str, run: Run, warmup: int, notices: Sequence[str]) -> list[S
         origin = f"launch {row.server.launch_numbers(row.launches)}"
         if len(servers) > 1:
             origin = f"server {servers.index(row.measured) + 1}, {origin}"
-        sides.append(Side(letter(index), name, row.pool, figures, report, row.server.notices, row.mark, origin))
+        floor = rate_floor(row.measured, row.launches, row.pool)
+        sides.append(Side(letter(index), name, row.pool, figures, report, row.server.notices, row.mark, origin, floor))
     return sides

@@ -62,7 +62,7 @@ def drafting_last(first: Side, other: Side) -> tuple[Side, Side]:
     return (first, other) if other.drafts else (other, first)
 
 
-def _cause(first: Side, other: Side) -> str:
+def cause(first: Side, other: Side) -> str:
     limits = {side.label: side.rig["Power limit"] for side in (first, other)}
     if len(set(limits.values()) - {"", UNKNOWN}) == 2 and (_was_capped(first) or _was_capped(other)):
         held = other if _was_capped(other) else first
@@ -81,7 +81,7 @@ def _one_stream(first: Side, other: Side, pair: Pair, more: MoreWork | None) -> 
     if found is None:
         return f"{other.label} cannot be compared with {first.label}."
     if found.is_real:
-        return f"{other.label} is {faster(found)}{_split_of(pair, found)}.{_cause(first, other)}"
+        return f"{other.label} is {faster(found)}{_split_of(pair, found)}.{cause(first, other)}"
     if found.is_open:
         return f"Cannot tell whether {other.label} differs from {first.label} ({with_interval(found)}).{settling(more)}"
     return f"{other.label} decodes as fast as {first.label}, within noise ({with_interval(found)})."
@@ -118,7 +118,7 @@ def _under_load(first: Side, other: Side, pair: Pair, more: MoreWork | None) -> 
     yield _rate_sentence("Per stream", other.label, pair, DECODE)
     yield _wait_sentence(first, other, pair)
     if (found := pair.gain(AGGREGATE) or pair.gain(DECODE)) and found.is_real:
-        yield _cause(first, other).strip()
+        yield cause(first, other).strip()
     yield settling(more).strip()
 
 
@@ -130,7 +130,7 @@ def cache_shift(hit_rates: tuple[float | None, float | None], found: Gain | None
     return two - one
 
 
-def _cache_sentence(other: Side, pair: Pair) -> str:
+def cache_sentence(other: Side, pair: Pair) -> str:
     shift = cache_shift(pair.values(CACHE_HIT_RATE), pair.gain(CACHE_HIT_RATE))
     if not shift:
         return ""
@@ -157,7 +157,7 @@ def verdict(first: Side, other: Side, pair: Pair, more: MoreWork | None, *, load
     if pair.is_identical:
         return f"{other.label} is the same as {first.label} in every figure."
     sentences = list(_under_load(first, other, pair, more)) if loaded else [_one_stream(first, other, pair, more)]
-    return " ".join(filter(None, [*sentences, _cache_sentence(other, pair)]))
+    return " ".join(filter(None, [*sentences, cache_sentence(other, pair)]))
 
 
 def _size(value: float) -> str:

@@ -22,16 +22,17 @@ rtx 2000 ada 224, rtx 4000 ada 360, rtx 4000 sff ada 280, rtx 5000 ada 576, rtx 
 rtx pro 4500 896, rtx pro 5000 1344, rtx pro 6000 1792, rtx pro 6000 blackwell server 1597, quadro rtx 6000 672,
 quadro rtx 8000 672, tesla p4 192, tesla p40 347, tesla p100 732, v100 900, v100s 1134, t4 320, a10 600, a10g 600,
 a30 933, a40 696, a100 2039, l4 300, l40 864, l40s 864, h100 3350, h100 pcie 2039, h100 nvl 3938, h200 4800,
-gh200 4900, b200 8000, gb10 273,
+gh200 4900, b200 8000, gb10 273, rtx 5090 d v2 1344, rtx pro 4000 blackwell sff 432,
 rx 580 256, rx 5700 448, rx 5700 xt 448, rx 6600 224, rx 6600 xt 256, rx 6650 xt 280, rx 6700 320, rx 6700 xt 384,
 rx 6750 xt 432, rx 6800 512, rx 6800 xt 512, rx 6900 xt 576, rx 6950 xt 576, rx 7600 288, rx 7600 xt 288,
 rx 7700 xt 432, rx 7800 xt 624, rx 7900 gre 576, rx 7900 xt 800, rx 7900 xtx 960, rx 9060 xt 322, rx 9070 645,
 rx 9070 xt 645, radeon vii 1024, w6800 512, w7800 864, w7900 864, r9700 645, mi50 1024, mi60 1024, mi100 1229,
-mi210 1638, mi300x 5325, mi325x 6000, 8050s 256, 8060s 256,
+mi210 1638, mi300x 5325, mi325x 6000, 8050s 256, 8060s 256, gfx1151 256, rx 9070 gre 432,
 arc a380 186, arc a580 512, arc a750 512, arc a770 560, arc b570 380, arc b580 456, arc pro b50 224, arc pro b60 456,
+arc pro b70 608,
 apple m1 68, apple m1 pro 205, apple m1 max 410, apple m1 ultra 819, apple m2 102, apple m2 pro 205,
 apple m2 max 410, apple m2 ultra 819, apple m3 102, apple m3 pro 154, apple m3 max 410, apple m3 ultra 819,
-apple m4 120, apple m4 pro 273, apple m4 max 546, apple m5 154
+apple m4 120, apple m4 pro 273, apple m4 max 546, apple m5 154, apple m5 pro 307, apple m5 max 614
 """
 _LAPTOP = """
 rtx 3050 192, rtx 3050 ti 192, rtx 3060 336, rtx 3070 448, rtx 3070 ti 448, rtx 3080 448, rtx 3080 ti 512,

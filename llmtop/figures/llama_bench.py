@@ -11,13 +11,14 @@ from llmtop.figures.stats import interval, ranked
 from llmtop.model.series import Series
 from llmtop.records import BenchResult
 from llmtop.units import duration
-from llmtop_parsers.bench_fields import DEFAULTS
+from llmtop_parsers.bench_fields import DEFAULTS, flash_attention
 from llmtop_parsers.bench_row import BenchRow, Tool
 
 # llama-bench's default. Only its JSON says how many there were.
 ASSUMED_REPEATS = 5
+BENCHY_REPEATS = 3
 # These follow from the model, or change between any two runs, so they name a row only where nothing else does.
-_LAST_RESORT = ("size", "file", "build")
+_LAST_RESORT = ("size", "file", "build", "tool")
 # The standard error of a rate that is rounded to two places.
 _ROUNDING = 0.01 / math.sqrt(12)
 # A card that was held back for less of a test than this did not change its result by much.
@@ -39,6 +40,8 @@ class BenchTest:
     build: str | None
     cpu: str | None
     gpu: str | None
+    tokens_per_s_per_request: float | None = None
+    ttft_s: float | None = None
     low: float | None = None
     high: float | None = None
     # From one row's printing to the next, which includes any loading and warm-up.
@@ -68,11 +71,12 @@ def mean_rate(rows: Sequence[BenchTest]) -> MeanRate:
     if len(rows) > 1:
         return MeanRate(statistics.fmean(rates), len(rates), statistics.stdev(rates) / math.sqrt(len(rates)))
     (row,) = rows
-    repeats = row.repeats or ASSUMED_REPEATS
+    repeats = row.repeats or (BENCHY_REPEATS if row.tool == "llama-benchy" else ASSUMED_REPEATS)
     # One repeat prints ± 0.00 too.
     if not row.stdev or repeats < 2:
         return MeanRate(rates[0], 1, None)
-    return MeanRate(rates[0], repeats, row.stdev / math.sqrt(repeats))
+    # llama-benchy's deviation divides by n, where a sample's divides by n − 1.
+    return MeanRate(rates[0], repeats, row.stdev / math.sqrt(repeats - 1 if row.tool == "llama-benchy" else repeats))
 
 
 def rows_of(results: Sequence[BenchResult]) -> list[tuple[float, BenchRow]]:
@@ -101,19 +105,29 @@ def bench_test(row: BenchRow) -> BenchTest:
         build=row.build or None,
         cpu=row.cpu or None,
         gpu=row.gpu or None,
+        tokens_per_s_per_request=row.tokens_per_s_per_request,
+        ttft_s=row.ttft_s,
     )
     low, high = interval(mean_rate([test]))
     return replace(test, low=low, high=high)
 
 
+def default(row: BenchTest, name: str) -> str | None:
+    """Returns what the row's build of llama-bench uses unless it is told otherwise."""
+    return flash_attention(row.settings, row.build or "") if name == "fa" else DEFAULTS.get(name)
+
+
 def setting(row: BenchTest, name: str) -> str | None:
     """Returns the value that the row ran with, or None where its format does not say."""
-    value = {**row.settings, "build": row.build, "cpu": row.cpu, "gpu": row.gpu}.get(name)
-    return DEFAULTS.get(name) if value is None and row.tool == "llama-bench" else value
+    value = {**row.settings, "build": row.build, "cpu": row.cpu, "gpu": row.gpu, "tool": row.tool}.get(name)
+    return default(row, name) if value is None and row.tool == "llama-bench" else value
 
 
 def setting_names(rows: Sequence[BenchTest]) -> list[str]:
-    return [*dict.fromkeys(name for row in rows for name in row.settings), "build", "cpu", "gpu"]
+    names = [name for row in rows for name in row.settings]
+    # Two builds may differ in it, though neither has a column for it.
+    names += ["fa"] if len(values_of(rows, "fa")) > 1 else []
+    return [*dict.fromkeys(names), "build", "cpu", "gpu"]
 
 
 def values_of(rows: Sequence[BenchTest], name: str) -> list[str]:
@@ -121,12 +135,13 @@ def values_of(rows: Sequence[BenchTest], name: str) -> list[str]:
 
 
 def identity(row: BenchTest, names: Sequence[str]) -> tuple[Hashable, ...]:
-    return (row.test, *(setting(row, name) for name in names))
+    # llama-benchy names one request at a time only in a table that also has more.
+    return (row.test.removesuffix(" (c1)"), *(setting(row, name) for name in names))
 
 
 def varying(rows: Sequence[BenchTest]) -> list[str]:
     """The settings that tell one table's rows apart."""
-    changing = [name for name in setting_names(rows) if len(values_of(rows, name)) > 1]
+    changing = [name for name in (*setting_names(rows), "tool") if len(values_of(rows, name)) > 1]
     names = [name for name in changing if name not in _LAST_RESORT]
     for name in (name for name in _LAST_RESORT if name in changing):
         if len({identity(row, [*names, name]) for row in rows}) > len({identity(row, names) for row in rows}):
@@ -136,7 +151,7 @@ def varying(rows: Sequence[BenchTest]) -> list[str]:
 
 def label(row: BenchTest, names: Sequence[str]) -> str:
     known = {name: value for name in names if (value := setting(row, name))}
-    return ", ".join(value if name in ("model", "file") else f"{name} {value}" for name, value in known.items())
+    return ", ".join(value if name in ("model", "file", "tool") else f"{name} {value}" for name, value in known.items())
 
 
 def assumes_repeats(rows: Sequence[BenchTest]) -> bool:

@@ -3,26 +3,38 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import TELLING_FACTS, Setup
 from llmtop.model.speed.load_rates import Band, BandRates
+from llmtop.model.speed.prefill_rates import PromptBand, PromptBands, PromptSums
 from llmtop.records import Placement
 from llmtop_parsers.events import Facts
 
 _KEPT_FACTS = (*TELLING_FACTS, "engine", "weights_bytes")
+# Far beyond any real rate, and short of what would overflow.
+_MOST_LOG_RATE = 100.0
+
+
+def _are_sound_sums(sums: PromptSums) -> bool:
+    has_work = min(sums.samples, sums.tokens, sums.seconds, sums.depths) > 0
+    return has_work and abs(sums.log_rate) < _MOST_LOG_RATE
 
 
 def _check_types(data: dict[str, Any]) -> None:
     """Raises on a damaged summary, which would otherwise raise much later, inside a rule on the live screen."""
-    numbers = [value for entry in data["bands"] for part in ("band", "rates") for value in dict(entry[part]).values()]
+    prompts = list(data.get("prefill_bands", ()))
+    entries = [*data["bands"], *prompts]
+    numbers = [value for entry in entries for part in ("band", "rates") for value in dict(entry[part]).values()]
     numbers += [data.get("limited_share", 0.0), data.get("power_limit_w") or 0.0]
     texts = [*dict(data["settings"]).values(), *data.get("gpus", ()), data.get("machine", "")]
     is_sound = (
         isinstance(data["settings"], dict)
         and all(map(math.isfinite, numbers))
+        and all(_are_sound_sums(PromptSums(**entry["rates"])) for entry in prompts)
         and all(isinstance(text, str) for text in texts)
     )
     if not is_sound:
@@ -45,6 +57,8 @@ class SpeedProfile(NamedTuple):
     # As in its `WorkSums`.
     limited_share: float = 0.0
     power_limit_w: float | None = None
+    # Older summaries have none.
+    prefill_bands: PromptBands = MappingProxyType({})
 
     @property
     def setup(self) -> Setup:
@@ -65,6 +79,7 @@ class SpeedProfile(NamedTuple):
             is_disturbed=work.disturbance is not None,
             limited_share=work.limited_share,
             power_limit_w=launch.energy.usual_limit_w,
+            prefill_bands={band: replace(sums) for band, sums in launch.speed.prefill.bands.items()},
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -79,6 +94,9 @@ class SpeedProfile(NamedTuple):
             "is_disturbed": self.is_disturbed,
             "limited_share": self.limited_share,
             "power_limit_w": self.power_limit_w,
+            "prefill_bands": [
+                {"band": band._asdict(), "rates": asdict(sums)} for band, sums in self.prefill_bands.items()
+            ],
         }
 
     @classmethod
@@ -96,4 +114,7 @@ class SpeedProfile(NamedTuple):
             is_disturbed=bool(data.get("is_disturbed")),
             limited_share=data.get("limited_share", 0.0),
             power_limit_w=data.get("power_limit_w"),
+            prefill_bands={
+                PromptBand(**entry["band"]): PromptSums(**entry["rates"]) for entry in data.get("prefill_bands", ())
+            },
         )

@@ -96,8 +96,10 @@ class Evidence(TypedDict, total=False):
     drafted_tps: float
     earlier: str
     earlier_decode_tps: float
+    earlier_prefill_tps: float
     from_depth: int
     positions: int
+    prefill_tps: float
     requests_without_drafts: int
     slot: int
     streams: int
@@ -303,7 +305,6 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
                 title="Slower than before",
                 rule=slower_than_before,
                 is_on_speed=True,
-                cost_part="decode",
                 restate=unless_the_host_explains,
             )
         case "context_overflow":

@@ -22,7 +22,7 @@ def _kind(test: str) -> str:
     measured = test.partition(" ")[0]
     if "+" in measured:
         return "Prompt and generation"
-    return "Prompt processing" if measured.startswith("pp") else "Generation"
+    return "Prompt processing" if measured.startswith(("pp", "ctx_pp")) else "Generation"
 
 
 def _name(row: BenchTest | MatchedTest) -> str:

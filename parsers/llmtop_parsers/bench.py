@@ -1,4 +1,4 @@
-"""Finds the results of llama-bench and llama-batched-bench in text, a line at a time, whatever lies around them."""
+"""Finds the results of llama-bench and the tools like it in text, a line at a time, whatever lies around them."""
 
 import csv
 import json
@@ -6,13 +6,36 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from llmtop_parsers.bench_fields import batched_rows, build_name, full_row, is_test, markdown_row
+from llmtop_parsers.bench_fields import (
+    batched_rows,
+    benchy_markdown_row,
+    benchy_row,
+    build_name,
+    full_row,
+    is_benchy_test,
+    is_test,
+    markdown_row,
+    sweep_rows,
+)
 from llmtop_parsers.bench_row import BenchRow
 
 # A row or, as text, the build that a Markdown table names after its rows.
 Found = BenchRow | str
 
-_SIGNS = ("avg_ts", "AVG_TS", "Avg_ts", "Avg_Ts", "speed_tg", "S_TG t/s", "±")
+_SIGNS = (
+    "avg_ts",
+    "AVG_TS",
+    "Avg_ts",
+    "Avg_Ts",
+    "speed_tg",
+    "S_TG t/s",
+    "±",
+    "t/s (total)",
+    "t_s_mean",
+    "T_S_MEAN",
+    "T_s_mean",
+    "T_S_Mean",
+)
 _MARKDOWN_SIGN = re.compile(r"t/s(?<=[\s|*]t/s)[^\S\n]*(?:\*\*)?[^\S\n]*(?:\||\r|\t|$)", re.MULTILINE)
 _MAX_LINE_CHARS = 1 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\u200b\ufeff]")
@@ -21,6 +44,8 @@ _QUOTE = re.compile(r"^[> ]+")
 _BUILD = re.compile(r"\bbuild: (\w{4,40}) \((\d{1,9})\)")
 _BATCHED_SETTING = re.compile(r"\b(\w{1,40}) = (-?\d{1,12})\b")
 _BATCHED_COLUMNS = {"PP": "pp", "TG": "tg", "B": "pl", "S_PP t/s": "speed_pp", "S_TG t/s": "speed_tg", "S t/s": "speed"}
+_SWEEP_COLUMNS = {"PP": "pp", "TG": "tg", "N_KV": "n_kv", "S_PP t/s": "speed_pp", "S_TG t/s": "speed_tg"}
+_BENCHY_COLUMNS = frozenset({"t/s (total)", "peak t/s", "ttfr (ms)", "est_ppt (ms)", "e2e_ttft (ms)"})
 _INSERT = re.compile(r"INSERT INTO \w+ \(([\w, ]+)\) VALUES \((.*)\);")
 _MEMBER = re.compile(r'"(\w+)" ?: ?(.*?) ?,?')
 _SAMPLE = re.compile(r"[\d.e+-]+,?")
@@ -63,7 +88,7 @@ def _objects_in(text: str) -> Iterator[dict[str, Any]]:
 def _from_json(members: dict[str, Any]) -> list[BenchRow]:
     fields = {key: str(value) for key, value in members.items() if isinstance(value, str | int | float)}
     if "speed_tg" in fields:
-        return batched_rows(fields)
+        return batched_rows(fields) if "pl" in fields else sweep_rows(fields)
     if "avg_ts" not in members:
         return []
     samples = members.get("samples_ts")
@@ -200,7 +225,7 @@ class BenchParser:
         return None
 
     def _read_csv(self, line: str) -> list[BenchRow]:
-        if found := re.search(r'([,;\t]) ?"?avg_ts\b', line, re.IGNORECASE):
+        if found := re.search(r'([,;\t]) ?"?(?:avg_ts|t_s_mean)\b', line, re.IGNORECASE):
             self._delimiter = found[1]
             self._csv_header = self._csv_cells(line.lower())
             self.saw_header = True
@@ -213,6 +238,8 @@ class BenchParser:
         if line.count('"') % 2:
             raise ValueError(_CUT_OFF)
         fields = _named(self._csv_header, cells)
+        if "t_s_mean" in fields:
+            return self._read_benchy_csv(fields)
         # In a spreadsheet, people add a row of totals, and columns after the last.
         if fields.get("model_type") == "":
             return []
@@ -222,18 +249,28 @@ class BenchParser:
             self._check_last_cell(cells[-1], _WHOLE_CSV_RATE)
         return [full_row(fields)]
 
+    def _read_benchy_csv(self, fields: dict[str, str]) -> list[BenchRow]:
+        # A spreadsheet's row of totals names no test.
+        if not fields.get("test_name"):
+            return []
+        if self._csv_header[-1] in ("t_s_mean", "t_s_std", "t_s_req_mean", "e2e_ttft_mean") and not self._line_is_ended:
+            raise ValueError(_MAY_BE_CUT_OFF)
+        return [benchy_row(fields)]
+
     def _csv_cells(self, line: str) -> list[str]:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True))]
 
     def _read_markdown(self, line: str) -> list[BenchRow]:
         cells = _cells(line)
-        if ("test" in cells and "t/s" in cells) or set(cells) >= _BATCHED_COLUMNS.keys():
+        if _is_header(cells):
             self._header = cells
             self._csv_header = []
             self.saw_header = True
             return []
         if "S_TG t/s" in self._header:
             return self._read_batched(cells)
+        if not _BENCHY_COLUMNS.isdisjoint(self._header):
+            return self._read_benchy(cells)
         place = next((index for index, cell in enumerate(cells) if is_test(cell)), None)
         if place is None or len(cells) < 3:
             return []
@@ -264,13 +301,39 @@ class BenchParser:
             self._check_last_cell(cells[-1], _WHOLE_RATE)
         return fields | {"test": cells[place], "t/s": rate}
 
+    def _read_benchy(self, cells: list[str]) -> list[BenchRow]:
+        place = next((index for index, cell in enumerate(cells) if is_benchy_test(cell)), None)
+        if place is None or len(cells) < 3:
+            return []
+        header = self._header
+        if place != header.index("test"):
+            raise ValueError("the row's cells do not line up with its header")
+        # Without a closing bar, the empty cells that end a row of generation are easily lost.
+        is_trimmed = header[-1] and "tg" in cells[place] and len(cells) > _last_rate_place(header)
+        if len(cells) < len(header) and not is_trimmed:
+            raise ValueError(_CUT_OFF)
+        if header[-1] and ("pp" in cells[place] or len(cells) < len(header)):
+            self._check_last_cell(cells[-1], _WHOLE_RATE)
+        return [benchy_markdown_row(dict(zip(header, cells, strict=False)))]
+
     def _read_batched(self, cells: list[str]) -> list[BenchRow]:
-        if len([cell for cell in cells if cell.isdecimal()]) < 3:
+        if len([cell for cell in cells if cell.isdecimal()]) < (3 if "B" in self._header else 2):
             return []
         fields = _named(self._header, cells)
-        if self._header[-1] in _BATCHED_COLUMNS:
+        columns, rows = (_BATCHED_COLUMNS, batched_rows) if "B" in fields else (_SWEEP_COLUMNS, sweep_rows)
+        if self._header[-1] in columns:
             self._check_last_cell(cells[-1], _WHOLE_BATCHED_RATE)
-        return batched_rows(self._batched_settings | {key: fields[name] for name, key in _BATCHED_COLUMNS.items()})
+        return rows(self._batched_settings | {key: fields[name] for name, key in columns.items()})
+
+
+def _is_header(cells: list[str]) -> bool:
+    if "S_TG t/s" in cells:
+        return set(cells) >= (_BATCHED_COLUMNS if "B" in cells else _SWEEP_COLUMNS).keys()
+    return "test" in cells and ("t/s" in cells or "t/s (total)" in cells)
+
+
+def _last_rate_place(header: list[str]) -> int:
+    return max(place for place, name in enumerate(header) if name in ("t/s", "t/s (total)", "t/s (req)"))
 
 
 def _json_value(text: str) -> Any:

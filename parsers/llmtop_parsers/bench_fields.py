@@ -1,4 +1,4 @@
-"""Rows out of the named fields that llama-bench and llama-batched-bench print."""
+"""Rows out of the named fields that llama-bench and the tools like it print."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from llmtop_parsers.text import model_name, printable
 
 Fields = Mapping[str, str]
 
-# What llama-bench uses where its Markdown has no column, as of build 9222.
+# What llama-bench uses where its Markdown has no column. That of "fa" depends on the build: see `flash_attention`.
 DEFAULTS = {
     "n_cpu_moe": "0",
     "cpu_mask": "0x0",
@@ -21,18 +21,21 @@ DEFAULTS = {
     "main_gpu": "0",
     "sm": "layer",
     "nkvo": "0",
-    "fa": "0",
     "dev": "auto",
     "ts": "0.00",
     "ot": "none",
     "mmap": "1",
     "dio": "0",
+    "lm": "auto",
+    "lazy_mode": "auto",
+    "rpk": "1",
     "embd": "0",
     "nopo": "0",
     "noh": "0",
     "fitt": "0",
     "fitc": "0",
 }
+_FIRST_BUILD_WITH_AUTO_FA = 9437
 # The other formats' names for Markdown's columns.
 _COLUMNS = {
     "model_type": "model",
@@ -48,6 +51,8 @@ _COLUMNS = {
     "tensor_buft_overrides": "ot",
     "use_mmap": "mmap",
     "use_direct_io": "dio",
+    "load_mode": "lm",
+    "repack": "rpk",
     "embeddings": "embd",
     "no_op_offload": "nopo",
     "no_host": "noh",
@@ -57,6 +62,7 @@ _COLUMNS = {
 _NOT_SETTINGS = frozenset(
     {"", "build_commit", "build_number", "cpu_info", "gpu_info", "model_size", "model_n_params", "params"}
     | {"n_prompt", "n_gen", "n_depth", "test", "test_time", "avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "t/s"}
+    | {"rss_hwm_mib", "vram_delta_mib", "n_text"}
     | {"samples_ns", "samples_ts", "pp", "tg", "pl", "n_kv", "t_pp", "speed_pp", "t_tg", "speed_tg", "t", "speed"}
 )
 _MIB = 1 << 20
@@ -66,12 +72,14 @@ _MAX_TEXT_CHARS = 200
 _MAX_NUMBER = 1e15
 
 _TEST = re.compile(r"(?:pp ?\d{1,9}(?:\+tg ?\d{1,9})?|tg ?\d{1,9})(?: ?@ ?(?:d|pp)\d{1,9})?")
+_BENCHY_TEST = re.compile(r"((?:pp|tg)\d{1,9}|ctx_(?:pp|tg))(?: ?@ ?(d\d{1,9}))?(?: ?(\(c\d{1,9}\)))?")
 # A wrong code page turns ± into one to three other characters.
 _RATE = re.compile(r"([\d.,]+)(?: ?[^\d., ]{1,8} ?([\d.,]+))?")
 _GROUPED = re.compile(r"\d{1,3}(?:,\d{3})+\.\d+|\d{1,3}(?:\.\d{3})+,\d+|\d{1,3}(?:[,.]\d{3}){2,}")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _GROUPED_WHOLE = re.compile(r"[1-9]\d{0,2}(?:[,. ]\d{3})+")
 _ZERO_DECIMALS = re.compile(r"(-?\d+)[.,]0+")
+_BUILD_NUMBER = re.compile(r"\((\d{1,9})\)$")
 _ADDRESS = re.compile(r"(?<![\w.-])[\w.-]+:\d{2,5}\b")
 
 
@@ -108,8 +116,23 @@ def is_test(text: str) -> bool:
     return _TEST.fullmatch(text) is not None
 
 
+def is_benchy_test(text: str) -> bool:
+    return _BENCHY_TEST.fullmatch(text) is not None
+
+
 def build_name(commit: str, build_number: str) -> str:
     return shown(f"{commit} ({_whole(build_number)})") if commit and build_number else shown(commit or build_number)
+
+
+def flash_attention(settings: Fields, build: str) -> str:
+    """Returns what llama-bench's Markdown means by no "fa" column."""
+    found = _BUILD_NUMBER.search(build)
+    # A build from a tarball or a shallow clone has the number 0 or 1.
+    if found and int(found[1]) > 1:
+        return "auto" if int(found[1]) >= _FIRST_BUILD_WITH_AUTO_FA else "0"
+    # Only newer builds print these. The older default for ngl is 99.
+    is_newer = settings.get("ngl") == "-1" or not settings.keys().isdisjoint({"lm", "lazy_mode"})
+    return "auto" if is_newer else "0"
 
 
 def _setting(name: str, value: str) -> str:
@@ -118,6 +141,8 @@ def _setting(name: str, value: str) -> str:
     if name == "ts":
         return DEFAULTS["ts"] if _whole(value) == "0" else shown(value)
     value = _whole(value)
+    if name == "fa" and value == "-1":
+        return "auto"
     return {"true": "1", "false": "0"}.get(value.lower()) or shown(value if name == "ot" else model_name(value))
 
 
@@ -140,13 +165,49 @@ def _count(fields: Fields, key: str) -> int:
     return int(number(_whole(fields.get(key) or "0")))
 
 
-def markdown_row(fields: Fields) -> BenchRow:
-    found = _RATE.fullmatch(fields["t/s"])
+def _mean_and_deviation(cell: str) -> tuple[str, str]:
+    found = _RATE.fullmatch(cell)
     if not found:
-        raise ValueError(f"'{shown(fields['t/s'])}' is not a rate")
+        raise ValueError(f"'{shown(cell)}' is not a rate")
+    return found[1], found[2] or ""
+
+
+def _optional(text: str) -> float | None:
+    return number(text) if text else None
+
+
+def markdown_row(fields: Fields) -> BenchRow:
+    mean, deviation = _mean_and_deviation(fields["t/s"])
     test = fields["test"].replace(" ", "").replace("@", " @ ")
-    stdev = number(found[2]) if found[2] else None
-    return BenchRow("llama-bench", test, _rate(found[1]), stdev, settings=_settings(fields))
+    return BenchRow("llama-bench", test, _rate(mean), _optional(deviation), settings=_settings(fields))
+
+
+def benchy_row(fields: Fields) -> BenchRow:
+    """Builds a row from the fields of llama-benchy's CSV."""
+    found = _BENCHY_TEST.fullmatch(fields.get("test_name", ""))
+    if not found:
+        raise ValueError(f"'{shown(fields.get('test_name', ''))}' is not a test")
+    measured, depth, concurrency = found.groups()
+    ttft_ms = _optional(fields.get("e2e_ttft_mean", ""))
+    return BenchRow(
+        "llama-benchy",
+        " ".join(filter(None, [measured, depth and f"@ {depth}", concurrency])),
+        _rate(fields.get("t_s_mean", "")),
+        _optional(fields.get("t_s_std", "")),
+        settings=_settings({"model": fields.get("model", "")}),
+        # Without --concurrency it is the same figure again.
+        tokens_per_s_per_request=_optional(fields.get("t_s_req_mean", "")) if concurrency else None,
+        ttft_s=None if ttft_ms is None else ttft_ms / 1000,
+    )
+
+
+def benchy_markdown_row(cells: Fields) -> BenchRow:
+    mean, deviation = _mean_and_deviation(cells.get("t/s (total)") or cells.get("t/s", ""))
+    fields = {"model": cells.get("model", ""), "test_name": cells["test"], "t_s_mean": mean, "t_s_std": deviation}
+    for column, key in (("t/s (req)", "t_s_req_mean"), ("e2e_ttft (ms)", "e2e_ttft_mean")):
+        if cells.get(column):
+            fields[key] = _mean_and_deviation(cells[column])[0]
+    return benchy_row(fields)
 
 
 def full_row(fields: Fields, repeats: int | None = None) -> BenchRow:
@@ -168,6 +229,21 @@ def full_row(fields: Fields, repeats: int | None = None) -> BenchRow:
         shown(fields.get("cpu_info", "")),
         shown(fields.get("gpu_info", "")),
     )
+
+
+def sweep_rows(fields: Fields) -> list[BenchRow]:
+    """Builds the rows of a llama-sweep-bench line: a batch of prompt and a reply, at one depth.
+
+    Their sizes follow from -ub. They are settings, so that sweeps with different ones match depth by depth.
+    """
+    sizes = {"pp_tokens": str(_count(fields, "pp")), "tg_tokens": str(_count(fields, "tg"))}
+    settings = _settings({**fields, **sizes})
+    depth = _count(fields, "n_kv")
+    rates = {kind: _rate(fields.get(f"speed_{kind}", "")) for kind in ("pp", "tg")}
+    return [
+        BenchRow("llama-sweep-bench", f"{kind} @ d{depth}", rate, repeats=1, settings=settings)
+        for kind, rate in rates.items()
+    ]
 
 
 def batched_rows(fields: Fields) -> list[BenchRow]:

@@ -1,4 +1,4 @@
-"""The output of llama-bench and llama-batched-bench, cut at every byte or with a NaN for any number."""
+"""The output of llama-bench and the tools like it, cut at every byte or with a NaN for any number."""
 
 import csv
 import json
@@ -30,6 +30,8 @@ def from_a_spreadsheet(text):
 
 # Two rows show all that can happen between rows, and keep the test quick.
 TWO_OBJECTS = json.loads(sample("llama-bench.json"))[:2]
+BENCHY = "".join(re.findall(r"(?m)^\|.*\n", sample("llama-benchy-concurrency.md")))
+SWEEP = (SAMPLES.parent / "cases/llama-sweep-bench.md").read_text()
 OUTPUTS = {
     "markdown": sample("llama-bench.md"),
     "markdown with no outer bars": re.sub(r"(?m)^\| *| *\|$", "", sample("llama-bench.md")),
@@ -44,6 +46,11 @@ OUTPUTS = {
     "batched markdown": sample("llama-batched-bench.md").rstrip() + "\n",
     "batched markdown from a web page": from_a_web_page(sample("llama-batched-bench.md").rstrip()),
     "batched jsonl": sample("llama-batched-bench.jsonl"),
+    "benchy": BENCHY,
+    "benchy from a web page": from_a_web_page(BENCHY),
+    "benchy csv": sample("llama-benchy.csv", 3),
+    "sweep": SWEEP,
+    "sweep from a web page": from_a_web_page(SWEEP),
 }
 
 
@@ -68,6 +75,9 @@ def test_a_cut_at_any_byte_changes_no_figure_and_is_told(form):
         rows, notices = read(data[:end])
         assert rows == whole[: len(rows)], data[:end]
         is_between_rows = b"\n" in data[end - 1 : end + 1]
+        # A row of llama-benchy ends in cells that are empty or not read. With no closing bar, a cut there is unseen.
+        if form.startswith("benchy ") and rows != read(data[: data.rfind(b"\n", 0, end) + 1])[0]:
+            is_between_rows = True
         assert notices or rows == whole or (is_between_rows and not has_closing_line), data[:end]
 
 
@@ -81,7 +91,7 @@ def test_a_nan_costs_only_its_own_row_and_is_told(form, nan):
         figures = {(row.test, row.tokens_per_s, row.stdev) for row in rows}
         assert figures <= whole, found
         assert figures == whole or notices, found
-        assert len(whole - figures) <= (3 if "batched" in form else 1), found
+        assert len(whole - figures) <= {"batched": 3, "sweep": 2}.get(form.split()[0], 1), found
 
 
 def test_a_last_cell_that_cannot_be_told_whole_is_not_shown():

@@ -2,7 +2,7 @@
 
 import math
 
-_OF_DECODE = ("acceptance_drop", "speculation_ineffective", "step_rate_drop", "slower_than_before", "power_capped")
+_OF_DECODE = ("acceptance_drop", "speculation_ineffective", "step_rate_drop", "power_capped")
 _ROUNDING_S = 1e-6
 
 

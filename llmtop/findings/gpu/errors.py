@@ -23,10 +23,13 @@ _RESET = "Reboot. If it comes back, check the card's power, seating and cooling"
 _MEMORY = "Reboot. If it comes back, undo any memory overclock, or have the card replaced"
 _PROGRAM = "Restart the program that failed. If it comes back, try another build, and undo any overclock"
 _WATCH = "None needed unless it comes back"
+# This code follows another, to say what recovery that one needs.
+_RECOVERY = 154
 _XIDS = {
+    8: _Xid("warning", "it stopped working on a program's commands", _PROGRAM),
     13: _Xid("warning", "a program's kernel faulted", _PROGRAM),
     31: _Xid("warning", "a program used a bad memory address", _PROGRAM),
-    43: _Xid("warning", "a program was stopped after a fault", _PROGRAM),
+    43: _Xid("info", "a program was stopped after its own fault, and the card is well", _WATCH),
     45: _Xid("info", "a program's work was cleared away, as when it is killed", _WATCH),
     48: _Xid("critical", "a memory error that ECC could not correct", _MEMORY),
     62: _Xid("critical", "its microcontroller halted", _RESET),
@@ -37,9 +40,13 @@ _XIDS = {
     92: _Xid("info", "ECC is correcting many memory errors", _WATCH),
     94: _Xid("warning", "a memory error that hit one program", "Restart the program that failed"),
     95: _Xid("critical", "a memory error that hit every program", _MEMORY),
+    109: _Xid("critical", "a switch between programs timed out", _RESET),
     119: _Xid("critical", "its firmware timed out", _RESET),
     120: _Xid("critical", "its firmware failed", _RESET),
     140: _Xid("critical", "a memory error that it could not recover from", _MEMORY),
+    143: _Xid("critical", "it failed to initialise", _RESET),
+    _RECOVERY: _Xid("warning", "another error changed the recovery that it needs", "Reboot if the kernel's log asks"),
+    158: _Xid("critical", "its hardware timed out", _RESET),
 }
 _OTHER = _Xid("warning", "an error in the card or its driver", "Look the code up in NVIDIA's Xid catalog")
 
@@ -63,7 +70,7 @@ def gpu_error(context: GpuContext) -> Verdict | None:
     if not sample.xid or context.now - gpu.time > MAX_GAP_S:
         return None
     # Of equally grave codes, the first is the likeliest cause of the rest.
-    code = max(sample.xid, key=lambda code: SEVERITIES.index(_XIDS.get(code, _OTHER).severity))
+    code = max(sample.xid, key=lambda code: (SEVERITIES.index(_XIDS.get(code, _OTHER).severity), code != _RECOVERY))
     severity, meaning, step = _XIDS.get(code, _OTHER)
     is_undated = bool(sample.refresh_s) and gpu.xid_changed_at is None
     if sample.refresh_s and severity != "critical":

@@ -135,7 +135,10 @@ _ELSEWHERE = "Send side requests and other chats to another server."
 _CACHE_RAM = "Give the prompt cache more memory (--cache-ram, in MiB)"
 
 _ANY_ENGINE: dict[Cause, Fix] = {
-    "prompt_changed": Fix("Move what changes (a clock, an id, the order of tools) from the prompt's start to its end."),
+    "prompt_changed": Fix(
+        "Move what changes (a clock, an id, the order of tools) from the prompt's start to its end. "
+        "If the client is Claude Code, start it with CLAUDE_CODE_ATTRIBUTION_HEADER=0."
+    ),
     "history_trimmed": Fix(f"{_TRIM_SELDOM}, so that the turns in between only append."),
     "slot_taken": Fix(_ELSEWHERE),
     "evicted": Fix(_ELSEWHERE),

@@ -8,6 +8,8 @@ from llmtop.findings.finding import Kind
 from llmtop.model.host.usage import WorkSums
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
+from llmtop.model.speed.load_rates import LoadRates
+from llmtop.model.speed.prefill_rates import PrefillRates
 from llmtop.units import listed
 
 _GPU_TOOLS = {"NVIDIA": "nvidia-smi pmon", "AMD": "amd-smi process"}
@@ -52,21 +54,21 @@ def host_during(server: Server, start: float, end: float) -> HostPart:
     return _part(server, work, unread_s, min(work.seconds + unread_s, end - start), 0.0)
 
 
-def most_while_disturbed(launch: Launch) -> float:
+def most_while_disturbed(launch: Launch, compared: LoadRates | PrefillRates) -> float:
     """Returns the most that the host took while it took any, if that may be much of the work that is compared."""
     work = launch.host.work
-    compared_s = sum(rates.seconds for rates in launch.speed.by_load.bands.values())
+    compared_s = sum(rates.seconds for rates in compared.bands.values())
     if not work.disturbed_work_s or (work.disturbance is None and work.disturbed_work_s < _COVERED_SHARE * compared_s):
         return 0.0
     return min(1.0, _MARGIN * work.most_disturbed_s / work.disturbed_work_s)
 
 
-def host_in_launch(server: Server, limited_before: float) -> HostPart:
+def host_in_launch(server: Server, compared: LoadRates | PrefillRates, limited_before: float) -> HostPart:
     """Returns its part in the launch's work, beyond the limits that an earlier launch had too."""
     launch = server.launch
-    unread_s = server.host.unread_seconds(launch.speed.by_load.latest_at, server.now)
+    unread_s = server.host.unread_seconds(compared.latest_at, server.now)
     part = _part(server, launch.host.work, unread_s, launch.host.work.seconds + unread_s, limited_before)
-    part = part._replace(most_share=max(part.most_share, most_while_disturbed(launch)))
+    part = part._replace(most_share=max(part.most_share, most_while_disturbed(launch, compared)))
     was_there = launch.host.busy_before_s <= (1 - _COVERED_SHARE) * launch.log_totals.busy_seconds
     return part._replace(is_seen=part.is_seen and was_there)
 

@@ -1,22 +1,26 @@
-"""The same model, under a like load, is slower than in an earlier launch."""
+"""The same model, under a like load, decodes or reads prompts more slowly than in an earlier launch."""
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from llmtop.figures.catalogue import PREFILL
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed.factors import factor_evidence, factor_text, is_outdated
 from llmtop.findings.speed.other_causes import Cause, HostPart, gpu_cause, host_in_launch, most_while_disturbed
-from llmtop.findings.speed.usual_day import PastLaunch, usual_day
+from llmtop.findings.speed.usual_day import Against, AnyComparison, PastLaunch, usual_day
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import differences
 from llmtop.model.server import Server
 from llmtop.model.speed.drafting import per_token_acceptance
-from llmtop.model.speed.load_rates import GROWTH, Comparison, compare
+from llmtop.model.speed.load_rates import GROWTH, Comparison, LoadRates, compare
+from llmtop.model.speed.prefill_rates import PrefillRates, compare_prefill
+
+_Phase = Literal["Decode", "Prefill"]
 
 _EARLIER_LAUNCHES = 16
 _MIN_SIGMAS = 3.0
@@ -36,6 +40,7 @@ _NAMED_CHANGES = 4
 _NAMED_HOST_SHARE = 0.05
 # The launch is judged again when the most that the host explains has moved by this much.
 _HOST_SHARE_STEP = 0.02
+_LIKE_PROMPTS = "on like prompts"
 
 
 def _is_the_text(found: Comparison) -> bool:
@@ -59,10 +64,22 @@ def _sure_fall(found: Comparison) -> float:
     return found.fall
 
 
+def _rates(launch: Launch, phase: _Phase) -> LoadRates | PrefillRates:
+    return launch.speed.by_load if phase == "Decode" else launch.speed.prefill
+
+
+def _against(launch: Launch, now: SpeedProfile, phase: _Phase, *, same_drafts: bool = False) -> Against:
+    fixed_cost_depth = launch.speed.step_rates.least_fixed_cost_depth
+    if phase == "Prefill":
+        return lambda before: compare_prefill(now.prefill_bands, before.prefill_bands, fixed_cost_depth)
+    return lambda before: compare(now.bands.items(), before.bands.items(), fixed_cost_depth, same_drafts=same_drafts)
+
+
 class _Slowdown(NamedTuple):
     """The launch against an earlier one, with all that may have caused the difference."""
 
-    found: Comparison
+    phase: _Phase
+    found: AnyComparison
     # The fall that neither chance, nor the text, nor the host explains.
     fall: float
     host: HostPart
@@ -70,53 +87,57 @@ class _Slowdown(NamedTuple):
     changes: list[str]
 
 
-def _slowdown(context: ServerContext, now: SpeedProfile, before: SpeedProfile, found: Comparison) -> _Slowdown | None:
-    host = host_in_launch(context.server, before.limited_share)
-    fall = _sure_fall(found)
-    if fall <= host.most_share or (found.seconds < _MIN_DISTURBED_S and most_while_disturbed(context.server.launch)):
+def _slowdown(
+    context: ServerContext, phase: _Phase, now: SpeedProfile, before: SpeedProfile, found: AnyComparison
+) -> _Slowdown | None:
+    launch = context.server.launch
+    rates = _rates(launch, phase)
+    host = host_in_launch(context.server, rates, before.limited_share)
+    fall = _sure_fall(found) if isinstance(found, Comparison) else found.sure_fall
+    if fall <= host.most_share or (found.seconds < _MIN_DISTURBED_S and most_while_disturbed(launch, rates)):
         return None
     unexplained = 1 - (1 - fall) / (1 - host.most_share)
-    return _Slowdown(found, unexplained, host, gpu_cause(context, before), differences(before.setup, now.setup))
+    return _Slowdown(phase, found, unexplained, host, gpu_cause(context, before), differences(before.setup, now.setup))
 
 
 def _slower_than_earlier_launches(
-    context: ServerContext, earlier: Iterable[tuple[str, SpeedProfile]]
+    context: ServerContext, phase: _Phase, earlier: Iterable[tuple[str, SpeedProfile]]
 ) -> Verdict | None:
     """Holds the launch against the fastest of the `earlier` ones, which come with their names, oldest first."""
     launch = context.server.launch
     now = SpeedProfile.of(launch)
-    fixed_cost_depth = launch.speed.step_rates.least_fixed_cost_depth
+    against = _against(launch, now, phase)
+    load = "under a like load" if phase == "Decode" else _LIKE_PROMPTS
     verdict = None
     largest = 0.0
     for name, before in earlier:
         if now.facts.model is None or before.facts.model != now.facts.model or before.is_disturbed:
             continue
-        found = compare(now.bands.items(), before.bands.items(), fixed_cost_depth)
-        slowdown = _slowdown(context, now, before, found) if found and found.fall > 0 else None
+        found = against(before)
+        slowdown = _slowdown(context, phase, now, before, found) if found and found.fall > 0 else None
         # Of launches that were about as fast, the latest has the fewest changes since.
         if slowdown is None or slowdown.fall <= 0.9 * largest:
             continue
         if severity := _severity(slowdown, context.settings):
             largest = max(largest, slowdown.fall)
-            verdict = _verdict(_Wording(name, f"in {name}", "under a like load"), slowdown, severity)
+            verdict = _verdict(_Wording(name, f"in {name}", load), slowdown, severity)
     return verdict
 
 
-def slower_than_earlier_days(context: ServerContext) -> Verdict | None:
+def slower_than_earlier_days(context: ServerContext, phase: _Phase = "Decode") -> Verdict | None:
     server = context.server
     now = SpeedProfile.of(server.launch, context.gpus, server.placement)
-    usual = usual_day(now, context.past, server.launch.speed.step_rates.least_fixed_cost_depth)
+    usual = usual_day(now, context.past, _against(server.launch, now, phase, same_drafts=True))
     if usual is None:
         return None
     before = usual.launch
-    slowdown = _slowdown(context, now, before.summary, usual.comparison)
+    slowdown = _slowdown(context, phase, now, before.summary, usual.comparison)
     if slowdown is None or -math.log1p(-slowdown.fall) < _MIN_SIGMAS * math.hypot(usual.drift, usual.comparison.error):
         return None
     if not (severity := _severity(slowdown, context.settings)):
         return None
-    verdict = _verdict(
-        _Wording(f"{before.name} (see llmtop history)", before.when, "at this depth"), slowdown, severity
-    )
+    load = "at this depth" if phase == "Decode" else _LIKE_PROMPTS
+    verdict = _verdict(_Wording(f"{before.name} (see llmtop history)", before.when, load), slowdown, severity)
     days: Evidence = {"earlier": before.name, "earlier_days": usual.days}
     return verdict._replace(evidence=verdict.evidence | days)
 
@@ -170,24 +191,35 @@ def _next_step(name: str, slowdown: _Slowdown) -> str:
     return "Compare the two command lines, and look for other work on the machine."
 
 
+def _factors(found: Comparison) -> tuple[str, Evidence]:
+    """Returns the two factors of a decode rate: in words, where there were drafts, and as evidence."""
+    per_step = found.tokens / found.reference_steps, found.tokens / found.steps
+    step_rate = found.reference_steps / found.reference_seconds, found.steps / found.seconds
+    text = f" ({factor_text('steps/s', step_rate, '')}, {factor_text('tokens/step', per_step, '')})"
+    return text if max(per_step) > 1.01 else "", factor_evidence(per_step, step_rate)
+
+
 def _verdict(wording: _Wording, slowdown: _Slowdown, severity: Severity) -> Verdict:
     found = slowdown.found
     name = wording.name
     rate = found.tokens / found.seconds
     earlier_rate = found.tokens / found.reference_seconds
-    rates = f"~{earlier_rate:.1f} → {rate:.1f} tok/s"
-    per_step = found.tokens / found.reference_steps, found.tokens / found.steps
-    step_rate = found.reference_steps / found.reference_seconds, found.steps / found.seconds
-    factors = ""
-    if max(per_step) > 1.01:
-        factors = f" ({factor_text('steps/s', step_rate, '')}, {factor_text('tokens/step', per_step, '')})"
+    evidence: Evidence
+    if isinstance(found, Comparison):
+        rates = f"~{earlier_rate:.1f} → {rate:.1f} tok/s"
+        factors, of_factors = _factors(found)
+        evidence = {"decode_tps": rate, "earlier_decode_tps": earlier_rate, "earlier": name}
+        evidence |= of_factors
+    else:
+        rates = _prefill_change(earlier_rate, rate)
+        factors = ""
+        evidence = {"prefill_tps": rate, "earlier_prefill_tps": earlier_rate, "earlier": name}
 
     def words(tense: Tense) -> Words:
-        point = f"Decode {tense('is', 'was')} {found.fall:.0%} slower than {wording.than}"
-        return Words(f"{point} {wording.load}: {rates}{factors}. {_causes(slowdown, tense)}", f"{point}: {rates}.")
+        point = f"{slowdown.phase} {tense('is', 'was')} {found.fall:.0%} slower than {wording.than}"
+        message = f"{point} {wording.load}: {rates}{factors}. {_causes(slowdown, tense)}"
+        return Words(message, f"{point}: {rates}.")
 
-    evidence: Evidence = {"decode_tps": rate, "earlier_decode_tps": earlier_rate, "earlier": name}
-    evidence |= factor_evidence(per_step, step_rate)
     evidence["changed"] = "; ".join(slowdown.changes) or None
     evidence["host_seen"] = slowdown.host.is_seen
     verdict = tensed("slower_than_before", severity, words, _next_step(name, slowdown), evidence)
@@ -199,20 +231,54 @@ def _verdict(wording: _Wording, slowdown: _Slowdown, severity: Severity) -> Verd
     return verdict._replace(losses=(Loss(0.0, found.seconds, lost_s),), reading=(found.seconds,))
 
 
+def _prefill_change(earlier_rate: float, rate: float) -> str:
+    return f"{PREFILL.text(earlier_rate, True)} → {PREFILL.text(rate)} tok/s"
+
+
+def _joined(decode: Verdict, prefill: Verdict) -> Verdict:
+    """Returns one verdict for a launch that is slower in both: the graver or costlier one, with the cost of both."""
+    main = max(decode, prefill, key=lambda verdict: (verdict.gravity, verdict.losses[0].seconds))
+    other = prefill if main is decode else decode
+    seconds = decode.reading[0] + prefill.reading[0]
+    lost_s = decode.losses[0].seconds + prefill.losses[0].seconds
+    return main._replace(
+        message=f"{main.message} {other.headline}",
+        past_message=f"{main.past_message} {other.past_headline}",
+        evidence=other.evidence | main.evidence,
+        losses=(Loss(0.0, seconds, lost_s),),
+        reading=(seconds,),
+    )
+
+
 def unless_the_host_explains(finding: Finding, context: ServerContext, launch: Launch) -> Finding | None:
     """Withdraws a finding that was made before the host had been read, if the readings since then may explain it."""
     evidence = finding.worst.evidence
     (compared_s,) = finding.worst.reading
-    explained = 0.0 if evidence["host_seen"] else most_while_disturbed(launch)
-    least_rate = evidence["earlier_decode_tps"] * (1 - explained) * (1 - context.settings.slower_than_before)
-    is_in_doubt = compared_s < _MIN_DISTURBED_S or evidence["decode_tps"] > least_rate
-    return None if explained and is_in_doubt else finding
+
+    def stands(phase: _Phase, rate: float | None, earlier_rate: float | None) -> bool:
+        if rate is None or earlier_rate is None:
+            return False
+        explained = 0.0 if evidence["host_seen"] else most_while_disturbed(launch, _rates(launch, phase))
+        least_rate = earlier_rate * (1 - explained) * (1 - context.settings.slower_than_before)
+        return not explained or (compared_s >= _MIN_DISTURBED_S and rate <= least_rate)
+
+    in_decode = stands("Decode", evidence.get("decode_tps"), evidence.get("earlier_decode_tps"))
+    in_prefill = stands("Prefill", evidence.get("prefill_tps"), evidence.get("earlier_prefill_tps"))
+    return finding if in_decode or in_prefill else None
 
 
 def slower_than_before(context: ServerContext) -> Verdict | None:
     if not context.server.launch.number and not context.past:
         return None
     return context.state(_EarlierLaunches).judge(context)
+
+
+class _Judged(NamedTuple):
+    """The verdict on one phase, and what it rested on."""
+
+    samples: int = 0
+    other_causes: object = None
+    verdict: Verdict | None = None
 
 
 class _EarlierLaunches:
@@ -222,33 +288,41 @@ class _EarlierLaunches:
         self._launch: Launch | None = None
         self._past: Sequence[PastLaunch] = ()
         self._summaries: dict[int, SpeedProfile] = {}
-        self._samples = 0
-        self._other_causes: object = None
-        self._verdict: Verdict | None = None
+        self._judged: dict[_Phase, _Judged] = {}
 
     def judge(self, context: ServerContext) -> Verdict | None:
         server = context.server
-        by_load = server.launch.speed.by_load
         if server.launch is not self._launch or context.past is not self._past:
             self._launch = server.launch
             self._past = context.past
-            self._samples = 0
-            self._verdict = None
-        host_share = host_in_launch(server, 0.0).most_share if server.host.latest else 0.0
-        other_causes = round(host_share / _HOST_SHARE_STEP), len(context.gpu_causes)
-        if not self._samples <= by_load.samples <= GROWTH * self._samples or other_causes != self._other_causes:
-            self._samples = by_load.samples
-            self._other_causes = other_causes
-            self._verdict = self._gravest(context)
-        return None if self._verdict is None or is_outdated(server, by_load.latest_at) else self._verdict
+            self._judged = {"Decode": _Judged(), "Prefill": _Judged()}
+        decode = self._verdict_on(context, "Decode")
+        prefill = self._verdict_on(context, "Prefill")
+        verdict = _joined(decode, prefill) if decode and prefill else decode or prefill
+        if verdict is None:
+            return None
+        speed = server.launch.speed
+        return None if is_outdated(server, max(speed.by_load.latest_at, speed.prefill.latest_at)) else verdict
 
-    def _gravest(self, context: ServerContext) -> Verdict | None:
+    def _verdict_on(self, context: ServerContext, phase: _Phase) -> Verdict | None:
+        server = context.server
+        rates = _rates(server.launch, phase)
+        if not rates.samples:
+            return None
+        host_share = host_in_launch(server, rates, 0.0).most_share if server.host.latest else 0.0
+        other_causes = round(host_share / _HOST_SHARE_STEP), len(context.gpu_causes)
+        last = self._judged[phase]
+        if not last.samples <= rates.samples <= GROWTH * last.samples or other_causes != last.other_causes:
+            self._judged[phase] = _Judged(rates.samples, other_causes, self._gravest(context, phase))
+        return self._judged[phase].verdict
+
+    def _gravest(self, context: ServerContext, phase: _Phase) -> Verdict | None:
         """Returns the graver of the verdicts on this run and on the history. Of equals, this run's is the surer."""
         server = context.server
-        verdict = _slower_than_earlier_launches(context, self._earlier(server))
+        verdict = _slower_than_earlier_launches(context, phase, self._earlier(server))
         if server.launch is not context.past_is_for or (verdict and verdict.severity == "warning"):
             return verdict
-        older = slower_than_earlier_days(context)
+        older = slower_than_earlier_days(context, phase)
         return older if older and (verdict is None or older.severity == "warning") else verdict
 
     def _earlier(self, server: Server) -> list[tuple[str, SpeedProfile]]:

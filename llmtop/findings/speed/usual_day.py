@@ -2,12 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 from typing import NamedTuple
 
 from llmtop.figures.speed_profile import SpeedProfile
-from llmtop.model.speed.load_rates import Comparison, compare
+from llmtop.model.speed.load_rates import Comparison
+from llmtop.model.speed.prefill_rates import PrefillComparison
 
 _DAYS = 10
 _LAUNCHES_A_DAY = 8
@@ -24,6 +25,10 @@ _MEDIAN_VARIANCE = math.pi / 2
 # A log rounds the size of the weights, and a route gives it in full.
 _SAME_SIZE = 0.01
 
+AnyComparison = Comparison | PrefillComparison
+# Holds the present launch against an earlier one, in decode or in prefill.
+Against = Callable[[SpeedProfile], AnyComparison | None]
+
 
 class PastLaunch(NamedTuple):
     """A launch from the history. `name` is as in "@12", `when` as in "on 12 December", and `day` numbers its day."""
@@ -36,7 +41,7 @@ class PastLaunch(NamedTuple):
 
 class _Compared(NamedTuple):
     launch: PastLaunch
-    comparison: Comparison
+    comparison: AnyComparison
 
     @property
     def lead(self) -> float:
@@ -46,7 +51,7 @@ class _Compared(NamedTuple):
 
 class UsualDay(NamedTuple):
     launch: PastLaunch
-    comparison: Comparison
+    comparison: AnyComparison
     days: int
     # The deviation that drift alone gives the logarithm of the ratio of the two rates.
     drift: float
@@ -63,10 +68,10 @@ def _is_like(now: SpeedProfile, before: SpeedProfile) -> bool:
     return same_model and same_rig and now.facts.engine == before.facts.engine
 
 
-def _compared(now: SpeedProfile, past: Iterable[PastLaunch], fixed_cost_depth: float) -> Iterator[_Compared]:
+def _compared(now: SpeedProfile, past: Iterable[PastLaunch], against: Against) -> Iterator[_Compared]:
     for launch in past:
         if _is_like(now, launch.summary) and not launch.summary.is_disturbed:
-            found = compare(now.bands.items(), launch.summary.bands.items(), fixed_cost_depth, same_drafts=True)
+            found = against(launch.summary)
             if found and found.reference_samples >= _MIN_SAMPLES:
                 yield _Compared(launch, found)
 
@@ -80,11 +85,11 @@ def _drift(leads: list[float]) -> float:
     return max(_LEAST_DRIFT, math.sqrt(variance)) * math.sqrt(1 + min(1.0, _MEDIAN_VARIANCE / len(leads)))
 
 
-def usual_day(now: SpeedProfile, past: Iterable[PastLaunch], fixed_cost_depth: float) -> UsualDay | None:
+def usual_day(now: SpeedProfile, past: Iterable[PastLaunch], against: Against) -> UsualDay | None:
     """The median of the latest days on which a like launch had a like load. `past` is newest first."""
     days = []
     for _, launches in groupby(past, key=lambda launch: launch.day):
-        compared = islice(_compared(now, launches, fixed_cost_depth), _LAUNCHES_A_DAY)
+        compared = islice(_compared(now, launches, against), _LAUNCHES_A_DAY)
         if ranked := sorted(compared, key=lambda one: one.lead):
             # Of two in the middle, the faster: the slower may be the very fault that is still there.
             days.append(ranked[len(ranked) // 2])

@@ -58,6 +58,8 @@ class IntervalLog:
         self.prompts = PromptFlow()
         # Whether any step ran as a CUDA graph, where the lines tell.
         self.used_graphs: bool | None = None
+        # The most requests that any line has shown to run at once, over all ranks.
+        self.most_running = 0
         self._timeline = flow
         self._drafting = drafting
         self._speed = speed
@@ -113,6 +115,7 @@ class IntervalLog:
         rank = self._ranks.setdefault(event.rank % _MAX_RANKS, _Rank())
         rank.heard_at = time or 0.0
         rank.running = event.running
+        self.most_running = max(self.most_running, round(sum(one.running for one in self._ranks.values())))
         rank.queued = event.queued
         rank.kv_usage = event.kv_usage
         return rank

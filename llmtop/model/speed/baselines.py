@@ -9,6 +9,7 @@ from typing import NamedTuple
 from llmtop.model.requests.request import Request
 from llmtop.model.speed.decode_pace import Pace
 from llmtop.model.speed.load_rates import LoadRates
+from llmtop.model.speed.prefill_rates import PrefillRates
 from llmtop.model.speed.step_rates import Load, StepRates
 
 _RECENT = 32
@@ -133,6 +134,7 @@ class SpeedHistory:
         # When the latest sample of any kind ended.
         self.latest_at = 0.0
         self.step_rates = StepRates()
+        self.prefill = PrefillRates()
         self._pooling: list[Pace] = []
         self._waiting: deque[_Span] = deque(maxlen=1024)
         # Ended requests that ran beside others.
@@ -173,6 +175,7 @@ class SpeedHistory:
             self.add_finished(
                 pace, request.slot, request.prompt_tokens, request.mean_streams or 1.0, request.peak_streams
             )
+        self.prefill.add(request)
         if request.peak_streams == 1:
             self._add_request_steps(request, _depth(request))
         elif request.started is not None and request.ended is not None:

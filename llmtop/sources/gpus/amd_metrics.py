@@ -1,6 +1,7 @@
 """amdgpu's binary `gpu_metrics` table, whose layout differs by version. See the kernel's kgd_pp_interface.h."""
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from llmtop_parsers.gpu_sample import Throttle
@@ -16,14 +17,19 @@ _HOTSPOT_BIT = 1 << 36
 
 _CLOCK_CEILING_AT = {(3, 0): 224}
 _BANDWIDTH_AT = {(1, 7): 16, (1, 8): 16}
+# This version has no fixed layout. It is a packed list of attributes, each a u64 that describes the values after it.
+_ATTRIBUTE_LIST = (1, 9)
+_ATTRIBUTE_TYPES = ("<B", "<b", "<H", "<h", "<I", "<i", "<Q", "<q")
+_BANDWIDTH_ID = 6
 # The firmware counts about every millisecond, so a few counts in a reading are a blip.
 _MIN_SHARE_OF_CYCLES = 0.1
 
 
 class _Counters(NamedTuple):
-    """A run of u32 counters, each of the time spent throttled for one reason."""
+    """A run of counters, each of the time spent throttled for one reason."""
 
-    offset: int
+    # The offset of the first, which is a u32 as they all are. In a list of attributes, its id.
+    first: int
     meanings: tuple[str, ...]
 
 
@@ -33,6 +39,7 @@ _COUNTERS = {
     (1, 6): _Counters(32, _INSTINCT),
     (1, 7): _Counters(40, _INSTINCT),
     (1, 8): _Counters(40, _INSTINCT),
+    _ATTRIBUTE_LIST: _Counters(9, _INSTINCT),
     # PROCHOT, three power limits, and the heat of the CPU's cores, the GPU and the SoC.
     (3, 0): _Counters(228, ("hardware_thermal", "power", "power", "power", "cpu_heat", "thermal", "thermal")),
 }
@@ -44,6 +51,25 @@ class MetricsTable:
         self._content = content
         self.version = (content[2], content[3]) if len(content) >= 4 else (0, 0)
         self.is_apu = self.version[0] >= _FIRST_APU_FORMAT
+        self._attributes = dict(self._listed()) if self.version == _ATTRIBUTE_LIST else {}
+
+    def _listed(self) -> Iterator[tuple[int, int | None]]:
+        """Yields each attribute's id and first value, up to one that is cut off or of an unknown type."""
+        offset = 8
+        for _ in range(self.field(4, "<I") or 0):
+            described = self.field(offset, "<Q")
+            if described is None or (kind := described >> 20 & 0xF) >= len(_ATTRIBUTE_TYPES):
+                return
+            code = _ATTRIBUTE_TYPES[kind]
+            count = described & 0x3FF
+            if count:
+                yield described >> 10 & 0x3FF, self.field(offset + 8, code)
+            offset += 8 + count * struct.calcsize(code)
+
+    def counter(self, first: int, index: int) -> int | None:
+        if self.version == _ATTRIBUTE_LIST:
+            return self._attributes.get(first + index)
+        return self.field(first + 4 * index, "<I")
 
     def field(self, offset: int | None, code: str) -> int | None:
         """Returns a field's value, or None. The firmware marks a field that it lacks with all ones."""
@@ -55,7 +81,7 @@ class MetricsTable:
 
     @property
     def peak_bytes_per_s(self) -> float | None:
-        gigabytes = self.field(_BANDWIDTH_AT.get(self.version), "<Q")
+        gigabytes = self._attributes.get(_BANDWIDTH_ID) or self.field(_BANDWIDTH_AT.get(self.version), "<Q")
         return gigabytes * 1e9 if gigabytes else None
 
     def holds_clock_under(self, max_clock_mhz: int | None) -> bool:
@@ -102,7 +128,7 @@ class ThrottleCounters:
         if layout is None:
             return rises
         for index, meaning in enumerate(layout.meanings):
-            if (count := table.field(layout.offset + 4 * index, "<I")) is not None:
+            if (count := table.counter(layout.first, index)) is not None:
                 self._last[index] = count
                 if index in last:
                     rises[meaning] = max(count - last[index], rises.get(meaning, 0))
