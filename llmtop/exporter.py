@@ -119,7 +119,7 @@ def _add_log_counts(out: _Families, log: LogCounts, labels: Labels) -> None:
         out.counter("requests", "Requests that have ended.", labels | {"status": outcome.key}, outcome.read(log.totals))
     for count in catalogue.TOKEN_COUNTS:
         out.figure(count, labels, count.read(log.totals))
-    for part in (catalogue.BUSY, *catalogue.TIME_PARTS):
+    for part in (catalogue.BUSY, *catalogue.TIME_PARTS, *catalogue.HOLDUPS):
         out.figure(part, labels, part.read(log.time))
     out.counter("unrecognised_lines", "Timing-like log lines that were skipped.", labels, log.unrecognised_lines)
     out.counter("decode_steps", "Steps of completed requests.", labels, log.steps)

@@ -71,9 +71,15 @@ def overall(sides: Sequence[Side]) -> dict[str, Compared]:
     return found | {
         catalogue.PREFILL.key: _without_unlike_prefill(found[catalogue.PREFILL.key], sizes),
         catalogue.CACHE_HIT_RATE.key: compared(hit_rates),
-        catalogue.FELT_TTFT.key: compared([_single(side.figures.time.felt_ttft_s) for side in sides]),
+        catalogue.FELT_TTFT.key: compared([_single(_whole_wait(side)) for side in sides]),
         catalogue.ENERGY.key: compared([_single(side.figures.overall.joules_per_token) for side in sides]),
     }
+
+
+def _whole_wait(side: Side) -> float | None:
+    """Returns the felt TTFT, unless it leaves out an unknown queue."""
+    time = side.figures.time
+    return None if time.queued_s is None else time.felt_ttft_s
 
 
 def _mean_part(side: Side, part: TimePart) -> Ratio | None:

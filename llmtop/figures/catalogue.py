@@ -120,6 +120,22 @@ class TimePart(Figure[TimeAccount]):
         return self.is_prefill and bool(time.is_estimate or time.prefill_repeated_s)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Holdup(Figure[TimeAccount]):
+    """Time that clients waited for other work than their own. It is shown only where it is more than a trifle."""
+
+    is_estimate_in: Callable[[TimeAccount], bool] = lambda _: False
+
+    def is_shown_in(self, time: TimeAccount) -> bool:
+        return not time.is_trifle(self.read(time))
+
+    def share(self, time: TimeAccount) -> float | None:
+        return _divided(self.read(time), time.busy_s)
+
+    def share_text(self, time: TimeAccount) -> str:
+        return units.percent(self.share(time), self.is_estimate_in(time))
+
+
 def _divided(top: float | None, bottom: float | None) -> float | None:
     return top / bottom if top is not None and bottom else None
 
@@ -324,11 +340,39 @@ QUEUED = Figure[TimeAccount](
     metric=Metric("counter", "queued_seconds", "Time that requests waited; an estimate."),
     read=lambda time: time.queued_s,
 )
+STALLED = Holdup(
+    key="stalled_s",
+    label="decoding, the part stalled",
+    short_label="stalled",
+    format=units.duration,
+    metric=Metric("counter", "decode_stalled_seconds", "Decode time spent waiting for others' prompts; an estimate."),
+    read=lambda time: time.stalled_s,
+    is_estimate_in=lambda _: True,
+)
+LOADING = Holdup(
+    key="load_s",
+    label="loading, besides",
+    short_label="loading",
+    format=units.duration,
+    metric=Metric("counter", "load_seconds", "Time spent loading the model."),
+    read=lambda time: time.load_s,
+)
+CACHE_SAVES = Holdup(
+    key="cache_save_s",
+    label="prompt cache saves, besides",
+    short_label="cache saves",
+    format=units.duration,
+    metric=Metric("counter", "cache_save_seconds", "Time spent saving and restoring the prompt cache."),
+    read=lambda time: time.cache_save_s,
+    is_estimate_in=lambda time: time.cache_save_is_estimate,
+)
+BESIDE_BUSY = (LOADING, CACHE_SAVES)
+HOLDUPS = (STALLED, *BESIDE_BUSY)
 FELT_TTFT = Figure[TimeAccount](
     key="felt_ttft_s",
     label="felt TTFT",
     format=units.duration,
-    metric=Metric("gauge", "felt_time_to_first_token_seconds", "With the wait, while requests queue."),
+    metric=Metric("gauge", "felt_time_to_first_token_seconds", "With the queue, a load and a cache save, if any."),
     read=lambda time: time.felt_ttft_s,
 )
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from llmtop.figures.time_account import TimeAccount, time_account
+from llmtop.figures.time_account import Holdups, TimeAccount, holdups_of, time_account, with_holdups
 from llmtop.model.requests.totals import Totals, sum_of, without_gaps
 from llmtop.model.server import Server
 from llmtop_parsers.events import Histogram
@@ -50,6 +50,7 @@ class LogCounters:
         self._observed = 0
         self._launch_totals: dict[int, Totals] = {}
         self._new_prefill_s = 0.0
+        self._holdups: dict[int, Holdups] = {}
 
     def observe_new_requests(self) -> None:
         server = self._server
@@ -64,15 +65,23 @@ class LogCounters:
             self._launch_totals[launch.number] = launch.readers.interval_log.counted()
         return sum_of(list(self._launch_totals.values()))
 
+    def _with_holdups(self, time: TimeAccount) -> TimeAccount:
+        launches = self._server.launches
+        # A reload on demand may have been joined to the launch before it.
+        self._holdups = {number: kept for number, kept in self._holdups.items() if number < launches[0].number}
+        self._holdups |= {launch.number: holdups_of(launch) for launch in launches}
+        return with_holdups(time, list(self._holdups.values()))
+
     def read(self) -> LogCounts:
         server = self._server
         log = server.log_totals
         totals = log.totals() if server.lists_requests else self._interval_log_totals()
         totals = without_gaps(totals, server.ownership.gaps)
-        counts = LogCounts(totals, TimeAccount(decode_s=totals.decode_seconds), server.unreadable["timing"])
+        time = self._with_holdups(TimeAccount(decode_s=totals.decode_seconds))
+        counts = LogCounts(totals, time, server.unreadable["timing"])
         if not server.lists_requests or totals.generated_tokens is None:
             return counts
-        time = time_account([], totals, log.missed_seconds)
+        time = self._with_holdups(time_account([], totals, log.missed_seconds))
         if time.prefill_new_s is not None:
             # A later turn can show that an earlier one read its prompt again, and a counter must not fall.
             self._new_prefill_s = max(self._new_prefill_s, time.prefill_new_s)

@@ -5,15 +5,19 @@ from typing import Literal, NamedTuple
 
 from llmtop.model.launches.launch import Launch
 from llmtop.model.queue.meter import QueueMeter
-from llmtop.model.requests.totals import Totals
+from llmtop.model.requests.totals import LogTotals, Totals
 from llmtop.model.server import Server
 from llmtop_parsers.events import Histogram
 
 QueueSource = Literal["histogram", "polls", "log"]
 
+# A wait is a trifle under this long, or under this share of the busy time.
+_TRIFLE_S = 1.0
+_TRIFLE_SHARE = 0.01
+
 
 class TimeAccount(NamedTuple):
-    """The busy seconds and their parts. The wait in the queue is beside the busy time, and no part of it."""
+    """The busy seconds and their parts. The queue, loads and cache saves are beside the busy time, not in it."""
 
     busy_s: float | None = None
     decode_s: float | None = None
@@ -31,9 +35,16 @@ class TimeAccount(NamedTuple):
     queue_watched_s: float | None = None
     # The wait, over the wait and the busy time of the same period together.
     queued_share: float | None = None
-    # Means over that period: with the wait, and without it.
+    # Means over that period: with the queue, loads and cache saves, and without them.
     felt_ttft_s: float | None = None
     server_ttft_s: float | None = None
+    # The part of `felt_ttft_s` that went on loads and cache saves.
+    held_ttft_s: float | None = None
+    load_s: float | None = None
+    cache_save_s: float | None = None
+    cache_save_is_estimate: bool = False
+    # The part of `decode_s` spent waiting for other requests' prompts. It is an estimate.
+    stalled_s: float | None = None
 
     @property
     def wait_is_estimate(self) -> bool:
@@ -41,9 +52,18 @@ class TimeAccount(NamedTuple):
 
     @property
     def mean_wait_s(self) -> float | None:
-        if self.felt_ttft_s is None or self.server_ttft_s is None:
+        """Returns a request's mean time in the queue."""
+        if self.felt_ttft_s is None or self.server_ttft_s is None or self.queued_s is None:
             return None
-        return self.felt_ttft_s - self.server_ttft_s
+        return max(0.0, self.felt_ttft_s - self.server_ttft_s - (self.held_ttft_s or 0.0))
+
+    def is_trifle(self, seconds: float | None) -> bool:
+        return is_trifle(seconds, self.busy_s)
+
+
+def is_trifle(seconds: float | None, busy_s: float | None) -> bool:
+    """Whether a wait is unknown, or too small beside the busy time to be worth showing."""
+    return (seconds or 0.0) < max(_TRIFLE_S, _TRIFLE_SHARE * (busy_s or 0.0))
 
 
 class _Wait(NamedTuple):
@@ -57,6 +77,7 @@ class _Wait(NamedTuple):
     requests: float = 0
     felt_ttft_s: float = 0.0
     server_ttft_s: float = 0.0
+    held_ttft_s: float | None = None
 
 
 def _mean(histogram: Histogram | None) -> float | None:
@@ -118,8 +139,9 @@ def _metered_wait(launch: Launch) -> _Wait | None:
     # Requests that are still in the server have done some of the waiting.
     present = polled.last.running + polled.last.queued if polled.last else 0
     own_s = polled.prefill_s / polled.requests
-    felt_s = own_s + polled.waited_s / (polled.requests + present)
-    return wait._replace(requests=polled.requests, felt_ttft_s=felt_s, server_ttft_s=own_s)
+    held_s = polled.held_s / polled.requests
+    felt_s = own_s + held_s + polled.waited_s / (polled.requests + present)
+    return wait._replace(requests=polled.requests, felt_ttft_s=felt_s, server_ttft_s=own_s, held_ttft_s=held_s)
 
 
 def _with_waits(account: TimeAccount, waits: Sequence[_Wait]) -> TimeAccount:
@@ -138,8 +160,52 @@ def _with_waits(account: TimeAccount, waits: Sequence[_Wait]) -> TimeAccount:
         account = account._replace(
             felt_ttft_s=sum(wait.felt_ttft_s * wait.requests for wait in waits) / requests,
             server_ttft_s=sum(wait.server_ttft_s * wait.requests for wait in waits) / requests,
+            held_ttft_s=sum((wait.held_ttft_s or 0.0) * wait.requests for wait in waits) / requests or None,
         )
     return account
+
+
+def _with_held_first_tokens(account: TimeAccount, logs: Sequence[LogTotals]) -> TimeAccount:
+    """Gives the felt TTFT where the queue is unknown, if loads and cache saves added to it. It is a lower bound."""
+    held_s = sum(log.held_seconds for log in logs)
+    requests = sum(log.completed - log.uncounted for log in logs)
+    if account.queued_s is not None or not requests or account.is_trifle(held_s):
+        return account
+    own_s = sum(log.prompt_seconds for log in logs)
+    return account._replace(
+        felt_ttft_s=(own_s + held_s) / requests, server_ttft_s=own_s / requests, held_ttft_s=held_s / requests
+    )
+
+
+class Holdups(NamedTuple):
+    """The seconds that a launch's clients waited for other work than their own. None is unknown."""
+
+    load_s: float | None
+    cache_save_s: float | None
+    stalled_s: float | None
+
+
+def _log_times_requests(launch: Launch) -> bool:
+    log = launch.log_totals
+    return log.completed > log.uncounted and not launch.readers.log_was_dropped
+
+
+def holdups_of(launch: Launch) -> Holdups:
+    is_timed = _log_times_requests(launch)
+    saves = launch.cache_saves
+    stalls = launch.speed.stalls
+    # A log that tells of no save may only be hiding them.
+    knows_saves = saves.count or (is_timed and launch.has_no_prompt_cache)
+    knows_stalls = is_timed and stalls.is_known and not launch.is_mixed
+    return Holdups(launch.load_s, saves.seconds if knows_saves else None, stalls.seconds if knows_stalls else None)
+
+
+def with_holdups(account: TimeAccount, holdups: Sequence[Holdups]) -> TimeAccount:
+    return account._replace(
+        load_s=_known_sum(one.load_s for one in holdups),
+        cache_save_s=_known_sum(one.cache_save_s for one in holdups),
+        stalled_s=None if account.decode_s is None else _known_sum(one.stalled_s for one in holdups),
+    )
 
 
 def _busy_time(launches: Sequence[Launch], totals: Totals, repeated_s: float | None, watched: bool) -> TimeAccount:
@@ -169,7 +235,10 @@ def time_account(
     `totals` are those of `launches`, with the same `watched`. `repeated_s` is known only from a log of requests.
     """
     waits = [wait for launch in launches if (wait := _counted_wait(launch, watched) or _metered_wait(launch))]
-    return _with_waits(_busy_time(launches, totals, repeated_s, watched), waits)
+    account = _with_waits(_busy_time(launches, totals, repeated_s, watched), waits)
+    account = _with_held_first_tokens(account, [one.log_totals for one in launches if _log_times_requests(one)])
+    account = with_holdups(account, [holdups_of(launch) for launch in launches])
+    return account._replace(cache_save_is_estimate=any(launch.cache_saves.is_estimate for launch in launches))
 
 
 def account_of(server: Server, launch: Launch, *, watched: bool = False) -> TimeAccount:

@@ -33,6 +33,7 @@ _PAIRS: tuple[tuple[Change, Change], ...] = (
     ("more streams", "fewer streams"),
     ("more on the GPU", "less on the GPU"),
     ("longer drafts", "shorter drafts"),
+    ("more prompt cache", "less prompt cache"),
 )
 _OPPOSITE = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 

@@ -25,6 +25,8 @@ Change = Literal[
     "less on the GPU",
     "longer drafts",
     "shorter drafts",
+    "more prompt cache",
+    "less prompt cache",
 ]
 
 
@@ -78,6 +80,8 @@ class Verdict(NamedTuple):
     series: int | None = None
     # Its losses are only the part of its cost that can be measured, so small ones do not make it a note.
     costs_more: bool = False
+    # Its latest loss is felt, however small a share of the launch it is.
+    matters_anyway: bool = False
 
     @property
     def gravity(self) -> int:

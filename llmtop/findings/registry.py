@@ -23,8 +23,10 @@ from llmtop.findings.server.capacity import context_overflow, kv_pressure
 from llmtop.findings.server.costly_settings import costly_setting, prefix_cache_misses
 from llmtop.findings.server.failures import server_down, server_error, with_what_followed
 from llmtop.findings.server.incidents import with_all_refusals, with_unaccounted_work
+from llmtop.findings.server.long_prompt import long_prompt, with_all_long_prompts
 from llmtop.findings.server.offload import partial_offload
 from llmtop.findings.server.reprocessing import prompt_reprocessing, with_final_totals
+from llmtop.findings.server.stalls import decode_stalls, slow_cache_saves, with_all_saves, with_all_stalls
 from llmtop.findings.server.waiting import queueing
 from llmtop.findings.speed.acceptance import acceptance_drop
 from llmtop.findings.speed.ceiling import below_ceiling, ceiling_evidence
@@ -57,9 +59,12 @@ Kind = Literal[
     "context_overflow",
     "prompt_reprocessing",
     "kv_pressure",
+    "slow_cache_saves",
+    "decode_stalls",
     "queueing",
     "costly_setting",
     "prefix_cache_misses",
+    "long_prompt",
     "pcie_degraded",
     "below_ceiling",
 ]
@@ -160,10 +165,12 @@ class Evidence(TypedDict, total=False):
     slot_context: Annotated[int | None, Phrase("{} tokens to a slot", fixed)]
     slots: Annotated[int | None, Phrase("slots: {}", fixed)]
     tokens: Annotated[int, Phrase("{} tokens read again", _about)]
+    cache_save_s: float
     cause: str | None
     failed: int
     hit_rate: float
     kv_usage: float | None
+    longest_s: float
     on_gpu: int
     peak_queued: int
     preemptions: int
@@ -172,14 +179,18 @@ class Evidence(TypedDict, total=False):
     queued: float | None
     refused: int
     replies_cut: int
+    reply_tokens: int
     requests: int
     retries: int
     seconds_in_doubt: float
     seconds_lost: float
     share_of_busy: float
+    share_of_decode: float
+    stalled_s: float
     total: int
     unit: str
     unused_gpu: str
+    usual_reply_tokens: int
 
 
 PHRASES: dict[str, Phrase] = {
@@ -320,6 +331,18 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
             )
         case "kv_pressure":
             return ServerRow(title="KV cache full", rule=kv_pressure, needs_work=False, restate=with_unaccounted_work)
+        case "slow_cache_saves":
+            return ServerRow(
+                title="Slow cache saves",
+                rule=slow_cache_saves,
+                threshold=_REREADS,
+                cost_part="clock",
+                restate=with_all_saves,
+            )
+        case "decode_stalls":
+            return ServerRow(title="Replies stalled", rule=decode_stalls, cost_part="decode", restate=with_all_stalls)
+        case "long_prompt":
+            return ServerRow(title="Long prompt", rule=long_prompt, needs_work=False, restate=with_all_long_prompts)
         case "queueing":
             return ServerRow(title="Queueing", rule=queueing, needs_work=False, cost_part="queued")
         case "costly_setting":

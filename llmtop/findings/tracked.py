@@ -55,6 +55,7 @@ class TrackedFinding:
         self._as_grave_at = 0.0
         self._losses = LossTally(threshold)
         self._has_warned = False
+        self._mattered_anyway = False
         # The costs that the rule stated outright: of the latest episode, and of those before it.
         self._stated_cost_s: float | None = None
         self._earlier_cost_s = 0.0
@@ -126,7 +127,9 @@ class TrackedFinding:
                 self._stated_cost_s = verdict.cost_s
             return verdict
         self._losses.add(verdict.losses, busy_s)
-        severity = verdict.severity if verdict.costs_more or self._losses.matters_now(busy_s) else "info"
+        self._mattered_anyway = self._mattered_anyway or verdict.matters_anyway
+        matters = verdict.costs_more or verdict.matters_anyway or self._losses.matters_now(busy_s)
+        severity = verdict.severity if matters else "info"
         return verdict._replace(severity=severity, cost_s=self._losses.episode_s)
 
     def _keep_if_worst(self, verdict: Verdict) -> None:
@@ -172,7 +175,7 @@ class TrackedFinding:
             cost_s = self._losses.total_s
         elif self._stated_cost_s is not None or self._earlier_cost_s:
             cost_s = self._earlier_cost_s + (self._stated_cost_s or 0.0)
-        if worst.losses and not worst.costs_more and not self._losses.has_mattered(busy_s):
+        if worst.losses and not (worst.costs_more or self._mattered_anyway or self._losses.has_mattered(busy_s)):
             worst = worst._replace(severity="info")
             verdict = verdict._replace(severity="info") if verdict.losses else verdict
         return Finding(subject, about_gpu, verdict, worst, tuple(self._spans), self._times, cost_s)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from llmtop.model.readers.access_log import Failure
-from llmtop.model.requests.request import Request
+from llmtop.model.requests.request import NO_ROOM, Request
 from llmtop_parsers import events as ev
 
 IncidentEvent = ev.Fault | ev.CacheEvent | ev.Preempted | ev.PromptCut | Request | Failure
@@ -32,7 +32,6 @@ _MAX_ERROR_KINDS = 50
 _QUIET_S = 120.0
 # A shift drops half of the context. Drafts put the counts out by a few tokens.
 _HELD_SHARE = 0.9
-_NO_ROOM = ("Context size has been exceeded", "KV cache is full", "Input prompt is too big compared to KV size")
 # The statuses for a client that lacks the key.
 _DENIED = (401, 403)
 # The errors that are the cause of those around them.
@@ -143,7 +142,7 @@ class Incidents(deque[Incident]):
         elif request.error is None:
             if request.status == "completed" and not self._was_shifted(request):
                 self._tally("context", "reply_cut", request, when, seconds)
-        elif request.error.startswith(_NO_ROOM):
+        elif request.error.startswith(NO_ROOM):
             self._tally("cache", "failed", request, when, seconds)
             self._tally("errors", "failed", request, when)
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from llmtop.model import access_lines, notes
+from llmtop.model import access_lines, cache_updates, notes
 from llmtop.model.crashes import fail_running
 from llmtop.model.incidents import seconds_spent
 from llmtop.model.server import Server
@@ -160,7 +160,7 @@ def _started(server: Server, event: ev.Started, text: str) -> None:
     _llama_server_speaks(server)
     server.lifecycle.log_shows_request(server.time)
     server.lifecycle.log_starts_task(server.time, event.task)
-    server.ledger.apply(server.time, event, text)
+    cache_updates.request_starts(server, server.ledger.apply(server.time, event, text))
 
 
 def _prompt_timing(server: Server, event: ev.PromptTiming, text: str) -> None:
@@ -228,7 +228,8 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.DecodeProgress: _decode_progress,
     ev.PrefillProgress: _prefill_progress,
     ev.PromptSize: _prompt_size,
-    ev.SlotChosen: lambda server, event, text: server.ledger.choose(event, text),
+    ev.SlotChosen: cache_updates.slot_chosen,
+    ev.CacheUpdated: cache_updates.cache_updated,
     ev.Cancelled: lambda server, event, text: server.ledger.cancel(server.now, event, text),
     ev.DrafterTotals: _drafter_totals,
     ev.DraftCounts: _draft_counts,

@@ -19,6 +19,7 @@ CAUSE_LABELS: dict[Cause, str] = {
     "history_trimmed": "history trimmed",
     "slot_taken": "slot taken",
     "evicted": "evicted",
+    "cache_full": "KV cache full",
     "cache_off": "caching off",
     "no_checkpoint": "no checkpoint",
 }

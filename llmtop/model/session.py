@@ -92,6 +92,7 @@ class Session:
         """Settles what still waits for a line, since no more records will come."""
         for server in self._servers.values():
             server.flush()
+            server.launches.of_log.speed.retire()
             server.end_quiet_incidents()
 
     @property

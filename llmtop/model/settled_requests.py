@@ -41,6 +41,8 @@ def _count(server: "Server", request: Request, launch: Launch) -> None:
             server.workload.revise(original, revised)
     server.log_totals.add(request)
     launch.log_totals.add(request)
+    if request.cache_save_s and request.status == "completed":
+        launch.cache_saves.add_request(request)
     if request.pace:
         launch.logged_paces.add(request.pace)
     if server.ownership.counters_answer and server.is_live:

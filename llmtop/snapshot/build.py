@@ -24,9 +24,9 @@ from llmtop.snapshot.prefill import first_prefill, shown_sources
 from llmtop.snapshot.slots import as_of, kv_usage, slot_views
 from llmtop.snapshot.speeds import (
     decoding_streams,
+    felt_ttft,
     last_finished,
     prefill_speed,
-    queued_ttft,
     rate_over_streams,
     shown_loads,
     shown_rates,
@@ -113,7 +113,7 @@ def view_of(run: Run, server: Server) -> ServerView:
                 request.live_tps = rate_now
     prefill_tps, ttft_s = prefill_speed(server, launch, basis)
     slots = slot_views(server, launch, running, prefill_tps)
-    felt_ttft_s, server_ttft_s = queued_ttft(server, launch, ttft_s)
+    felt_ttft_s, server_ttft_s = felt_ttft(server, launch, basis, ttft_s)
     samples = [gpu.sample for gpu in gpus]
     loads = shown_loads(server, launch, basis) if launch.shape else []
     ceiling = ceiling_of(launch, samples, loads, rates.steps_per_s if rates else None)

@@ -8,8 +8,6 @@ from llmtop.records import BUSY_WITH_BATCH, SLOW_S, Status
 from llmtop.snapshot.views import Prefill, SlotView
 
 _STALLED = "its routes wait, and its log shows no prompt being read"
-# Prefill slows with depth, so the rest of a prompt can take this many times what its mean rate suggests.
-_SLOWDOWN = 2.0
 
 
 def _is_stalled(server: Server) -> bool:
@@ -41,18 +39,6 @@ def shown_sources(server: Server) -> dict[str, Status]:
     return sources
 
 
-def _prompt_size(request: Request) -> float | None:
-    """Returns the size of the whole prompt.
-
-    Newer logs give only a share. Without the cached part, this is then the least that the prompt can be.
-    """
-    if request.prompt_size:
-        return request.prompt_size
-    if request.prefill_progress and request.processed:
-        return ((request.cached or 0) + request.processed) / request.prefill_progress
-    return None
-
-
 def _told_share(request: Request) -> float | None:
     if request.prompt_size and request.processed:
         return min(1.0, ((request.cached or 0) + request.processed) / request.prompt_size)
@@ -60,19 +46,10 @@ def _told_share(request: Request) -> float | None:
     return request.prefill_progress if request.prefill_rate else None
 
 
-def may_have_ended(request: Request, now: float | None) -> bool:
-    """Whether the log has been silent for longer than the rest of the prompt should take."""
-    size = _prompt_size(request)
-    if not size or not request.prefill_rate or request.seen_at is None or now is None:
-        return False
-    rest = size - (request.cached or 0) - (request.processed or 0)
-    return now - request.seen_at > _SLOWDOWN * rest / request.prefill_rate
-
-
 def prefill_of(request: Request, now: float | None, usual_rate: float | None) -> Prefill:
     elapsed_s = None if now is None or request.started is None else max(0.0, now - request.started)
     prefill = Prefill(elapsed_s, request.processed or None, request.prefill_rate, _told_share(request))
-    size = _prompt_size(request)
+    size = request.expected_prompt
     rate = request.prefill_rate or usual_rate
     if not size or not rate or elapsed_s is None:
         return prefill

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.ledger import MAX_SLOTS
-from llmtop.model.requests.request import Request
+from llmtop.model.requests.request import Request, may_have_ended
 from llmtop.model.server import Server
-from llmtop.snapshot.prefill import batch_seconds, may_have_ended, prefill_of
+from llmtop.snapshot.prefill import batch_seconds, prefill_of
 from llmtop.snapshot.speeds import FRESH_S
 from llmtop.snapshot.views import Prefill, SlotView
 

@@ -6,6 +6,7 @@ from typing import Literal
 from llmtop.figures.ceiling import StreamDepth, loads_of
 from llmtop.figures.pool import Pool
 from llmtop.figures.rates import Rates, last_finished_rates, launch_prefill, launch_rates, recent_rates
+from llmtop.figures.time_account import is_trifle
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.snapshot.prefill import batch_seconds
@@ -89,15 +90,26 @@ def prefill_speed(server: Server, launch: Launch, basis: str = "now") -> tuple[f
     return live or whole_tps, ttft_s
 
 
-def queued_ttft(server: Server, launch: Launch, ttft_s: float | None) -> tuple[float | None, float | None]:
-    """Returns the TTFT with the wait and without, while requests queue.
+def _held_s(server: Server, launch: Launch, basis: str) -> float:
+    """Returns the wait for a load and the prompt cache before the TTFT that is shown, unless that is a trifle."""
+    log = launch.log_totals
+    if basis == "whole log":
+        return 0.0 if is_trifle(log.held_seconds, log.busy_seconds) else log.held_seconds / log.completed
+    own = (request for request in reversed(server.requests) if request.launch == launch.number)
+    last = next((request for request in islice(own, _RECENT_PROMPTS) if request.prompt_seconds), None)
+    return 0.0 if last is None or is_trifle(last.held_s, last.prompt_seconds) else last.held_s
+
+
+def felt_ttft(server: Server, launch: Launch, basis: str, ttft_s: float | None) -> tuple[float | None, float | None]:
+    """Returns the TTFT with the wait and without, while requests queue or wait for a load or the prompt cache.
 
     A log leaves the wait out, and an engine's histogram has it in.
     """
     buildup = server.queue.current_buildup(launch, server.now)
-    if buildup is None or ttft_s is None:
+    if ttft_s is None:
         return None, None
     if not server.lists_requests:
-        wait_s = server.latest_queue_wait_s
+        wait_s = server.latest_queue_wait_s if buildup else None
         return (ttft_s, ttft_s - wait_s) if wait_s and wait_s < ttft_s else (None, None)
-    return (ttft_s + buildup.mean_wait_s, ttft_s) if buildup.mean_wait_s else (None, None)
+    wait_s = _held_s(server, launch, basis) + ((buildup.mean_wait_s if buildup else None) or 0.0)
+    return (ttft_s + wait_s, ttft_s) if wait_s else (None, None)

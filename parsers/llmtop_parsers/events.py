@@ -313,6 +313,12 @@ class CacheState(NamedTuple):
     limit_bytes: int
 
 
+class CacheUpdated(NamedTuple):
+    """The prompt cache has saved a slot and looked for a better start, for the request that begins next."""
+
+    seconds: float
+
+
 class DrafterTotals(NamedTuple):
     """One drafter's counts since the server started."""
 
@@ -524,6 +530,7 @@ Event = (
     | ModelTitle
     | Cancelled
     | CacheState
+    | CacheUpdated
     | DrafterTotals
     | Unreadable
     | IntervalStats

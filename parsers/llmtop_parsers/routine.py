@@ -15,7 +15,7 @@ from llmtop_parsers.wrappers import UPTIME, uptime_of
 
 # The group of `ROUTINE` that marks the end of the stamp.
 _TEXT = ROUTINE.groupindex["text"]
-_ROUTINE_EVENTS = ev.OF_A_REQUEST | {ev.SlotChosen, ev.Idle, ev.CacheState, ev.DrafterTotals}
+_ROUTINE_EVENTS = ev.OF_A_REQUEST | {ev.SlotChosen, ev.Idle, ev.CacheState, ev.CacheUpdated, ev.DrafterTotals}
 
 
 def _read_bare(stream: Stream, bare: str, add: Callable[[Entry], None], wall: float | None) -> bool:

@@ -60,6 +60,7 @@ def check_time(time):
         assert time["prefill_new_s"] + time["prefill_repeated_s"] == pytest.approx(time["prefill_s"])
     if time["decode_s"] is not None and time["prefill_s"] is not None:
         assert time["decode_s"] + time["prefill_s"] == pytest.approx(time["busy_s"])
+    assert_within(time["stalled_s"], time["decode_s"], "stalled for longer than it decoded")
     assert_within(time["server_ttft_s"], time["felt_ttft_s"], "the queue shortened the wait")
 
 

@@ -77,6 +77,10 @@ def check_whole_log(view, launch, text):
             assert re.search(rf"Per stream +~?{units.rate(overall.decode_tps)} tok/s", text)
         if share := re.search(r"(\S+%) prompt read again", drawn(time_bar(view, Room(140, 1)))):
             assert re.search(rf"Reading prompt again .* {share[1]}", text)
+        if share := re.search(r"(\S+%) stalled", drawn(time_bar(view, Room(140, 1)))):
+            assert re.search(rf"the part stalled .* {share[1]}", text)
+        if launch.time.queued_s is None:
+            assert view.felt_ttft_s == same(launch.time.felt_ttft_s)
 
 
 def check_exporter(run, server):
@@ -99,6 +103,9 @@ def check_exporter(run, server):
         "busy_seconds": time.busy_s,
         "prefill_new_seconds": time.prefill_new_s,
         "reprocessing_seconds": time.prefill_repeated_s,
+        "decode_stalled_seconds": time.stalled_s,
+        "cache_save_seconds": time.cache_save_s,
+        "load_seconds": time.load_s,
         "reprocessed_tokens": server.cache.missed_tokens,
     }
     for name, value in expected.items():

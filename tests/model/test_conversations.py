@@ -238,3 +238,18 @@ def test_jobs_that_share_instructions_and_extend_one_another_by_chance_are_no_co
     unrelated = [ask(1050), ask(1010), ask(1040)]
     found = summary([ask(1150), *alike, *unrelated])
     assert found["servers"][0]["cache"]["seconds_lost"] == 0
+
+
+@pytest.mark.parametrize(
+    ("history", "change", "severity"), [(60_000, 200, "warning"), (60_000, -9000, "info"), (12_000, 200, "info")]
+)
+def test_one_turn_that_loses_a_very_long_history_is_a_warning_however_long_the_launch(history, change, severity):
+    turns = appending(history, 4)
+    lost = ask(turns[-1]["prompt"] + REPLY + change)
+    other_work = [ask(100, reply=20_000, slot=1)] * 10
+    assert finding_of(summary([*other_work, *turns, lost, *other_work]))["severity"] == severity
+
+
+def test_two_prompts_of_one_size_get_a_note_only_if_they_took_long():
+    assert "cannot tell if 2 prompts" in finding_of(summary([ask(40_000), ask(40_000)]))["message"]
+    assert not summary([ask(4000), ask(4000)])["findings"]

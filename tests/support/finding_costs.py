@@ -3,12 +3,15 @@
 import math
 
 _OF_DECODE = ("acceptance_drop", "speculation_ineffective", "step_rate_drop", "power_capped")
+_OWN_PART = {"slow_cache_saves": "cache_save_s", "decode_stalls": "stalled_s"}
 _ROUNDING_S = 1e-6
 
 
 def _most_s(kind, time):
     if kind == "queueing":
         return time["queued_s"]
+    if kind in _OWN_PART:
+        return time[_OWN_PART[kind]]
     return time["decode_s"] if kind in _OF_DECODE and time["decode_s"] is not None else time["busy_s"]
 
 
@@ -32,6 +35,8 @@ def check_costs(report):
         bounds = [_most_s(finding["kind"], time) for time in accounts]
         if bounds and None not in bounds:
             assert cost_s <= sum(bounds) + _ROUNDING_S, (finding, bounds)
+        if finding["kind"] in _OWN_PART and finding["launch"] is not None:
+            assert cost_s == finding["evidence"][_OWN_PART[finding["kind"]]] == bounds[0], finding
         if "seconds_lost" in finding["evidence"] and finding["launch"] is not None:
             (time,) = accounts
             assert cost_s == finding["evidence"]["seconds_lost"] == time["prefill_repeated_s"], finding

@@ -5,6 +5,7 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.server.incidents import launch_of, of_series, refused_sizes, with_shorter_reply
+from llmtop.findings.server.runaway import with_runaway_reply
 from llmtop.findings.server.waiting import sent_back
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.incidents import IncidentKind, IncidentSeries, prompt_size
@@ -50,6 +51,9 @@ def context_overflow(context: ServerContext) -> Verdict | None:
     if len(losses) > 1:
         limit = f", at {facts.slot_context:,} tokens a slot" if facts.slot_context else ""
         verdict = verdict._replace(headline=f"{plural(requests, 'request')} ran out of context{limit}.")
+    prompts_fit = not (series.count("refused") or series.count("prompt_cut"))
+    if prompts_fit and (runaway := with_runaway_reply(verdict, server, launch)):
+        return of_series(runaway, series)
     fit = fit_of(server, launch, context.gpus)
     return of_series(with_shorter_reply(_with_more_context(verdict, facts, server.engine, size, fit), series), series)
 

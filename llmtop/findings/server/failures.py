@@ -11,6 +11,7 @@ from llmtop.model.incidents import IncidentSeries
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.server_lifecycle import Outage
 from llmtop.model.readers.access_log import Failure
+from llmtop.model.requests.request import NO_ROOM
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
 from llmtop_parsers.events import Fault
@@ -98,7 +99,13 @@ def _on_failed_requests(server: Server, series: IncidentSeries) -> Verdict | Non
         message += "."
     evidence: Evidence = {"requests": failed.count, "cause": cause}
     step = _step_for(server, failed.example) if isinstance(failed.example, Failure) else _READ_THE_ERROR
-    return of_series(Verdict("server_error", "warning", message, step, evidence, headline=clipped(message)), series)
+    verdict = Verdict("server_error", "warning", message, step, evidence, headline=clipped(message))
+    if cause.startswith(NO_ROOM):
+        advice = advice_for(server.engine)
+        verdict = verdict._replace(
+            next_step=advice.more_cache, changes=advice.more_cache_changes, other_step="Run fewer requests at once."
+        )
+    return of_series(verdict, series)
 
 
 def _step_for(server: Server, failure: Failure) -> str:

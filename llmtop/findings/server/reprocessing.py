@@ -10,6 +10,7 @@ from llmtop.model.cache.turn import CAUSE_WORDS, MEASURED_CAUSES, Cause
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
+from llmtop_parsers.engine import Advice
 from llmtop_parsers.events import EngineName
 
 # The finding stays open for this many requests after a miss.
@@ -20,6 +21,8 @@ _LASTING_S = 600.0
 # Prompts that may be turns are worth a note from this many, and this share of the busy time.
 _DOUBTFUL_REQUESTS = 3
 _DOUBTFUL_SHARE = 0.25
+# Fewer will do if they took this long.
+_DOUBTFUL_S = 30.0
 
 
 def prompt_reprocessing(context: ServerContext) -> Verdict | None:
@@ -64,7 +67,7 @@ def _is_current(conversations: Conversations, share: float) -> bool:
 
 def _is_mostly_doubt(conversations: Conversations, lost: float, busy: float) -> bool:
     return (
-        conversations.doubtful_requests >= _DOUBTFUL_REQUESTS
+        (conversations.doubtful_requests >= _DOUBTFUL_REQUESTS or conversations.doubtful_s >= _DOUBTFUL_S)
         and conversations.doubtful_s >= max(_DOUBTFUL_SHARE * busy, 2 * conversations.unproven_s)
         and lost - conversations.unproven_s < _LASTING_SHARE * busy
     )
@@ -74,7 +77,8 @@ def _cannot_tell(conversations: Conversations) -> Verdict:
     seconds = duration(conversations.doubtful_s, True)
 
     def words(tense: Tense) -> Words:
-        prompts = f"{conversations.doubtful_requests:,} prompts of like size"
+        # One that may be a turn makes two with the prompt before it.
+        prompts = f"{max(2, conversations.doubtful_requests):,} prompts of like size"
         message = (
             f"The log cannot tell if {prompts} {tense('are', 'were')} one conversation. "
             f"If so, reading them anew lost {seconds}; a benchmark's lose nothing."
@@ -106,13 +110,15 @@ def _read_again(server: Server, launch: Launch) -> Verdict:
     }
     # One prompt of a likely size may be a new chat, or a summary that is made once.
     inferred = sum(one.requests for other, one in totals.causes.items() if other not in MEASURED_CAUSES)
-    severity: Severity = "warning" if inferred > 1 or cause in MEASURED_CAUSES else "info"
+    huge = launch.conversations.huge_miss
+    severity: Severity = "warning" if inferred > 1 or cause in MEASURED_CAUSES or huge else "info"
+    one_turn = f" One turn waited {duration(huge.missed_seconds, True)} for it." if huge else ""
     fix = fix_for(cause, server.engine)
     last_miss = launch.conversations.last_miss
     return Verdict(
         "prompt_reprocessing",
         severity,
-        f"{lead}: {CAUSE_WORDS[cause]}.",
+        f"{lead}: {CAUSE_WORDS[cause]}.{one_turn}",
         fix.step,
         evidence,
         since=last_miss.started if last_miss else None,
@@ -120,7 +126,8 @@ def _read_again(server: Server, launch: Launch) -> Verdict:
         changes=fix.changes,
         other_step=fix.other_step,
         headline=f"{point}.",
-        past_message=f"{lead}: prompt caching was off." if cause == "cache_off" else "",
+        past_message=f"{lead}: prompt caching was off.{one_turn}" if cause == "cache_off" else "",
+        matters_anyway=huge is not None and launch.conversations.requests_since_huge_miss < _RECENT_REQUESTS,
     )
 
 
@@ -142,14 +149,18 @@ _ANY_ENGINE: dict[Cause, Fix] = {
     "history_trimmed": Fix(f"{_TRIM_SELDOM}, so that the turns in between only append."),
     "slot_taken": Fix(_ELSEWHERE),
     "evicted": Fix(_ELSEWHERE),
+    "cache_full": Fix("Give the KV cache more room, or run fewer requests at once.", ("more context",), _ELSEWHERE),
     "cache_off": Fix('Have the client leave out "cache_prompt": false.'),
     "no_checkpoint": Fix("Have the client only append, and send each reply back unchanged, with its reasoning."),
 }
 _LLAMA_CPP = _ANY_ENGINE | {
     "slot_taken": Fix(
-        f"{_CACHE_RAM}, or give each conversation a slot (--parallel).", ("more streams",), f"{_CACHE_RAM}."
+        f"{_CACHE_RAM}, or give each conversation a slot (--parallel).",
+        ("more streams", "more prompt cache"),
+        _ELSEWHERE,
     ),
-    "evicted": Fix(f"{_CACHE_RAM}."),
+    "evicted": Fix(f"{_CACHE_RAM}.", ("more prompt cache",), _ELSEWHERE),
+    "cache_full": Fix(Advice().more_cache, ("more context",), _ELSEWHERE),
     "cache_off": Fix('Drop --no-cache-prompt, and have the client leave out "cache_prompt": false.'),
     "no_checkpoint": Fix(
         "Have the client only append, and send each reply back unchanged, with its reasoning. "

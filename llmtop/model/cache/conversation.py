@@ -89,6 +89,8 @@ class Conversation:
     doubts: list[PossibleTurn] = field(default_factory=list)
     # While it is a row of two: the first alone, and the second's doubt. They may yet prove to open two conversations.
     first_link: "tuple[Conversation, PossibleTurn] | None" = None
+    # The launch's count of failures on a full KV cache at its last turn.
+    failures: int = 0
 
     @classmethod
     def opened_by(cls, request: Request) -> "Conversation":

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from llmtop.model.cache.conversation import Conversation, Ladder, PossibleTurn, SizeMatch
+from llmtop.model.cache.long_prompts import LongPrompts
 from llmtop.model.cache.reread_causes import Causes
 from llmtop.model.cache.turn import CLIENT_CAUSES, Correction, Turn
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.requests.ledger import MAX_SLOTS
-from llmtop.model.requests.request import LEAST_MISS_TOKENS, Request
+from llmtop.model.requests.request import LEAST_MISS_TOKENS, NO_ROOM, Request
 from llmtop_parsers.events import CacheAction
 
 # A shorter prompt is quick to read again, and its size says little.
@@ -27,6 +28,10 @@ _TEMPLATE_SHARE = 1 / 3
 _EVIDENCE_PER_RIVAL = 1.5
 # Sizes alone link no requests that have more than this many others between them.
 _MAX_SIDE_REQUESTS = 8
+# One turn that reads this much again, for this long, is felt however long the launch. Healthy agents' published
+# runs lose up to 15,000 tokens and 25 s in a turn.
+_HUGE_MISS_TOKENS = 32_000
+_HUGE_MISS_S = 30.0
 
 
 class Conversations:
@@ -44,6 +49,10 @@ class Conversations:
         self.last_miss: Request | None = None
         self.requests_since_miss = 0
         self.seconds_since_miss = 0.0
+        # The last turn that lost a very long history, and the requests since.
+        self.huge_miss: Request | None = None
+        self.requests_since_huge_miss = 0
+        self.long_prompts = LongPrompts()
         self._causes = Causes(loaded, cache_actions)
         self._requests = 0
         # The one with the latest turn is first.
@@ -57,6 +66,10 @@ class Conversations:
 
         Returns the earlier requests that it sheds light on, each with a corrected copy: snapshots share the originals.
         """
+        if request.status == "cancelled":
+            self.long_prompts.add_cancelled(request)
+        elif request.error and request.error.startswith(NO_ROOM):
+            self._causes.failures += 1
         if request.status != "completed":
             return ()
         self._revised = []
@@ -67,9 +80,14 @@ class Conversations:
         conversation = None
         if prompt >= _LEAST_PROMPT_TOKENS and request.cached is not None:
             conversation = self._place(request, prompt)
+        if conversation is None or conversation.opening is request:
+            self.long_prompts.add_opening(request)
         if request.slot in self._in_slot or len(self._in_slot) < MAX_SLOTS:
             self._in_slot[request.slot] = conversation
         self._note_miss(request)
+        self.requests_since_huge_miss += 1
+        if request.missed_tokens >= _HUGE_MISS_TOKENS and conversation and conversation.is_proven:
+            self._note_huge_miss(request)
         return self._revised
 
     def _revise(self, request: Request) -> Request:
@@ -84,6 +102,12 @@ class Conversations:
         elif self.last_miss:
             self.requests_since_miss += 1
             self.seconds_since_miss += (request.prompt_seconds or 0.0) + (request.decode_seconds or 0.0)
+
+    def _note_huge_miss(self, request: Request) -> None:
+        # A long history has to be trimmed some time, and one large trim is the cheapest way.
+        if request.missed_seconds >= _HUGE_MISS_S and request.miss_cause != "history_trimmed":
+            self.huge_miss = request
+            self.requests_since_huge_miss = 0
 
     def _place(self, request: Request, prompt: int) -> Conversation:
         shared = max(request.shared_tokens or 0, request.cached or 0)
@@ -103,6 +127,7 @@ class Conversations:
         self._recent.appendleft(conversation)
         conversation.seen_at = self._requests
         conversation.evictions = self._causes.evictions
+        conversation.failures = self._causes.failures
         return conversation
 
     def _split_interleaved(self, prompt: int) -> None:
@@ -117,6 +142,7 @@ class Conversations:
         second = Conversation.opened_by(doubt.request)
         second.seen_at = pair.seen_at
         second.evictions = pair.evictions
+        second.failures = pair.failures
         self._forget_doubt(doubt)
         self._recent[0] = first
         self._make_room()

@@ -16,6 +16,8 @@ class Causes:
     def __init__(self, loaded: LoadedModel, cache_actions: Counter[CacheAction]) -> None:
         self._loaded = loaded
         self._cache_actions = cache_actions
+        # Requests that failed on a full KV cache. The server clears their slots.
+        self.failures = 0
 
     @property
     def evictions(self) -> int:
@@ -38,6 +40,8 @@ class Causes:
         """
         if self._caching_is_off():
             return "cache_off"
+        if self.failures > conversation.failures and prompt >= conversation.prompt:
+            return "cache_full"
         if was_interrupted and prompt >= conversation.prompt:
             if self.evictions > conversation.evictions:
                 return "evicted"

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Cause = Literal["prompt_changed", "history_trimmed", "slot_taken", "evicted", "cache_off", "no_checkpoint"]
+Cause = Literal[
+    "prompt_changed", "history_trimmed", "slot_taken", "evicted", "cache_full", "cache_off", "no_checkpoint"
+]
 
 CAUSE_WORDS: dict[Cause, str] = {
     "prompt_changed": "the client changed the start of its prompt",
     "history_trimmed": "the client trimmed its history",
     "slot_taken": "another request took the slot",
     "evicted": "the prompt cache evicted the conversation",
+    "cache_full": "the KV cache ran full, and the server dropped the conversation",
     "cache_off": "prompt caching is off",
     "no_checkpoint": "a hybrid or SWA model had no checkpoint to resume from",
 }

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Final
 
 from llmtop.model.cache.conversation_tracker import Conversations
+from llmtop.model.cache.saves import CacheSaves
 from llmtop.model.gpu.energy import Energy
 from llmtop.model.gpu.holding import Holding
 from llmtop.model.host.usage import HostUsage
@@ -63,6 +64,8 @@ class Launch:
         self.logged_queue = QueueMeter()
         self.cache_actions: Final[Counter[CacheAction]] = Counter()
         self.cache_state: CacheState | None = None
+        self.cache_saves = CacheSaves()
+        self.load_s: float | None = None
         self.conversations = Conversations(self.loaded, self.cache_actions)
         parts = timeline, self.drafting, self.speed, self.intervals
         self.readers = Readers(RequestLog(ledger), SlotPolls(ledger, *parts), IntervalLog(*parts), StepCounters(*parts))
@@ -131,6 +134,10 @@ class Launch:
         if not limit or "ngram" in (facts.drafter or "") + self.settings.get("--spec-type", ""):
             return None
         return limit
+
+    @property
+    def has_no_prompt_cache(self) -> bool:
+        return self.settings.get("--cache-ram") == "0"
 
     @property
     def has_work(self) -> bool:

@@ -137,6 +137,7 @@ class QueueWatch:
             return
         launch.polled_queue.requests += 1
         launch.polled_queue.prefill_s += request.prompt_seconds
+        launch.polled_queue.held_s += request.held_s
         if buildup := self.current_buildup(launch, request.ended):
             buildup.ended += 1
 

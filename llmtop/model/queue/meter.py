@@ -87,9 +87,10 @@ class PolledQueue(QueueMeter):
     def __init__(self) -> None:
         super().__init__()
         self._burst: _Burst | None = None
-        # The requests that the log showed to end in the time watched, and the sum of their prefill times.
+        # The requests that the log showed to end in the time watched, and the sums of their prefill and `held_s`.
         self.requests = 0
         self.prefill_s = 0.0
+        self.held_s = 0.0
 
     def _add(self, last: QueueReading, load: QueueReading, work_s: float | None) -> None:
         if work_s is None:

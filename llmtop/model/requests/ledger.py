@@ -42,6 +42,9 @@ class Ledger:
         # The number of the launch that the log is in.
         self.launch = 0
         self.skipped_slots = False
+        # For the request that starts next: when its slot was chosen, and how long the prompt cache then took.
+        self.chosen_at: float | None = None
+        self.cache_save_s: float | None = None
         self._on_settled = on_settled
         self._on_taken_back = on_taken_back
         # By launch and task.
@@ -277,6 +280,8 @@ class Ledger:
         self._settled_tasks.clear()
         self._settled_order.clear()
         self._chosen.clear()
+        self.chosen_at = None
+        self.cache_save_s = None
         self.last_in_slot.clear()
 
     def settle(self, request: Request, time: float | None, *, for_good: bool = True) -> None:

@@ -12,8 +12,12 @@ RequestStatus = Literal["running", "completed", "failed", "cancelled", "ended"]
 
 # Reading fewer tokens again than this is no loss.
 LEAST_MISS_TOKENS = 32
+# How the errors begin with which a request fails on a full KV cache.
+NO_ROOM = ("Context size has been exceeded", "KV cache is full", "Input prompt is too big compared to KV size")
 # A similarity is printed to three decimals.
 _SIMILARITY_ROUNDING = 0.0005
+# Prefill slows with depth, so the rest of a prompt can take this many times what its mean rate suggests.
+_SLOWDOWN = 2.0
 
 
 @dataclass(slots=True, eq=False)
@@ -95,6 +99,15 @@ class Request:
     # The launch's limit on a draft. It checks the steps where the log gives no mean length.
     draft_limit: int | None = None
 
+    # What it waited for before its prefill: the model's load, and an update of the prompt cache.
+    load_s: float | None = None
+    cache_save_s: float | None = None
+
+    @property
+    def held_s(self) -> float:
+        """Returns the wait before its prefill, as far as that is known, without the queue."""
+        return (self.load_s or 0.0) + (self.cache_save_s or 0.0)
+
     @property
     def steps(self) -> int | None:
         """Returns the passes of the target model, or None where the log's counts cannot give them.
@@ -135,6 +148,18 @@ class Request:
         if self.prompt_size is not None or self.processed is None or self.prompt_seconds is None:
             return self.prompt_size
         return self.processed + (self.cached or 0)
+
+    @property
+    def expected_prompt(self) -> float | None:
+        """Returns the size of the whole prompt, while it is read.
+
+        Newer logs give only a share. Without the cached part, this is then the least that the prompt can be.
+        """
+        if self.prompt_size:
+            return self.prompt_size
+        if self.prefill_progress and self.processed:
+            return ((self.cached or 0) + self.processed) / self.prefill_progress
+        return None
 
     @property
     def fill(self) -> int | None:
@@ -205,6 +230,15 @@ def prefill_span(request: Request, now: float | None) -> tuple[float, float] | N
         # A log alone says nothing for the first seconds of a request.
         return None
     return (request.started, end) if end is not None and end > request.started else None
+
+
+def may_have_ended(request: Request, now: float | None) -> bool:
+    """Whether the log has been silent for longer than the rest of the prompt should take."""
+    size = request.expected_prompt
+    if not size or not request.prefill_rate or request.seen_at is None or now is None:
+        return False
+    rest = size - (request.cached or 0) - (request.processed or 0)
+    return now - request.seen_at > _SLOWDOWN * rest / request.prefill_rate
 
 
 def depth_of(request: Request) -> int | None:

@@ -77,6 +77,8 @@ class LogTotals:
     processed_unknown: int = 0
     # Of the requests whose steps are known.
     steps: int = 0
+    # Waited before the prefill, for a load or the prompt cache.
+    held_seconds: float = 0.0
 
     @property
     def requests(self) -> int:
@@ -116,6 +118,7 @@ class LogTotals:
         self.drafted += request.drafted or 0
         self.decode_seconds += request.decode_seconds or 0.0
         self.prompt_seconds += request.prompt_seconds or 0.0
+        self.held_seconds += request.held_s
         if reread := request.reread:
             self._add_reread(reread)
         for counted, actual in request.corrections:

@@ -10,6 +10,7 @@ from llmtop.model.requests.request import Request
 from llmtop.model.speed.decode_pace import Pace
 from llmtop.model.speed.load_rates import LoadRates
 from llmtop.model.speed.prefill_rates import PrefillRates
+from llmtop.model.speed.stalls import Stalls, stall_of
 from llmtop.model.speed.step_rates import Load, StepRates
 
 _RECENT = 32
@@ -135,6 +136,7 @@ class SpeedHistory:
         self.latest_at = 0.0
         self.step_rates = StepRates()
         self.prefill = PrefillRates()
+        self.stalls = Stalls()
         self._pooling: list[Pace] = []
         self._waiting: deque[_Span] = deque(maxlen=1024)
         # Ended requests that ran beside others.
@@ -183,6 +185,8 @@ class SpeedHistory:
             self._shared.append(span)
             if pace:
                 self._waiting.append(span)
+        elif pace:
+            self.stalls.untimed += 1
         if self._waiting:
             self._release_waiting(min([other.started or 0.0 for other in running], default=math.inf))
 
@@ -190,9 +194,11 @@ class SpeedHistory:
         # A neighbour's prefill time and depth are known only once the neighbour has ended.
         while self._waiting and self._waiting[0].ended <= oldest_start:
             own = self._waiting.popleft()
+            neighbours = self._neighbours(own)
+            stall = stall_of(own.request, [other.request for other in neighbours])
+            self.stalls.add(own.request, stall.seconds)
             if own.request.prompt_tokens is not None:
-                neighbours = self._neighbours(own)
-                self._add_request_steps(own.request, _mean_depth(own, neighbours), _stalled_seconds(own, neighbours))
+                self._add_request_steps(own.request, _mean_depth(own, neighbours), stall.most_s)
 
     def _neighbours(self, own: _Span) -> list[_Span]:
         neighbours = []
@@ -280,12 +286,3 @@ def _mean_depth(own: _Span, neighbours: Sequence[_Span]) -> float:
         total += together * depth
         seconds += together
     return total / seconds
-
-
-def _stalled_seconds(own: _Span, neighbours: Sequence[_Span]) -> float:
-    reached = own.decode_started
-    stalled = 0.0
-    for start, stop in sorted((one.started, one.decode_started) for one in neighbours if one.decode_started > reached):
-        stalled += max(0.0, min(stop, own.ended) - max(start, reached))
-        reached = max(reached, stop)
-    return stalled

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from llmtop.figures import catalogue
-from llmtop.figures.catalogue import TimePart
+from llmtop.figures.catalogue import Holdup, TimePart
 from llmtop.figures.time_account import TimeAccount
 from llmtop.reports.document import Block, Sentence, Table
 from llmtop.units import UNKNOWN, duration, percent
 
 _TITLE = "Where the time went"
 _PERIODS = {"watched": " while watched", "since start": " since the server started"}
+_STALLED = "behind other requests' prompts"
 _QUEUE_SOURCES = {"polls": "polls", "log": "the log's counts"}
 
 
@@ -52,7 +53,22 @@ def _queue_words(time: TimeAccount) -> str:
 
 def _first_token(time: TimeAccount) -> tuple[str, str]:
     """Returns the mean TTFT with the wait and without. A histogram measures the first, and a log the second."""
+    if time.queued_s is None and time.felt_ttft_s is not None:
+        return f"≥{duration(time.felt_ttft_s, time.cache_save_is_estimate)}", duration(time.server_ttft_s)
     return duration(time.felt_ttft_s, time.wait_is_estimate), duration(time.server_ttft_s, not time.wait_is_estimate)
+
+
+def _first_token_sentence(time: TimeAccount) -> Iterator[Block]:
+    waits = ["the queue"] if time.queued_s else []
+    if time.held_ttft_s:
+        waits += [one.short_label for one in catalogue.BESIDE_BUSY if one.is_shown_in(time)]
+    if waits and time.felt_ttft_s is not None:
+        felt, own = _first_token(time)
+        yield Sentence(f"Clients felt a mean TTFT of {felt}; without {' and '.join(waits)} it was {own}.")
+
+
+def _holdup(time: TimeAccount, holdup: Holdup) -> str:
+    return _seconds(holdup.read(time), holdup.is_estimate_in(time))
 
 
 def _title(time: TimeAccount) -> str:
@@ -61,15 +77,18 @@ def _title(time: TimeAccount) -> str:
 
 def blocks(time: TimeAccount) -> Iterator[Block]:
     """Yields the account of one launch, or of like ones together."""
-    if not (time.busy_s or time.decode_s or time.queued_s):
+    beside = [holdup for holdup in catalogue.BESIDE_BUSY if holdup.is_shown_in(time)]
+    if not (time.busy_s or time.decode_s or time.queued_s or beside):
         return
     rows = [[part.label.capitalize(), *_part(time, part), ""] for part in catalogue.TIME_PARTS]
+    stalled = catalogue.STALLED
+    if stalled.is_shown_in(time):
+        rows.insert(1, [stalled.label.capitalize(), _holdup(time, stalled), stalled.share_text(time), _STALLED])
     rows.append([catalogue.BUSY.label.capitalize(), _busy(time), "", ""])
     rows.append([catalogue.QUEUED.label.capitalize(), _queued(time), "", _queue_words(time)])
+    rows += [[holdup.label.capitalize(), _holdup(time, holdup), "", ""] for holdup in beside]
     yield Table(_title(time), (), rows)
-    if time.queued_s and time.felt_ttft_s is not None:
-        felt, own = _first_token(time)
-        yield Sentence(f"Clients felt a mean TTFT of {felt}; without the queue it was {own}.")
+    yield from _first_token_sentence(time)
 
 
 def _cell(time: TimeAccount, part: TimePart) -> str:
@@ -77,15 +96,17 @@ def _cell(time: TimeAccount, part: TimePart) -> str:
     return seconds if share == UNKNOWN else f"{seconds} {share:>4}"
 
 
-def _cells(time: TimeAccount) -> list[str]:
-    return [_busy(time), *(_cell(time, part) for part in catalogue.TIME_PARTS), _queued(time)]
+def _cells(time: TimeAccount, holdups: Sequence[Holdup]) -> list[str]:
+    parts = (_cell(time, part) for part in catalogue.TIME_PARTS)
+    return [_busy(time), *parts, *(_holdup(time, holdup) for holdup in holdups), _queued(time)]
 
 
 def blocks_by_setup(setups: Sequence[tuple[str, str, TimeAccount]], whole: TimeAccount) -> Iterator[Block]:
     """Yields a row for each setup, given as its launches' numbers, its label and its account, and one for their sum."""
-    rows = [[numbers, label, *_cells(time), _first_token(time)[0]] for numbers, label, time in setups]
-    rows.append(["all", "", *_cells(whole), ""])
-    columns = catalogue.BUSY, *catalogue.TIME_PARTS, catalogue.QUEUED, catalogue.FELT_TTFT
+    holdups = [one for one in catalogue.HOLDUPS if any(one.is_shown_in(time) for _, _, time in setups)]
+    rows = [[numbers, label, *_cells(time, holdups), _first_token(time)[0]] for numbers, label, time in setups]
+    rows.append(["all", "", *_cells(whole, holdups), ""])
+    columns = catalogue.BUSY, *catalogue.TIME_PARTS, *holdups, catalogue.QUEUED, catalogue.FELT_TTFT
     header = ["launch", "", *(figure.heading for figure in columns)]
     yield Table(_title(whole), header, rows, text_columns=2)
     for numbers, _, time in setups:

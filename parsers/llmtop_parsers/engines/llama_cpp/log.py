@@ -251,6 +251,7 @@ SERVER_RULES = (
     Rule(r"cache state:<n> prompts,<f> MiB \(limits:<f> MiB",
          lambda prompts, size, limit: ev.CacheState(int(prompts), _bytes(size), _bytes(limit)),
          "cache state: 1 prompts, 0.549 MiB (limits: 8192.000 MiB, 4096 tokens, 2508655 est)"),
+    Rule(r"prompt cache update took<f> ms", lambda ms: ev.CacheUpdated(number(ms) / 1000), "prompt cache update took 60.32 ms"),
     Rule(r"cache \w+ limit[^,]*reached, removing oldest entry", _cache("evict"),
          "cache size limit reached, removing oldest entry (size = 0.549 MiB)"),
     Rule(r"making room for prompt cache entry, removing oldest entry", _cache("evict"),
