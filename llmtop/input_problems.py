@@ -1,7 +1,8 @@
 """What the user should know about the input: lines that were passed over, and sources that fail."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.ledger import MAX_SLOTS
 from llmtop.model.requests.totals import Totals
 from llmtop.model.server import Server
@@ -73,6 +74,15 @@ def repeated_lines(server: Server) -> list[str]:
     if not server.unreadable["repeated"]:
         return []
     return ["Part of the log repeats earlier lines, as after a trim or a copy. Each request counts once."]
+
+
+def synthetic_acceptance(launches: Iterable[Launch]) -> list[str]:
+    are_synthetic = {launch.loaded.has_synthetic_acceptance for launch in launches}
+    if True not in are_synthetic:
+        return []
+    if False in are_synthetic:
+        return ["Where the drafter has synthetic acceptance, acceptance and speed are made up."]
+    return ["Acceptance and speed are made up: the server has synthetic acceptance on."]
 
 
 def unknown_rates(server: Server) -> list[str]:

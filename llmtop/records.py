@@ -35,6 +35,8 @@ WATCH = "watch"
 SLOW_S = 3.0
 # The detail of a server that is "ok", though a reply is late: it answers whatever needs no turn between batches.
 BUSY_WITH_BATCH = "it is on one long batch, most likely a prefill"
+# The detail of a server that is "slow", since a route that needs no such turn is late.
+NO_QUICK_REPLY = f"no reply for over {SLOW_S:.0f} s"
 # The detail of a log that is "ok", though it was overwritten while its server may have been writing.
 OVERWRITTEN = "it was overwritten, and its last lines may be lost"
 
@@ -196,6 +198,8 @@ class HostReading(NamedTuple):
     # How long all of the machine's disk reads took. It is read only while the server takes major faults.
     disk_read_s: float | None = None
     machine: MachineState = MachineState()
+    # Those of its processes that are stopped, as by SIGSTOP or Ctrl-Z.
+    stopped_pids: tuple[int, ...] = ()
 
     @property
     def knows_waits(self) -> bool:

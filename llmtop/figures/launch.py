@@ -20,6 +20,7 @@ from llmtop.model.host.usage import Disturbance
 from llmtop.model.launches.setup import Setup
 from llmtop.model.requests.totals import Totals
 from llmtop.model.speed.decode_pace import counted_steps
+from llmtop.model.speed.drafting import is_synthetic
 from llmtop_parsers.events import CacheAction, EngineName, Facts, Offload
 
 
@@ -35,6 +36,10 @@ class Rig(NamedTuple):
     # The indices of its GPUs, and the address that they were read from if they are another machine's.
     gpus: Sequence[int]
     gpu_url: str | None
+
+    @property
+    def has_synthetic_acceptance(self) -> bool:
+        return is_synthetic(self.drafter)
 
 
 @json_keys(optional=["pools_unlike_launches"])

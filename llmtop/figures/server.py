@@ -137,6 +137,7 @@ def _notices(server: Server, whole: LaunchFigures, warmup: int) -> Iterator[str]
             yield input_problems.describe(status)
     yield from gap_notices(server)
     yield from input_problems.lower_bound(whole.totals, server)
+    yield from input_problems.synthetic_acceptance(server.launches)
     yield from input_problems.skipped_lines(server)
     yield from input_problems.repeated_lines(server)
     kept = len(server.requests)

@@ -22,6 +22,7 @@ from llmtop.findings.server.attention import attention_on_cpu
 from llmtop.findings.server.capacity import context_overflow, kv_pressure
 from llmtop.findings.server.costly_settings import costly_setting, prefix_cache_misses
 from llmtop.findings.server.failures import server_down, server_error, with_what_followed
+from llmtop.findings.server.hang import server_hung
 from llmtop.findings.server.incidents import with_all_refusals, with_unaccounted_work
 from llmtop.findings.server.long_prompt import long_prompt, with_all_long_prompts
 from llmtop.findings.server.offload import partial_offload
@@ -43,6 +44,7 @@ Kind = Literal[
     "gpu_error",
     "server_error",
     "server_down",
+    "server_hung",
     "hardware_slowdown",
     "thermal_throttle",
     "power_capped",
@@ -167,13 +169,16 @@ class Evidence(TypedDict, total=False):
     tokens: Annotated[int, Phrase("{} tokens read again", _about)]
     cache_save_s: float
     cause: str | None
+    during: str | None
     failed: int
     hit_rate: float
     kv_usage: float | None
     longest_s: float
+    no_progress_s: float
     on_gpu: int
     peak_queued: int
     preemptions: int
+    process: str
     prompts_cut: int
     purges: int
     queued: float | None
@@ -182,6 +187,7 @@ class Evidence(TypedDict, total=False):
     reply_tokens: int
     requests: int
     retries: int
+    routes: str
     seconds_in_doubt: float
     seconds_lost: float
     share_of_busy: float
@@ -270,6 +276,8 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
             return ServerRow(title="Server error", rule=server_error, needs_work=False, restate=with_what_followed)
         case "server_down":
             return ServerRow(title="Server down", rule=server_down, needs_work=False, is_held=False)
+        case "server_hung":
+            return ServerRow(title="Server hung", rule=server_hung, needs_work=False, is_held=False)
         case "hardware_slowdown":
             return GpuRow(title="Hardware slowdown", rule=hardware_slowdown, is_on_speed=True)
         case "thermal_throttle":

@@ -29,6 +29,7 @@ def caught_up(server: Server) -> None:
 
 
 def _decode_progress(server: Server, event: ev.DecodeProgress, text: str) -> None:
+    server.decode_logged_at = server.time
     if request := server.ledger.apply(server.time, event, text):
         server.timeline.log_progress(request, server.time, event)
 

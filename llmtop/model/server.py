@@ -9,6 +9,7 @@ from llmtop.model.access_lines import settle_failures
 from llmtop.model.gpu.card import Gpu
 from llmtop.model.gpu.energy import power_limit
 from llmtop.model.gpu.found import FoundGpus
+from llmtop.model.hangs.standstill import Standstill
 from llmtop.model.host.timeline import HostTimeline
 from llmtop.model.host.usage import HostUsage
 from llmtop.model.incidents import Incident as Incident
@@ -91,6 +92,9 @@ class Server:
         self.queue = QueueWatch()
         self.queued_since: float | None = None
         self.active_at: float | None = None
+        # When the log last told of a reply's progress. Older builds never do.
+        self.decode_logged_at: float | None = None
+        self.standstill: Standstill | None = None
         self.residents: tuple[ev.Resident, ...] | None = None
         self.found_gpus = FoundGpus()
         self.runner_figures: ev.RunnerFigures | None = None

@@ -7,6 +7,7 @@ from llmtop import records as rec
 from llmtop.model.crashes import check_vanished
 from llmtop.model.gpu.assignment import GpuUse
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu
+from llmtop.model.hangs.watch import HangWatch
 from llmtop.model.host_readings import read_gpus_at_work, read_host
 from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
@@ -40,6 +41,7 @@ class Session:
         self._listed: set[str] = set()
         self._servers: dict[tuple[str, str, str], Server] = {}
         self._gpu_use: dict[Server, GpuUse] = {}
+        self._hang_watches: dict[Server, HangWatch] = {}
         self._first_service: dict[str, str] = {}
         self._ports: dict[tuple[str, str], str] = {}
 
@@ -83,10 +85,12 @@ class Session:
         self.live = True
         if self._watching_since is None:
             self._watching_since = time
-        for server in self._servers.values():
+        for (group, _, child), server in self._servers.items():
             server.tick(time)
             server.end_quiet_incidents()
             check_vanished(server)
+            router = self.find(group, "") if child else None
+            self._hang_watches[server].tick(time, router, self.gpus_of(server), sees_no_gpu=self.uses_no_gpu(server))
 
     def finish(self) -> None:
         """Settles what still waits for a line, since no more records will come."""
@@ -141,6 +145,7 @@ class Session:
     def _new_server(self, group: str, service: str, child: str) -> Server:
         server = Server(child or service or group, group, self._retention)
         self._gpu_use[server] = GpuUse(server)
+        self._hang_watches[server] = HangWatch(server)
         server.ledger.mark = self.marks[-1].label if self.marks else None
         server.clock.axis = self.axes.get(group)
         server.lifecycle.loads_on_demand = bool(child)

@@ -131,6 +131,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         remote=remote,
         sources=shown_sources(server),
         notices=[
+            *input_problems.synthetic_acceptance([launch]),
             *input_problems.unknown_rates(server),
             *input_problems.refused_log(server),
             *input_problems.skipped_lines(server),

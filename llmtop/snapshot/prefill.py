@@ -4,38 +4,49 @@ from collections.abc import Sequence
 
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
-from llmtop.records import BUSY_WITH_BATCH, SLOW_S, Status
+from llmtop.records import BUSY_WITH_BATCH, Status
 from llmtop.snapshot.views import Prefill, SlotView
 
-_STALLED = "its routes wait, and its log shows no prompt being read"
+_NO_PREFILL = "its routes wait, and it shows no prompt being read"
 
 
-def _is_stalled(server: Server) -> bool:
-    """Whether the log rules out a prefill: it would have told of a new request, and those that run are past theirs."""
-    running = server.ledger.running.values()
-    return server.has_log and bool(running) and all(request.in_log and request.seen_tokens for request in running)
+def is_at_standstill(server: Server) -> bool:
+    """Whether it stands still in a way that rules out a prefill."""
+    standstill = server.standstill
+    if standstill is None or standstill.may_be_prefill:
+        return False
+    return (
+        standstill.routes in ("late", "silent")
+        or standstill.hang is not None
+        or standstill.use in ("stopped", "resting")
+    )
 
 
-def _long_batch(server: Server) -> Status | None:
+def _late_routes(server: Server) -> Status | None:
+    """Returns the server's status, while the routes that its main loop serves wait and the others answer."""
     http = server.sources.get("http")
-    return http if http and http.detail == BUSY_WITH_BATCH else None
+    is_late = server.standstill is not None and server.standstill.routes == "late"
+    return http if http and (http.detail == BUSY_WITH_BATCH or (is_late and http.state == "slow")) else None
 
 
 def batch_seconds(server: Server) -> float | None:
     """How long the routes have waited behind what must be a prefill, if they do."""
-    status = _long_batch(server)
-    if status is None or _is_stalled(server):
+    standstill = server.standstill
+    if standstill is None or standstill.late_since is None or not standstill.may_be_prefill or not _late_routes(server):
         return None
-    return max(0.0, (server.now or 0.0) - status.time) + SLOW_S
+    return max(0.0, (server.now or 0.0) - standstill.late_since)
 
 
 def shown_sources(server: Server) -> dict[str, Status]:
     """Returns the sources' statuses for the screen. Routes that wait behind a prefill are no news."""
     sources = dict(server.sources)
-    if status := _long_batch(server):
-        sources["http"] = (
-            status._replace(state="slow", detail=_STALLED) if _is_stalled(server) else status._replace(detail="")
-        )
+    status = _late_routes(server)
+    if status and is_at_standstill(server):
+        sources["http"] = status._replace(state="slow", detail=_NO_PREFILL)
+    elif status and not (server.standstill and server.standstill.hang):
+        sources["http"] = status._replace(state="ok", detail="")
+    elif status:
+        sources["http"] = status._replace(state="slow", detail="it is on one very long batch, or hung")
     return sources
 
 

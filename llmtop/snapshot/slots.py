@@ -7,7 +7,7 @@ from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.ledger import MAX_SLOTS
 from llmtop.model.requests.request import Request, may_have_ended
 from llmtop.model.server import Server
-from llmtop.snapshot.prefill import batch_seconds, prefill_of
+from llmtop.snapshot.prefill import batch_seconds, is_at_standstill, prefill_of
 from llmtop.snapshot.speeds import FRESH_S
 from llmtop.snapshot.views import Prefill, SlotView
 
@@ -22,6 +22,8 @@ def as_of(now: float | None, request: Request) -> Request:
 
 
 def _busy_slot(server: Server, slot: int, request: Request, usual_rate: float | None) -> SlotView:
+    if is_at_standstill(server):
+        return SlotView(slot, "busy", request)
     if request.seen_tokens:
         return SlotView(slot, "decode", request)
     if batch_seconds(server) is None and not request.in_slots:

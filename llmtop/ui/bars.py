@@ -140,6 +140,9 @@ def headline(
         findings, whole_run=is_saved(view) if view else whole_run, shown=view.launch if view else None
     )
     statuses = [*input_problems.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
+    if any(finding.verdict.kind == "server_hung" for finding in warnings):
+        # The finding says it better, and its next step needs the row.
+        statuses = [status for status in statuses if (status.source, status.state) != ("http", "slow")]
     failing = [input_problems.describe(s) for s in statuses if s.state in input_problems.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]
     hints = [input_problems.describe(s) for s in statuses if s.state in ("disabled", "ended", "ok") and s.detail]

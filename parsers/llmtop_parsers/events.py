@@ -96,6 +96,8 @@ class Facts(NamedTuple):
     is_on_cpu: bool | None = None
     is_eager: bool | None = None
     caches_prompts: bool | None = None
+    # It accepts drafts at a set rate, whether or not they are right.
+    synthetic_acceptance: bool | None = None
 
 
 class Offload(NamedTuple):

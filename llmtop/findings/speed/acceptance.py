@@ -41,6 +41,8 @@ _HARDEST_WORKLOAD = 0.55
 _STEPS_OF_A_REPLY = 200
 # Gains within this factor are one level.
 _SAME_LEVEL = 1.15
+# Two passes over the same hard text differ by up to this factor, in acceptance per token.
+_SAME_TEXT = 1.2
 _USUAL_LENGTH = 2
 
 _NEEDS_REPEATS = "An n-gram drafter needs text that repeats."
@@ -176,7 +178,21 @@ def _had_before(track: Track, drop: _Drop) -> bool:
     return sum(size for index, (low, size) in enumerate(runs[:-1]) if low and (index == 0 or size < RUN)) >= RUN
 
 
-def _explanation(drop: _Drop, server: Server) -> tuple[str, str] | None:
+def _began_as_low(track: Track, drop: _Drop, usual: DraftLevel, server: Server) -> bool:
+    """Whether the run's opening dipped about as low, before it rose to the usual level.
+
+    A benchmark that runs twice goes through its hardest text twice, and no two passes are quite alike.
+    """
+    opening = list(takewhile(lambda sample: sample.accepted < usual.gain * sample.steps, track.reference))
+    rest = track.reference[len(opening) :]
+    if len(opening) < RUN or not rest or rest[0].time > drop.samples[0].time:
+        return False
+    stretches = (opening[start : start + RUN] for start in range(len(opening) - RUN + 1))
+    lowest = min(_per_token(pool(stretch), server) for stretch in stretches)
+    return lowest <= _SAME_TEXT * _per_token(pool(drop.samples[-RUN:]), server)
+
+
+def _explanation(drop: _Drop, usual: DraftLevel, server: Server) -> tuple[str, str] | None:
     """Says why this drop is no fault, if it is none: in the present, and in the past."""
     if not _is_below_prose(drop, server):
         return "That is ordinary for prose.", "That was ordinary for prose."
@@ -185,7 +201,8 @@ def _explanation(drop: _Drop, server: Server) -> tuple[str, str] | None:
     if _is_ngram(server):
         return _NEEDS_REPEATS, _NEEDS_REPEATS
     speed = server.launch.speed
-    if _had_before(speed.finished if speed.finished.reference else speed.live, drop):
+    track = speed.finished if speed.finished.reference else speed.live
+    if _had_before(track, drop) or _began_as_low(track, drop, usual, server):
         return "This run has been at that level before.", "This run had been at that level before."
     return None
 
@@ -206,10 +223,12 @@ def acceptance_drop(context: ServerContext) -> Verdict | None:
     drops = _drops(server, usual, settings.acceptance_drop)
     if not drops or _per_token(usual, server) < settings.ineffective_acceptance:
         return None
+    if server.launch.loaded.has_synthetic_acceptance:
+        return None
     for drop in drops:
-        if _explanation(drop, server) is None:
+        if _explanation(drop, usual, server) is None:
             return _verdict(server, usual, drop, None)
-    return _verdict(server, usual, drops[0], _explanation(drops[0], server))
+    return _verdict(server, usual, drops[0], _explanation(drops[0], usual, server))
 
 
 def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: tuple[str, str] | None) -> Verdict:

@@ -16,7 +16,7 @@ from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import differences
 from llmtop.model.server import Server
-from llmtop.model.speed.drafting import per_token_acceptance
+from llmtop.model.speed.drafting import is_synthetic, per_token_acceptance
 from llmtop.model.speed.load_rates import GROWTH, Comparison, LoadRates, compare
 from llmtop.model.speed.prefill_rates import PrefillRates, compare_prefill
 
@@ -90,6 +90,8 @@ class _Slowdown(NamedTuple):
 def _slowdown(
     context: ServerContext, phase: _Phase, now: SpeedProfile, before: SpeedProfile, found: AnyComparison
 ) -> _Slowdown | None:
+    if is_synthetic(now.facts.drafter) or is_synthetic(before.facts.drafter):
+        return None
     launch = context.server.launch
     rates = _rates(launch, phase)
     host = host_in_launch(context.server, rates, before.limited_share)

@@ -37,7 +37,7 @@ def speculation_ineffective(context: ServerContext) -> Verdict | None:
     if server.facts.speculation_unsupported:
         return _unsupported(server)
     speed = server.launch.speed
-    if is_outdated(server, speed.latest_at):
+    if is_outdated(server, speed.latest_at) or server.launch.loaded.has_synthetic_acceptance:
         return None
     found = _slower_with_drafts(server) or _stopped(server) or _never_accepted(server, context.settings)
     found = found or _counts_disagree(server) or _idle_positions(server, server.launch)

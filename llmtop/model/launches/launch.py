@@ -25,7 +25,7 @@ from llmtop.model.requests.totals import LogTotals, Totals, raised_to, without_g
 from llmtop.model.speed.baselines import SpeedHistory
 from llmtop.model.speed.decode_intervals import DecodeIntervals
 from llmtop.model.speed.decode_pace import SummedPaces
-from llmtop.model.speed.drafting import Drafting
+from llmtop.model.speed.drafting import Drafting, with_synthetic
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.model.wall_clock import Moment, WallClock
 from llmtop.records import Placement
@@ -111,9 +111,10 @@ class Launch:
         if self.is_mixed:
             return facts
         from_command = self.process.draft_length if self.process else None
-        return facts._replace(
-            draft_length=facts.draft_length or from_command or None, drafter=self.drafting.names or facts.drafter
-        )
+        drafter = self.drafting.names or facts.drafter
+        if self.loaded.has_synthetic_acceptance:
+            drafter = with_synthetic(drafter)
+        return facts._replace(draft_length=facts.draft_length or from_command or None, drafter=drafter)
 
     @property
     def shape(self) -> ModelShape | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from llmtop.model.gpu.reading import is_host_memory
 from llmtop.model.launches.setup import Setup
 from llmtop.model.memory.logged_sizes import LoggedSizes
+from llmtop.model.speed.drafting import asks_for_synthetic
 from llmtop_parsers.engines import ENGINES
 from llmtop_parsers.events import Buffer, Device, Facts, LaunchSettings, Offload, Resident
 
@@ -42,6 +43,12 @@ class LoadedModel:
     def setting(self, flag: str) -> str | None:
         """Returns one of `settings`, for a rule that runs too often to gather them all."""
         return self._given.get(flag, self._from_server.get(flag))
+
+    @property
+    def has_synthetic_acceptance(self) -> bool:
+        return bool(self.facts.synthetic_acceptance) or any(
+            map(asks_for_synthetic, (self._from_command, self._from_server))
+        )
 
     @property
     def lists_devices(self) -> bool:

@@ -66,6 +66,11 @@ class Ledger:
         """Returns the request whose last lines are arriving."""
         return self._closing
 
+    @property
+    def has_chosen_slot(self) -> bool:
+        """Whether a request has its slot and has yet to start, as while the slot's cache is saved."""
+        return bool(self._chosen)
+
     def choose(self, event: ev.SlotChosen, text: str) -> None:
         self.flush()
         if len(self._chosen) < MAX_SLOTS:

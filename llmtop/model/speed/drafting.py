@@ -1,7 +1,7 @@
 """How long the drafts are, and how often each position in them is accepted."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product, zip_longest
 from operator import add
 from statistics import fmean
@@ -25,7 +25,25 @@ _LEAST_GAIN = 0.1
 # A drafter that drafts at every step still misses a reply's first and last.
 _MOST_STEPS = 0.8
 
+# It is a part of the drafter's name, so that whatever names a launch's drafter says it, and no real launch is alike.
+_SYNTHETIC = "synthetic acceptance"
+_SYNTHETIC_FLAGS = ("--spec-synth-len", "--spec-synth-rates")
+_VLLM_SAMPLER = "--speculative-config.rejection-sample-method"
+
 _Counts = tuple[float, Sequence[float]]
+
+
+def asks_for_synthetic(settings: Mapping[str, str]) -> bool:
+    """Whether these settings have the server accept drafts at a set rate, right or wrong, as benchmarks may."""
+    return any(flag in settings for flag in _SYNTHETIC_FLAGS) or settings.get(_VLLM_SAMPLER) == "synthetic"
+
+
+def with_synthetic(drafter: str | None) -> str:
+    return f"{drafter} with {_SYNTHETIC}" if drafter else _SYNTHETIC
+
+
+def is_synthetic(drafter: str | None) -> bool:
+    return (drafter or "").endswith(_SYNTHETIC)
 
 
 def _sum(parts: Iterable[_Counts]) -> _Counts:

@@ -68,7 +68,8 @@ def _draft_rows(figures: LaunchFigures) -> dict[str, str]:
     rows = {}
     if totals.draft_generated and totals.draft_accepted is not None:
         counts = f"{counted(totals, totals.draft_accepted)} of {counted(totals, totals.draft_generated)}"
-        rows["Drafts accepted"] = f"{counts} ({share(totals.acceptance)})"
+        made_up = ", made up by the server" if figures.rig.has_synthetic_acceptance else ""
+        rows["Drafts accepted"] = f"{counts} ({share(totals.acceptance)}){made_up}"
     by_position = enumerate(figures.acceptance_by_position, 1)
     return rows | {"By position": "  ".join(f"{position}: {share(value)}" for position, value in by_position)}
 

@@ -1,7 +1,7 @@
 """What one server's processes have used since the last reading, and what they are allowed."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import psutil
@@ -71,6 +71,8 @@ class ServerProcesses:
         active_threads = self._threads.read(list(self._counters), seconds, cpu_s)
         if in_full or before.keys() != self._counters.keys() or not followed.issuperset(self._threads.followed):
             self._read_limits([one for one in processes if one.pid in self._counters])
+        # A process that uses a CPU is not stopped, so most readings need not ask.
+        idle = [one for one in processes if self._is_unchanged(one.pid, before)]
         return self._blank._replace(
             seconds=seconds,
             pids=tuple(self._counters),
@@ -83,7 +85,11 @@ class ServerProcesses:
             disk_read_bytes=_total(_rise(then.disk_read_bytes, now.disk_read_bytes) for then, now in pairs),
             memory_bytes=sum(now.memory_bytes for _, now in pairs),
             mapped_bytes=_total(now.mapped_bytes for _, now in pairs),
+            stopped_pids=tuple(one.pid for one in idle if read_or(None, one.status) == psutil.STATUS_STOPPED),
         )
+
+    def _is_unchanged(self, pid: int, before: Mapping[int, _Counters]) -> bool:
+        return pid in self._counters and self._counters[pid].cpu_s == before.get(pid, self._counters[pid]).cpu_s
 
     def _counters_of(self, process: psutil.Process) -> _Counters | None:
         times = read_or(None, process.cpu_times)

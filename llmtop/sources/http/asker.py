@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from llmtop.records import BUSY_WITH_BATCH, SLOW_S, Reply, State
+from llmtop.records import BUSY_WITH_BATCH, NO_QUICK_REPLY, SLOW_S, Reply, State
 from llmtop.sources.http.client import Answer, Client
 from llmtop.sources.hub import Hub
 from llmtop_parsers import events as ev
@@ -49,7 +49,7 @@ class Asker:
         self.hub.behind_batch.discard(self.group)
         # What was said of a reply that never came stands until one does.
         if self.state("http") != "slow":
-            self.set("http", "slow", f"no reply for over {SLOW_S:.0f} s")
+            self.set("http", "slow", NO_QUICK_REPLY)
 
     async def _check_alive(self, path: str) -> None:
         """Asks a quick route while a reply is late, to tell a server in a long prefill from one that has stopped."""

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from functools import partial
 from http.client import HTTPException, IncompleteRead
+from ipaddress import ip_address
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -31,6 +32,13 @@ class Answer(NamedTuple):
     boot: str = ""
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class Client:
     """The HTTP client of one endpoint.
 
@@ -44,6 +52,8 @@ class Client:
         self._transport = Transport(endpoint)
         # By target, the requests that stay open until they are answered.
         self._staying: dict[str, asyncio.Future[Answer]] = {}
+        # The last request got through, and was never answered.
+        self._has_timed_out = False
 
     @property
     def patience(self) -> float:
@@ -72,8 +82,12 @@ class Client:
                     return await self._get_staying(target)
                 return await off_loop(partial(self._get, target, self.timeout))
         except TimeoutError:
+            self._has_timed_out = True
             return Answer("slow", f"no reply in {self.timeout:.0f} s; it may be hung")
         except (ConnectError, UnicodeError) as error:
+            if self._has_full_backlog(error):
+                return Answer("slow", "its port is open, and it takes no more connections; it may be hung")
+            self._has_timed_out = False
             if "ssl" in str(error).lower():
                 fix = "SSL_CERT_FILE names a CA to trust" if "CERTIFICATE" in str(error) else "try http://"
                 return Answer("down", f"TLS failed ({printable(str(error)[:120])}); {fix}")
@@ -82,6 +96,15 @@ class Client:
             return Answer("garbled", "the reply was cut short; if the server uses TLS, give an https:// address")
         finally:
             timer.cancel()
+
+    def _has_full_backlog(self, error: Exception) -> bool:
+        """Whether a connection failed only because the server accepts none, as a stopped one does once many wait.
+
+        From another machine that looks as if the machine had gone, unless the last request got through.
+        """
+        if not isinstance(error.__cause__, TimeoutError | BlockingIOError):
+            return False
+        return self._has_timed_out or self._endpoint.socket is not None or _is_loopback(self._endpoint.host)
 
     def _get_staying(self, target: str) -> "asyncio.Future[Answer]":
         def forget(request: "asyncio.Future[Answer]") -> None:
@@ -125,6 +148,7 @@ class Client:
 
     def _get(self, target: str, timeout: float | None) -> Answer:
         with self._transport.get(target, self._headers(), timeout) as reply:
+            self._has_timed_out = False
             deadline = time.monotonic() + self.timeout
             if reply.status != 200:
                 return self._refusal(reply.status)

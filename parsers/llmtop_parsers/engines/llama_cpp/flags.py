@@ -106,6 +106,8 @@ _LATER = (
     Flag("--lazy-mode", keyword),
     Flag("--checkpoint-min-step -cms"),
     Flag("--spec-draft-sampling", keyword),
+    Flag("--spec-synth-len LLAMA_ARG_SPEC_SYNTH_LEN"),
+    Flag("--spec-synth-rates LLAMA_ARG_SPEC_SYNTH_RATES", flags.proportions),
     Flag("--pooling LLAMA_ARG_POOLING", keyword),
     Flag("--rope-scaling LLAMA_ARG_ROPE_SCALING_TYPE", keyword),
     Flag("--reasoning-format LLAMA_ARG_THINK", keyword),

@@ -282,6 +282,8 @@ SERVER_RULES = (
          "creating MTP draft context against the target model 'mtp.gguf'"),
     Rule(r"speculative decoding (?:is )?not supported", says(ev.Facts(speculation_unsupported=True)),
          "speculative decoding not supported by this context"),
+    Rule(r"synthetic speculative acceptance is enabled", says(ev.Facts(speculative=True, synthetic_acceptance=True)),
+         "synthetic speculative acceptance is enabled for benchmarking; generated output is not valid"),
     Rule(r"loading draft model", lambda: ev.Facts(speculative=True), "loading draft model 'dense.gguf'"),
     Rule(r"n_max=<n>, n_min=(?:<n>(?:, p_min=(\d\.\d{1,9}))?)?", _draft_limits, "n_max=2, n_min=0, p_min=0.00, n_embd=256"),
     Rule(r"n_expert =<n>", lambda experts: ev.Facts(experts=int(experts)), "n_expert              = 0"),

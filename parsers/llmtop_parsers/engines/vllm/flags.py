@@ -40,6 +40,7 @@ _ALWAYS_READ = (
 _LATER = (
     Flag("--spec-method", keyword),
     Flag("--spec-model", bare_name),
+    Flag("--speculative-config.rejection-sample-method -sc.rejection-sample-method", keyword),
     Flag("--performance-mode", keyword),
     Flag("--load-format", keyword),
     Flag("--reasoning-parser", keyword),

@@ -1,0 +1,1 @@
+"""A server that owes work and shows no progress: a long prefill, or a hang."""
