@@ -29,10 +29,15 @@ class CostThreshold(NamedTuple):
 
 def busy_seconds(server: Server, launch: Launch) -> float:
     """Returns the time that a launch has spent on requests, the running ones included. A cost is weighed against it."""
-    ended = launch.log_totals.busy_seconds or launch.intervals.stream_seconds
+    ended = launch.log_totals.busy_seconds or launch.intervals.stream_seconds or launch.logged_queue.served_s
     if launch is not server.launch:
         return ended
     return ended + server.ledger.running_seconds(server.now or 0.0)
+
+
+def seconds_waited_on(server: Server) -> float:
+    """Returns the time that all launches have spent on requests and loads. A cost that spans them is weighed on it."""
+    return max(server.log_totals.busy_seconds, server.overlap.work_s) + server.lifecycle.loads.waited_s
 
 
 def seconds_of(account: TimeAccount, part: CostPart) -> float | None:

@@ -26,6 +26,7 @@ from llmtop.findings.server.hang import server_hung
 from llmtop.findings.server.incidents import with_all_refusals, with_unaccounted_work
 from llmtop.findings.server.long_prompt import long_prompt, with_all_long_prompts
 from llmtop.findings.server.offload import partial_offload
+from llmtop.findings.server.reloads import model_reloads, unless_rare
 from llmtop.findings.server.reprocessing import prompt_reprocessing, with_final_totals
 from llmtop.findings.server.stalls import decode_stalls, slow_cache_saves, with_all_saves, with_all_stalls
 from llmtop.findings.server.waiting import queueing
@@ -59,6 +60,7 @@ Kind = Literal[
     "step_rate_drop",
     "slower_than_before",
     "context_overflow",
+    "model_reloads",
     "prompt_reprocessing",
     "kv_pressure",
     "slow_cache_saves",
@@ -162,6 +164,7 @@ class Evidence(TypedDict, total=False):
     mean_wait_s: Annotated[float | None, Phrase("a mean wait of {}", _about_time)]
     prompt_tokens: Annotated[int | None, Phrase("a prompt of {} tokens", fixed)]
     queued_s: Annotated[float, Phrase("{} of waiting in all", _about_time)]
+    reloads: Annotated[int, Phrase("reloads: {}", fixed)]
     seconds: Annotated[float, Phrase("a queue for {}", duration)]
     shifts: Annotated[int, Phrase("context shifts: {}", fixed)]
     slot_context: Annotated[int | None, Phrase("{} tokens to a slot", fixed)]
@@ -214,6 +217,8 @@ _HOST = CostThreshold(of_launch=0.02, of_window=0.015, window_s=300.0)
 # One long prompt that is read again fills much of a few minutes, and is forgotten in an hour. Healthy agents
 # lose up to 5% to new chats and summaries, and those with a fault 15% or more.
 _REREADS = CostThreshold(of_launch=0.08, of_window=0.25, window_s=600.0)
+# A server that loads on demand is bound to reload now and then. Past a tenth of the clients' time it is felt.
+_RELOADS = CostThreshold(of_launch=0.1, of_window=0.25, window_s=600.0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -236,6 +241,8 @@ class ServerRow(_Row):
     needs_host: bool = False
     # It outlasts its evidence by a few seconds, so that it does not flap.
     is_held: bool = True
+    # It is about the server as a whole: a new launch neither ends it nor begins another.
+    spans_launches: bool = False
     # For a kind that quotes its launch's totals: brings a finding up to date with them, or withdraws it.
     restate: Callable[[Finding, ServerContext, Launch], Finding | None] | None = None
     # Figures that it adds to the evidence of the kinds that are on speed.
@@ -330,6 +337,15 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
             return ServerRow(
                 title="Context overflow", rule=context_overflow, needs_work=False, restate=with_all_refusals
             )
+        case "model_reloads":
+            return ServerRow(
+                title="Model reloads",
+                rule=model_reloads,
+                needs_work=False,
+                threshold=_RELOADS,
+                spans_launches=True,
+                restate=unless_rare,
+            )
         case "prompt_reprocessing":
             return ServerRow(
                 title="Prompts read again",
@@ -366,3 +382,4 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
 ROWS = {kind: _row(kind) for kind in KINDS}
 SERVER_ROWS = {kind: row for kind, row in ROWS.items() if isinstance(row, ServerRow)}
 GPU_ROWS = {kind: row for kind, row in ROWS.items() if isinstance(row, GpuRow)}
+SPANNING_KINDS = frozenset(kind for kind, row in SERVER_ROWS.items() if row.spans_launches)

@@ -6,10 +6,10 @@ from itertools import product
 from llmtop.figures.time_account import account_of
 from llmtop.findings.advice import reconciled
 from llmtop.findings.context import IDLE_S, GpuContext, ServerContext
-from llmtop.findings.cost import busy_seconds, seconds_of, within
+from llmtop.findings.cost import busy_seconds, seconds_of, seconds_waited_on, within
 from llmtop.findings.finding import Finding, Kind, Verdict
 from llmtop.findings.gpu.window import window_of
-from llmtop.findings.registry import GPU_ROWS, KINDS, ROWS, SERVER_ROWS
+from llmtop.findings.registry import GPU_ROWS, KINDS, ROWS, SERVER_ROWS, SPANNING_KINDS
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed.usual_day import PastLaunch
 from llmtop.findings.tracked import HOLD_S as HOLD_S
@@ -99,6 +99,7 @@ class _ServerFindings:
         self.open: dict[Kind, TrackedFinding] = {}
         self._tracked: dict[Kind, dict[Launch, TrackedFinding]] = {}
         self._of_earlier_launches: dict[Kind, Finding] = {}
+        self._spanning: dict[Kind, TrackedFinding] = {}
         self._launch = server.launch
 
     def update(self, verdicts: list[Verdict]) -> int:
@@ -109,7 +110,8 @@ class _ServerFindings:
         raised = 0
         for verdict in verdicts:
             if verdict.kind not in self.context.settings.mute:
-                raised += self._support(verdict)
+                support = self._support_spanning if verdict.kind in SPANNING_KINDS else self._support
+                raised += support(verdict)
         if self.open:
             supported = {verdict.kind for verdict in verdicts}
             for kind in [kind for kind in self.open if kind not in supported and not self._is_held(kind)]:
@@ -123,7 +125,8 @@ class _ServerFindings:
             self._resume(launch, self._launch)
         else:
             for kind in [kind for kind, tracked in self.open.items() if tracked.verdict.severity != "critical"]:
-                self._close(kind)
+                if kind not in SPANNING_KINDS:
+                    self._close(kind)
         self._launch = launch
 
     def _resume(self, launch: Launch, reload: Launch) -> None:
@@ -160,6 +163,17 @@ class _ServerFindings:
             self._join_oldest(kind)
         return is_raised
 
+    def _support_spanning(self, verdict: Verdict) -> bool:
+        server = self.context.server
+        kind = verdict.kind
+        if kind not in self._spanning:
+            self._spanning[kind] = TrackedFinding(verdict, ROWS[kind].threshold)
+        tracked = self._spanning[kind]
+        is_raised = tracked.support(verdict, server.now or 0.0, seconds_waited_on(server))
+        if tracked.is_open:
+            self.open[kind] = tracked
+        return is_raised
+
     def _close(self, kind: Kind) -> None:
         self.open.pop(kind).close()
 
@@ -168,6 +182,8 @@ class _ServerFindings:
         for by_launch in self._tracked.values():
             for tracked in by_launch.values():
                 tracked.lose_sight()
+        for tracked in self._spanning.values():
+            tracked.lose_sight()
 
     def _is_held(self, kind: Kind) -> bool:
         """Whether a finding stays open with no verdict. None does with no clock, or once the server has loaded anew."""
@@ -206,6 +222,12 @@ class _ServerFindings:
                     yield self._placed(finding), tracked.evidence_at
             if earlier := self._of_earlier_launches.get(kind):
                 yield self._placed(earlier._replace(subject=server.name)), 0.0
+        for kind, tracked in self._spanning.items():
+            told = tracked.finding(server.name, about_gpu=False, busy_s=seconds_waited_on(server))
+            restate = SERVER_ROWS[kind].restate
+            if finding := restate(told, self.context, server.launch) if restate else told:
+                only_launch = server.launch.number if len(server.launches) == 1 else None
+                yield _finished(finding._replace(launch=only_launch)), tracked.evidence_at
 
     def _placed(self, finding: Finding) -> Finding:
         """Leaves a finding with no launch where it covers several, or its own is no longer kept."""

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from llmtop.model import access_lines, cache_updates, notes
+from llmtop.model import access_lines, cache_updates, notes, ollama_answers
 from llmtop.model.crashes import fail_running
 from llmtop.model.incidents import seconds_spent
+from llmtop.model.launches.server_lifecycle import LoadEvent
 from llmtop.model.server import Server
 from llmtop_parsers import events as ev
 from llmtop_parsers.engine import Gaps
@@ -93,15 +94,8 @@ def _prompt_cut(server: Server, event: ev.PromptCut, text: str) -> None:
     server.add_incident(event)
 
 
-def _answered(server: Server, event: ev.Answered, text: str) -> None:
-    """Counts a request from an access log, unless a llama-server inside has told of it already."""
-    server.lifecycle.log_shows_request(server.time)
-    server.incidents.add_answer(event.seconds)
-    server.changed = True
-    figures = server.runner_figures
-    server.runner_figures = None
-    if figures or not server.lifecycle.log_has_slots:
-        server.ledger.add_answered(server.time, event, text, figures)
+def _failure_reason(server: Server, event: ev.FailureReason, text: str) -> None:
+    server.failure_reason = event.reason
 
 
 def _runner_figures(server: Server, event: ev.RunnerFigures, text: str) -> None:
@@ -161,7 +155,15 @@ def _started(server: Server, event: ev.Started, text: str) -> None:
     _llama_server_speaks(server)
     server.lifecycle.log_shows_request(server.time)
     server.lifecycle.log_starts_task(server.time, event.task)
-    cache_updates.request_starts(server, server.ledger.apply(server.time, event, text))
+    request = server.ledger.apply(server.time, event, text)
+    cache_updates.request_starts(server, request)
+    if request:
+        server.lifecycle.claim_load(server.time, request)
+
+
+def _load(server: Server, event: LoadEvent, text: str) -> None:
+    server.lifecycle.log_tells_of_load(server.time, event)
+    server.changed = True
 
 
 def _prompt_timing(server: Server, event: ev.PromptTiming, text: str) -> None:
@@ -218,8 +220,11 @@ def _about_the_server(server: Server, event: ev.Event, text: str) -> None:
         access_lines.settle_failures(server)
         server.incidents.process_ended()
         server.lifecycle.log_shows_start(server.time)
-    if isinstance(event, ev.Facts) and event.has_gpu is False:
-        server.found_gpus.begin_list(server.launches.of_log.number)
+    elif isinstance(event, ev.Facts):
+        # A server that wakes never says that it is ready, so its last word on itself stands for that.
+        server.lifecycle.demand_loads.note_ready(server.time)
+        if event.has_gpu is False:
+            server.found_gpus.begin_list(server.launches.of_log.number)
     if not server.launches.of_log.is_mixed:
         server.learn(event, server.launches.of_log)
 
@@ -236,16 +241,21 @@ _HANDLERS: dict[type, Callable[[Server, Any, str], None]] = {
     ev.DraftCounts: _draft_counts,
     ev.Unreadable: _unreadable,
     ev.PromptTiming: _prompt_timing,
-    ev.RunnerStarting: lambda server, *_: server.lifecycle.log_shows_runner(server.time),
+    ev.RunnerStarting: lambda server, event, _: server.lifecycle.log_shows_runner(server.time, event),
+    ev.RunnerReady: _load,
+    ev.KeepAlive: _load,
+    ev.OneSlotOnly: _load,
+    ev.BackendChange: _load,
+    ev.FailureReason: _failure_reason,
     ev.RunnersLoaded: lambda server, event, _: server.lifecycle.log_counts_runners(event.runners),
     ev.Lifecycle: _lifecycle,
     ev.PromptCut: _prompt_cut,
-    ev.Answered: _answered,
     ev.Responded: access_lines.read_status,
     ev.Refusal: access_lines.read_reason,
+    ev.Answered: ollama_answers.read_answer,
     ev.RunnerFigures: _runner_figures,
     ev.ModelTitle: _model_title,
-    ev.ChildStarted: lambda server, *_: server.enter("loading"),
+    ev.ChildStarted: lambda server, *_: server.lifecycle.router_starts_it(server.time),
     ev.ChildStopped: _child_stopped,
     ev.Idle: _idle,
     ev.Fault: _fault,

@@ -20,6 +20,7 @@ from llmtop.model.launches.server_lifecycle import ServerLifecycle
 from llmtop.model.notes import Note
 from llmtop.model.queue.buildup import QueueWatch
 from llmtop.model.queue.meter import PolledQueue
+from llmtop.model.queue.overlap import Overlap
 from llmtop.model.readers.ownership import Ownership
 from llmtop.model.requests.ledger import Ledger
 from llmtop.model.requests.request import Request
@@ -98,6 +99,8 @@ class Server:
         self.residents: tuple[ev.Resident, ...] | None = None
         self.found_gpus = FoundGpus()
         self.runner_figures: ev.RunnerFigures | None = None
+        self.failure_reason: str | None = None
+        self.overlap = Overlap()
         self.latest_first_token_s: float | None = None
         self.latest_queue_wait_s: float | None = None
         # Something happened that a finding may rest on.

@@ -1,6 +1,7 @@
 """Hands each record to the server or GPU that it is about."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 
 from llmtop import records as rec
@@ -9,6 +10,7 @@ from llmtop.model.gpu.assignment import GpuUse
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu
 from llmtop.model.hangs.watch import HangWatch
 from llmtop.model.host_readings import read_gpus_at_work, read_host
+from llmtop.model.launches.demand_loads import RouterLoads
 from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
 from llmtop.model.watch_changes import read_watch_change
@@ -43,6 +45,7 @@ class Session:
         self._gpu_use: dict[Server, GpuUse] = {}
         self._hang_watches: dict[Server, HangWatch] = {}
         self._first_service: dict[str, str] = {}
+        self._router_loads: dict[tuple[str, str], RouterLoads] = {}
         self._ports: dict[tuple[str, str], str] = {}
 
     @property
@@ -149,6 +152,9 @@ class Session:
         server.ledger.mark = self.marks[-1].label if self.marks else None
         server.clock.axis = self.axes.get(group)
         server.lifecycle.loads_on_demand = bool(child)
+        if child:
+            loads = self._router_loads.setdefault((group, service), deque(maxlen=MAX_SERVERS))
+            server.lifecycle.demand_loads.router = loads
         server.launch.routes.history.from_zero = group in self._listed
         if main := self._servers.get((group, "", "")):
             server.placement = main.placement

@@ -19,7 +19,7 @@ from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
 from llmtop_parsers.stream import Entry
 
-_SETUP_EVENTS = (ev.Facts, ev.Offload, ev.Buffer, ev.Properties, ev.Lifecycle, ev.ChildStarted, ev.ChildStopped)
+_SETUP_EVENTS = (*ev.ABOUT_THE_SERVER, ev.Properties)
 _WORK_EVENTS = (ev.Started, ev.DecodeTiming, ev.IntervalStats, ev.PrefillBatch)
 # A report differs by whether these are in its period.
 _ACCESS_EVENTS = (ev.Answered, ev.Responded, ev.Refusal)
@@ -55,7 +55,7 @@ class _EarlierLog:
         """Returns what the model needs to hear of it."""
         event = entry.event
         self._follow(entry)
-        if isinstance(event, _SETUP_EVENTS):
+        if type(event) in _SETUP_EVENTS:
             self._has_served = False
             return entry
         if isinstance(event, _WORK_EVENTS) and not self._has_served:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from llmtop.findings.finding import Finding
+from llmtop.findings.registry import SPANNING_KINDS
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of
 
@@ -14,14 +15,14 @@ def is_saved(view: ServerView) -> bool:
 
 
 def _is_of_earlier_launch(finding: Finding, shown: int | None) -> bool:
-    if finding.about_gpu or shown is None:
+    if finding.about_gpu or shown is None or finding.worst.kind in SPANNING_KINDS:
         return False
     return finding.launch is None or finding.launch < shown
 
 
 def launch_words(finding: Finding, view: ServerView) -> str:
     """Names a finding's launch, unless that is the one on the screen."""
-    if finding.about_gpu or finding.launch == view.launch:
+    if finding.about_gpu or finding.launch == view.launch or finding.worst.kind in SPANNING_KINDS:
         return ""
     if finding.launches > 1:
         return f"{finding.launches:,} earlier launches"

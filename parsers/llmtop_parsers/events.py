@@ -98,6 +98,8 @@ class Facts(NamedTuple):
     caches_prompts: bool | None = None
     # It accepts drafts at a set rate, whether or not they are right.
     synthetic_acceptance: bool | None = None
+    # Ollama gives its architecture one slot, whatever it is set to.
+    one_slot_only: bool | None = None
 
 
 class Offload(NamedTuple):
@@ -273,6 +275,14 @@ class Answered(NamedTuple):
 
     status: int
     seconds: float
+    # Here and in a runner's events: the line's own local time, in seconds. It is not on the log's axis.
+    stamp: float | None = None
+
+
+class FailureReason(NamedTuple):
+    """Why the request of the next `Answered` failed."""
+
+    reason: str
 
 
 class Responded(NamedTuple):
@@ -334,6 +344,32 @@ class DrafterTotals(NamedTuple):
 
 class RunnerStarting(NamedTuple):
     """Ollama starts a process to load a model in."""
+
+    # The start of the hash that names its file.
+    model: str | None = None
+
+
+class RunnerReady(NamedTuple):
+    """Ollama's newest runner has loaded its model, in this many seconds."""
+
+    seconds: float
+    stamp: float
+
+
+class KeepAlive(NamedTuple):
+    """Ollama starts, and will unload a model that has been idle for this long."""
+
+    seconds: float
+
+
+class OneSlotOnly(NamedTuple):
+    """The model that is about to load is of an architecture that Ollama holds to one slot."""
+
+
+class BackendChange(NamedTuple):
+    """llama-swap's own word that a backend is ready for its first request, or is unloaded for being idle."""
+
+    change: Literal["ready", "expired"]
 
 
 class RunnersLoaded(NamedTuple):
@@ -524,6 +560,11 @@ Event = (
     | Failed
     | PromptCut
     | RunnerStarting
+    | RunnerReady
+    | KeepAlive
+    | OneSlotOnly
+    | BackendChange
+    | FailureReason
     | RunnersLoaded
     | RunnerFigures
     | Answered
@@ -547,7 +588,7 @@ Event = (
 )
 # Sets of types, which are quicker to test against than a union.
 OF_A_REQUEST = frozenset(get_args(RequestEvent))
-ABOUT_THE_SERVER = frozenset((Facts, GpuFound, Offload, Buffer, Lifecycle, ChildStarted, ChildStopped))
+ABOUT_THE_SERVER = frozenset((Facts, GpuFound, Offload, Buffer, Lifecycle, ChildStarted, ChildStopped, KeepAlive))
 
 
 keep_old_names(__name__)

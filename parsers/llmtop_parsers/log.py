@@ -261,6 +261,8 @@ class LogParser:
             stream.header = None
         if not stream.child and self._is_for_router(stream, event, text):
             return
+        if stream.engine is None and isinstance(event, ev.BackendChange):
+            return  # llama-swap's log tells of nothing without its backends' lines.
         if not isinstance(event, ev.Unreadable) and self._is_repeat(stream, event, text):
             return
         if not stream.recent and stream is not self._plain:

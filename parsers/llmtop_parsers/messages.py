@@ -35,7 +35,8 @@ _SLOT_HEAD = re.compile(r"slot ++[^ ]++(?<=:) ++id ++(-?\d{1,6}+) \| task ++(-?\
 # A subsystem, the count of engines that vLLM sums or a model of llama-swap's, and one or two function names.
 _FUNCTIONS = r"(?:(?!build:|GGML_)[\w()~]++: ++){0,2}(?:- )?"
 _SERVER_HEAD = re.compile(
-    r"(?:(?:srv|que|cmn|spec) +|\d{1,4} Engines Aggregated: |<\S{1,200}> (?=upstream ))?" + _FUNCTIONS,
+    r"(?:(?:srv|que|cmn|spec) +|\d{1,4} Engines Aggregated: |<\S{1,200}> (?=upstream |Health |Unloading ))?"
+    + _FUNCTIONS,
     re.ASCII,
 )
 # A line of a server at work, with no wrapper: its stamp, its slot and task, and the first letters of its message.

@@ -2,7 +2,6 @@
 
 import pytest
 
-from llmtop_parsers import events as ev
 from llmtop_parsers.log import LogParser
 from tests.support.logs import log_of, summary_of
 
@@ -218,7 +217,7 @@ def test_ollamas_access_log_adds_nothing_to_a_llama_server_inside():
 @pytest.mark.parametrize(("took", "seconds"), [("1m7.5s", 67.5), ("13.2ms", 0.013), ("900.1µs", 0.001)])
 def test_an_access_line_keeps_its_duration_and_not_its_address(took, seconds):
     entry = LogParser().feed([access(10, 200, took=took)])[-1]
-    assert entry.event == ev.Answered(200, seconds)
+    assert entry.event[:2] == (200, seconds)
     assert "127.0.0.1" not in entry.text
 
 

@@ -137,7 +137,7 @@ SKIPPED = OLLAMA + f'llama_server.go:292 msg="skipping CUDA device — not in co
 
 def runner(context, *lines):
     start = OLLAMA + f'server.go:433 msg="starting llama server" cmd="ollama runner --model /a --ctx-size {context}"'
-    return [start, *lines, READY, access(10 + context // 1024, 200)]
+    return [start, *lines, access(10 + context // 1024, 200)]
 
 
 def placements(*lines):
@@ -150,6 +150,18 @@ def test_ollamas_gpus_hold_for_each_of_its_launches_until_it_starts_again():
     lines = [CONFIG, FOUND, *runner(1024, *on_gpu), *runner(2048, *ON_CPU), CONFIG, NO_GPU, *runner(4096, *ON_CPU)]
     found = placements(*lines)
     assert list(found) == [1] and RTX in found[1]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["load_tensors: CUDA0 model buffer size = 8192.00 MiB"], ON_CPU),
+        ([NO_LAYERS.replace("0/", "33/")], [NO_LAYERS]),
+    ],
+)
+def test_a_reload_that_lands_on_the_cpu_is_a_launch_of_its_own(first, second):
+    *again, _ = runner(1024, *second)
+    assert list(placements(CONFIG, FOUND, *runner(1024, *first), *again, access(30, 200))) == [1]
 
 
 def test_a_card_that_ollama_skips_is_dropped_only_if_no_other_library_takes_it():

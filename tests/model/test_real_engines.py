@@ -182,7 +182,8 @@ def test_ollamas_own_runner_gives_requests_and_their_times():
     report = report_of("ollama/server.log")
     (server,) = report["servers"]
     assert server["totals"]["completed"] == len(replies)
-    assert server["overall"]["busy_s"] == pytest.approx(sum(one["total_duration"] for one in replies) / 1e9, rel=0.01)
+    work_s = sum(one["total_duration"] - one["load_duration"] for one in replies) / 1e9
+    assert server["overall"]["busy_s"] == pytest.approx(work_s, rel=0.01)
     assert "Generated tokens unknown (Ollama's own runners" in words_of(report)
     assert "Drafter off" not in words_of(report)
 

@@ -42,6 +42,18 @@ with httpx.Client(base_url="http://127.0.0.1:11434/api/", timeout=100, trust_env
     replies = [client.post(route, json=body | more).json() for route, more in asked]
 pathlib.Path("replies.json").write_text(json.dumps(replies))
 """
+CHANGING_CLIENT = """
+import json, pathlib, httpx
+
+def ask(client, num_ctx):
+    options = {"num_predict": 2, "num_thread": 1, "num_ctx": num_ctx}
+    reply = client.post("generate", json={"model": "smol", "prompt": "Hi", "stream": False, "options": options})
+    return {"clock_s": reply.elapsed.total_seconds(), **reply.raise_for_status().json()}
+
+with httpx.Client(base_url="http://127.0.0.1:11434/api/", timeout=100, trust_env=False) as client:
+    replies = [ask(client, num_ctx) for num_ctx in (1024, 2048, 1536, 512, 1280, 768, 1792, 2048, 2048, 2048, 2048)]
+pathlib.Path("replies.json").write_text(json.dumps(replies))
+"""
 
 
 def run_beside_ollama(script, kind, tmp_path, monkeypatch):
@@ -73,6 +85,20 @@ def test_ollama_generates_and_its_requests_are_counted(tmp_path, monkeypatch):
         assert (totals["completed"], totals["failed"], totals["generated_tokens"]) == (len(replies), 0, None)
         assert name in (None, server["model"])
     assert "no counts of generated tokens" in " ".join((tmp_path / "doctor.txt").read_text().split())
+
+
+def test_reloads_for_each_num_ctx_cost_what_the_client_waited_and_end_once_it_stays_the_same(tmp_path, monkeypatch):
+    (tmp_path / "client.py").write_text(CHANGING_CLIENT)
+    run_beside_ollama(GENERATING, "smol", tmp_path, monkeypatch)
+    reloaded = json.loads((tmp_path / "replies.json").read_text())[1:8]
+    stated_s = sum(reply["load_duration"] for reply in reloaded) / 1e9
+    clocked_s = sum(one["clock_s"] - (one["prompt_eval_duration"] + one["eval_duration"]) / 1e9 for one in reloaded)
+    for source in ("run.jsonl.gz", "ollama.log"):
+        (finding,) = (one for one in report(tmp_path / source)["findings"] if one["kind"] == "model_reloads")
+        assert finding["evidence"]["reloads"] == len(reloaded)
+        assert "num_ctx" in finding["next_step"]
+        assert finding["cost_s"] == pytest.approx(stated_s, rel=0.2)
+        assert finding["cost_s"] == pytest.approx(clocked_s, rel=0.2)
 
 
 def test_ollama_is_found_and_tells_what_is_loaded(tmp_path, monkeypatch):

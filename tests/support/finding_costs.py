@@ -10,6 +10,8 @@ _ROUNDING_S = 1e-6
 def _most_s(kind, time):
     if kind == "queueing":
         return time["queued_s"]
+    if kind == "model_reloads":
+        return time["load_s"]
     if kind in _OWN_PART:
         return time[_OWN_PART[kind]]
     return time["decode_s"] if kind in _OF_DECODE and time["decode_s"] is not None else time["busy_s"]

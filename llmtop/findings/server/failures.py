@@ -1,7 +1,5 @@
 """Rules on a server's errors and outages."""
 
-from http import HTTPStatus
-
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Verdict
@@ -10,7 +8,6 @@ from llmtop.findings.wording import clipped, finding_with_sentence
 from llmtop.model.incidents import IncidentSeries
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.server_lifecycle import Outage
-from llmtop.model.readers.access_log import Failure
 from llmtop.model.requests.request import NO_ROOM
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
@@ -19,7 +16,15 @@ from llmtop_parsers.events import Fault
 # A restart by a benchmark script takes a moment, and is no outage.
 _DOWN_S = 3.0
 _NAMED_ERRORS = 3
-_READ_THE_ERROR = "Read the error in the server's log."
+_MORE_TIME = "Raise the client's timeout, or ask for shorter replies."
+# For failed requests, by the first of these words that their commonest error has.
+_STEPS = {
+    "the client's timeout": _MORE_TIME,
+    "the client gave up": _MORE_TIME,
+    "no model has that name": "Have the client ask for a name that /v1/models lists, or add it to --served-model-name.",
+    "HTTP 404": "Check the client's URL, and that it asks for a model that /v1/models lists.",
+    "HTTP 4": "Read the error that the client was sent. A prompt that is too long is one common cause.",
+}
 _READ_THE_LOG = "Read the lines around it in the server's log."
 
 
@@ -98,7 +103,7 @@ def _on_failed_requests(server: Server, series: IncidentSeries) -> Verdict | Non
     if not message.endswith((".", "!", "?", "…")):
         message += "."
     evidence: Evidence = {"requests": failed.count, "cause": cause}
-    step = _step_for(server, failed.example) if isinstance(failed.example, Failure) else _READ_THE_ERROR
+    step = _step_for(server, cause)
     verdict = Verdict("server_error", "warning", message, step, evidence, headline=clipped(message))
     if cause.startswith(NO_ROOM):
         advice = advice_for(server.engine)
@@ -108,16 +113,10 @@ def _on_failed_requests(server: Server, series: IncidentSeries) -> Verdict | Non
     return of_series(verdict, series)
 
 
-def _step_for(server: Server, failure: Failure) -> str:
-    if failure.refusal and failure.refusal.reason == "cache":
+def _step_for(server: Server, error: str) -> str:
+    if "larger than the KV cache" in error:
         return advice_for(server.engine).larger_cache
-    if failure.refusal:
-        return "Have the client ask for a name that /v1/models lists, or add its name to --served-model-name."
-    if failure.status == HTTPStatus.NOT_FOUND:
-        return "Check the client's URL, and that it asks for a model that /v1/models lists."
-    if failure.status < HTTPStatus.INTERNAL_SERVER_ERROR:
-        return "Read the error that the client was sent. A prompt that is too long is one common cause."
-    return _READ_THE_ERROR
+    return next((step for words, step in _STEPS.items() if words in error), "Read the error in the server's log.")
 
 
 def _on_denied(series: IncidentSeries) -> Verdict | None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Change, Evidence, Finding, Loss, Severity, Verdict
+from llmtop.findings.server.one_slot import ONE_SLOT_ONLY, has_one_slot_only
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.cache.conversation_tracker import Conversations
 from llmtop.model.cache.turn import CAUSE_WORDS, MEASURED_CAUSES, Cause
@@ -114,6 +115,8 @@ def _read_again(server: Server, launch: Launch) -> Verdict:
     severity: Severity = "warning" if inferred > 1 or cause in MEASURED_CAUSES or huge else "info"
     one_turn = f" One turn waited {duration(huge.missed_seconds, True)} for it." if huge else ""
     fix = fix_for(cause, server.engine)
+    if cause == "slot_taken" and has_one_slot_only(launch):
+        fix = Fix(f"{_ELSEWHERE} {ONE_SLOT_ONLY}")
     last_miss = launch.conversations.last_miss
     return Verdict(
         "prompt_reprocessing",

@@ -3,6 +3,7 @@
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Change, Evidence, Loss, Verdict
+from llmtop.findings.server.one_slot import ONE_SLOT_ONLY, has_one_slot_only
 from llmtop.findings.settings import Settings
 from llmtop.model.queue.buildup import Buildup, Cause, stream_limit
 from llmtop.model.requests.request import Request
@@ -61,6 +62,8 @@ def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
         return advice.larger_cache, ()
     if cause == "prefill":
         return advice.faster_prefill, ()
+    if has_one_slot_only(server.launch):
+        return f"{_SEND_FEWER} {ONE_SLOT_ONLY}", ()
     if advice.slots_split_context and not server.facts.shared_context and _is_short_of_context(server):
         return f"{_SEND_FEWER} More slots would each have less context, and that is short already.", ()
     return advice.more_streams, ("more streams",)

@@ -50,6 +50,8 @@ class Launch:
         # The same of its latest load, for a model that is loaded on demand.
         self.load_ran_at: float | None = None
         self.ended: float | None = None
+        # The seconds that clients waited for its loads, summed over requests. None where unknown or none.
+        self.load_s: float | None = None
         # The readers and the conversations hold the parts that are Final, so those are never replaced.
         self.loaded: Final = LoadedModel()
         self.drafting: Final = Drafting()
@@ -65,7 +67,6 @@ class Launch:
         self.cache_actions: Final[Counter[CacheAction]] = Counter()
         self.cache_state: CacheState | None = None
         self.cache_saves = CacheSaves()
-        self.load_s: float | None = None
         self.conversations = Conversations(self.loaded, self.cache_actions)
         parts = timeline, self.drafting, self.speed, self.intervals
         self.readers = Readers(RequestLog(ledger), SlotPolls(ledger, *parts), IntervalLog(*parts), StepCounters(*parts))

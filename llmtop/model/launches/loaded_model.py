@@ -140,6 +140,13 @@ class LoadedModel:
         self._buffers.clear()
         self.logged = LoggedSizes()
 
+    def lies_elsewhere_than(self, other: "LoadedModel") -> bool:
+        """Whether the logs of two loads show that they put different parts of the model on the GPU."""
+        if self.offload and other.offload and self.offload.unit == other.offload.unit == "layers":
+            return self.offload != other.offload
+        are_placed = self.logged.is_placed and other.logged.is_placed
+        return are_placed and bool(self.logged.gpu_bytes) != bool(other.logged.gpu_bytes)
+
     def add_offload(self, offload: Offload) -> None:
         if self.offload is None:
             self.offload = offload

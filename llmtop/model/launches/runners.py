@@ -9,7 +9,7 @@ _MAX_LOADS = 16
 
 class Runners:
     def __init__(self) -> None:
-        self._count = 0
+        self.count = 0
         # The loads since a runner was last alone. Unloads are not logged, so any of them may still be there.
         self._loads: deque[Launch] = deque(maxlen=_MAX_LOADS)
         # No request has come since the last load.
@@ -20,7 +20,7 @@ class Runners:
             self._loads.clear()
         if launch not in self._loads:
             self._loads.append(launch)
-        self._count = count
+        self.count = count
         self.have_changed = count > 1
 
     def has_loaded(self, launch: Launch) -> bool:
@@ -29,5 +29,5 @@ class Runners:
     def only_one_generating(self) -> Launch | None:
         """Returns the load that must serve all generating requests, since the others only embed."""
         generating = [launch for launch in self._loads if not launch.facts.only_embeds]
-        all_are_known = self._count <= len(self._loads) < _MAX_LOADS
+        all_are_known = self.count <= len(self._loads) < _MAX_LOADS
         return generating[0] if all_are_known and len(generating) == 1 else None

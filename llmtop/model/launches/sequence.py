@@ -144,10 +144,18 @@ class Launches(Sequence[Launch]):
             return False
         if old.is_mixed != new.is_mixed or not are_alike(old.loaded.setup, new.loaded.setup):
             return False
+        # Ollama may load the same model on the CPU, as after it has lost its GPU.
+        if old.loaded.lies_elsewhere_than(new.loaded):
+            return False
         self._all.pop()
         self.current = old
         self.of_log = old
         old.resume(new)
+        if new.load_s:
+            old.load_s = (old.load_s or 0.0) + new.load_s
+        # The load before may have been given up before it told of its slots.
+        facts = new.loaded.facts
+        old.loaded.learn(ev.Facts(slots=facts.slots, slot_context=facts.slot_context))
         return True
 
 

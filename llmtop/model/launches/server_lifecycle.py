@@ -3,6 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from llmtop.model.launches.demand_loads import DemandLoads
+from llmtop.model.launches.loads import Loads
+from llmtop.model.launches.runner_loads import RunnerLoads
 from llmtop.model.launches.runners import Runners
 from llmtop.model.launches.sequence import Launches
 from llmtop.model.readers.ownership import Ownership
@@ -17,6 +20,8 @@ from llmtop_parsers import events as ev
 _UNSEEN_S = 0.25
 _AT_REST_S = 0.75
 _CHILD_PHASES: dict[str, ev.Phase] = {"loading": "loading", "loaded": "ready", "sleeping": "sleeping"}
+
+LoadEvent = ev.RunnerReady | ev.KeepAlive | ev.OneSlotOnly | ev.BackendChange
 
 
 @dataclass(slots=True)
@@ -53,6 +58,9 @@ class ServerLifecycle:
         self.keeps_next_process = False
         # The history has found all its records to be of one launch, so any restart in them is a load on demand.
         self.is_one_launch = False
+        self.loads = Loads(launches)
+        self.runner_loads = RunnerLoads(self.loads)
+        self.demand_loads = DemandLoads(self.loads)
         self._launches = launches
         self._ledger = ledger
         self._timeline = timeline
@@ -75,6 +83,16 @@ class ServerLifecycle:
         launch = self._launches.of_log
         return launch.is_mixed or (self._runners.has_loaded(launch) and launch.log_saw_it_serve)
 
+    @property
+    def log_told_of_runners(self) -> bool:
+        """Whether the part of Ollama's log that was read has a load in it."""
+        return self._runners.count > 0 or self.runner_loads.newest is not None
+
+    @property
+    def runner_is_alone(self) -> bool:
+        """Whether Ollama had no other model loaded once it had loaded its newest."""
+        return self._runners.count <= 1
+
     def _enter(self, time: float | None, phase: ev.Phase) -> None:
         if phase == "sleeping":
             self.has_slept = True
@@ -88,6 +106,7 @@ class ServerLifecycle:
 
     def log_enters(self, time: float | None, phase: ev.Phase, model: str | None) -> None:
         before = self.phase
+        self.demand_loads.enter(time, phase, before)
         if phase == "restarted" and before == "loading" and not self._log_saw_it_serve():
             self._launches.of_log.forget_failed_load()
         if phase == "restarted" or (phase == "loading" and before not in ("loading", "waking")):
@@ -141,8 +160,33 @@ class ServerLifecycle:
             self._launches.of_log.readers.log_lost_lines = True
         self._log_may_have_lost_lines = False
 
-    def log_shows_runner(self, time: float | None) -> None:
+    def router_starts_it(self, time: float | None) -> None:
+        self.demand_loads.is_spawned_by_router = True
+        self.log_enters(time, "loading", None)
+
+    def log_tells_of_load(self, time: float | None, event: LoadEvent) -> None:
+        if isinstance(event, ev.RunnerReady):
+            self.runner_loads.runner_is_ready(time, event, self._launches.of_log)
+        elif isinstance(event, ev.KeepAlive):
+            self.runner_loads.server_starts(event.seconds)
+        elif isinstance(event, ev.OneSlotOnly):
+            self.runner_loads.next_has_one_slot = True
+        elif event.change == "ready":
+            self.demand_loads.is_swap_log = True
+        else:
+            self.demand_loads.note_expiry()
+
+    def claim_load(self, time: float | None, request: Request) -> None:
+        """Gives a request that has just started in a slot the load that it waited for, if it did."""
+        if self.runner_loads.unclaimed_s:
+            request.load_s = self.runner_loads.unclaimed_s if self.runner_is_alone else None
+            self.runner_loads.unclaimed_s = None
+        elif self.demand_loads.loading:
+            request.load_s = self.demand_loads.request_starts(time, self._launches.of_log)
+
+    def log_shows_runner(self, time: float | None, event: ev.RunnerStarting) -> None:
         """Takes the start of one of Ollama's runners. The one before is a launch if it loaded, even with no request."""
+        self.runner_loads.runner_starts(event)
         if self._runners.has_loaded(self._launches.of_log):
             self._mark_serving(time)
 
@@ -206,10 +250,14 @@ class ServerLifecycle:
         if self.loads_on_demand:
             self._resume_if_alike()
             self._launches.of_log.log_saw_it_serve = True
-        if self.phase in (None, "loading", "waking"):
+        if self.phase in (None, "loading", "waking", "restarted"):
             self.phase = "ready"
 
     def _resume_if_alike(self) -> None:
+        runner = self.runner_loads.newest
+        if runner and runner.is_other_model and runner.load.launch == self._launches.current.number:
+            # Ollama's own engine does not log a model's name, so two models' setups can look alike.
+            return
         if self._launches.resume_if_alike():
             self._ledger.move_to_launch(self._launches.current.number)
 

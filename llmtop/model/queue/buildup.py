@@ -10,7 +10,7 @@ from llmtop.model.requests.request import Request
 from llmtop_parsers.events import Counters
 
 # Clients that send in rounds let the queue empty for a while, and it is still the same trouble.
-_BUILDUP_GAP_S = 30.0
+BUILDUP_GAP_S = 30.0
 # Polls are never set further apart than this. A longer gap is a machine that slept.
 _MAX_POLL_GAP_S = 120.0
 # A log may fall silent during a long prefill, while its queue stands.
@@ -83,7 +83,7 @@ class QueueWatch:
 
     def current_buildup(self, launch: Launch, now: float | None) -> Buildup | None:
         buildup = self.buildup
-        if buildup and buildup.launch == launch.number and (now or 0.0) - buildup.latest_at <= _BUILDUP_GAP_S:
+        if buildup and buildup.launch == launch.number and (now or 0.0) - buildup.latest_at <= BUILDUP_GAP_S:
             return buildup
         return None
 

@@ -210,8 +210,8 @@ class Ledger:
             if request.slot is None:
                 self.settle(request, time)
 
-    def add_answered(self, time: float | None, event: ev.Answered, text: str, figures: ev.RunnerFigures | None) -> None:
-        """Settles a request that only an access log tells of, with no count of its generated tokens."""
+    def answered(self, time: float | None, event: ev.Answered, text: str, figures: ev.RunnerFigures | None) -> Request:
+        """Returns a request that only an access log tells of, with no count of its generated tokens."""
         request = self._new(None, None, None if time is None else time - event.seconds)
         request.in_log = True
         request.ended = time
@@ -226,6 +226,9 @@ class Ledger:
             request.error = f"HTTP {event.status}"
         else:
             request.status = "completed"
+        return request
+
+    def add_answered(self, request: Request) -> None:
         self._on_settled(request)
 
     def _by_task(self, time: float | None, task: int, text: str) -> Request | None:

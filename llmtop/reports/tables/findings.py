@@ -5,6 +5,7 @@ from itertools import groupby
 
 from llmtop import units
 from llmtop.figures.dates import shown_end, shown_start
+from llmtop.findings.registry import SPANNING_KINDS
 from llmtop.findings.reported import ReportedFinding
 from llmtop.findings.wording import busiest_sentence, cost_words
 from llmtop.reports.document import Block, Sentence
@@ -30,7 +31,7 @@ def _when(finding: ReportedFinding) -> str:
 def _launch(finding: ReportedFinding, first: int | None) -> str:
     if finding.launches:
         return f" in {finding.launches:,} earlier launches"
-    if first is None:
+    if first is None or finding.kind in SPANNING_KINDS:
         return ""
     return " in an earlier launch" if finding.launch is None else f" in launch {first + finding.launch}"
 

@@ -68,6 +68,8 @@ ENGINE = Engine(
             says(ev.Fault("engine crashed", "llama-swap's backend exited")),
             "upstream process exited unexpectedly",
         ),
+        Rule("Health check passed", says(ev.BackendChange("ready")), "Health check passed on http://localhost:5800/"),
+        Rule("Unloading model, TTL of", says(ev.BackendChange("expired")), "Unloading model, TTL of 300s reached"),
     ),
     # Its backends' lines are served over HTTP, at `log_path`.
     own_log_is_useful=False,

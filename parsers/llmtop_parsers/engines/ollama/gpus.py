@@ -3,10 +3,10 @@
 import re
 
 from llmtop_parsers import events as ev
+from llmtop_parsers.engines.ollama.lines import MESSAGE, SAMPLE, TIME
 from llmtop_parsers.rules import Rewrite, Rule, number
 
-_HEAD = r"time=[\w:.+/-]{1,40} level=\w{1,8} source=\w{1,40}\.go:\d+ msg="
-_SAMPLE = "time=2026-12-01T10:00:00.000Z level=INFO source="
+_HEAD = f"time={TIME}{MESSAGE}"
 _NAME = r"[\w\s().,+/-]{1,120}"
 _FIELD = re.compile(r'(\w+)=(?:"([^"]*)"|(\S*))')
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ([MG])iB")
@@ -61,11 +61,11 @@ REWRITES = (
     Rewrite(
         _HEAD + r'"inference compute" (id=.{1,1000})',
         _compute,
-        _SAMPLE + 'types.go:60 msg="inference compute" id=cpu library=cpu compute=""',
+        SAMPLE + 'types.go:60 msg="inference compute" id=cpu library=cpu compute=""',
     ),
     Rewrite(
         _HEAD + r'"(dropping integrated GPU|dropping ROCm device|skipping CUDA device)[^"]{0,200}"(.{0,1000})',
         _dropped,
-        _SAMPLE + 'runner.go:405 msg="dropping integrated GPU; to enable, set OLLAMA_IGPU_ENABLE=1" description="890M"',
+        SAMPLE + 'runner.go:405 msg="dropping integrated GPU; to enable, set OLLAMA_IGPU_ENABLE=1" description="890M"',
     ),
 )

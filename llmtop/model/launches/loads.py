@@ -1,0 +1,79 @@
+"""The loads that clients waited for, and why a model that had been loaded before was loaded again."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from llmtop.model.launches.sequence import Launches
+
+# "keep_alive", "sleep" and "ttl" are the idle timers of Ollama, llama-server and llama-swap. "early" is an unload by
+# Ollama that neither its timer nor anything in its log explains.
+ReloadCause = Literal["option", "swap", "keep_alive", "sleep", "ttl", "early"]
+
+# Of this many models, the latest load is remembered.
+MAX_MODELS = 64
+
+
+class Reload(NamedTuple):
+    cause: ReloadCause
+    # The option that changed, with its old and its new value.
+    change: tuple[str, str, str] | None = None
+
+
+@dataclass(slots=True)
+class Load:
+    """A load that a client waited for."""
+
+    # The number of its launch.
+    launch: int
+    # None for a model's first load, and for one that follows a crash or a restart.
+    reload: Reload | None = None
+    # How often its model has been loaded again, this time included.
+    repeats: int = 0
+    # A sum over requests.
+    waited_s: float = 0.0
+
+
+@dataclass(slots=True)
+class ReloadTally:
+    latest: Reload
+    count: int = 0
+    waited_s: float = 0.0
+
+
+class Loads:
+    """One server's loads. They are tallied over all its launches, since a reload often begins a new one."""
+
+    def __init__(self, launches: Launches) -> None:
+        self.reloads: dict[ReloadCause, ReloadTally] = {}
+        # The most times that any one model was loaded again.
+        self.most_repeats = 0
+        self.latest_reload_at: float | None = None
+        # For first loads too.
+        self.waited_s = 0.0
+        self._launches = launches
+
+    def add(self, time: float | None, seconds: float, reload: Reload | None, before: Load | None) -> Load:
+        """Counts a load in the log's launch. `before` is the same model's last one."""
+        load = Load(self._launches.of_log.number, reload, before.repeats if before else 0)
+        if reload:
+            load.repeats += 1
+            tally = self.reloads.setdefault(reload.cause, ReloadTally(reload))
+            tally.latest = reload
+            tally.count += 1
+            self.most_repeats = max(self.most_repeats, load.repeats)
+        self.raise_wait(time, load, seconds)
+        return load
+
+    def raise_wait(self, time: float | None, load: Load, seconds: float) -> None:
+        """Takes word that clients waited at least this long for a load."""
+        more_s = seconds - load.waited_s
+        if more_s <= 0:
+            return
+        load.waited_s = seconds
+        self.waited_s += more_s
+        # Its launch may since have been joined to a like one.
+        launch = self._launches.numbered(load.launch) or self._launches.of_log
+        launch.load_s = (launch.load_s or 0.0) + more_s
+        if load.reload:
+            self.reloads[load.reload.cause].waited_s += more_s
+            self.latest_reload_at = time

@@ -1,0 +1,17 @@
+"""The variables that are Ollama's settings."""
+
+from llmtop_parsers.flags import Flag, FlagTable, keyword, switch
+
+SETTINGS = FlagTable(
+    Flag("OLLAMA_CONTEXT_LENGTH"),
+    Flag("OLLAMA_NUM_PARALLEL"),
+    Flag("OLLAMA_MAX_LOADED_MODELS"),
+    Flag("OLLAMA_MAX_QUEUE"),
+    Flag("OLLAMA_GPU_OVERHEAD"),
+    Flag("OLLAMA_KV_CACHE_TYPE", keyword),
+    switch("OLLAMA_FLASH_ATTENTION"),
+    switch("OLLAMA_SCHED_SPREAD"),
+    switch("OLLAMA_MULTIUSER_CACHE"),
+    switch("OLLAMA_NEW_ENGINE"),
+    switch("OLLAMA_VULKAN"),
+)
