@@ -36,8 +36,8 @@ class ServerContext(_Context):
     gpus: Collection[Gpu] = ()
     # The warnings on those GPUs that would slow it.
     gpu_causes: list[Verdict] = field(default_factory=list)
-    # Whether one of those, or an earlier row of the registry, has just warned of its speed.
-    has_speed_warning: bool = False
+    # The kinds of those, and of the earlier rows of the registry that have just warned of its speed.
+    speed_warnings: list[Kind] = field(default_factory=list)
     # The history's launches from before the launch `past_is_for`, newest first.
     past: Sequence[PastLaunch] = ()
     past_is_for: Launch | None = None

@@ -297,14 +297,15 @@ class Tracker:
             if card := self._gpus.get(gpu):
                 cards.append(card)
                 context.gpu_causes += filter(_is_speed_warning, card.verdicts)
-        context.has_speed_warning = bool(context.gpu_causes)
+        context.speed_warnings = [verdict.kind for verdict in context.gpu_causes]
         is_at_work = (server.now or 0.0) - (server.active_at or 0.0) <= IDLE_S
         verdicts = []
         # The rules that need work weigh requests against each other, and those of a mixed launch are of several models.
         for row in _ROWS_TO_RUN[is_at_work and not server.launch.is_mixed, server.host.latest is not None]:
             if verdict := row.rule(context):
                 verdicts.append(verdict)
-                context.has_speed_warning = context.has_speed_warning or _is_speed_warning(verdict)
+                if _is_speed_warning(verdict):
+                    context.speed_warnings.append(verdict.kind)
         if is_at_work and (cards or verdicts):
             for card in cards:
                 card.verdicts = _with_lent_evidence(card.verdicts, context)

@@ -40,7 +40,7 @@ class Advice(NamedTuple):
     )
     no_backend: str = "Use a build for that card (CUDA, ROCm or Vulkan): llama-server --list-devices must show it."
     use_card: str = "Name the card with --device, as llama-server --list-devices calls it."
-    cache_types: str = "Give the keys and the values one common type: -ctk q8_0 -ctv q8_0, or f16 for both."
+    cache_types: str = "Use a cache type that every build has a kernel for: -ctk q8_0 -ctv q8_0, or f16 for both."
     gpu_lost: str = "Restart the server, and look for a GPU reset in the kernel's log. If it timed out, lower -ub."
     failed_fit: str = "Leave -ngl out, so that --fit places the layers. With -lv 4 the log shows where they went."
     faster_prefill: str = (

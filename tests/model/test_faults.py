@@ -175,6 +175,7 @@ ASSIGNED = "sched_reserve: layer 0 is assigned to device {} but Flash Attention 
         ([OVERRIDES], 2, "info"),
         ([MOE, *weights(14000, 3500)], 2, "info"),
         ([MOE, *weights(14000, 3500)], 60, "warning"),
+        (["print_info: file size = 17.00 GiB", MOE, *weights(14000, 3500)], 60, "warning"),
         ([MOE, *weights(1100, 11000)], 60, None),
         ([MOE, "print_info: file size = 12.00 GiB", *weights(12000, 11500)], 60, None),
         (["print_info: n_expert = 0", *weights(2000, 2500)], 60, None),

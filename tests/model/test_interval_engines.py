@@ -167,6 +167,20 @@ def test_a_failure_stays_with_its_launch():
     assert findings(report)["server_error"]["launch"] == 0
 
 
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("RuntimeError: shape is invalid", "model failed to load"),
+        ("ValueError: To serve at least one request with the models's max seq len (131072), (16 GiB", "out of memory"),
+    ],
+)
+def test_a_vllm_that_fails_to_start_is_critical(error, cause):
+    lines = [f"ERROR 07-02 09:00:05 [core.py:708] {words}" for words in ("EngineCore failed to start.", error)]
+    found = findings(report_of([*start(), *lines]))["server_error"]
+    assert (found["severity"], found["evidence"]["cause"]) == ("critical", cause)
+    assert not found["next_step"].startswith("Lower --gpu-memory-utilization")
+
+
 def test_sglang_out_of_memory_is_named():
     lines = [decode(1), "[2026-07-02 09:00:02] Scheduler hit an exception: Traceback", "torch.OutOfMemoryError: HIP"]
     assert findings(report_of(lines))["server_error"]["evidence"]["cause"] == "out of memory"
@@ -225,6 +239,7 @@ def test_a_long_prefill_that_prints_nothing_is_busy():
         (", 'max_num_seqs': 4", [4, 3, 3, 3], 90, 12, "slots"),
         (", 'max_num_seqs': 4", [4, 3, 3, 3], 90000, 12, "prefill"),
         (", 'max_num_seqs': 64", [30, 31, 29, 30], 900, 90, "cache"),
+        (", 'max_num_seqs': 64", [2, 2, 2, 2], 900, 78, "cache"),
         (", 'max_num_seqs': 4", [0, 0, 0, 0], 0, 0, "admission"),
     ],
 )
@@ -289,6 +304,7 @@ def test_no_prefix_cache_is_a_note_under_a_growing_prompt(caching, thousands, is
     lines = [summary(10 * n, size * 100) for n, size in enumerate(thousands, 1)]
     report = report_of([*start(config=f", enable_prefix_caching={caching}"), *lines])
     assert ("costly_setting" in findings(report)) is is_noted
+    assert ("prefix_cache_misses" in findings(report)) is caching
 
 
 def test_sglang_without_its_radix_cache_sums_a_prompts_chunks():

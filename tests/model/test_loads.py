@@ -316,3 +316,12 @@ def test_llama_swaps_own_log_tells_of_its_ttl():
         lines += [*backend[:-1], "[INFO] <a> Unloading model, TTL of 60s reached", backend[-1]]
     (finding,) = found(run_of("\n".join(lines) + "\n"))
     assert finding["evidence"]["cause"] == "ttl"
+
+
+@pytest.mark.parametrize(("contexts", "severity"), [((2, 4, 8, 16), "info"), ((2, 4, 2, 4), "warning")])
+def test_a_sweep_of_contexts_is_a_note(contexts, severity):
+    log = OllamaLog()
+    for context in contexts:
+        log.ask(context=1024 * context).ask().ask().ask()
+    (finding,) = found(run_of("\n".join(log.lines)))
+    assert finding["severity"] == severity

@@ -4,6 +4,7 @@ import pytest
 
 from llmtop.records import CacheWidth, GpuReading, ModelHeader, Placement, Reply, Status, ThreadTime
 from llmtop.reports.report import summarise
+from llmtop_parsers.engines.llama_cpp.flags import SETTINGS
 from llmtop_parsers.gpu_metrics import is_integrated_name
 from llmtop_parsers.gpu_sample import GpuSample
 from tests.model.test_faults import LOADING, OLLAMA, READY, access, finding, request, severity
@@ -67,7 +68,9 @@ IGPU = GpuSample("amd-0", 1, "AMD Radeon 780M", unified=True, processes=((PID, 1
         ([card(load=0.0)], {}, "warning", f"leaves the {RTX} unused, with 23.7 GiB free"),
         ([card(load=0.15)], {}, "warning", "The whole model is on the CPU"),
         ([hidden(load=0.0)], {}, "warning", "The whole model is on the CPU"),
-        ([card(others_gib=22.0, load=0.9)], {}, "info", "The whole model is on the CPU"),
+        ([card(others_gib=22.0, load=0.9)], {}, "info", "has only 1.7 GiB free"),
+        ([card(load=0.0)], {"flags": [("CUDA_VISIBLE_DEVICES", "none")]}, "info", "as CUDA_VISIBLE_DEVICES asks"),
+        ([card(17.0)], {"flags": [("CUDA_VISIBLE_DEVICES", "none")]}, None, ""),
         ([card(0.5)], {"flags": [("--n-gpu-layers", "0")]}, "info", "as -ngl 0 asks"),
         ([card(load=0.0)], {"flags": [("--device", "none")]}, "info", "as --device none asks"),
         # Its work is on a GPU that cannot be read.
@@ -81,6 +84,11 @@ def test_the_cards_show_where_the_model_is(cards, options, expected, words):
     found = live(*cards, **options).get("partial_offload")
     assert (found and found["severity"]) == expected
     assert not found or words in found["message"]
+
+
+@pytest.mark.parametrize(("cards", "kept"), [("", "none"), ("-1", "none"), ("0,1", None)])
+def test_cuda_visible_devices_is_a_setting_only_where_it_hides_every_card(cards, kept):
+    assert SETTINGS.read_environment({"CUDA_VISIBLE_DEVICES": cards}).get("CUDA_VISIBLE_DEVICES") == kept
 
 
 def test_a_model_that_is_short_of_its_cards_has_no_ceiling():
@@ -101,6 +109,7 @@ def test_a_model_that_is_short_of_its_cards_has_no_ceiling():
         ),
         ([f"  - CUDA0 : {RTX} (24000 MiB, 23000 MiB free)", USING.format("CUDA1", "Tesla T4", 9000)], None),
         ([USING.format("Vulkan0", "AMD Radeon 780M", 9000)], None),
+        ([f"ggml_vulkan: 1 = {RTX} (NVIDIA) | uma: 0", USING.format("Vulkan0", "AMD Radeon 780M", 9000)], "warning"),
     ],
 )
 def test_a_log_shows_an_unused_gpu(start, expected):
@@ -203,6 +212,7 @@ def on_gpu(splits, keys="q4_1", values="q8_0", *, cache="CUDA0", layers="33/33",
         (on_gpu("graph splits = 17", gpus=8), None),
         (on_gpu("graph splits = 66", layers="20/33"), None),
         (on_gpu("graph splits = 66", "f16", "f16"), None),
+        (on_gpu("graph splits = 66", "q8_0", "q8_0"), None),
         (on_gpu("graph splits = 66", "f16", "f16", cache="CPU"), "info"),
     ],
 )

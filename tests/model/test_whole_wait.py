@@ -116,7 +116,8 @@ def behind_a_prompt(lengths):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "severity"), [((20, 30, 40), "warning"), ((30, 30, 30), "info"), ((300, 400, 500), "info")]
+    ("lengths", "severity"),
+    [((20, 30, 40), "warning"), ((30, 30, 30), "info"), ((26, 29, 32), "info"), ((300, 400, 500), "info")],
 )
 def test_starved_replies_are_a_warning_unless_they_look_like_a_benchmark(lengths, severity):
     summary = summary_of(log_of(*behind_a_prompt(lengths)))
@@ -205,6 +206,13 @@ def test_a_long_prompt_that_has_been_read_has_its_cost():
     assert "12,000 tokens took 60.0 s" in found["message"]
 
 
+def test_a_long_prompt_is_not_blamed_where_the_server_is_at_fault():
+    slow = request(0, 1, prompt=5000, prefill_s=60.0)
+    assert finding(summary_of(log_of(slow)), "long_prompt")
+    summary = summary_of(log_of([(0, "load_tensors: offloaded 10/33 layers to GPU")], slow))
+    assert [one["kind"] for one in summary["findings"]] == ["partial_offload"]
+
+
 def test_a_client_that_gave_up_on_a_long_prompt_is_told_so():
     left = [
         (31.5, "srv          stop: cancel task, id_task = 0"),
@@ -222,17 +230,18 @@ def test_a_quick_a_short_or_a_known_prompt_is_no_long_first_one(shape):
 
 
 @pytest.mark.parametrize(
-    ("earlier", "prompt", "tokens", "ran_away"),
+    ("earlier", "prompt", "tokens", "step"),
     [
-        ((200, 300), 200, 8000, True),
-        ((200, 300), 28_000, 4000, False),
-        ((3000, 5000), 200, 8000, False),
-        ((30, 40), 100, 900, False),
-        ((), 200, 8000, False),
+        ((200, 300), 200, 8000, "It may repeat itself. Cap"),
+        ((100, 120), 1300, 2796, "It may repeat itself. Cap"),
+        ((200, 300), 28_000, 4000, "Raise -c"),
+        ((3000, 5000), 200, 8000, "Raise -c"),
+        ((30, 40), 100, 900, "Raise -c"),
+        ((), 200, 8000, "If that reply repeats itself"),
+        ((1800, 1900), 300, 16_000, "If that reply repeats itself"),
     ],
 )
-def test_a_runaway_reply_is_told_from_a_context_that_is_too_small(earlier, prompt, tokens, ran_away):
+def test_a_runaway_reply_is_told_from_a_context_that_is_too_small(earlier, prompt, tokens, step):
     before = [request(task, 1 + 10 * task, tokens=length) for task, length in enumerate(earlier)]
     summary = summary_of(log_of(*before, request(9, 50, prompt=prompt, tokens=tokens, cut=1)))
-    step = finding(summary, "context_overflow")["next_step"]
-    assert step.startswith("Cap the replies" if ran_away else "Raise -c")
+    assert finding(summary, "context_overflow")["next_step"].startswith(step)

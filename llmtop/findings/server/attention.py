@@ -34,13 +34,11 @@ def attention_on_cpu(context: ServerContext) -> Verdict | None:
         return _on_cpu("info", "where --no-kv-offload put the KV cache", step, {"graph_splits": splits})
     if launch.loaded.facts.converts_cache:
         return _on_conversion(types, step)
-    if settings.get("--flash-attn") == "off" or {type_k, type_v} == {"f16"}:
+    if settings.get("--flash-attn") == "off" or (type_k == type_v and type_k in _COMMON_TYPES):
         return None
     why = f"for lack of a GPU kernel for {types}"
     if splits is not None:
         return _on_cpu("warning", f"{why}. The log counted {splits} graph splits", step, {"graph_splits": splits})
-    if type_k == type_v and type_k in _COMMON_TYPES:
-        return None
     return _on_cpu("warning", f"most likely {why}. The GPU was busy for only {load:.0%} of the time", step, {})
 
 

@@ -5,7 +5,7 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.server.incidents import launch_of, of_series, refused_sizes, with_shorter_reply
-from llmtop.findings.server.runaway import with_runaway_reply
+from llmtop.findings.server.runaway import on_runaway, reply_that_filled_context, with_doubt_of_runaway
 from llmtop.findings.server.waiting import sent_back
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.incidents import IncidentKind, IncidentSeries, prompt_size
@@ -52,10 +52,12 @@ def context_overflow(context: ServerContext) -> Verdict | None:
         limit = f", at {facts.slot_context:,} tokens a slot" if facts.slot_context else ""
         verdict = verdict._replace(headline=f"{plural(requests, 'request')} ran out of context{limit}.")
     prompts_fit = not (series.count("refused") or series.count("prompt_cut"))
-    if prompts_fit and (runaway := with_runaway_reply(verdict, server, launch)):
-        return of_series(runaway, series)
-    fit = fit_of(server, launch, context.gpus)
-    return of_series(with_shorter_reply(_with_more_context(verdict, facts, server.engine, size, fit), series), series)
+    reply = reply_that_filled_context(server, launch) if prompts_fit else None
+    if reply and reply.ran_away:
+        return of_series(on_runaway(verdict, reply, server), series)
+    verdict = _with_more_context(verdict, facts, server.engine, size, fit_of(server, launch, context.gpus))
+    verdict = with_doubt_of_runaway(verdict, reply, server) if reply else with_shorter_reply(verdict, series)
+    return of_series(verdict, series)
 
 
 def _oversize(series: IncidentSeries, kind: IncidentKind) -> int:
@@ -149,12 +151,12 @@ def _on_full_cache(series: IncidentSeries) -> Verdict:
     if preempted:
         message = f"The KV cache ran full: {plural(preempted, 'request')} preempted, to be processed again."
         return Verdict("kv_pressure", "warning", message, "", evidence, reading=_LOST_WORK)
-    made_room = f"{plural(retries, 'batch')} retried, {plural(purges, 'idle slot')} purged"
+    done = ((retries, "batch", "retried"), (purges, "idle slot", "purged"))
+    made_room = ", ".join(f"{plural(count, what)} {verb}" for count, what, verb in done if count)
     if failed:
         point = f"The KV cache ran full: {plural(failed, 'request')} failed"
-        return Verdict(
-            "kv_pressure", "warning", f"{point}, {made_room}.", "", evidence, headline=f"{point}.", reading=_LOST_WORK
-        )
+        message = f"{point}, {made_room}." if made_room else f"{point}."
+        return Verdict("kv_pressure", "warning", message, "", evidence, headline=f"{point}.", reading=_LOST_WORK)
     point = "The KV cache ran full, and no request failed"
     step = "None needed, unless prompts are read again."
     return Verdict("kv_pressure", "info", f"{point}: {made_room}.", step, evidence, headline=f"{point}.")

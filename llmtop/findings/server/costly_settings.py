@@ -9,9 +9,9 @@ from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.wording import Tense, Words, tensed
-from llmtop.model.cache.prompt_flow import PromptFlow
+from llmtop.model.cache.prompt_flow import Growth, PromptFlow
 from llmtop.model.launches.launch import Launch
-from llmtop.units import count, duration, percent, rate
+from llmtop.units import duration, fixed, percent, rate
 from llmtop_parsers.flags import OFF, ON
 
 # Prompts of random sizes seldom rise this often in a row, and the jitter of equal ones never adds up to this much.
@@ -46,19 +46,26 @@ def _caches_prompts(launch: Launch) -> bool | None:
     return None
 
 
+def _agents_growth(launch: Launch) -> Growth | None:
+    growth = max(flow.longest_growth for flow in _flows(launch))
+    return growth if growth.turns >= _LEAST_TURNS and growth.last >= _LEAST_GROWTH * growth.first else None
+
+
+def _read_whole(growth: Growth) -> str:
+    first, last, total = (fixed(round(size, -2), estimated=True) for size in (growth.first, growth.last, growth.tokens))
+    grew = f"{growth.turns} prompts that grew from {first} to {last} tokens"
+    return f"{grew}, as an agent's do, were each read whole, {total} tokens in all."
+
+
 def _without_prefix_cache(context: ServerContext) -> _Costly | None:
     launch = context.server.launch
-    growth = max(flow.longest_growth for flow in _flows(launch))
-    if growth.turns < _LEAST_TURNS or growth.last < _LEAST_GROWTH * growth.first:
-        return None
     advice = advice_for(context.server.engine)
-    if _caches_prompts(launch) is not False or not advice.prefix_cache_flag:
+    growth = _agents_growth(launch)
+    if growth is None or _caches_prompts(launch) is not False or not advice.prefix_cache_flag:
         return None
-    sizes = f"from {count(growth.first, estimated=True)} to {count(growth.last, estimated=True)} tokens"
     return _Costly(
         advice.prefix_cache_flag,
-        f"Prefix caching {{}} off: {growth.turns} prompts that grew {sizes}, as an agent's do, were each read whole, "
-        f"{count(growth.tokens, estimated=True)} tokens in all.",
+        f"Prefix caching {{}} off: {_read_whole(growth)}",
         "Prefix caching {} off, and a growing prompt was read whole each turn.",
         advice.cache_prefixes,
     )
@@ -111,7 +118,17 @@ def prefix_cache_misses(context: ServerContext) -> Verdict | None:
     for flow in _flows(launch):
         if flow.crowded_s >= _LEAST_CROWDED_S and (verdict := _on_misses(launch, flow)):
             return verdict
-    return None
+    growth = _agents_growth(launch)
+    return _on_missed_turns(launch, growth) if growth else None
+
+
+def _on_missed_turns(launch: Launch, growth: Growth) -> Verdict | None:
+    hit_rate = launch.cache_hit_rate
+    if hit_rate is None or hit_rate >= _LOW_HIT_RATE or _caches_prompts(launch) is False:
+        return None
+    message = f"The prefix cache served {percent(hit_rate)} of the prompt tokens. {_read_whole(growth)}"
+    step = "If they are one conversation, look for what changes near the start of its prompt, such as a clock."
+    return Verdict("prefix_cache_misses", "info", message, step, {"hit_rate": hit_rate})
 
 
 def _on_misses(launch: Launch, flow: PromptFlow) -> Verdict | None:

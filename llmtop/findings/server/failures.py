@@ -68,6 +68,8 @@ def _on_fault(server: Server, series: IncidentSeries, fault: Fault) -> Verdict:
     verdict = of_series(Verdict("server_error", "critical", message, step, evidence, headline=headline), series)
     if fault.cause != "out of memory":
         return verdict
+    if "KV cache" in fault.detail:
+        return verdict._replace(next_step=advice.larger_cache)
     return verdict._replace(
         next_step=advice.less_memory, changes=advice.less_memory_changes, other_step=advice.free_memory
     )

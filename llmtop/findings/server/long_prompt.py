@@ -12,6 +12,8 @@ from llmtop.units import duration, fixed, percent, rate
 
 # Older logs give no rate to judge a silence by. This is a default batch at 17 tokens/s.
 _LONGEST_BATCH_S = 120.0
+# With a warning of one of these, it is the server that makes a prompt take long.
+_SLOW_PREFILL = ("partial_offload", "attention_on_cpu", "slower_than_before")
 _SHORTEN = "Have the client send less at the start, such as fewer tools, and keep it the same so that it is read once."
 
 
@@ -20,17 +22,25 @@ def long_prompt(context: ServerContext) -> Verdict | None:
     if server.ledger.running and (verdict := _on_running(server)):
         return verdict
     prompts = server.launch.conversations.long_prompts
-    if prompts.latest is None or not server.requests or server.requests[-1].number != prompts.latest:
+    if prompts.latest is None or _server_is_at_fault(context):
+        return None
+    if not server.requests or server.requests[-1].number != prompts.latest:
         return None
     return _on_ended(prompts) if (server.now or 0.0) - (server.active_at or 0.0) <= IDLE_S else None
 
 
 def with_all_long_prompts(finding: Finding, context: ServerContext, launch: Launch) -> Finding | None:
-    """Withdraws the note if the prompt that it told of proved to be read again, or its request failed."""
+    """Withdraws the note if the prompt that it told of was read again, failed, or was slow by a fault of the server."""
     prompts = launch.conversations.long_prompts
     is_read_now = finding.is_open and launch is context.server.launch
-    verdict = (_on_running(context.server) if is_read_now else None) or _on_ended(prompts)
+    verdict = _on_running(context.server) if is_read_now else None
+    if verdict is None and not (launch is context.server.launch and _server_is_at_fault(context)):
+        verdict = _on_ended(prompts)
     return verdict and with_totals(finding, verdict, prompts.seconds or None)
+
+
+def _server_is_at_fault(context: ServerContext) -> bool:
+    return any(kind in _SLOW_PREFILL for kind in context.speed_warnings)
 
 
 def _size(request: Request) -> str:

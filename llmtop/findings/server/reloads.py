@@ -18,6 +18,8 @@ _TIMERS = ("keep_alive", "sleep", "ttl")
 # Reloads that took less of the clients' time than this are not worth a note either.
 _LEAST_SHARE = 0.04
 _LEAST_NOTE_S = 1.0
+# A benchmark steps through an option's values once, with this many requests or more at each.
+_SWEEP_REQUESTS = 3
 
 _WHY: dict[ReloadCause, str] = {
     "swap": "at swaps between models",
@@ -55,12 +57,14 @@ def _words(server: Server, tally: ReloadTally) -> tuple[str, str, str]:
     keep_alive_s = server.lifecycle.runner_loads.keep_alive_s
     detail = ""
     if cause == "keep_alive" and keep_alive_s is not None:
-        detail = f" longer than OLLAMA_KEEP_ALIVE ({duration(keep_alive_s)})"
+        detail = f" longer than OLLAMA_KEEP_ALIVE ({duration(keep_alive_s) if keep_alive_s else 0})"
     return _WHY[cause], detail, _swap_step(server) if cause == "swap" else _STEPS[cause]
 
 
-def _severity(tally: ReloadTally, lost_s: float) -> Severity:
+def _severity(server: Server, tally: ReloadTally, lost_s: float) -> Severity:
     cause = tally.latest.cause
+    if cause == "option" and not tally.went_back and server.log_totals.requests >= _SWEEP_REQUESTS * tally.count:
+        return "info"
     # An early unload looks the same as a benchmark of cold starts.
     is_mild = cause == "early" or (cause in _TIMERS and tally.waited_s < _LONG_LOAD_S * tally.count)
     return "info" if is_mild or lost_s < _LEAST_WARNING_S else "warning"
@@ -84,7 +88,7 @@ def model_reloads(context: ServerContext) -> Verdict | None:
     evidence: Evidence = {"reloads": count, "mean_wait_s": lost_s / count, "cause": main.latest.cause}
     return Verdict(
         "model_reloads",
-        _severity(main, lost_s),
+        _severity(server, main, lost_s),
         f"{point}{detail}. Clients waited {duration(lost_s / count, True)} for each load.",
         step,
         evidence,

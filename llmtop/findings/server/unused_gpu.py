@@ -43,7 +43,7 @@ def on_unused_gpu(server: Server) -> Verdict | None:
     # While it loads, another backend may yet find a GPU, and the buffers are only partly listed.
     has_loaded = server.phase == "ready"
     if facts.gpu_failure and has_loaded and not facts.has_gpu and not _uses_gpu(loaded):
-        return _on_failed_gpu(server, facts.gpu_failure)
+        return _on_cpu(server) if _choice(launch) else _on_failed_gpu(server, facts.gpu_failure)
     has_no_layer_on_gpu = loaded.offload is not None and not loaded.offload.on_gpu
     if has_no_layer_on_gpu or (has_loaded and loaded.logged.is_placed and not loaded.logged.gpu_bytes):
         return _on_cpu(server)
@@ -54,6 +54,12 @@ def on_unused_gpu(server: Server) -> Verdict | None:
     may_use_other_gpu = launch.holding.integrated is not None or leaves_the_cpu_idle(launch.host.work)
     is_on_cpu = works_beside_its_cards(launch) and not may_use_other_gpu
     return _on_cpu(server) if is_on_cpu or cpu_was_chosen(launch.settings) else None
+
+
+def _choice(launch: Launch) -> str | None:
+    """Returns what the user set to keep a model on the CPU. The variable alone proves nothing: Vulkan ignores it."""
+    hides_cards = launch.settings.get("CUDA_VISIBLE_DEVICES") == "none"
+    return cpu_was_chosen(launch.settings) or ("CUDA_VISIBLE_DEVICES" if hides_cards else None)
 
 
 def _uses_gpu(loaded: LoadedModel) -> bool:
@@ -91,9 +97,7 @@ def _on_the_cpu(
     return tensed("partial_offload", severity, words, step, evidence)
 
 
-def _on_failed_gpu(server: Server, why: str) -> Verdict | None:
-    if cpu_was_chosen(server.launch.settings):
-        return None
+def _on_failed_gpu(server: Server, why: str) -> Verdict:
     return _on_the_cpu("warning", lambda _: f": {why}", advice_for(server.engine).no_gpu, {"cause": why})
 
 
@@ -107,7 +111,7 @@ def _on_cpu(server: Server) -> Verdict | None:
         evidence = {"on_gpu": 0, "total": offload.total, "unit": offload.unit}
     card = _best_card(server)
     knows_a_gpu = bool(loaded.facts.has_gpu or server.found_gpus.usable or loaded.lists_devices or _uses_gpu(loaded))
-    if (card or knows_a_gpu) and (flag := cpu_was_chosen(launch.settings)):
+    if (card or knows_a_gpu) and (flag := _choice(launch)):
         step = f"If that was not meant, leave {flag} out."
         return _on_the_cpu("info", lambda tense: f", as {flag} {tense('asks', 'asked')}", step, evidence)
     if card is None and not knows_a_gpu:
@@ -120,9 +124,18 @@ def _on_cpu(server: Server) -> Verdict | None:
     has_backend = knows_a_gpu and (bool(evidence) or loaded.lists_devices)
     if card is None:
         verdict = _on_the_cpu("info", lambda _: "", advice.offload, evidence)
+    elif not card.has_room_for(launch):
+        return _on_the_cpu(
+            # A server that cannot use the card at all was most likely meant to leave it to another.
+            "warning" if has_backend else "info",
+            lambda tense: f": the {card.name} {tense('has', 'had')} only {size(card.free_bytes)} free",
+            advice.free_memory,
+            evidence | {"unused_gpu": card.name},
+            headline_rest=", beside a GPU with too little room",
+        )
     else:
         verdict = _on_the_cpu(
-            "warning" if has_backend or card.has_room_for(launch) else "info",
+            "warning",
             lambda tense: f", and {tense('leaves', 'left')} the {card.name} unused{card.room}",
             advice.offload if has_backend else advice.no_backend,
             evidence | {"unused_gpu": card.name},

@@ -29,7 +29,7 @@ def _is_long_enough(buildup: Buildup, settings: Settings) -> bool:
 def _wait_words(buildup: Buildup) -> str:
     share = buildup.waited_s / (buildup.waited_s + buildup.served_s)
     if (each_s := buildup.mean_wait_s) is None:
-        return f"Requests spent ~{share:.0%} of their time queued, {duration(buildup.waited_s, True)} in all"
+        return f"For {duration(buildup.latest_at - buildup.began)}, requests spent ~{share:.0%} of their time queued"
     return f"Each request queued for {duration(each_s, True)} of its {duration(each_s / share, True)}"
 
 

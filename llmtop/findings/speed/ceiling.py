@@ -113,7 +113,7 @@ def _recent(context: ServerContext) -> _RecentCeiling | None:
 def below_ceiling(context: ServerContext) -> Verdict | None:
     """Notes a step rate that is far below the ceiling, unless a warning already tells of the speed."""
     recent = _recent(context)
-    return recent.note if recent and not context.has_speed_warning else None
+    return recent.note if recent and not context.speed_warnings else None
 
 
 def ceiling_evidence(context: ServerContext) -> Evidence:

@@ -116,8 +116,10 @@ class LoadedModel:
         for name, value in facts.settings or ():
             if len(self._from_server) < _MAX_SETTINGS:
                 self._from_server.setdefault(name, value)
-        if known.experts is not None or known.weights_bytes is not None:
-            facts = facts._replace(experts=known.experts, weights_bytes=known.weights_bytes or facts.weights_bytes)
+        if known.experts is not None:
+            facts = facts._replace(experts=known.experts)
+        if known.weights_bytes:
+            facts = facts._replace(weights_bytes=known.weights_bytes)
         self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
 
     def gains_a_model(self, models: Sequence[Resident]) -> bool:

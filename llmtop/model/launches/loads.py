@@ -1,6 +1,6 @@
 """The loads that clients waited for, and why a model that had been loaded before was loaded again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from llmtop.model.launches.sequence import Launches
@@ -38,6 +38,17 @@ class ReloadTally:
     latest: Reload
     count: int = 0
     waited_s: float = 0.0
+    # The options that were changed, each with its old value, and whether one was then set to such a value again.
+    left: set[tuple[str, str]] = field(default_factory=set)
+    went_back: bool = False
+
+    def add(self, reload: Reload) -> None:
+        self.latest = reload
+        self.count += 1
+        if reload.change and not self.went_back:
+            name, old, new = reload.change
+            self.left.add((name, old))
+            self.went_back = (name, new) in self.left
 
 
 class Loads:
@@ -57,9 +68,7 @@ class Loads:
         load = Load(self._launches.of_log.number, reload, before.repeats if before else 0)
         if reload:
             load.repeats += 1
-            tally = self.reloads.setdefault(reload.cause, ReloadTally(reload))
-            tally.latest = reload
-            tally.count += 1
+            self.reloads.setdefault(reload.cause, ReloadTally(reload)).add(reload)
             self.most_repeats = max(self.most_repeats, load.repeats)
         self.raise_wait(time, load, seconds)
         return load

@@ -203,6 +203,12 @@ class QueueWatch:
             level = _NEAR_LIMIT * max(running, self._peak_running)
             is_steady = last is None or last.running >= level
             is_at_limit = running > 0 and running >= level and (is_steady or _has_light_prompts(launch))
+        if is_at_limit and limit:
+            return "slots"
+        usage = gauges.kv_usage or 0.0
+        if running > 1 and usage / running > 1 - usage:
+            # Another request as large as those that run would not fit.
+            return "cache"
         return "slots" if is_at_limit else "prefill"
 
 

@@ -13,6 +13,8 @@ from llmtop.model.requests.request import Request, prefill_span
 _STARVED_SHARE = 0.75
 _STARVED_S = 2.0
 _STARVED_S_A_TOKEN = 0.1
+# A benchmark asks for replies of one length, or draws them from a range narrower than this factor.
+_UNLIKE_LENGTHS = 1.75
 
 
 class Stall(NamedTuple):
@@ -58,8 +60,8 @@ class Stalls:
     timed: int = 0
     untimed: int = 0
     starved: int = 0
-    # A benchmark asks for replies of one length.
-    starved_lengths_differ: bool = False
+    # The tokens of the shortest and of the longest starved reply.
+    starved_lengths: tuple[int, int] | None = None
     slowest_starved: Request | None = None
     # When the last request with a stall ended.
     latest_at: float = 0.0
@@ -67,6 +69,10 @@ class Stalls:
     @property
     def is_known(self) -> bool:
         return bool(self.timed) or not self.untimed
+
+    @property
+    def starved_lengths_differ(self) -> bool:
+        return self.starved_lengths is not None and self.starved_lengths[1] >= _UNLIKE_LENGTHS * self.starved_lengths[0]
 
     def add(self, request: Request, seconds: float) -> None:
         self.timed += 1
@@ -79,6 +85,6 @@ class Stalls:
             return
         self.starved += 1
         slowest = self.slowest_starved or request
-        if tokens != slowest.generated:
-            self.starved_lengths_differ = True
+        shortest, longest = self.starved_lengths or (tokens, tokens)
+        self.starved_lengths = min(shortest, tokens), max(longest, tokens)
         self.slowest_starved = min(slowest, request, key=lambda one: one.decode_tps or 0.0)

@@ -104,6 +104,8 @@ _ALWAYS_READ = (
 _LATER = (
     Flag("--load-mode -lm LLAMA_ARG_LOAD_MODE", keyword),
     Flag("--lazy-mode", keyword),
+    # It counts only where it hides every card.
+    Flag("CUDA_VISIBLE_DEVICES", lambda cards: "none" if cards in ("", "-1", "none") else None),
     Flag("--checkpoint-min-step -cms"),
     Flag("--spec-draft-sampling", keyword),
     Flag("--spec-synth-len LLAMA_ARG_SPEC_SYNTH_LEN"),

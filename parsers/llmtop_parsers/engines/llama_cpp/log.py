@@ -147,6 +147,10 @@ def _seen_device(index: str, name: str, is_amd: str | None, total: str | None) -
     return ev.Facts(device=ev.Device(label, name, total_mib=int(total) if total else None))
 
 
+def _vulkan_device(index: int, name: str) -> ev.Event:
+    return ev.Facts(device=ev.Device(f"Vulkan{index}", name))
+
+
 # A router prints the command line of a child that it starts, one word to a line, under a heading.
 CHILD_ARGUMENT = re.compile(r"srv +\w+: (?:  (.*)|spawning server instance with args:)")
 
@@ -301,6 +305,10 @@ SERVER_RULES = (
          "using device CUDA0 (Tesla T4) (0000:00:04.0) - 14807 MiB free"),
     Rule(r"Device<n>: ([^,]{1,200}), (?:compute capability|(gfx))(?:[\w\s.,:()+-]{1,100}VRAM:<n> MiB)?", _seen_device,
          "Device 0: NVIDIA RTX A6000, compute capability 8.6, VMM: yes, VRAM: 48531 MiB"),
+    # In Vulkan's list, each card's name is followed by its driver's.
+    *(Rule(f"{index} = " + r"([^|]{1,200}?) \([^()|]{1,80}\) \| uma", partial(_vulkan_device, index),
+           f"{index} = AMD Radeon RX 6600 (RADV NAVI23) (radv) | uma: 0 | fp16: 1")
+      for index in range(8)),
     Rule(r"CLIP using (\w{1,40}) backend", lambda device: ev.Facts(projector_device=device), "CLIP using CUDA0 backend"),
     Rule(r"model size:<f> MiB", lambda size: ev.Facts(projector_bytes=_bytes(size)), "model size:         875.61 MiB"),
     Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit, starting=True),

@@ -58,7 +58,7 @@ ENGINE = Engine(
         no_gpu='If this machine has a GPU, check its driver and the "inference compute" line in the log of Ollama.',
         experts="Use a smaller quantisation, or unload other models with ollama stop.",
         no_backend="Install Ollama again, with its GPU libraries. In Docker, pass the GPU in (--gpus all).",
-        use_card="Hide the integrated GPU from Ollama: set GGML_VK_VISIBLE_DEVICES=-1 to leave Vulkan out.",
+        use_card="Hide the integrated GPU: set GGML_VK_VISIBLE_DEVICES to the card's number, or -1 for a CUDA card.",
         cache_types="Set OLLAMA_KV_CACHE_TYPE to q8_0 or f16.",
         gpu_lost="Restart Ollama, and look for a GPU reset in the kernel's log.",
         failed_fit="Leave num_gpu unset, so that Ollama places the layers.",

@@ -110,6 +110,10 @@ RULES = (
     Rule(r"Error with model (?:error=ErrorInfo\(|object='error' )message='The model", says(ev.Refusal("model")),
          "Error with model error=ErrorInfo(message='The model `gpt-4` does not exist.', type='NotFoundError')"),
     Rule(r"EngineCore encountered a fatal error", says(ev.Fault("engine crashed")), "EngineCore encountered a fatal error."),
+    Rule(r"EngineCore failed to start", says(ev.Fault("model failed to load")), "EngineCore failed to start."),
+    Rule(r"To serve at least one request with the model[s']{2,3} max seq len \(<n>\)",
+         lambda tokens: ev.Fault("out of memory", f"the KV cache cannot hold {int(tokens):,} tokens", is_fatal=True),
+         "To serve at least one request with the model's max seq len (131072), (16.00 GiB KV cache is needed"),
     # These are PyTorch's, so SGLang prints them too.
     Rule(r"torch\.(?:cuda\.)?OutOfMemoryError", _OUT_OF_MEMORY, "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."),
     *(Rule(f"{device} out of memory", _OUT_OF_MEMORY, f"{device} out of memory.") for device in ("CUDA", "HIP", "NPU", "XPU")),
