@@ -22,6 +22,12 @@ class TerminalDriver(LinuxDriver):
         # Textual reads the size in the signal's handler. The next signal can interrupt that, and the older size wins.
         signal.signal(signal.SIGWINCH, lambda *_: self._loop.call_soon_threadsafe(self._send_size))
 
+    def resume_application_mode(self) -> None:
+        # A SIGCONT also comes with no Ctrl-Z before it, as when the terminal closes. Textual would start its threads
+        # a second time, and the first ones would keep the process from ending.
+        if self._key_thread is None or not self._key_thread.is_alive():
+            super().resume_application_mode()
+
     def _send_size(self) -> None:
         if not self._in_band_window_resize:
             size = Size(*self._get_terminal_size())

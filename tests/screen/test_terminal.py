@@ -40,6 +40,20 @@ def test_a_terminal_that_closes_with_no_signal_ends_the_screen():
         process.kill()
 
 
+@pytest.mark.parametrize("pause", [signal.SIGSTOP, signal.SIGTSTP], ids=repr)
+def test_the_screen_still_ends_after_it_was_continued(pause):
+    with Terminal("demo") as terminal:
+        terminal.shows("Timeline")
+        process = psutil.Process(terminal.process.pid)
+        process.send_signal(pause)
+        wait_for(lambda: process.status() == psutil.STATUS_STOPPED, 10)
+        process.send_signal(signal.SIGCONT)
+        terminal.press("?")
+        terminal.shows("pause the screen")
+        terminal.press("\x03")
+        assert terminal.process.wait(10) == 0
+
+
 def test_keys_work_while_a_log_is_piped_in():
     with Terminal("-", stdin=subprocess.PIPE) as terminal, terminal.process.stdin as pipe:
         pipe.write(log_of({}, {}).encode())
