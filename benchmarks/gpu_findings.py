@@ -1,5 +1,6 @@
 """Seeded runs on one GPU or several, healthy or with one fault on one card. The blame must name both."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ _RUNS = 200
 _RUN_S = 150
 _FAULT_FROM_S = (60, 100)
 _GIB = 1 << 30
+# The cards together must hold the simulated model, or the run would not be healthy.
+_NEEDED_GIB = 24
 _RESERVE = 400 << 20
 _OTHER_PID = 1
 # Under this load, the cards of some rigs lower their clocks and their link by themselves.
@@ -69,7 +72,8 @@ def _rig(rng: random.Random, fault_name: str | None) -> Rig:
     weights = [rng.uniform(0.7, 1.3) for _ in range(rng.choice((1, 1, 2, 3, 4, 8)))]
     on_gpus = rng.uniform(0.15, 0.5) if rng.random() < 0.2 else rng.uniform(0.9, 0.99)
     shares = [on_gpus * weight / sum(weights) for weight in weights]
-    rig = Rig(shares, rng.choice((8, 12, 24, 48, 96)) * _GIB, rng.random() < 0.5, rng.random() < 0.25)
+    card_gib = max(rng.choice((8, 12, 24, 48, 96)), math.ceil(_NEEDED_GIB / len(shares)))
+    rig = Rig(shares, card_gib * _GIB, rng.random() < 0.5, rng.random() < 0.25)
     if fault_name is None:
         return rig
     slowness = 1.0 if fault_name in ("Xid", "lost") else rng.uniform(1.5, 4)
