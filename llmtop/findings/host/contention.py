@@ -16,7 +16,6 @@ from llmtop.model.host.usage import Work
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.records import Program
-from llmtop_parsers.flags import whole_number
 
 _CAUSES: tuple[DelayCause, ...] = ("programs", "threads", "quota")
 _LEAST_CROWDED_S = 3.0
@@ -50,18 +49,21 @@ def _by_log(server: Server) -> Verdict | None:
     cpus = launch.loaded.facts.cpus
     if not cpus or launch.host.work.crowded_s >= _LEAST_CROWDED_S or server.phase != "ready":
         return None
-    counts = {flag: whole_number(launch.loaded.setting(flag)) or 0 for flag in ("--threads", "--threads-batch")}
-    flag = max(counts, key=counts.__getitem__)
-    if counts[flag] <= cpus or not _works_on_cpu(launch):
-        return None
+    for flag in ("--threads", "--threads-batch"):
+        threads = launch.settings.get(flag, "")
+        if threads.isdecimal() and int(threads) > cpus and _works_on_cpu(launch):
+            return _on_logged_threads(server, flag, int(threads), cpus)
+    return None
 
+
+def _on_logged_threads(server: Server, flag: str, threads: int, cpus: int) -> Verdict:
     def words(tense: Tense) -> Words:
-        point = f"{counts[flag]} threads {tense('take', 'took')} turns on a machine with {units.plural(cpus, 'CPU')}."
+        point = f"{threads} threads {tense('take', 'took')} turns on a machine with {units.plural(cpus, 'CPU')}."
         return Words(f"{point} Every step {tense('waits', 'waited')} for each of them.")
 
     setting = advice_for(server.engine).threads if flag == "--threads" else flag
     step = f"Set {setting} to the number of physical cores, which is {cpus} at most."
-    return tensed("cpu_contention", "warning", words, step, {"cause": "threads", "workers": counts[flag]})
+    return tensed("cpu_contention", "warning", words, step, {"cause": "threads", "workers": threads})
 
 
 def _works_on_cpu(launch: Launch) -> bool:

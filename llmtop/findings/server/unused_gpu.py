@@ -47,6 +47,8 @@ def on_unused_gpu(server: Server) -> Verdict | None:
     has_no_layer_on_gpu = loaded.offload is not None and not loaded.offload.on_gpu
     if has_no_layer_on_gpu or (has_loaded and loaded.logged.is_placed and not loaded.logged.gpu_bytes):
         return _on_cpu(server)
+    if not (loaded.lists_devices or launch.holding.cards):
+        return None
     if (integrated := _integrated_in_use(server)) and (card := _best_card(server)):
         return _on_integrated(server, integrated, card)
     if launch.holding.most_bytes is None:

@@ -32,23 +32,19 @@ class LoadedModel:
         self._residents: set[str] = set()
         self._from_command: dict[str, str] = {}
         self._from_server: dict[str, str] = {}
+        self._gather_settings()
 
     def copy_from(self, other: "LoadedModel") -> None:
         vars(self).update(copy.deepcopy(vars(other)))
 
-    @property
-    def settings(self) -> dict[str, str]:
-        return dict(sorted((self._from_server | self._given).items()))
-
-    def setting(self, flag: str) -> str | None:
-        """Returns one of `settings`, for a rule that runs too often to gather them all."""
-        return self._given.get(flag, self._from_server.get(flag))
+    def _gather_settings(self) -> None:
+        """Works out what follows from the settings. They seldom change, and the rules ask after every request."""
+        self.settings = dict(sorted((self._from_server | self._given).items()))
+        self._asks_for_synthetic = asks_for_synthetic(self._from_command) or asks_for_synthetic(self._from_server)
 
     @property
     def has_synthetic_acceptance(self) -> bool:
-        return bool(self.facts.synthetic_acceptance) or any(
-            map(asks_for_synthetic, (self._from_command, self._from_server))
-        )
+        return self._asks_for_synthetic or bool(self.facts.synthetic_acceptance)
 
     @property
     def lists_devices(self) -> bool:
@@ -75,6 +71,7 @@ class LoadedModel:
 
     def set_command(self, settings: LaunchSettings) -> None:
         self._from_command = dict(settings)
+        self._gather_settings()
 
     def has_other_command(self, settings: LaunchSettings) -> bool:
         return bool(settings and self._from_command) and dict(settings) != self._from_command
@@ -121,6 +118,8 @@ class LoadedModel:
         if known.weights_bytes:
             facts = facts._replace(weights_bytes=known.weights_bytes)
         self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
+        if facts.settings or facts.engine:
+            self._gather_settings()
 
     def gains_a_model(self, models: Sequence[Resident]) -> bool:
         return bool(self._residents) and any(model.name not in self._residents for model in models)

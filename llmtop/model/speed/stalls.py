@@ -29,10 +29,10 @@ def stall_of(request: Request, neighbours: Sequence[Request]) -> Stall:
     end = request.ended
     if start is None or end is None:
         return Stall(0.0, 0.0)
-    possible = [(one.started or 0.0, one.decode_started or one.ended or 0.0) for one in neighbours]
-    most_s = _covered(possible, start, end)
-    if not most_s:
+    neighbours = [one for one in neighbours if (one.decode_started or one.ended or 0.0) > start]
+    if not neighbours:
         return Stall(0.0, 0.0)
+    most_s = _covered(((one.started or 0.0, one.decode_started or one.ended or 0.0) for one in neighbours), start, end)
     spans = (prefill_span(one, one.ended) for one in neighbours)
     known = [span for span in spans if span and span[0] < end and span[1] > start]
     overlap_s = min(most_s, _covered(known, start, end))
