@@ -130,9 +130,11 @@ class LogFile:
             elif successor := await self._successor(found):
                 await read_live(await tail.switch_to(successor), False)
                 seen = (0, 0)
-            # A file that was emptied is found to be overwritten only once it has lines again.
-            has_grown = has_grown and found.st_size >= tail.position
-            last_lines.after_look(has_grown=has_grown, was_overwritten=tail.overwrites != overwrites)
+            last_lines.after_look(
+                has_grown=has_grown,
+                was_emptied=tail.stat().st_size < tail.position,
+                was_overwritten=tail.overwrites != overwrites,
+            )
 
     async def _read_new(self, tail: Tail, read_live: LineReader) -> None:
         feed = self._feed

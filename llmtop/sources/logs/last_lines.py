@@ -24,7 +24,10 @@ class LastLines:
         if self._has_just_ended:
             self._ended = pid
 
-    def after_look(self, *, has_grown: bool, was_overwritten: bool) -> None:
+    def after_look(self, *, has_grown: bool, was_emptied: bool, was_overwritten: bool) -> None:
+        if was_emptied and not was_overwritten:
+            # The look came too late to read anything, and the overwrite shows only once the file has lines again.
+            return
         # Lines that come after a writer's end are a new writer's.
         self._are_read = not was_overwritten and (self._has_just_ended or (self._are_read and not has_grown))
 
