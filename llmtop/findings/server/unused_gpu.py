@@ -7,9 +7,8 @@ from llmtop.figures.placement import cpu_was_chosen, leaves_the_cpu_idle, works_
 from llmtop.findings.advice import advice_for
 from llmtop.findings.finding import Evidence, Severity, Verdict
 from llmtop.findings.wording import Tense, Words, clipped, tensed
-from llmtop.model.gpu.reading import free_memory, is_host_memory
+from llmtop.model.gpu.reading import free_memory
 from llmtop.model.launches.launch import Launch
-from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.server import Server
 from llmtop.units import size
 from llmtop_parsers.events import Device, GpuFound
@@ -42,7 +41,7 @@ def on_unused_gpu(server: Server) -> Verdict | None:
     facts = loaded.facts
     # While it loads, another backend may yet find a GPU, and the buffers are only partly listed.
     has_loaded = server.phase == "ready"
-    if facts.gpu_failure and has_loaded and not facts.has_gpu and not _uses_gpu(loaded):
+    if facts.gpu_failure and has_loaded and not facts.has_gpu and not loaded.has_gpu_buffers:
         return _on_cpu(server) if _choice(launch) else _on_failed_gpu(server, facts.gpu_failure)
     has_no_layer_on_gpu = loaded.offload is not None and not loaded.offload.on_gpu
     if has_no_layer_on_gpu or (has_loaded and loaded.logged.is_placed and not loaded.logged.gpu_bytes):
@@ -62,11 +61,6 @@ def _choice(launch: Launch) -> str | None:
     """Returns what the user set to keep a model on the CPU. The variable alone proves nothing: Vulkan ignores it."""
     hides_cards = launch.settings.get("CUDA_VISIBLE_DEVICES") == "none"
     return cpu_was_chosen(launch.settings) or ("CUDA_VISIBLE_DEVICES" if hides_cards else None)
-
-
-def _uses_gpu(loaded: LoadedModel) -> bool:
-    """Whether any buffer is on a GPU. The count of offloaded layers is no proof: some builds only echo the flag."""
-    return not all(map(is_host_memory, loaded.memory()))
 
 
 def _integrated_in_use(server: Server) -> str | None:
@@ -112,7 +106,7 @@ def _on_cpu(server: Server) -> Verdict | None:
     if offload and not offload.on_gpu:
         evidence = {"on_gpu": 0, "total": offload.total, "unit": offload.unit}
     card = _best_card(server)
-    knows_a_gpu = bool(loaded.facts.has_gpu or server.found_gpus.usable or loaded.lists_devices or _uses_gpu(loaded))
+    knows_a_gpu = loaded.tells_of_gpu or bool(server.found_gpus.usable)
     if (card or knows_a_gpu) and (flag := _choice(launch)):
         step = f"If that was not meant, leave {flag} out."
         return _on_the_cpu("info", lambda tense: f", as {flag} {tense('asks', 'asked')}", step, evidence)

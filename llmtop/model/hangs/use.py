@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu
-from llmtop.model.gpu.reading import LOW_DRAW, is_busy, is_host_memory
+from llmtop.model.gpu.reading import LOW_DRAW, is_busy
 from llmtop.model.hangs.standstill import Use
 from llmtop.model.server import Server
 from llmtop.records import HostReading
@@ -28,9 +28,7 @@ def running_share(reading: HostReading | None) -> float:
 
 def may_use_gpu(server: Server, gpus: Sequence[Gpu], *, sees_no_gpu: bool) -> bool:
     """`sees_no_gpu` is also true of a card whose driver we cannot read, so the server's own word counts too."""
-    loaded = server.launch.loaded
-    has_buffers = not all(map(is_host_memory, loaded.memory()))
-    return bool(gpus or not sees_no_gpu or loaded.facts.has_gpu or loaded.devices or has_buffers)
+    return bool(gpus) or not sees_no_gpu or server.launch.loaded.tells_of_gpu
 
 
 def _is_resting(gpu: GpuSample) -> bool:

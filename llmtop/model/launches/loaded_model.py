@@ -51,6 +51,16 @@ class LoadedModel:
         return bool(self._devices)
 
     @property
+    def has_gpu_buffers(self) -> bool:
+        """The count of offloaded layers is no such proof of a GPU's use: some builds only echo the flag."""
+        return not all(map(is_host_memory, self.memory()))
+
+    @property
+    def tells_of_gpu(self) -> bool:
+        """Whether the server says that it has a GPU, which may be one that we cannot read."""
+        return bool(self.facts.has_gpu) or self.lists_devices or self.has_gpu_buffers
+
+    @property
     def listed_devices(self) -> tuple[Device, ...]:
         return tuple(self._devices.values())
 
