@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from llmtop_compat import keep_old_names
+from llmtop_parsers.fix import Fix
 
 if TYPE_CHECKING:
     from llmtop.findings.registry import Evidence as Evidence
@@ -28,6 +29,19 @@ Change = Literal[
     "more prompt cache",
     "less prompt cache",
 ]
+
+
+RemedyName = Literal["more context"]
+
+
+class Wish(NamedTuple):
+    """A remedy that a rule asks for. `fixes/` works out whether this launch can have it, and with which flags."""
+
+    remedy: RemedyName
+    # In the remedy's own unit, such as tokens or streams.
+    need: int | None = None
+    # The tokens by which a conversation grows in a turn.
+    growth: int = 0
 
 
 class Loss(NamedTuple):
@@ -82,6 +96,10 @@ class Verdict(NamedTuple):
     costs_more: bool = False
     # Its latest loss is felt, however small a share of the launch it is.
     matters_anyway: bool = False
+    # The remedies to try, the best first. `next_step` is then what else can be done, until one is planned.
+    wishes: tuple[Wish, ...] = ()
+    # The change to the launch that `next_step` names.
+    fix: Fix | None = None
 
     @property
     def gravity(self) -> int:

@@ -10,8 +10,8 @@ from llmtop.figures.json_form import Data, json_keys, to_json
 from llmtop.figures.llama_bench import BenchFigures, bench_figures
 from llmtop.figures.measuring import MeasuredServer, measured_servers
 from llmtop.figures.server import ServerFigures, server_figures
+from llmtop.findings.fixes.rereads import cure_for
 from llmtop.findings.reported import ReportedFinding, reported_findings
-from llmtop.findings.server.reprocessing import fix_for
 from llmtop.run import Run
 
 SCHEMA = 1
@@ -36,7 +36,7 @@ class Report:
 
 
 def figures_with_advice(measured: MeasuredServer) -> ServerFigures:
-    return server_figures(measured, lambda cause, engine: fix_for(cause, engine).step)
+    return server_figures(measured, lambda cause, engine: cure_for(cause, engine).step)
 
 
 def report_of(run: Run, warmup: int = 0, extra_notices: Sequence[str] = ()) -> Report:

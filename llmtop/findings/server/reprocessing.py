@@ -1,18 +1,14 @@
-"""The rule on prompts that are read again, and what to do about each cause."""
-
-from typing import NamedTuple
+"""The rule on prompts that are read again."""
 
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Change, Evidence, Finding, Loss, Severity, Verdict
-from llmtop.findings.server.one_slot import ONE_SLOT_ONLY, has_one_slot_only
+from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
+from llmtop.findings.fixes.rereads import with_cure
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.cache.conversation_tracker import Conversations
-from llmtop.model.cache.turn import CAUSE_WORDS, MEASURED_CAUSES, Cause
+from llmtop.model.cache.turn import CAUSE_WORDS, MEASURED_CAUSES
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
-from llmtop_parsers.engine import Advice
-from llmtop_parsers.events import EngineName
 
 # The finding stays open for this many requests after a miss.
 _RECENT_REQUESTS = 8
@@ -114,72 +110,17 @@ def _read_again(server: Server, launch: Launch) -> Verdict:
     huge = launch.conversations.huge_miss
     severity: Severity = "warning" if inferred > 1 or cause in MEASURED_CAUSES or huge else "info"
     one_turn = f" One turn waited {duration(huge.missed_seconds, True)} for it." if huge else ""
-    fix = fix_for(cause, server.engine)
-    if cause == "slot_taken" and has_one_slot_only(launch):
-        fix = Fix(f"{_ELSEWHERE} {ONE_SLOT_ONLY}")
     last_miss = launch.conversations.last_miss
-    return Verdict(
+    verdict = Verdict(
         "prompt_reprocessing",
         severity,
         f"{lead}: {CAUSE_WORDS[cause]}.{one_turn}",
-        fix.step,
+        "",
         evidence,
         since=last_miss.started if last_miss else None,
         losses=(Loss(0.0, lost, lost),),
-        changes=fix.changes,
-        other_step=fix.other_step,
         headline=f"{point}.",
         past_message=f"{lead}: prompt caching was off.{one_turn}" if cause == "cache_off" else "",
         matters_anyway=huge is not None and launch.conversations.requests_since_huge_miss < _RECENT_REQUESTS,
     )
-
-
-class Fix(NamedTuple):
-    step: str
-    changes: tuple[Change, ...] = ()
-    other_step: str | None = None
-
-
-_TRIM_SELDOM = "Have the client trim seldom and by a lot, such as half its history at once"
-_ELSEWHERE = "Send side requests and other chats to another server."
-_CACHE_RAM = "Give the prompt cache more memory (--cache-ram, in MiB)"
-
-_ANY_ENGINE: dict[Cause, Fix] = {
-    "prompt_changed": Fix(
-        "Move what changes (a clock, an id, the order of tools) from the prompt's start to its end. "
-        "If the client is Claude Code, start it with CLAUDE_CODE_ATTRIBUTION_HEADER=0."
-    ),
-    "history_trimmed": Fix(f"{_TRIM_SELDOM}, so that the turns in between only append."),
-    "slot_taken": Fix(_ELSEWHERE),
-    "evicted": Fix(_ELSEWHERE),
-    "cache_full": Fix("Give the KV cache more room, or run fewer requests at once.", ("more context",), _ELSEWHERE),
-    "cache_off": Fix('Have the client leave out "cache_prompt": false.'),
-    "no_checkpoint": Fix("Have the client only append, and send each reply back unchanged, with its reasoning."),
-}
-_LLAMA_CPP = _ANY_ENGINE | {
-    "slot_taken": Fix(
-        f"{_CACHE_RAM}, or give each conversation a slot (--parallel).",
-        ("more streams", "more prompt cache"),
-        _ELSEWHERE,
-    ),
-    "evicted": Fix(f"{_CACHE_RAM}.", ("more prompt cache",), _ELSEWHERE),
-    "cache_full": Fix(Advice().more_cache, ("more context",), _ELSEWHERE),
-    "cache_off": Fix('Drop --no-cache-prompt, and have the client leave out "cache_prompt": false.'),
-    "no_checkpoint": Fix(
-        "Have the client only append, and send each reply back unchanged, with its reasoning. "
-        "Or keep more to resume from: --swa-full on an SWA model, more --ctx-checkpoints on a hybrid one."
-    ),
-}
-_OLLAMA = _ANY_ENGINE | {
-    "history_trimmed": Fix(
-        f"Raise num_ctx, since Ollama drops the oldest messages that do not fit. {_TRIM_SELDOM}.",
-        ("more context",),
-        f"{_TRIM_SELDOM}.",
-    ),
-    "slot_taken": Fix("Give each conversation a slot (OLLAMA_NUM_PARALLEL).", ("more streams",), _ELSEWHERE),
-}
-_BY_ENGINE = {None: _LLAMA_CPP, "llama.cpp": _LLAMA_CPP, "llama-swap": _LLAMA_CPP, "ollama": _OLLAMA}
-
-
-def fix_for(cause: Cause, engine: EngineName | None) -> Fix:
-    return _BY_ENGINE.get(engine, _ANY_ENGINE)[cause]
+    return with_cure(verdict, cause, server, launch)

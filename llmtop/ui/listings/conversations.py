@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from llmtop.findings.server.reprocessing import fix_for
+from llmtop.findings.fixes.rereads import cure_for
 from llmtop.model.cache.turn import CAUSE_WORDS, Cause
 from llmtop.model.notes import CAUSE_LABELS, NOTABLE_MISS_TOKENS
 from llmtop.model.requests.request import Request
@@ -146,7 +146,7 @@ def _causes(losses: dict[Cause, list[float]], view: ServerView, width: int) -> I
         lost = f"{duration(sum(seconds), True):>9} ", "bold text"
         yield from labelled(lost, f"lost in {plural(len(seconds), 'turn')}: {CAUSE_WORDS[cause]}", "text", width)
         if sum(seconds) >= _WORTH_FIXING * total:
-            yield from labelled(("→ ".rjust(10), "rate"), fix_for(cause, view.engine).step, "rate", width)
+            yield from labelled(("→ ".rjust(10), "rate"), cure_for(cause, view.engine).step, "rate", width)
     if others := [f"{CAUSE_LABELS[cause]} {duration(sum(seconds), True)}" for cause, seconds in ranked[in_full:]]:
         yield from labelled(("also ".rjust(10), "dim"), ", ".join(others), "dim", width)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmtop.figures.catalogue import ACCEPTANCE, PREFILL, STEPS, TOKENS_PER_STEP, TTFT
-from llmtop.findings.server.reprocessing import fix_for
+from llmtop.findings.fixes.rereads import cure_for
 from llmtop.model.cache.turn import CAUSE_WORDS
 from llmtop.model.notes import cancellation
 from llmtop.model.requests.request import Request
@@ -53,7 +53,7 @@ def _prompt(one: Request, view: ServerView) -> _Facts:
         why = f": {CAUSE_WORDS[one.miss_cause]}" if one.miss_cause else ""
         yield "Read again", f"~{one.missed_tokens:,} tokens, {duration(one.missed_seconds, True)} lost{why}"
     if one.miss_cause:
-        yield "Next", fix_for(one.miss_cause, view.engine).step
+        yield "Next", cure_for(one.miss_cause, view.engine).step
 
 
 def _reply(one: Request) -> _Facts:
