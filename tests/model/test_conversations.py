@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.support.logs import stamp, summary_of
+from tests.support.logs import run_of, stamp, summary_of
 from tests.support.tools import REPOSITORY, warnings_of
 
 FIELD = REPOSITORY.parent / "shared" / "field"
@@ -67,6 +67,23 @@ def column(found, key):
 
 def lost(found):
     return sum(server["cache"]["seconds_lost"] or 0.0 for server in found["servers"])
+
+
+def tracker_of(requests):
+    (server,) = run_of(log_of(requests)).session.servers
+    return server.launch.conversations
+
+
+def test_turns_are_counted_by_what_came_before_them():
+    requests = [*appending(8000, 3), ask(60), ask(8900), ask(9200, 8999), ask(60), ask(9500, 9299)]
+    tracker = tracker_of(requests)
+    assert (tracker.later_turns, tracker.resumed_turns, tracker.edited_turns) == (5, 2, 0)
+    assert (tracker.appends_since_miss, tracker.growth) == (2, 300)
+
+
+def test_an_edit_is_counted_whether_or_not_it_is_a_turn():
+    tracker = tracker_of([ask(5000), ask(5010, 4000), ask(4900, 1000)])
+    assert (tracker.later_turns, tracker.edited_turns, tracker.growth) == (0, 2, 0)
 
 
 def test_appending_turns_are_one_conversation_and_lose_nothing():

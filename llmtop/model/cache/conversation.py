@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from statistics import median_low
 from typing import NamedTuple
 
 from llmtop.model.cache.turn import Cause
@@ -25,6 +26,7 @@ _ONE_SIZE = 0.03
 _SAME_SIZE = 0.001
 # Clients trim only what has outgrown a context window.
 _LEAST_TRIMMED_TOKENS = 10_000
+_STEPS_KEPT = 7
 _STAMP_SLACK_S = 0.05
 _ROUND_STEPS = (256, 500)
 _EQUAL_STEPS = 0.03
@@ -48,6 +50,8 @@ class PossibleTurn(NamedTuple):
     request: Request
     cause: Cause
     tokens: int
+    # Another request ran since the turn before it.
+    is_resumed: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +82,8 @@ class Conversation:
     keeps_replies: bool = True
     # A running mean of the tokens that a turn adds.
     usual_addition: float = 0.0
+    # By how much each of its last turns' prompts was longer than the one before. Those that were not are left out.
+    steps: tuple[int, ...] = ()
     # What the client last did to it. An append does not clear this, since clients trim only now and then.
     habit: Cause | None = None
     # How many turns in a row had the size of the one before.
@@ -96,6 +102,11 @@ class Conversation:
     def opened_by(cls, request: Request) -> "Conversation":
         prompt = request.prompt_tokens or 0
         return cls(request, prompt, _context_of(request, prompt), prompt, prompt, prompt, opening=request)
+
+    @property
+    def growth(self) -> int:
+        """Returns the tokens by which it grows in a turn. It is a median, so one pasted file does not set it."""
+        return median_low(self.steps) if self.steps else 0
 
     def break_off(self) -> None:
         """Drops the evidence after a request that did not fit as a turn. The earlier ones stay in doubt for good."""
@@ -180,6 +191,8 @@ class Conversation:
 
     def advance(self, request: Request, prompt: int) -> None:
         self.same_sizes = self.same_sizes + 1 if self.has_same_size(prompt) else 0
+        if prompt > self.prompt:
+            self.steps = (*self.steps, prompt - self.prompt)[-_STEPS_KEPT:]
         self.last = request
         self.prompt = prompt
         self.context = _context_of(request, prompt)

@@ -16,6 +16,8 @@ from llmtop_parsers.events import CacheAction
 
 # A shorter prompt is quick to read again, and its size says little.
 _LEAST_PROMPT_TOKENS = 256
+# Any two prompts may share less than this, from the chat template alone.
+_LEAST_SHARED_TOKENS = 128
 _MAX_CONVERSATIONS = 32
 _MAX_DOUBTS = 64
 # Sizes alone make a conversation from this much evidence, which two turns that follow closely give.
@@ -40,6 +42,15 @@ class Conversations:
     def __init__(self, loaded: LoadedModel, cache_actions: Counter[CacheAction]) -> None:
         # The conversations found.
         self.count = 0
+        # Their turns after the first, and those of them that came after another request had run in between.
+        self.later_turns = 0
+        self.resumed_turns = 0
+        # Requests, turns or not, that began like the last prompt and then differed from it.
+        self.edited_turns = 0
+        # Turns since the last re-read that only appended to what the server held.
+        self.appends_since_miss = 0
+        # The conversation with the latest turn.
+        self.latest: Conversation | None = None
         # Prompts that were read anew and may or may not be turns, and the seconds lost if they are.
         self.doubtful_requests = 0
         self.doubtful_s = 0.0
@@ -60,6 +71,11 @@ class Conversations:
         self._in_slot: dict[int | None, Conversation | None] = {}
         self._ladder = Ladder()
         self._revised: list[tuple[Request, Request]] = []
+
+    @property
+    def growth(self) -> int:
+        """Returns the tokens by which the conversation with the latest turn grows in a turn, or 0 if unknown."""
+        return self.latest.growth if self.latest else 0
 
     def add(self, request: Request) -> Sequence[tuple[Request, Request]]:
         """Gives a settled request its turn and its cause. Call it before the request is counted.
@@ -97,6 +113,7 @@ class Conversations:
     def _note_miss(self, request: Request) -> None:
         if request.missed_tokens:
             self.last_miss = request
+            self.appends_since_miss = 0
             self.requests_since_miss = 0
             self.seconds_since_miss = 0.0
         elif self.last_miss:
@@ -114,6 +131,9 @@ class Conversations:
         if shared < prompt / 2 or not request.similarity:
             self._split_interleaved(prompt)
         conversation = self._sharing_start(request, shared)
+        held = conversation or self._in_slot.get(request.slot)
+        if held and shared >= _LEAST_SHARED_TOKENS and held.diverges_at(shared):
+            self.edited_turns += not held.is_appended_to(prompt, shared)
         if conversation and not self._shares_only_a_template(conversation, request, prompt, shared):
             self._continue(conversation, request, prompt, shared)
         else:
@@ -162,7 +182,7 @@ class Conversations:
 
     def _sharing_start(self, request: Request, shared: int) -> Conversation | None:
         """Returns the conversation that the server found at this prompt's start, in a slot or its prompt cache."""
-        if shared < _LEAST_PROMPT_TOKENS / 2:
+        if shared < _LEAST_SHARED_TOKENS:
             return None
         in_slot = self._in_slot.get(request.slot)
         if in_slot and request.similarity and in_slot.is_start_of(shared):
@@ -183,6 +203,7 @@ class Conversations:
         conversation.first_link = None
         if conversation.is_appended_to(prompt, shared):
             conversation.note_append(prompt, shared)
+            self.appends_since_miss += 1
             if conversation.number is None:
                 # This says nothing of how the requests before its last are related.
                 conversation.doubts.clear()
@@ -190,7 +211,7 @@ class Conversations:
         else:
             conversation.note_branch()
         if conversation.number is not None:
-            self._take_turn(conversation, request, conversation.diverges_at(shared))
+            self._take_turn(conversation, request, conversation.diverges_at(shared), self._is_resumed(conversation))
 
     def _begin(self, conversation: Conversation, opening: Request | None) -> None:
         self.count += 1
@@ -199,7 +220,15 @@ class Conversations:
         if opening:
             self._revise(opening).turn = Turn(self.count, 1)
 
-    def _take_turn(self, conversation: Conversation, request: Request, diverged_at: int | None) -> None:
+    def _is_resumed(self, conversation: Conversation) -> bool:
+        return self._requests > conversation.seen_at + 1
+
+    def _take_turn(
+        self, conversation: Conversation, request: Request, diverged_at: int | None, is_resumed: bool
+    ) -> None:
+        self.later_turns += 1
+        self.resumed_turns += is_resumed
+        self.latest = conversation
         conversation.turns += 1
         request.turn = Turn(conversation.number or 0, conversation.turns, diverged_at)
 
@@ -215,11 +244,12 @@ class Conversations:
         cause = self._causes.inferred(
             conversation,
             prompt,
-            was_interrupted=self._requests > conversation.seen_at + 1,
+            was_interrupted=self._is_resumed(conversation),
             has_slot=self._in_slot.get(conversation.last.slot) is conversation,
         )
         known = conversation.known_tokens(prompt, is_trimmed=cause == "history_trimmed")
-        doubt = PossibleTurn(request, cause, min(known - (request.cached or 0), (request.processed or 0) - 1))
+        tokens = min(known - (request.cached or 0), (request.processed or 0) - 1)
+        doubt = PossibleTurn(request, cause, tokens, self._is_resumed(conversation))
         if known - shared < max(LEAST_MISS_TOKENS, known / 4):
             # Most of it was known, so it is a shorter prompt with the same start.
             return None
@@ -304,7 +334,7 @@ class Conversations:
     def _count_turn(self, conversation: Conversation, doubt: PossibleTurn) -> None:
         request = doubt.request
         shared = max(request.shared_tokens or 0, request.cached or 0)
-        self._take_turn(conversation, request, shared if doubt.cause in CLIENT_CAUSES else None)
+        self._take_turn(conversation, request, shared if doubt.cause in CLIENT_CAUSES else None, doubt.is_resumed)
         if not conversation.is_proven:
             self.unproven_s += _uncounted_seconds(doubt)
         request.missed_tokens = max(request.missed_tokens, doubt.tokens)
