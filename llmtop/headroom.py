@@ -72,7 +72,9 @@ def fit_rows(fit: Fit | None, engine: str | None) -> dict[str, str]:
     if fit is None:
         return {"More context": "unknown: it needs the model's sizes, and the free VRAM with its cache on the GPU"}
     free = f"~{units.size(fit.free_bytes)}, by the log of the load" if fit.is_from_log else units.size(fit.free_bytes)
-    if fit.usable_bytes < 0.99 * fit.free_bytes:
+    if fit.kept_free_bytes:
+        free += f"; ~{units.size(fit.usable_bytes)} after --fit keeps {units.size(fit.kept_free_bytes)} on each card"
+    elif fit.usable_bytes < 0.99 * fit.free_bytes:
         free += f"; ~{units.size(fit.usable_bytes)} until one card is full"
     if fit.kv_bytes_per_token is None or fit.more_context is None:
         return {"More context": "unknown: this model's KV cache cannot be worked out", "Free VRAM": free}

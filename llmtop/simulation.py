@@ -140,7 +140,8 @@ class Simulation:
         self._print(f"srv    load_model: loading model '{GROUP}.gguf'")
         for line in _MODEL_LINES:
             self._print(line)
-        self._print(f"srv    load_model: initializing, n_slots = {scenario.slots}, n_ctx_slot = {_CONTEXT}")
+        slots = f"n_slots = {scenario.slots}, n_ctx_slot = {_CONTEXT}, kv_unified = 'false'"
+        self._print(f"srv    load_model: initializing, {slots}")
         if scenario.draft_length:
             self._print("spec common_specu: adding speculative implementation 'draft-mtp'")
             self._print(f"spec common_specu: - n_max={scenario.draft_length}, n_min=0, p_min=0.00")

@@ -16,6 +16,7 @@ _LOADED_SHARE = 0.9
 _LEAST_GPU_SHARE = 0.45
 # Work on the CPU keeps a thread running, or waiting to, for at least this share of the time.
 _SATURATED = 0.8
+_WEIGHTS_TO_CPU = ("--n-cpu-moe", "--cpu-moe", "--n-cpu-ffn")
 
 
 def cpu_was_chosen(settings: Mapping[str, str]) -> str | None:
@@ -37,7 +38,7 @@ def _needed_on_gpu(launch: Launch) -> int | None:
     if launch.settings.get("--kv-offload") == "off":
         return weights
     facts = launch.loaded.facts
-    contexts = (facts.slots or 1) if facts.shared_context is False else 1
+    contexts = (facts.slots or 1) if launch.loaded.shares_context is False else 1
     return weights + (shape.kv_bytes_per_token() or 0) * (facts.slot_context or 0) * contexts
 
 
@@ -78,6 +79,6 @@ def has_weights_on_cpu(launch: Launch, shape: ModelShape | None) -> bool:
     if memory := loaded.memory():
         return bool(facts.has_cpu_tensors) or all(map(is_host_memory, memory))
     settings = loaded.settings
-    has_cpu_experts = settings.get("--n-cpu-moe", "0") != "0" or settings.get("--cpu-moe", "off") != "off"
+    has_cpu_experts = any(settings.get(flag, "0") not in ("0", "off") for flag in _WEIGHTS_TO_CPU)
     is_logged = facts.has_cpu_layers or facts.has_cpu_tensors or (facts.gpu_failure and not facts.has_gpu)
     return bool(cpu_was_chosen(settings) or has_cpu_experts or is_logged or shortfall(launch))

@@ -24,6 +24,9 @@ def add_settled(server: "Server", request: Request) -> None:
     server.timeline.finish(request)
     launch.speed.add_request(request, server.ledger.running.values())
     launch.drafting.add_request(request)
+    if request.error is None:
+        launch.peak_tokens = max(launch.peak_tokens, request.fill or 0)
+    launch.peak_streams = max(launch.peak_streams, request.peak_streams)
     server.active_at = server.now
     server.changed = True
     if request.in_log:

@@ -1,7 +1,9 @@
 """All that llmtop knows of one engine. Each file or folder of `engines/` fills in one `Engine`."""
 
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
+from llmtop_parsers.controls import Controls
 from llmtop_parsers.events import EngineName
 from llmtop_parsers.flags import API_KEY, HOST, PORT, FlagTable
 from llmtop_parsers.routes import Route
@@ -18,10 +20,15 @@ class Advice(NamedTuple):
     """The next steps that name an engine's flags. The defaults suit llama.cpp, and a server not yet known."""
 
     more_cache: str = "Raise the context (-c), or run fewer requests at once."
-    more_streams: str = "Raise --parallel, or send fewer requests at once."
+    more_streams: str = "Raise --parallel, and -c in step so that each slot keeps its context. Or send fewer at once."
     less_memory: str = "Lower -c or -ngl, or free the memory that other programs hold."
-    offload: str = "Offload it all (-ngl 999). If that does not fit, use a smaller context or quantisation."
+    offload: str = (
+        "Make room on the GPU with a smaller -c or quantisation. --fit also leaves 1 GiB free on each card, "
+        "unless --fit-target is lower."
+    )
     draft_length: str = "--spec-draft-n-max"
+    # Where the flag for that depends on what is not known.
+    draft_length_note: str = "An older build calls it --draft-max, and an n-gram drafter has a flag of its own."
     # What `more_cache`, `less_memory` and `offload` ask for, so that no two findings' steps disagree.
     more_cache_changes: tuple[Change, ...] = ("more context",)
     less_memory_changes: tuple[Change, ...] = ("less context", "less on the GPU")
@@ -31,13 +38,11 @@ class Advice(NamedTuple):
     slots_split_context: bool = True
     # The setting for the number of threads, and the one that keeps the weights in memory, if there is one.
     threads: str = "--threads"
-    lock_memory: str | None = "--mlock"
+    lock_memory: str | None = "--mlock (--load-mode mmap+mlock in newer builds)"
     # These ask for no setting that another step could want the other way.
     free_memory: str = "Use a smaller quantisation, or free the memory that other programs hold."
     no_gpu: str = "Check the driver, and that llama-server --list-devices shows the card. If not, use a GPU build."
-    experts: str = (
-        "If VRAM is free, lower --n-cpu-moe or drop -ot. If not, a smaller quantisation keeps more on the GPU."
-    )
+    experts: str = "A smaller -c or quantisation keeps more on the GPU, and so does a lower --fit-target."
     no_backend: str = "Use a build for that card (CUDA, ROCm or Vulkan): llama-server --list-devices must show it."
     use_card: str = "Name the card with --device, as llama-server --list-devices calls it."
     cache_types: str = "Use a cache type that every build has a kernel for: -ctk q8_0 -ctv q8_0, or f16 for both."
@@ -86,6 +91,8 @@ class Engine(NamedTuple):
     reads_config: bool = False
     log_rules: tuple[Rule, ...] = ()
     log_rewrites: tuple[Rewrite, ...] = ()
+    # The settings that a fix may change, and what to say where none can be given.
+    controls: Controls = MappingProxyType({})
     advice: Advice = Advice()
     logs_to_stdout: bool = False
     # It also listens for its own workers, and those sockets must never be spoken to.

@@ -6,6 +6,7 @@ Events are named tuples: as frozen as a dataclass, and three times quicker to bu
 from typing import Literal, NamedTuple, get_args
 
 from llmtop_compat import keep_old_names
+from llmtop_parsers.builds import Builds
 
 # A key of `engines.ENGINES`.
 EngineName = str
@@ -100,6 +101,12 @@ class Facts(NamedTuple):
     synthetic_acceptance: bool | None = None
     # Ollama gives its architecture one slot, whatever it is set to.
     one_slot_only: bool | None = None
+    # Tokens of context: what the model was trained for, what all slots have together, and a flag's limit on one slot.
+    trained_context: int | None = None
+    whole_context: int | None = None
+    context_cap: int | None = None
+    # The builds of llama.cpp that can have said this.
+    builds: Builds | None = None
 
 
 class Offload(NamedTuple):

@@ -59,6 +59,9 @@ class Launch:
         self.intervals: Final = DecodeIntervals(ledger)
         # Of the requests that its log has timed, whether or not they are still kept.
         self.logged_paces = SummedPaces()
+        # The most tokens that a completed request has held, and the most requests that ran at once.
+        self.peak_tokens = 0
+        self.peak_streams = 0
         self.energy = Energy()
         self.holding = Holding()
         self.host = HostUsage()
@@ -115,7 +118,8 @@ class Launch:
         drafter = self.drafting.names or facts.drafter
         if self.loaded.has_synthetic_acceptance:
             drafter = with_synthetic(drafter)
-        return facts._replace(draft_length=facts.draft_length or from_command or None, drafter=drafter)
+        draft_length = facts.draft_length or from_command or None
+        return facts._replace(draft_length=draft_length, drafter=drafter, shared_context=self.loaded.shares_context)
 
     @property
     def shape(self) -> ModelShape | None:

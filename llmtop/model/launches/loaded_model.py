@@ -7,8 +7,9 @@ from llmtop.model.gpu.reading import is_host_memory
 from llmtop.model.launches.setup import Setup
 from llmtop.model.memory.logged_sizes import LoggedSizes
 from llmtop.model.speed.drafting import asks_for_synthetic
-from llmtop_parsers.engines import ENGINES
+from llmtop_parsers.engines import ENGINES, runs_llama_server_itself
 from llmtop_parsers.events import Buffer, Device, Facts, LaunchSettings, Offload, Resident
+from llmtop_parsers.flags import ON
 
 _MAX_BUFFERS = 1024
 _MAX_DEVICES = 64
@@ -45,6 +46,17 @@ class LoadedModel:
     @property
     def has_synthetic_acceptance(self) -> bool:
         return self._asks_for_synthetic or bool(self.facts.synthetic_acceptance)
+
+    @property
+    def shares_context(self) -> bool | None:
+        """Whether the slots draw on one context, rather than each having a part. None where nothing tells."""
+        facts = self.facts
+        if facts.shared_context is not None or (facts.slots or 1) == 1:
+            return facts.shared_context
+        if not runs_llama_server_itself(facts.engine) or not self._from_command:
+            return None
+        # llama-server shares it whenever it picks the number of slots itself.
+        return self._from_command.get("--parallel") != str(facts.slots) or self.settings.get("--kv-unified") == ON
 
     @property
     def lists_devices(self) -> bool:
@@ -127,6 +139,10 @@ class LoadedModel:
             facts = facts._replace(experts=known.experts)
         if known.weights_bytes:
             facts = facts._replace(weights_bytes=known.weights_bytes)
+        if known.trained_context:
+            facts = facts._replace(trained_context=known.trained_context)
+        if known.builds and facts.builds:
+            facts = facts._replace(builds=known.builds.narrowed(facts.builds))
         self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
         if facts.settings or facts.engine:
             self._gather_settings()

@@ -59,6 +59,8 @@ class Loads:
         # The most times that any one model was loaded again.
         self.most_repeats = 0
         self.latest_reload_at: float | None = None
+        # The requests that had ended by the latest reload.
+        self.requests_before_reload = 0
         # For first loads too.
         self.waited_s = 0.0
         self._launches = launches
@@ -68,6 +70,7 @@ class Loads:
         load = Load(self._launches.of_log.number, reload, before.repeats if before else 0)
         if reload:
             load.repeats += 1
+            self.requests_before_reload = sum(launch.log_totals.requests for launch in self._launches)
             self.reloads.setdefault(reload.cause, ReloadTally(reload)).add(reload)
             self.most_repeats = max(self.most_repeats, load.repeats)
         self.raise_wait(time, load, seconds)

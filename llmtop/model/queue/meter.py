@@ -21,6 +21,8 @@ class QueueMeter:
         # Both are sums over requests, of the time watched.
         self.waited_s = 0.0
         self.served_s = 0.0
+        # The most requests that were in the server at once.
+        self.peak_load = 0.0
 
     def lose_sight(self) -> None:
         self.last = None
@@ -34,6 +36,7 @@ class QueueMeter:
         if last and load.time < last.time:
             return
         self.last = load
+        self.peak_load = max(self.peak_load, load.running + load.queued)
         if last and load.time - last.time <= max_gap_s:
             self.watched_s += load.time - last.time
             self._add(last, load, work_s)

@@ -48,3 +48,8 @@ def _owner(said: dict[str, Any]) -> list[Event]:
 
 # Harmless on every engine, so it is the first thing asked.
 OWNER = json_route("/v1/models", {"object": str, "data": {"owned_by": str}}, _owner)
+
+
+def runs_llama_server_itself(engine: EngineName | None) -> bool:
+    """Whether the user sets llama-server's own flags. A log that has not named its engine has llama.cpp's lines."""
+    return engine in (None, LLAMA_CPP, "llama-swap")

@@ -70,5 +70,6 @@ ENGINE = Engine(
         gpu_lost="Restart koboldcpp, and look for a GPU reset in the kernel's log. If it timed out, lower the batch.",
         failed_fit="Set --gpulayers -1, so that koboldcpp places the layers.",
         draft_length="--draftamount",
+        draft_length_note="",
     ),
 )

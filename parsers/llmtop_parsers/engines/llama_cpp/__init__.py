@@ -1,7 +1,7 @@
 """llama.cpp's llama-server, and its fork ik_llama.cpp."""
 
 from llmtop_parsers.engine import Engine
-from llmtop_parsers.engines.llama_cpp import flags, http, log
+from llmtop_parsers.engines.llama_cpp import controls, flags, http, log
 
 ENGINE = Engine(
     name="llama.cpp",
@@ -14,6 +14,7 @@ ENGINE = Engine(
     metric_prefix="llamacpp",
     options=flags.OPTIONS,
     settings=flags.SETTINGS,
+    controls=controls.CONTROLS,
     reads_config=True,
     log_rules=log.SERVER_RULES,
 )

@@ -3,6 +3,8 @@
 from typing import Any
 
 from llmtop_parsers import events as ev
+from llmtop_parsers.builds import Builds, numbered
+from llmtop_parsers.engines.llama_cpp import controls
 from llmtop_parsers.engines.llama_cpp.flags import describe_child, harmless_arguments, harmless_preset
 from llmtop_parsers.routes import Metrics, json_route, metrics_route, signed
 from llmtop_parsers.text import model_name
@@ -54,6 +56,13 @@ def _slot(slot: dict[str, Any]) -> ev.SlotState:
     )
 
 
+def _builds_with(params: dict[str, Any]) -> Builds | None:
+    """A slot's parameters changed along with the flags for drafts."""
+    if "speculative.types" in params:
+        return controls.WITH_NEW_DRAFT_FLAGS
+    return controls.WITH_OLD_DRAFT_FLAGS if "speculative.n_max" in params else None
+
+
 def _slots(slots: list[dict[str, Any]]) -> list[ev.Event]:
     first = slots[0]
     speculative = first.get("speculative")
@@ -67,6 +76,7 @@ def _slots(slots: list[dict[str, Any]]) -> list[ev.Event]:
         draft_length=params.get("speculative.n_max") if speculative else None,
         # The rest of `params` belongs to a request, which may override the launch.
         settings=_parallel(len(slots)),
+        builds=_builds_with(params),
     )
     early_build = isinstance(first.get("next_token"), dict)
     return [facts, ev.Slots(tuple(map(_slot, slots)), not (early_build and speculative))]
@@ -77,6 +87,8 @@ def _properties(props: dict[str, Any]) -> list[ev.Event]:
         return [ev.Properties(router=True, sleeping=None)]
     path = props.get("model_path")
     build = props.get("build_info")
+    # Sleep came soon after --fit.
+    at_least = controls.WITH_FIT if "is_sleeping" in props else None
     facts = ev.Facts(
         model=path and model_name(path),
         # Builds made without git history all call themselves b1.
@@ -84,12 +96,14 @@ def _properties(props: dict[str, Any]) -> list[ev.Event]:
         slots=props.get("total_slots"),
         slot_context=props.get("default_generation_settings", {}).get("n_ctx"),
         settings=_parallel(props.get("total_slots")),
+        builds=numbered((build or "").partition("-")[0].removeprefix("b")) or at_least,
     )
     return [facts, ev.Properties(router=False, sleeping=props.get("is_sleeping"))]
 
 
 def _models(models: dict[str, Any]) -> list[ev.Event]:
-    return [ev.Facts(weights_bytes=model.get("meta", {}).get("size")) for model in models["data"][:1]]
+    metas = (model.get("meta", {}) for model in models["data"][:1])
+    return [ev.Facts(weights_bytes=meta.get("size"), trained_context=meta.get("n_ctx_train")) for meta in metas]
 
 
 def _children(models: dict[str, Any]) -> list[ev.Event]:
@@ -126,7 +140,7 @@ _SLOT_SHAPE = {
 }
 
 PROPS = json_route("/props", _PROPS_SHAPE, _properties)
-MODELS = json_route("/v1/models", {"data": {"meta": {"size": int}}}, _models)._replace(static=True)
+MODELS = json_route("/v1/models", {"data": {"meta": {"size": int, "n_ctx_train": int}}}, _models)._replace(static=True)
 CHILDREN = json_route("/models", {"data": {"id": str, "status": _STATUS_SHAPE}}, _children)
 METRICS = metrics_route([*_COUNTERS.values(), _BY_POSITION], _counters)._replace(
     wakes=True, fix="start llama-server with --metrics"

@@ -13,6 +13,8 @@ from functools import partial
 from typing import Literal
 
 from llmtop_parsers import events as ev
+from llmtop_parsers.builds import numbered
+from llmtop_parsers.engines.llama_cpp import controls
 from llmtop_parsers.engines.llama_cpp.flags import SETTINGS
 from llmtop_parsers.flags import as_settings
 from llmtop_parsers.rules import Rule, number, numbers, says
@@ -112,6 +114,24 @@ def _slots(slots: str, context: str | None = None, unified: str | None = None) -
         shared_context=unified == "true" if unified else None,
         settings=_settings(parallel=slots, kv_unified=unified),
     )
+
+
+def _prompt_cache(size: str = "0") -> ev.Event:
+    """Returns what a line on the prompt cache says. In newer builds one on checkpoints follows, and overrules this."""
+    builds = controls.WITH_PROMPT_CACHE.narrowed(controls.BEFORE_MIN_STEP)
+    return ev.Facts(cache_limit_bytes=_bytes(size), settings=_settings(cache_ram=size), builds=builds)
+
+
+def _shared_context(unified: str) -> ev.Event:
+    return ev.Facts(shared_context=unified == "true", builds=controls.WITH_SHARED_CONTEXT)
+
+
+def _context_cap(whole: str, cap: str) -> ev.Event:
+    return ev.Facts(whole_context=int(whole), context_cap=int(cap), builds=controls.WITH_MIN_STEP)
+
+
+def _trained_context(tokens: str) -> ev.Event:
+    return ev.Facts(trained_context=int(tokens))
 
 
 def _drafter(name: str) -> ev.Event:
@@ -265,8 +285,10 @@ SERVER_RULES = (
     Rule(r"failed to find free space in the KV cache", _cache("kv_full"),
          "failed to find free space in the KV cache, retrying with smaller batch size, i = 0, n_batch = 512, ret = 1"),
     Rule(r"purging slot<n>", lambda slot: ev.CacheEvent(int(slot), -1, "purge"), "purging slot 1 with 300 tokens"),
-    Rule(r"prompt cache is enabled, size limit:<n> MiB", lambda size: ev.Facts(cache_limit_bytes=_bytes(size), settings=_settings(cache_ram=size)),
-         "prompt cache is enabled, size limit: 8192 MiB"),
+    Rule(r"prompt cache is enabled, size limit:<n> MiB", _prompt_cache, "prompt cache is enabled, size limit: 8192 MiB"),
+    Rule(r"context checkpoints (?:enabled, max = \d+, min spacing =<n>|disabled)",
+         lambda spacing: ev.Facts(settings=_settings(checkpoint_min_step=spacing), builds=controls.WITH_MIN_STEP),
+         "context checkpoints enabled, max = 32, min spacing = 8192"),
     Rule(r"loading model(?: '(.{1,1000})'|\s*$)", lambda path: ev.Lifecycle("loading", path and model_name(path)),
          "loading model 'mtp.gguf'"),
     Rule(r"model loaded", _phase("ready"), "model loaded"),
@@ -275,11 +297,23 @@ SERVER_RULES = (
     Rule(r"exiting sleeping state", _phase("waking"), "exiting sleeping state"),
     Rule(r"cleaning up before exit", _phase("stopping"), "cleaning up before exit..."),
     Rule(r"initializing slots,? n_slots\s*=<n>", _slots, "initializing slots, n_slots = 4"),
-    Rule(r"initializing, n_slots =<n>, n_ctx_slot =<n>(?:, kv_unified = '(\w+)')?", _slots,
+    Rule(r"initializing, n_slots =<n>, n_ctx_slot =<n>(?:, kv_unified = '(\w+)')?",
+         lambda *groups: _slots(*groups)._replace(builds=controls.WITH_MIN_STEP),
          "initializing, n_slots = 4, n_ctx_slot = 1024, kv_unified = 'false'"),
     Rule(r"n_parallel is set to auto, using n_parallel =<n> and kv_unified = true",
-         lambda slots: _slots(slots, unified="true")._replace(starting=True),
+         lambda slots: _slots(slots, unified="true")._replace(starting=True, builds=controls.WITH_FIT),
          "n_parallel is set to auto, using n_parallel = 4 and kv_unified = true"),
+    Rule(r"kv_unified = (true|false)$", _shared_context, "kv_unified    = false"),
+    Rule(r"--cache-idle-slots requires --kv-unified", partial(_shared_context, "false"),
+         "--cache-idle-slots requires --kv-unified, disabling"),
+    Rule(r"capping per-slot context \(<n>\) to --kv-unified-per-slot \(<n>\)", _context_cap,
+         "capping per-slot context (16384) to --kv-unified-per-slot (4096)"),
+    Rule(r"n_ctx_train =<n>$", _trained_context, "n_ctx_train           = 131072"),
+    Rule(r"n_ctx_(?:per_)?seq \(\d+\) [<>] n_ctx_train \(<n>\)", _trained_context,
+         "n_ctx_seq (1024) < n_ctx_train (131072) -- the full capacity of the model will not be utilized"),
+    Rule(r"the slot context \(\d+\) exceeds the training context of the model \(<n>\)", _trained_context,
+         "the slot context (262144) exceeds the training context of the model (131072) - capping"),
+    Rule(r"fitting params to device memory", says(ev.Facts(builds=controls.WITH_FIT)), "fitting params to device memory ..."),
     Rule(r"adding speculative implementation '([\w-]{1,40})'", _drafter,
          "adding speculative implementation 'draft-mtp'"),
     Rule(r"creating MTP draft context", lambda: _drafter("draft-mtp"),
@@ -311,9 +345,10 @@ SERVER_RULES = (
       for index in range(8)),
     Rule(r"CLIP using (\w{1,40}) backend", lambda device: ev.Facts(projector_device=device), "CLIP using CUDA0 backend"),
     Rule(r"model size:<f> MiB", lambda size: ev.Facts(projector_bytes=_bytes(size)), "model size:         875.61 MiB"),
-    Rule(r"build:? \d+ \((\w{1,40})\) with", lambda commit: ev.Facts(build=commit, starting=True),
+    Rule(r"build:? (\d+) \((\w{1,40})\) with", lambda count, commit: ev.Facts(build=commit, starting=True, builds=numbered(count)),
          "build 1 (f5e6915) with GNU 12.2.0 for Linux x86_64"),
-    Rule(r"verbosity = \d+ \(adjust with", says(ev.Facts(starting=True)), "verbosity = 3 (adjust with the `-lv N` CLI arg)"),
+    Rule(r"verbosity = \d+ \(adjust with", says(ev.Facts(starting=True, builds=controls.WITH_NEW_DRAFT_FLAGS)),
+         "verbosity = 3 (adjust with the `-lv N` CLI arg)"),
     Rule(r"system info: n_threads =<n>, n_threads_batch =<n>(?:, total_threads =<n>)?", _threads,
          "system info: n_threads = 1, n_threads_batch = 1, total_threads = 2"),
     Rule(r"n_threads =<n>(?: \(n_threads_batch =<n>\))? /<n>", _threads,
@@ -336,8 +371,7 @@ SERVER_RULES = (
          "no FlashAttention vector kernel compiled for K/V types q4_1-q8_0, converting K and V to f16 instead (slow)."),
     Rule(r"KV self size = [\d.,]+ MiB, " + _KV_TYPES, _sets("cache_type_k", "cache_type_v"),
          "KV self size  =   16.00 MiB, K (q8_0):    8.00 MiB, V (q8_0):    8.00 MiB"),
-    Rule(r"prompt cache is disabled", says(ev.Facts(cache_limit_bytes=0, settings=(("--cache-ram", "0"),))),
-         "prompt cache is disabled - use `--cache-ram N` to enable it"),
+    Rule(r"prompt cache is disabled", _prompt_cache, "prompt cache is disabled - use `--cache-ram N` to enable it"),
     Rule(r"file size =<f> ([MG])iB", lambda size, unit: ev.Facts(weights_bytes=_bytes(size) * (1024 if unit == "G" else 1)),
          "file size   = 23.32 MiB (32.00 BPW)"),
     Rule(r"offloaded<n>/<n> layers to GPU", lambda on_gpu, total: ev.Offload(int(on_gpu), int(total)),

@@ -1,5 +1,6 @@
 """The variables that are Ollama's settings."""
 
+from llmtop_parsers.controls import Control, Controls
 from llmtop_parsers.flags import Flag, FlagTable, keyword, switch
 
 SETTINGS = FlagTable(
@@ -15,3 +16,10 @@ SETTINGS = FlagTable(
     switch("OLLAMA_NEW_ENGINE"),
     switch("OLLAMA_VULKAN"),
 )
+
+# Those that a fix may change.
+CONTROLS: Controls = {
+    "request context": (Control("OLLAMA_CONTEXT_LENGTH"),),
+    "slots": (Control("OLLAMA_NUM_PARALLEL", "1"),),
+    "keep alive": (Control("OLLAMA_KEEP_ALIVE"),),
+}

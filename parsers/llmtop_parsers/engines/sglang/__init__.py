@@ -16,6 +16,7 @@ ENGINE = Engine(
     logs_given_flags=True,
     options=flags.OPTIONS,
     settings=flags.SETTINGS,
+    controls=flags.CONTROLS,
     log_rules=log.RULES,
     log_rewrites=log.REWRITES,
     has_private_sockets=True,
@@ -33,7 +34,9 @@ ENGINE = Engine(
         gpu_lost="Restart the server, and look for a GPU reset in the kernel's log.",
         faster_prefill="Raise --chunked-prefill-size, or send fewer long prompts at once. "
         "Keep their start the same, so that the prefix cache serves it.",
-        draft_length="--speculative-num-steps",
+        draft_length="--speculative-num-draft-tokens",
+        draft_length_note="With EAGLE or MTP, set --speculative-num-steps to that and the draft tokens to one more, "
+        "with --speculative-eagle-topk 1.",
         eager_flag="--disable-cuda-graph",
         prefix_cache_flag="--disable-radix-cache",
         cache_prefixes="Drop --disable-radix-cache, if the model allows it.",

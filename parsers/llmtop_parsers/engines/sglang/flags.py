@@ -1,5 +1,6 @@
 """SGLang's flags."""
 
+from llmtop_parsers.controls import Control, Controls
 from llmtop_parsers.flags import API_KEY, HOST, PORT, Flag, FlagTable, any_text, bare_name, keyword, switch
 from llmtop_parsers.settings import SettingsTable
 
@@ -41,3 +42,10 @@ _NO_SETTINGS = (
     switch("-u"),
 )
 SETTINGS = SettingsTable(_ALWAYS_READ, (), ignored=_NO_SETTINGS)
+
+# Those that a fix may change.
+CONTROLS: Controls = {
+    "slots": (Control("--max-running-requests"),),
+    "no CUDA graphs": (Control("--disable-cuda-graph", "off", is_switch=True),),
+    "no prompt reuse": (Control("--disable-radix-cache", "off", is_switch=True),),
+}

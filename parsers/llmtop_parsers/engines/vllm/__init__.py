@@ -15,6 +15,7 @@ ENGINE = Engine(
     logs_given_flags=True,
     options=flags.OPTIONS,
     settings=flags.SETTINGS,
+    controls=flags.CONTROLS,
     log_rules=log.RULES,
     log_rewrites=log.REWRITES,
     logs_to_stdout=True,
@@ -34,6 +35,7 @@ ENGINE = Engine(
         faster_prefill="Raise --max-num-batched-tokens, or send fewer long prompts at once. "
         "Keep their start the same, so that the prefix cache serves it.",
         draft_length="num_speculative_tokens",
+        draft_length_note="It is a member of --speculative-config.",
         eager_flag="--enforce-eager",
         prefix_cache_flag="--enable-prefix-caching",
         cache_prefixes="Start it with --enable-prefix-caching. For some models it is off by default.",

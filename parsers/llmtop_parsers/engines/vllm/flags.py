@@ -1,5 +1,6 @@
 """vLLM's flags."""
 
+from llmtop_parsers.controls import Control, Controls
 from llmtop_parsers.flags import HOST, PORT, Flag, FlagTable, any_text, bare_name, keyword, python_switch
 from llmtop_parsers.settings import SettingsTable
 
@@ -49,3 +50,10 @@ _LATER = (
 # The model is told by its name. `-m` and `-u` are Python's own.
 _NO_SETTINGS = (*OPTIONS.flags, Flag("--model --model-tag --served-model-name --download-dir -m"), python_switch("-u"))
 SETTINGS = SettingsTable(_ALWAYS_READ, _LATER, ignored=_NO_SETTINGS)
+
+# Those that a fix may change.
+CONTROLS: Controls = {
+    "slots": (Control("--max-num-seqs"),),
+    "no CUDA graphs": (Control("--enforce-eager", "off", is_switch=True),),
+    "prompt reuse": (Control("--enable-prefix-caching", is_switch=True),),
+}
