@@ -1,9 +1,9 @@
 """Next steps: those that name an engine's flags or a command, and what to say where two disagree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from llmtop.findings.finding import Change, Finding, Verdict
+from llmtop.findings.finding import Change, Verdict
 from llmtop_parsers.engine import Advice
 from llmtop_parsers.engines import ENGINES
 from llmtop_parsers.events import EngineName
@@ -38,26 +38,13 @@ _PAIRS: tuple[tuple[Change, Change], ...] = (
 _OPPOSITE = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 
 
-def _yielding(verdict: Verdict, advised: dict[Change, str]) -> Verdict:
-    rival = next((advised[_OPPOSITE[change]] for change in verdict.changes if _OPPOSITE[change] in advised), None)
+def opposes(changes: Iterable[Change], advised: Mapping[Change, str]) -> str | None:
+    """Returns the name of a finding that has asked for the opposite of one of these changes."""
+    return next((advised[_OPPOSITE[change]] for change in changes if _OPPOSITE[change] in advised), None)
+
+
+def yielding(verdict: Verdict, advised: Mapping[Change, str]) -> Verdict:
+    rival = opposes(verdict.changes, advised)
     if rival is None:
         return verdict
     return verdict._replace(next_step=verdict.other_step or f"Mend the {rival} first.", changes=(), command=None)
-
-
-def reconciled(ranked: Iterable[Finding]) -> Iterator[Finding]:
-    """Makes the next steps agree: of two that pull one setting both ways, the lower in rank gives its other step.
-
-    Two servers have settings of their own, so their steps never disagree.
-    """
-    advising: list[Finding] = []
-    for finding in ranked:
-        advised: dict[Change, str] = {}
-        for other in advising:
-            if other.subject == finding.subject or other.about_gpu or finding.about_gpu:
-                for change in (*other.verdict.changes, *other.worst.changes):
-                    advised.setdefault(change, other.worst.kind.replace("_", " "))
-        finding = finding._replace(verdict=_yielding(finding.verdict, advised), worst=_yielding(finding.worst, advised))
-        if finding.verdict.changes or finding.worst.changes:
-            advising.append(finding)
-        yield finding

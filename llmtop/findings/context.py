@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from llmtop.findings.finding import Kind, Verdict
+from llmtop.findings.fixes.fault_memory import FaultMemory
 from llmtop.findings.gpu.window import Window
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed.usual_day import PastLaunch
@@ -41,6 +42,7 @@ class ServerContext(_Context):
     # The history's launches from before the launch `past_is_for`, newest first.
     past: Sequence[PastLaunch] = ()
     past_is_for: Launch | None = None
+    faults: FaultMemory = field(default_factory=FaultMemory)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -31,7 +31,28 @@ Change = Literal[
 ]
 
 
-RemedyName = Literal["more context"]
+# The rows of `fixes/remedies.py`. The history keeps these names.
+RemedyName = Literal[
+    "more context",
+    "less context",
+    "larger cache",
+    "more slots",
+    "smaller cache",
+    "common cache types",
+    "more prompt cache",
+    "no prompt cache",
+    "prompt reuse",
+    "whole window",
+    "closer checkpoints",
+    "smaller batches",
+    "fewer threads",
+    "shorter drafts",
+    "no drafts",
+    "fitted layers",
+    "locked memory",
+    "CUDA graphs",
+    "staying loaded",
+]
 
 
 class Wish(NamedTuple):
@@ -96,7 +117,7 @@ class Verdict(NamedTuple):
     costs_more: bool = False
     # Its latest loss is felt, however small a share of the launch it is.
     matters_anyway: bool = False
-    # The remedies to try, the best first. `next_step` is then what else can be done, until one is planned.
+    # The remedies to try, the best first. The step made from one replaces `next_step`, and ends with `other_step`.
     wishes: tuple[Wish, ...] = ()
     # The change to the launch that `next_step` names.
     fix: Fix | None = None

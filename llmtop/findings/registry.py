@@ -11,6 +11,7 @@ from typing import Annotated, Literal, TypedDict, get_args, get_type_hints
 from llmtop.findings.context import GpuContext, ServerContext
 from llmtop.findings.cost import CostPart, CostThreshold
 from llmtop.findings.finding import Finding, Verdict
+from llmtop.findings.fixes.improved import improved, while_it_holds
 from llmtop.findings.gpu.clocks import low_clocks, pcie_degraded
 from llmtop.findings.gpu.errors import gpu_error, gpu_lost
 from llmtop.findings.gpu.memory import vram_pressure
@@ -71,6 +72,7 @@ Kind = Literal[
     "long_prompt",
     "pcie_degraded",
     "below_ceiling",
+    "improved",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
@@ -200,6 +202,10 @@ class Evidence(TypedDict, total=False):
     unit: str
     unused_gpu: str
     usual_reply_tokens: int
+
+    # Fixes: the kinds of finding that are gone, and the changes that were not enough
+    mended: str
+    tried: str
 
 
 PHRASES: dict[str, Phrase] = {
@@ -377,6 +383,8 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
             return GpuRow(title="Slow PCIe link", rule=pcie_degraded)
         case "below_ceiling":
             return ServerRow(title="Far below the ceiling", rule=below_ceiling, speed_evidence=ceiling_evidence)
+        case "improved":
+            return ServerRow(title="Improved", rule=improved, needs_work=False, restate=while_it_holds)
 
 
 ROWS = {kind: _row(kind) for kind in KINDS}

@@ -9,6 +9,7 @@ from llmtop.findings.finding import Evidence, Finding, Kind, Severity
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 from llmtop.model.wall_clock import Moment
+from llmtop_parsers.fix import Fix
 
 
 @json_keys(optional=["launches"])
@@ -18,6 +19,7 @@ class ReportedFinding:
     severity: Severity
     message: str
     next_step: str
+    fix: Fix | None
     subject: str
     # An index into its server's launches. None for a GPU's, and where its launch is no longer kept.
     launch: int | None
@@ -58,6 +60,7 @@ def _reported(finding: Finding, origin: float | None, server: Server | None) -> 
         severity=verdict.severity,
         message=verdict.message,
         next_step=verdict.next_step,
+        fix=verdict.fix,
         subject=finding.subject,
         launch=None if server is None or finding.launch is None else finding.launch - server.launches[0].number,
         launches=finding.launches if finding.launches > 1 else None,

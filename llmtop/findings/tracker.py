@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import product
 
+from llmtop.figures.context_room import Fit, fit_of, room_of
 from llmtop.figures.time_account import account_of
-from llmtop.findings.advice import reconciled
 from llmtop.findings.context import IDLE_S, GpuContext, ServerContext
 from llmtop.findings.cost import busy_seconds, seconds_of, seconds_waited_on, within
 from llmtop.findings.finding import Finding, Kind, Verdict
+from llmtop.findings.fixes.fault_memory import FaultMemory
+from llmtop.findings.fixes.gauges import GAUGES, fault_of
+from llmtop.findings.fixes.outcomes import Fault, Outcome
+from llmtop.findings.fixes.plan import Plan
+from llmtop.findings.fixes.steps import Situation, with_steps
 from llmtop.findings.gpu.window import window_of
 from llmtop.findings.registry import GPU_ROWS, KINDS, ROWS, SERVER_ROWS, SPANNING_KINDS
 from llmtop.findings.settings import Settings
@@ -59,6 +64,8 @@ class _GpuFindings:
         self.context = GpuContext(settings=settings, gpu=gpu)
         self.verdicts: list[Verdict] = []
         self._tracked: dict[Kind, TrackedFinding] = {}
+        # The launch that a fix for this card would change: that of its only server, at its latest wish.
+        self.user: tuple[Server, Launch] | None = None
 
     def update(self) -> int:
         """Takes in `verdicts`, and returns how many warnings that raised."""
@@ -70,6 +77,9 @@ class _GpuFindings:
             if verdict.kind not in self._tracked:
                 self._tracked[verdict.kind] = TrackedFinding(verdict, ROWS[verdict.kind].threshold)
             raised += self._tracked[verdict.kind].support(verdict, now, self.context.gpu.busy_seconds)
+            if verdict.wishes:
+                users = [(server, server.launch) for server in self.context.servers]
+                self.user = users[0] if len(users) == 1 else None
         for tracked in self._tracked.values():
             if tracked.is_open and now - tracked.supported_at >= HOLD_S:
                 tracked.close()
@@ -94,13 +104,15 @@ class _ServerFindings:
     """The findings on one server, by kind and launch."""
 
     def __init__(self, server: Server, settings: Settings) -> None:
-        self.context = ServerContext(settings=settings, server=server)
+        self.context = ServerContext(settings=settings, server=server, faults=FaultMemory(self._faults, self.outcome))
         # A kind is open on one launch at most.
         self.open: dict[Kind, TrackedFinding] = {}
         self._tracked: dict[Kind, dict[Launch, TrackedFinding]] = {}
         self._of_earlier_launches: dict[Kind, Finding] = {}
         self._spanning: dict[Kind, TrackedFinding] = {}
         self._launch = server.launch
+        # What the cards had free at a launch's latest wish. Once it has ended, their readings say nothing of it.
+        self._fits: dict[Launch, Fit | None] = {}
 
     def update(self, verdicts: list[Verdict]) -> int:
         """Takes in the rules' verdicts, and returns how many warnings that raised."""
@@ -112,11 +124,37 @@ class _ServerFindings:
             if verdict.kind not in self.context.settings.mute:
                 support = self._support_spanning if verdict.kind in SPANNING_KINDS else self._support
                 raised += support(verdict)
+        if self.context.gpus and any(verdict.wishes for verdict in verdicts):
+            self.note_free_memory()
         if self.open:
             supported = {verdict.kind for verdict in verdicts}
             for kind in [kind for kind in self.open if kind not in supported and not self._is_held(kind)]:
                 self._close(kind)
         return raised
+
+    def note_free_memory(self) -> None:
+        server = self.context.server
+        fit = fit_of(server, server.launch, self.context.gpus)
+        if fit and not fit.is_from_log:
+            self._fits = {one: kept for one, kept in self._fits.items() if server.launches.numbered(one.number)}
+            self._fits[server.launch] = fit
+
+    def plan_for(self, launch: Launch) -> Plan:
+        fit = self._fits.get(launch) or fit_of(self.context.server, launch, ())
+        return Plan(launch, self.context.server.engine, room_of(launch, fit))
+
+    def _of_kind(self, kind: Kind, launch: Launch) -> Finding | None:
+        tracked = self._tracked.get(kind, {}).get(launch)
+        return self._finding(launch, tracked) if tracked else None
+
+    def _faults(self, launch: Launch) -> tuple[Fault, ...]:
+        found = filter(None, (self._of_kind(kind, launch) for kind in self._tracked if kind in GAUGES))
+        return tuple(filter(None, (fault_of(finding, self.context.server, launch) for finding in found)))
+
+    def outcome(self, launch: Launch) -> Outcome:
+        note = self._of_kind("improved", launch)
+        mended = note.worst.evidence["mended"].split() if note else ()
+        return Outcome(self._faults(launch), tuple(kind for kind in KINDS if kind in mended))
 
     def _change_launch(self) -> None:
         """Closes what ends with a launch. A critical finding lasts until the server works again."""
@@ -246,13 +284,39 @@ class Tracker:
     def findings(self, subjects: Iterable[Subject] | None = None) -> list[Finding]:
         """Returns the gravest first; of equals, those that are current, and then causes before their symptoms."""
         dated: list[tuple[Finding, float]] = []
+        owners: dict[str, Subject] = {}
         every_subject: list[Subject] = [*self._servers, *self._gpus]
         for subject in every_subject if subjects is None else subjects:
             if kept := self._servers.get(subject) if isinstance(subject, Server) else self._gpus.get(subject):
-                dated += kept.findings()
+                own = list(kept.findings())
+                dated += own
+                owners |= {finding.subject: subject for finding, _ in own}
         newest = max((time for one, time in dated if one.is_open and one.verdict.severity != "info"), default=0)
         found = [one._replace(is_stale=one.is_open and time < newest - _STALE_S) for one, time in dated]
-        return list(reconciled(sorted(found, key=lambda finding: finding.rank)))
+        plans: dict[Launch, Plan] = {}
+        ranked = sorted(found, key=lambda finding: finding.rank)
+        return with_steps(ranked, lambda finding: self._situation(finding, owners[finding.subject], plans))
+
+    def _situation(self, finding: Finding, owner: Subject, plans: dict[Launch, Plan]) -> Situation | None:
+        """Returns what a finding's fix is worked out in. All the findings of a launch share one plan, in `plans`."""
+        kind = finding.worst.kind
+        launch: Launch | None
+        if isinstance(owner, Gpu):
+            server, launch = self._gpus[owner].user or (None, None)
+        else:
+            server = owner
+            number = server.launch.number if kind in SPANNING_KINDS else finding.launch
+            launch = None if number is None else server.launches.numbered(number)
+        if server is None or launch is None or launch.is_mixed:
+            return None
+        kept = self._of_server(server)
+        if launch not in plans:
+            plans[launch] = kept.plan_for(launch)
+        return Situation(plans[launch], kept.context.faults.before(launch).get(kind, ()))
+
+    def outcome(self, server: Server, launch: Launch) -> Outcome:
+        """Returns what the history keeps of a launch's faults."""
+        return self._of_server(server).outcome(launch)
 
     def remember(self, server: Server, launch: Launch, past: Sequence[PastLaunch]) -> None:
         """Hands over the stored launches that came before `launch`, newest first."""
@@ -291,6 +355,7 @@ class Tracker:
         context = kept.context
         context.gpus = gpus
         context.gpu_causes = []
+        context.faults.recall(server, context.past if context.past_is_for is server.launch else ())
         cards = []
         # A plain loop, since this runs after every request of a long log.
         for gpu in gpus:

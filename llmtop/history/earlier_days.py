@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.findings.fixes.outcomes import Outcome
 from llmtop.findings.speed.usual_day import PastLaunch
 from llmtop.history.entry import Entry
 from llmtop.model.launches.launch import Launch
@@ -51,7 +52,8 @@ def past_launches(
         if stored and entry.id not in own_ids and _is_earlier(entry, stored, now, started_at):
             with contextlib.suppress(ValueError, OverflowError):
                 day = date.fromtimestamp(entry.time)
-                found.append(PastLaunch(f"@{entry.id}", _when(day, today), day.toordinal(), stored))
+                outcome = Outcome.from_json(entry.summary.get("outcome"))
+                found.append(PastLaunch(f"@{entry.id}", _when(day, today), day.toordinal(), stored, outcome))
     return found
 
 

@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     gpus: list[str]
     totals: dict[str, Any]
     overall: dict[str, Any]
-    # A `SpeedProfile`, as JSON.
+    # A `SpeedProfile` as JSON, with its `Outcome` under "outcome".
     summary: dict[str, Any]
     # The name of the file that its latest watch wrote last, and which launch of that run it is.
     recording: str

@@ -246,7 +246,7 @@ class Sighter:
             gpus=list(summary.gpus),
             totals=to_json(figures.totals),
             overall=to_json(figures.overall),
-            summary=summary.to_json(),
+            summary=summary.to_json() | {"outcome": self._tracker.outcome(server, launch).to_json()},
             recording=recording,
             server=key,
             number=launch.number,

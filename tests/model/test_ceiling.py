@@ -206,18 +206,18 @@ def test_beside_a_warning_it_is_evidence():
 def test_what_fits_by_a_log():
     summary = summary_of(load_lines() + requests(20))
     fits = summary["servers"][0]["fits"]
-    assert fits["free_bytes"] == 4 * GIB and fits["more_context"] == 32768
-    assert fits["more_context_at_q8_0"] == 5 * GIB // (KV_PER_TOKEN * 17 // 32) - 8192
-    assert "~68.9k more with -ctk q8_0 -ctv q8_0" in text_of(summary)
+    assert fits["free_bytes"] == 4 * GIB and fits["more_context"] == 3 * GIB // KV_PER_TOKEN
+    assert fits["more_context_at_q8_0"] == 4 * GIB // (KV_PER_TOKEN * 17 // 32) - 8192
+    assert "~53.5k more with -ctk q8_0 -ctv q8_0" in text_of(summary)
 
 
 def test_the_fullest_card_limits_what_fits():
-    fits = summary_of(load_lines([("Tesla T4", 6144), ("Tesla T4", 2048)], free_mib=8368) + requests(20))
+    fits = summary_of(load_lines([("Tesla T4", 6144), ("Tesla T4", 2048)], free_mib=8368 + 1024) + requests(20))
     assert fits["servers"][0]["fits"]["more_context"] == 8192
 
 
 def test_what_fits_by_the_driver_leaves_out_its_reserve():
-    sample = GpuSample("a", 0, "Tesla T4", memory_used=12 * GIB, memory_total=15 * GIB, memory_free=2 * GIB)
+    sample = GpuSample("a", 0, "Tesla T4", memory_used=12 * GIB, memory_total=15 * GIB, memory_free=3 * GIB)
     fits = live(load_lines() + requests(20), sample._replace(processes=((7, 12 * GIB),)))["servers"][0]["fits"]
     assert fits["more_context"] == 16384 and not fits["is_from_log"]
 
@@ -236,7 +236,7 @@ def test_an_unknown_cache_is_unknown():
 
 @pytest.mark.parametrize(
     ("free_mib", "words"),
-    [(14000, "That should fit: "), (10500, "fit only with -ctk q8_0 -ctv q8_0"), (9950, "20,000 would not fit")],
+    [(20000, "--ctx-size 40960: "), (14000, "--ctx-size 27648: "), (9950, "More context would not fit")],
 )
 def test_the_advice_on_an_overflow_says_whether_it_would_fit(free_mib, words):
     refusal = (

@@ -120,7 +120,7 @@ def test_a_trimmed_history_behind_a_template_and_between_side_requests():
 
 
 @pytest.mark.parametrize(
-    ("lines", "cause", "flag"), [((), "slot_taken", "--parallel"), ((EVICTION,), "evicted", "--cache-ram")]
+    ("lines", "cause", "flag"), [((), "slot_taken", "--cache-ram"), ((EVICTION,), "evicted", "--cache-ram")]
 )
 def test_a_side_request_displaces_the_conversation(lines, cause, flag):
     requests = appending(8000, 2)
@@ -168,7 +168,7 @@ def test_a_missing_checkpoint_is_told_from_a_cache_that_is_off():
     again = {"prompt": 9000, "shared": 8990}
     hybrid = summary([ask(9000), ask(**again, lines=[NO_CHECKPOINT])])
     off = summary([ask(9000), ask(**again)])
-    assert "--ctx-checkpoints" in finding_of(hybrid)["next_step"]
+    assert "--checkpoint-min-step" in finding_of(hybrid)["next_step"]
     assert "--no-cache-prompt" in finding_of(off)["next_step"]
     assert lost(hybrid) == lost(off) == pytest.approx(8.99, abs=0.01)
 

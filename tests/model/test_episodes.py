@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from llmtop.findings.advice import reconciled
 from llmtop.findings.finding import Finding, Loss, Verdict
+from llmtop.findings.fixes.steps import with_steps
 from llmtop.findings.registry import ROWS
 from llmtop.findings.tracked import TrackedFinding
 from llmtop.reports.report import summarise
@@ -74,7 +74,7 @@ def test_the_lesser_of_two_steps_that_disagree_gives_way():
         advising("kv_pressure", "Raise -c.", "more context"),
         advising("queueing", "Raise --parallel.", "more streams"),
     ]
-    steps = [found.shown.next_step for found in reconciled(ranked)]
+    steps = [found.shown.next_step for found in with_steps(ranked, lambda _: None)]
     assert steps == ["Lower -c.", "Shorten the prompt.", "Mend the vram pressure first.", "Raise --parallel."]
 
 

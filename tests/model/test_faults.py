@@ -128,18 +128,18 @@ def test_a_flood_is_counted_whole_and_hides_no_other_incident():
 @pytest.mark.parametrize(
     ("lines", "step"),
     [
-        ([slots(1, 2048), refusal(0)], "Raise -c to more than 2,500."),
-        ([slots(32, 2048), refusal(0)], "Let the slots share the whole context, with --kv-unified."),
+        ([slots(1, 2048), refusal(0)], "If there is memory for it, restart with --ctx-size 8192: "),
+        ([slots(32, 2048), refusal(0)], "Restart with --kv-unified: a request may then have 65,536 tokens."),
         ([slots(1, 2048), refusal(0, 500000)], "Have the client send shorter prompts, or compact its history sooner."),
-        ([slots(2, 2048), refusal(0, 5000)], "Raise -c to more than 10,000."),
+        ([slots(2, 2048), refusal(0, 5000)], "If there is memory for it, restart with --ctx-size 24576: "),
         (
             [OLLAMA + 'runner.go:187 msg="truncating input prompt" limit=4096 prompt=13870 keep=4 new=4096'],
-            "Raise OLLAMA_CONTEXT_LENGTH (or the request's num_ctx) to more than 13,870.",
+            "If the model and the memory allow, give each request 28,672 tokens, with OLLAMA_CONTEXT_LENGTH",
         ),
     ],
 )
 def test_an_overflow_has_one_step_for_its_engine(lines, step):
-    assert finding("context_overflow", *lines)["next_step"] == step
+    assert finding("context_overflow", *lines)["next_step"].startswith(step)
 
 
 def test_a_full_cache_warns_only_when_a_request_fails():

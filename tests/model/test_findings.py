@@ -87,7 +87,8 @@ def test_drafting_that_has_stopped():
 
 def test_idle_draft_positions_are_a_note():
     (finding,) = simulated(replace(STEADY, job=lambda *_: Job(50, 200, 0.5), draft_length=8), 40)["findings"]
-    assert finding["severity"] == "info" and "--spec-draft-n-max 4" in finding["next_step"]
+    assert finding["severity"] == "info" and finding["evidence"]["useful_positions"] == 4
+    assert finding["fix"]["set"] == {"--spec-draft-n-max": "2"}
 
 
 def test_slower_steps_with_no_cause():

@@ -57,7 +57,11 @@ def found_in(run):
         ([QUARTER | {"clock_mhz": 420}, *[QUARTER] * 3], "low_clocks", "420 of 2100"),
         ([{"load": 0.6, "clock_mhz": 420}, {"load": 0.3}], "low_clocks", "-rgc"),
         ([QUARTER | {"memory_clock_mhz": 5001}, *[QUARTER] * 3], "low_clocks", "-rmc"),
-        ([{"memory_total": 12 * GIB, "memory_used": 11915 * MIB, "memory_free": 5 * MIB}], "vram_pressure", "-ctk"),
+        (
+            [{"memory_total": 12 * GIB, "memory_used": 11915 * MIB, "memory_free": 5 * MIB}],
+            "vram_pressure",
+            "--cache-type-k",
+        ),
         ([DCGM | {"temperature_c": 95}], "thermal_throttle", "hot enough to throttle"),
         ([{"throttles": None, "temperature_c": 87, "slowdown_c": 87}], "thermal_throttle", "slowdown temperature"),
         ([HOT | {"temperature_c": 84, "slowdown_c": 101, "target_temperature_c": 83}], "thermal_throttle", "target"),

@@ -165,7 +165,7 @@ def test_a_quota_is_told_from_other_programs_though_both_show_as_a_wait():
     rig = Rig().launch().serve(10, 25, **changes)
     found = findings(rig)["cpu_contention"]
     assert found["message"] == "A CPU quota of 2 cores stops the server for ~75% of its time."
-    assert found["next_step"].endswith("set --threads to 2.") and found["cost_s"] == pytest.approx(7.5)
+    assert found["next_step"].startswith("Restart with --threads 2: ") and found["cost_s"] == pytest.approx(7.5)
 
 
 def test_threads_that_spin_on_one_core_are_a_warning_of_unknown_cost():

@@ -251,4 +251,4 @@ THREADS = "system_info: n_threads = {} (n_threads_batch = {}) / 8 | CPU : SSE3 =
 )
 def test_a_log_shows_more_threads_than_cpus(start, flag):
     found = finding("cpu_contention", start[0], LOADING, *start[1:], READY, *request(0))
-    assert (found and found["next_step"].split()[1]) == flag
+    assert (found and " ".join(found["fix"]["unset"])) == flag

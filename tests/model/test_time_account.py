@@ -187,7 +187,7 @@ def test_an_engines_histogram_gives_the_wait_exactly():
     [
         ([(1, 3, 1), (2, 2, 3), (2, 2, 3), (3, 1, 5)], "'max_num_seqs': 32", "--max-num-batched-tokens"),
         ([(1, 3, 1), (2, 2, 3), (2, 2, 3), (3, 1, 5)], "'port': 8000", "--max-num-batched-tokens"),
-        ([(4, 2, 5)] * 4, "'max_num_seqs': 4", "Raise --max-num-seqs"),
+        ([(4, 2, 5)] * 4, "'max_num_seqs': 4", "Restart with --max-num-seqs 6"),
         ([(4, 2, 5)] * 4, "'port': 8000", "Raise --max-num-seqs"),
         ([(4, 2, 90)] * 4, "'max_num_seqs': 32", "Raise --gpu-memory-utilization"),
     ],
@@ -211,5 +211,4 @@ def test_overflows_and_a_queue_on_many_slots_give_one_step():
     summary = summarise(watched(rounds(8, 3, 0.35, 0), lines=lines))
     steps = {finding["kind"]: finding["next_step"] for finding in summary["findings"]}
     assert "--kv-unified" in steps["context_overflow"]
-    assert steps["queueing"].startswith("Send fewer requests at once.")
-    assert "--parallel" not in " ".join(steps.values())
+    assert steps["queueing"].startswith("If there is memory for it, restart with --parallel 39 --kv-unified --ctx")

@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
-from llmtop.findings.advice import reconciled
 from llmtop.findings.finding import Verdict
+from llmtop.findings.fixes.steps import with_steps
 from llmtop.findings.wording import HEADLINE_WIDTH, clipped
 from llmtop.reports.report import summarise
 from llmtop.sources.gpus.nvidia import Nvml
@@ -70,4 +70,4 @@ def test_a_step_that_gives_way_takes_its_command_with_it():
     (finding,) = run_on([HOT]).tracker.findings()
     first = finding._replace(verdict=finding.verdict._replace(changes=("more context",)))
     second = finding._replace(verdict=finding.verdict._replace(changes=("less context",)))
-    assert [bool(one.verdict.command) for one in reconciled([first, second])] == [True, False]
+    assert [bool(one.verdict.command) for one in with_steps([first, second], lambda _: None)] == [True, False]

@@ -61,10 +61,10 @@ def _write_model(kind, path):
 class LlamaServer:
     """Its standard error goes to `log`, unless `output` says otherwise: another file, or a pipe."""
 
-    def __init__(self, log, *flags, build=9222, key=None, output=None):
+    def __init__(self, log, *flags, build=9222, key=None, output=None, base=("-t", 1, "-np", 1, "-c", 8192)):
         self.log, self.port, self.timings = log, free_port(), []
         self.url = f"http://127.0.0.1:{self.port}"
-        self._command = [program(build), "--port", self.port, "-t", 1, "-np", 1, "-c", 8192]
+        self._command = [program(build), "--port", self.port, *base]
         self._headers, self._output = {"Authorization": f"Bearer {key}"} if key else {}, output
         self._command += ["--api-key", key] if key else []
         self.start(*flags)

@@ -5,7 +5,7 @@ from statistics import fmean
 from llmtop import units
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import GpuContext
-from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.finding import Evidence, Verdict, Wish
 from llmtop.findings.wording import Tense, Words, tensed, with_sentence
 from llmtop.model.gpu.card import Gpu, free_memory
 from llmtop_parsers.engines import LLAMA_CPP
@@ -21,14 +21,14 @@ _SPILL_BYTES = _GIB
 
 
 def _with_step(verdict: Verdict, gpu: Gpu) -> Verdict:
-    step = "Leave more room: a smaller context, or a quantised KV cache."
-    other = "Leave more room: free the memory that other programs hold, or quantise the KV cache."
-    verdict = verdict._replace(next_step=step, changes=("less context",), other_step=other)
-    if gpu.engine is None:
+    verdict = verdict._replace(
+        next_step="Leave more room: use a smaller context or quantisation.",
+        changes=("less context",),
+        other_step="Free the memory that other programs hold.",
+        wishes=(Wish("smaller cache"), Wish("less context")),
+    )
+    if gpu.engine in (None, LLAMA_CPP):
         return verdict
-    if gpu.engine == LLAMA_CPP:
-        step = "Leave more room: a smaller context (-c), or a quantised KV cache (-ctk q8_0 -ctv q8_0)."
-        return verdict._replace(next_step=step)
     advice = advice_for(gpu.engine)
     return verdict._replace(next_step=advice.less_memory, changes=advice.less_memory_changes)
 

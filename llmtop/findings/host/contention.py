@@ -8,7 +8,7 @@ from llmtop import units
 from llmtop.figures.placement import has_weights_on_cpu
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.finding import Evidence, Verdict, Wish
 from llmtop.findings.host.window import Stretch, costly_stretch, latest_work, priced, share_words, stretch_of
 from llmtop.findings.wording import Tense, Words, busiest_sentence, clipped, tensed
 from llmtop.model.host.delays import DelayCause, workers_in
@@ -22,6 +22,7 @@ _LEAST_CROWDED_S = 3.0
 # A program is named if it took this share of what all others took of the server's cores.
 _NAMED_SHARE = 0.2
 _NAMED_PROGRAMS = 2
+_FEW_CORES = 2
 
 
 def cpu_contention(context: ServerContext) -> Verdict | None:
@@ -63,7 +64,8 @@ def _on_logged_threads(server: Server, flag: str, threads: int, cpus: int) -> Ve
 
     setting = advice_for(server.engine).threads if flag == "--threads" else flag
     step = f"Set {setting} to the number of physical cores, which is {cpus} at most."
-    return tensed("cpu_contention", "warning", words, step, {"cause": "threads", "workers": threads})
+    verdict = tensed("cpu_contention", "warning", words, step, {"cause": "threads", "workers": threads})
+    return verdict._replace(wishes=(Wish("fewer threads"),))
 
 
 def _works_on_cpu(launch: Launch) -> bool:
@@ -124,7 +126,11 @@ def _on_threads(context: ServerContext, stretch: Stretch) -> Verdict:
         return Words(f"{point} {switching}, and waiting for each other may {tense('take', 'have taken')} more.")
 
     step = f"Set {advice_for(context.server.engine).threads} to {allowed}, or let the server use more cores."
-    return priced("cpu_contention", words, step, evidence, stretch, _CAUSES)._replace(costs_more=True)
+    verdict = priced("cpu_contention", words, step, evidence, stretch, _CAUSES)
+    # With the whole of a large machine, the server's own count of its physical cores is better than ours of its CPUs.
+    has_all = allowed == stretch.latest.machine.cores and (allowed or 0) > _FEW_CORES
+    wish = Wish("fewer threads", None if has_all else allowed)
+    return verdict._replace(costs_more=True, wishes=(wish,), other_step=None if has_all else "Let it use more cores.")
 
 
 def _on_quota(context: ServerContext, stretch: Stretch) -> Verdict:
@@ -139,6 +145,9 @@ def _on_quota(context: ServerContext, stretch: Stretch) -> Verdict:
         return Words(message, clipped(message))
 
     step = "Raise the quota: --cpus in Docker, CPUQuota in a unit, or the CPU limit of a pod."
-    if evidence["workers"] > quota >= 1:
-        step += f" Or set {advice_for(context.server.engine).threads} to {math.floor(quota)}."
-    return priced("cpu_contention", words, step, evidence, stretch, _CAUSES)
+    verdict = priced("cpu_contention", words, step, evidence, stretch, _CAUSES)
+    if not evidence["workers"] > quota >= 1:
+        return verdict
+    cores = math.floor(quota)
+    either = f"{step} Or set {advice_for(context.server.engine).threads} to {cores}."
+    return verdict._replace(next_step=either, other_step=step, wishes=(Wish("fewer threads", cores),))

@@ -4,7 +4,7 @@ from llmtop import units
 from llmtop.figures.placement import has_weights_on_cpu
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.finding import Evidence, Verdict, Wish
 from llmtop.findings.host.window import costly_stretch, latest_work, priced, share_words
 from llmtop.findings.wording import Tense, Words
 from llmtop.model.server import Server
@@ -73,7 +73,10 @@ def paging(context: ServerContext) -> Verdict | None:
         return Words(message, f"{point}: {share} of its time.")
 
     step = _next_step(server, lacks_memory=bool(lacking), is_limited=is_limited)
-    return priced("paging", words, step, evidence, stretch, ["paging"])
+    verdict = priced("paging", words, step, evidence, stretch, ["paging"])
+    if lacking:
+        return verdict
+    return verdict._replace(wishes=(Wish("locked memory"),), other_step="Stop what pushes it out of memory.")
 
 
 def _next_step(server: Server, *, lacks_memory: bool, is_limited: bool) -> str:

@@ -4,7 +4,7 @@ from llmtop.figures.host import bound_at, gpu_load, has_several_cores_at_work
 from llmtop.figures.placement import has_weights_on_cpu
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Severity, Verdict
+from llmtop.findings.finding import Evidence, Severity, Verdict, Wish
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.launches.launch import Launch
 
@@ -14,6 +14,7 @@ _SPLITS_A_GPU = 2
 _LEAST_EXTRA_SPLITS = 8
 # Every CUDA build has a kernel for these, as long as the keys and the values have the same one.
 _COMMON_TYPES = ("f16", "bf16", "q8_0", "q4_0")
+_OTHER_TYPES = (Wish("common cache types"),)
 
 
 def attention_on_cpu(context: ServerContext) -> Verdict | None:
@@ -33,13 +34,15 @@ def attention_on_cpu(context: ServerContext) -> Verdict | None:
         step = "If the cache fits in VRAM, leave --no-kv-offload out."
         return _on_cpu("info", "where --no-kv-offload put the KV cache", step, {"graph_splits": splits})
     if launch.loaded.facts.converts_cache:
-        return _on_conversion(types, step)
+        return _on_conversion(types, step)._replace(wishes=_OTHER_TYPES)
     if settings.get("--flash-attn") == "off" or (type_k == type_v and type_k in _COMMON_TYPES):
         return None
     why = f"for lack of a GPU kernel for {types}"
     if splits is not None:
-        return _on_cpu("warning", f"{why}. The log counted {splits} graph splits", step, {"graph_splits": splits})
-    return _on_cpu("warning", f"most likely {why}. The GPU was busy for only {load:.0%} of the time", step, {})
+        verdict = _on_cpu("warning", f"{why}. The log counted {splits} graph splits", step, {"graph_splits": splits})
+    else:
+        verdict = _on_cpu("warning", f"most likely {why}. The GPU was busy for only {load:.0%} of the time", step, {})
+    return verdict._replace(wishes=_OTHER_TYPES)
 
 
 def _many_splits(launch: Launch) -> int | None:

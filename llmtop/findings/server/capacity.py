@@ -1,22 +1,22 @@
 """Rules on running out of context."""
 
-from llmtop.figures.context_room import Fit, fit_of, q8_0_cache
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Severity, Verdict
+from llmtop.findings.finding import Evidence, Severity, Verdict, Wish
 from llmtop.findings.server.incidents import launch_of, of_series, refused_sizes, with_shorter_reply
 from llmtop.findings.server.runaway import on_runaway, reply_that_filled_context, with_doubt_of_runaway
 from llmtop.findings.server.waiting import sent_back
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.incidents import IncidentKind, IncidentSeries, prompt_size
+from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
-from llmtop.units import count, plural
-from llmtop_parsers.events import EngineName, Facts, PromptCut
+from llmtop.units import plural
+from llmtop_parsers.events import PromptCut
 
 _KV_FULL = 0.95
 # As a reading, work that was lost is worse than any number of requests that wait.
 _LOST_WORK = (1,)
-# A context this many times larger is unlikely to fit in memory.
+# A context this many times larger is unlikely to be within what the model was trained for.
 _OUT_OF_REACH = 8
 _SHORTER_PROMPTS = "Have the client send shorter prompts, or compact its history sooner."
 
@@ -55,7 +55,7 @@ def context_overflow(context: ServerContext) -> Verdict | None:
     reply = reply_that_filled_context(server, launch) if prompts_fit else None
     if reply and reply.ran_away:
         return of_series(on_runaway(verdict, reply, server), series)
-    verdict = _with_more_context(verdict, facts, server.engine, size, fit_of(server, launch, context.gpus))
+    verdict = _with_more_context(verdict, server, launch, size)
     verdict = with_doubt_of_runaway(verdict, reply, server) if reply else with_shorter_reply(verdict, series)
     return of_series(verdict, series)
 
@@ -85,42 +85,34 @@ def _losses(series: IncidentSeries, context: int | None) -> list[str]:
     return parts
 
 
-def _with_more_context(
-    verdict: Verdict, facts: Facts, engine: EngineName | None, size: int | None, fit: Fit | None
-) -> Verdict:
-    """Adds the step that gives a slot enough context. Fewer slots would do too, but would make a queue longer."""
-    advice = advice_for(engine)
+def _with_more_context(verdict: Verdict, server: Server, launch: Launch, size: int | None) -> Verdict:
+    """Adds the wish for enough context. Fewer slots would do too, but would make a queue longer."""
+    facts = launch.facts
+    advice = advice_for(server.engine)
     context = facts.slot_context
     slots = facts.slots or 1
     shares = 1
-    if advice.slots_split_context and context and slots > 1 and not facts.shared_context:
+    if advice.slots_split_context and context and slots > 1 and facts.shared_context is False:
         shares = slots
         verdict = verdict._replace(
             message=f"{verdict.message} -c {context * slots} is split between --parallel {slots}.",
             past_message=f"{verdict.message} -c {context * slots} was split between --parallel {slots}.",
         )
-        if (size or 0) < context * slots:
-            return verdict._replace(next_step="Let the slots share the whole context, with --kv-unified.")
-    if size and context and size > context * shares * _OUT_OF_REACH:
+    if size and context and size > context * shares * _OUT_OF_REACH and not facts.trained_context:
         return verdict._replace(next_step=_SHORTER_PROMPTS)
-    needed = size or context
-    enough = f" to more than {needed * shares:,}" if needed else ""
-    step = f"Raise {advice.context}{enough}."
-    if not needed or not context or not fit or not fit.context or fit.more_context is None:
-        return verdict._replace(next_step=step, changes=("more context",))
-    # The cache holds every slot's context, whether the flag counts one slot's or all of them.
-    per_flag_token = fit.context / (context * shares)
-    largest = (fit.context + fit.more_context) / per_flag_token
-    largest_at_q8_0 = (fit.context + (fit.more_context_at_q8_0 or 0)) / per_flag_token
-    if largest > needed * shares:
-        step += f" That should fit: the free VRAM has room for {count(largest, estimated=True)}."
-    elif largest_at_q8_0 > needed * shares:
-        cache = q8_0_cache(engine)
-        step += f" That should fit only with {cache}, which makes room for {count(largest_at_q8_0, estimated=True)}."
-    else:
-        room = f"the free VRAM has room for {count(largest, estimated=True)}"
-        return verdict._replace(next_step=f"{_SHORTER_PROMPTS} A context of {needed * shares:,} would not fit: {room}.")
-    return verdict._replace(next_step=step, changes=("more context",))
+    wish = Wish("more context", size, launch.conversations.growth)
+    return verdict._replace(next_step=f"Raise {advice.context}.", changes=("more context",), wishes=(wish,))
+
+
+def with_larger_cache(verdict: Verdict, server: Server, other_step: str) -> Verdict:
+    """Adds the step for requests that each fit, and together do not."""
+    advice = advice_for(server.engine)
+    return verdict._replace(
+        next_step=advice.more_cache,
+        changes=advice.more_cache_changes,
+        other_step=other_step,
+        wishes=(Wish("larger cache"),),
+    )
 
 
 def kv_pressure(context: ServerContext) -> Verdict | None:
@@ -137,8 +129,7 @@ def kv_pressure(context: ServerContext) -> Verdict | None:
         verdict = of_series(verdict, series)
     if verdict.severity == "info":
         return verdict
-    advice = advice_for(server.engine)
-    return verdict._replace(next_step=advice.more_cache, changes=advice.more_cache_changes, other_step=_SHORTER_PROMPTS)
+    return with_larger_cache(verdict, server, _SHORTER_PROMPTS)
 
 
 def _on_full_cache(series: IncidentSeries) -> Verdict:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.finding import Evidence, RemedyName, Verdict, Wish
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.cache.prompt_flow import Growth, PromptFlow
 from llmtop.model.launches.launch import Launch
@@ -30,6 +30,7 @@ class _Costly(NamedTuple):
     message: str
     headline: str
     step: str
+    remedy: RemedyName
 
 
 def _flows(launch: Launch) -> tuple[PromptFlow, PromptFlow]:
@@ -68,6 +69,7 @@ def _without_prefix_cache(context: ServerContext) -> _Costly | None:
         f"Prefix caching {{}} off: {_read_whole(growth)}",
         "Prefix caching {} off, and a growing prompt was read whole each turn.",
         advice.cache_prefixes,
+        "prompt reuse",
     )
 
 
@@ -93,6 +95,7 @@ def _without_graphs(context: ServerContext) -> _Costly | None:
         "small or sparse model.",
         "The model {} running without CUDA graphs, which can be much slower.",
         f"{lead} without {advice.eager_flag}, unless memory is short or the model fails that way.",
+        "CUDA graphs",
     )
 
 
@@ -108,7 +111,9 @@ def costly_setting(context: ServerContext) -> Verdict | None:
         return Words(" ".join(one.message.format(verb) for one in found), found[0].headline.format(verb))
 
     evidence: Evidence = {"cause": ", ".join(one.flag for one in found)}
-    return tensed("costly_setting", "info", words, " ".join(one.step for one in found), evidence)
+    verdict = tensed("costly_setting", "info", words, " ".join(one.step for one in found), evidence)
+    other_step = " ".join(one.step for one in found[1:]) or None
+    return verdict._replace(wishes=(Wish(found[0].remedy),), other_step=other_step)
 
 
 def prefix_cache_misses(context: ServerContext) -> Verdict | None:

@@ -3,6 +3,7 @@
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Verdict
+from llmtop.findings.server.capacity import with_larger_cache
 from llmtop.findings.server.incidents import of_series, with_unaccounted_work
 from llmtop.findings.wording import clipped, finding_with_sentence
 from llmtop.model.incidents import IncidentSeries
@@ -108,10 +109,7 @@ def _on_failed_requests(server: Server, series: IncidentSeries) -> Verdict | Non
     step = _step_for(server, cause)
     verdict = Verdict("server_error", "warning", message, step, evidence, headline=clipped(message))
     if cause.startswith(NO_ROOM):
-        advice = advice_for(server.engine)
-        verdict = verdict._replace(
-            next_step=advice.more_cache, changes=advice.more_cache_changes, other_step="Run fewer requests at once."
-        )
+        verdict = with_larger_cache(verdict, server, "Run fewer requests at once.")
     return of_series(verdict, series)
 
 

@@ -47,7 +47,7 @@ def with_shorter_reply(verdict: Verdict, series: IncidentSeries) -> Verdict:
         return verdict
     headline = f"{plural(tally.count, 'prompt')} failed to fit the context of {refusal.context:,} tokens."
     if refusal.reply_tokens and (refusal.prompt_tokens or 0) < refusal.context:
-        verdict = verdict._replace(next_step=f"{verdict.next_step} Or have the client lower max_tokens.")
+        verdict = verdict._replace(other_step="Have the client lower max_tokens, or send shorter prompts.")
     return verdict._replace(headline=headline)
 
 

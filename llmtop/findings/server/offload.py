@@ -7,12 +7,12 @@ from llmtop.figures.placement import shortfall
 from llmtop.figures.rates import launch_rates
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Verdict
+from llmtop.findings.finding import Evidence, Verdict, Wish
 from llmtop.findings.server.unused_gpu import on_unused_gpu
 from llmtop.findings.wording import Tense, Words, tensed, with_sentence
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
-from llmtop.units import size
+from llmtop.units import listed, size
 from llmtop_parsers.events import Offload
 
 _GIB = 1 << 30
@@ -26,6 +26,8 @@ _ACTIVE_SHARE = 0.4
 # People ask for this many layers, or more, to mean all.
 _ALL_LAYERS = 99
 _PLACING_FLAGS = ("--n-cpu-moe", "--cpu-moe", "--n-cpu-ffn", "--override-tensor")
+# Layers that were not placed by hand are on the CPU for lack of room.
+_MORE_ON_GPU = (Wish("fitted layers"), Wish("less context"), Wish("smaller cache"))
 
 
 def partial_offload(context: ServerContext) -> Verdict | None:
@@ -66,7 +68,7 @@ def _some_layers(tense: Tense) -> Words:
 def _to_offload(server: Server, words: Callable[[Tense], Words], evidence: Evidence) -> Verdict:
     advice = advice_for(server.engine)
     verdict = tensed("partial_offload", "warning", words, advice.offload, evidence)
-    return verdict._replace(changes=advice.offload_changes, other_step=advice.free_memory)
+    return verdict._replace(changes=advice.offload_changes, other_step=advice.free_memory, wishes=_MORE_ON_GPU)
 
 
 def _on_part(server: Server, offload: Offload) -> Verdict:
@@ -93,7 +95,7 @@ def _on_shortfall(server: Server, held: Offload) -> Verdict:
         point = f"{what} {tense('are', 'were')} on the CPU"
         return Words(f"{point}: {holds}, and {needs}.", f"{point}: {holds}.")
 
-    if has_experts or _was_placed_by_hand(server):
+    if has_experts or _placing_flags(server):
         return _to_move_experts(server, words, evidence, is_slow=_slow_rate(server) is not None)
     return _to_offload(server, words, evidence)
 
@@ -135,17 +137,20 @@ def _on_experts(server: Server) -> Verdict | None:
 
 def _to_move_experts(server: Server, words: Callable[[Tense], Words], evidence: Evidence, *, is_slow: bool) -> Verdict:
     advice = advice_for(server.engine)
-    verdict = tensed("partial_offload", "warning" if is_slow else "info", words, advice.experts, evidence)
+    step = advice.experts
+    if placing := _placing_flags(server):
+        step = f"If VRAM is free, have {listed(placing)} leave less on the CPU. If not, use a smaller quantisation."
+    verdict = tensed("partial_offload", "warning" if is_slow else "info", words, step, evidence)
     return verdict._replace(changes=("more on the GPU",), other_step=advice.free_memory)
 
 
-def _was_placed_by_hand(server: Server) -> bool:
-    return not server.launch.settings.keys().isdisjoint(_PLACING_FLAGS)
+def _placing_flags(server: Server) -> list[str]:
+    return [flag for flag in _PLACING_FLAGS if flag in server.launch.settings]
 
 
 def _slow_rate(server: Server) -> float | None:
     """Returns the decode rate if it is slow, and the user did not choose the placement."""
-    if _was_placed_by_hand(server):
+    if _placing_flags(server):
         return None
     rates = launch_rates(server.launch) if server.launch.log_totals.generated >= _LEAST_TOKENS else None
     return rates.per_stream if rates and (rates.per_stream or 0.0) < _SLOW_TOKENS_PER_S else None

@@ -2,7 +2,7 @@
 
 from llmtop.findings.context import IDLE_S, ServerContext
 from llmtop.findings.cost import seconds_waited_on
-from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
+from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict, Wish
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.loads import ReloadCause, ReloadTally
 from llmtop.model.server import Server
@@ -95,6 +95,7 @@ def model_reloads(context: ServerContext) -> Verdict | None:
         losses=(Loss(0.0, lost_s, lost_s),),
         latest_at=loads.latest_reload_at,
         headline=f"{point}.",
+        wishes=(Wish("staying loaded"),) if main.latest.cause in ("keep_alive", "sleep") else (),
         # Its figures are sums over the whole run, so it is all one episode.
         series=0,
     )

@@ -8,6 +8,7 @@ from llmtop.findings.finding import Evidence, Verdict
 from llmtop.findings.wording import with_sentence
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
+from llmtop_parsers.engines import runs_llama_server_itself
 
 # The reply, and not its prompt, filled this much of the context. A shorter one may be an ordinary answer.
 _REPLY_SHARE = 0.5
@@ -18,8 +19,6 @@ _TIMES_LONGEST = 2
 # How far back to look for the reply that was cut, and for those to hold it against.
 _RECENT_REQUESTS = 200
 _EARLIER_REPLIES = 30
-# These run llama-server with the user's own flags.
-_HAVE_PREDICT_FLAG = (None, "llama.cpp", "llama-swap")
 
 
 class CutReply(NamedTuple):
@@ -47,7 +46,7 @@ def reply_that_filled_context(server: Server, launch: Launch) -> CutReply | None
 
 
 def _what_to_cap(server: Server) -> str:
-    limit = "max_tokens, or -n on the server" if server.engine in _HAVE_PREDICT_FLAG else "max_tokens"
+    limit = "max_tokens, or -n on the server" if runs_llama_server_itself(server.engine) else "max_tokens"
     return f"the replies ({limit}), and check the chat template and the sampling."
 
 
@@ -64,5 +63,6 @@ def with_doubt_of_runaway(verdict: Verdict, reply: CutReply, server: Server) -> 
     """Gives both steps, where the replies before it cannot tell a long answer from one that never ends."""
     evidence: Evidence = {"reply_tokens": reply.tokens}
     verdict = with_sentence(verdict, f"The reply itself took {reply.tokens:,} tokens.")
-    step = f"If that reply repeats itself, cap {_what_to_cap(server)} If it is sound: {verdict.next_step}"
-    return verdict._replace(next_step=step, evidence=verdict.evidence | evidence)
+    cap = f"If that reply repeats itself, cap {_what_to_cap(server)}"
+    step = f"{cap} If it is sound: {verdict.next_step}"
+    return verdict._replace(next_step=step, other_step=cap, evidence=verdict.evidence | evidence)

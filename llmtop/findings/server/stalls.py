@@ -1,11 +1,12 @@
 """Rules on time in which replies stand still: for the prompt cache, and for other requests' prompts."""
 
 from llmtop.findings.context import IDLE_S, ServerContext
-from llmtop.findings.finding import Evidence, Finding, Loss, Verdict
+from llmtop.findings.finding import Evidence, Finding, Loss, Verdict, Wish
 from llmtop.findings.restating import with_totals
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.units import duration, percent, plural, rate
+from llmtop_parsers.engines import runs_llama_server_itself
 
 # A healthy agent's saves take up to 3.3 s each, and under 5% of its busy time together.
 _SLOW_SAVE_S = 5.0
@@ -22,13 +23,6 @@ _NOTED_STALL_SHARE = 0.25
 # A warning needs this many starved replies, and this share.
 _STARVED_REPLIES = 3
 _STARVED_SHARE = 0.5
-# An eighth of the default batch.
-_SMALL_BATCH = 256
-
-
-def _has_own_flags(server: Server) -> bool:
-    """Whether the user sets llama-server's flags. Ollama sets those of the one inside it."""
-    return server.engine != "ollama"
 
 
 def slow_cache_saves(context: ServerContext) -> Verdict | None:
@@ -49,7 +43,7 @@ def _on_saves(server: Server, launch: Launch) -> Verdict:
     point = f"Requests waited {duration(saves.seconds, saves.is_estimate)}{likely} for the prompt cache"
     longest = f", the longest of {duration(saves.longest_s, saves.is_estimate)}" if saves.count > 1 else ""
     message = f"{point} to be saved and restored: {plural(saves.count, 'update')}{longest}."
-    if saves.is_estimate and _has_own_flags(server):
+    if saves.is_estimate and runs_llama_server_itself(server.engine):
         message += " The log shows only the gaps; with -lv 4 it times the updates."
     spared_s = saves.restored_tokens * totals.prompt_seconds / totals.processed if totals.processed else 0.0
     if spared_s >= _FELT_SAVE_S:
@@ -68,10 +62,7 @@ def _on_saves(server: Server, launch: Launch) -> Verdict:
     )
     if spared_s > saves.seconds:
         return verdict._replace(severity="info", next_step=f"Keep it: it spares more than it costs. {free_memory}")
-    if not _has_own_flags(server):
-        return verdict
-    step = "Turn the prompt cache off, with --cache-ram 0. Slots still reuse what they hold."
-    return verdict._replace(next_step=step, changes=("less prompt cache",), other_step=free_memory)
+    return verdict._replace(other_step=free_memory, wishes=(Wish("no prompt cache"),))
 
 
 def with_all_saves(finding: Finding, context: ServerContext, launch: Launch) -> Finding:
@@ -99,9 +90,6 @@ def _on_stalls(server: Server, launch: Launch) -> Verdict:
         message += f" {replies} starved, down to {rate(slowest.decode_tps)} tok/s."
     is_fault = stalls.starved >= _STARVED_REPLIES and stalls.starved_lengths_differ and share >= _STARVED_SHARE
     step = "Send long prompts to another server, or fewer at once."
-    batch = launch.settings.get("--batch-size", "")
-    if _has_own_flags(server) and not (batch.isdecimal() and int(batch) <= _SMALL_BATCH):
-        step += f" Or try -b {_SMALL_BATCH}: a stream gets a step for each batch of a prompt, so its pauses shorten."
     evidence: Evidence = {"requests": stalls.starved, "stalled_s": stalls.seconds, "share_of_decode": share}
     return Verdict(
         "decode_stalls",
@@ -110,6 +98,8 @@ def _on_stalls(server: Server, launch: Launch) -> Verdict:
         step,
         evidence,
         losses=(Loss(0.0, stalls.seconds, stalls.seconds),),
+        other_step=step,
+        wishes=(Wish("smaller batches"),),
         headline=f"{point}.",
     )
 

@@ -2,11 +2,10 @@
 
 from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Change, Evidence, Loss, Verdict
+from llmtop.findings.finding import Change, Evidence, Loss, Verdict, Wish
 from llmtop.findings.server.one_slot import ONE_SLOT_ONLY, has_one_slot_only
 from llmtop.findings.settings import Settings
 from llmtop.model.queue.buildup import Buildup, Cause, stream_limit
-from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
 
@@ -45,15 +44,6 @@ def _cause_words(buildup: Buildup, cause: Cause, limit: int | None) -> str:
     return f"{waiting} for {plural(limit, 'slot')}" if limit else f"{waiting} behind {buildup.peak_running:,} running"
 
 
-def _is_short_of_context(server: Server) -> bool:
-    """Whether something has not fitted in this launch."""
-    began = server.launch.began or 0.0
-    series = server.incidents.series.get("context")
-    if series and series.launch == server.launch.number:
-        return True
-    return any(time >= began and isinstance(event, Request) and event.overflowed for time, event in server.incidents)
-
-
 def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
     advice = advice_for(server.engine)
     if cause == "cache":
@@ -64,9 +54,11 @@ def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
         return advice.faster_prefill, ()
     if has_one_slot_only(server.launch):
         return f"{_SEND_FEWER} {ONE_SLOT_ONLY}", ()
-    if advice.slots_split_context and not server.facts.shared_context and _is_short_of_context(server):
-        return f"{_SEND_FEWER} More slots would each have less context, and that is short already.", ()
     return advice.more_streams, ("more streams",)
+
+
+def _streams_wanted(server: Server, buildup: Buildup) -> int:
+    return (stream_limit(server.launch) or buildup.peak_running) + buildup.peak_queued
 
 
 def sent_back(server: Server) -> Verdict | None:
@@ -113,5 +105,6 @@ def queueing(context: ServerContext) -> Verdict | None:
         losses=(Loss(total_s - buildup.waited_s, total_s, buildup.waited_s),),
         changes=changes,
         other_step=_SEND_FEWER,
+        wishes=(Wish("more slots", _streams_wanted(server, buildup)),) if "more streams" in changes else (),
         headline=f"{_wait_words(buildup)}.",
     )

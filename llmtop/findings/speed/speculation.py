@@ -1,16 +1,17 @@
 """Speculation that does nothing, or that costs more than it gains."""
 
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
-from llmtop.findings.advice import advice_for
 from llmtop.findings.context import ServerContext
-from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
+from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict, Wish
 from llmtop.findings.settings import Settings
 from llmtop.findings.speed.factors import RUN, is_outdated
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.speed.baselines import DraftLevel, pool
+from llmtop.model.speed.drafting import per_token_acceptance
 
 _MIN_DRAFTED = 100
 # A long draft has a low acceptance even when it pays. It does not when its tokens are also accepted less often than
@@ -23,6 +24,11 @@ _MIN_SIGMAS = 3.0
 # A position accepted less often than this does not pay for its place in the batch.
 _IDLE_POSITION = 0.05
 _MIN_DRAFTS = 300
+# A shorter draft keeps the positions that are accepted at least this often.
+_WORTHWHILE_POSITION = 0.15
+# Without counts by position, a draft is too long only if this many of its positions are likely to be idle.
+_LIKELY_IDLE_POSITIONS = 4
+_MIN_STEPS_OF_LONG_DRAFTS = 100
 _MIN_STEPS_OF_FULL_DRAFTS = 50
 # The drafters count a little more than is verified, such as a draft that was cut at the end of a reply.
 _DISAGREEMENT = 1.25
@@ -40,7 +46,7 @@ def speculation_ineffective(context: ServerContext) -> Verdict | None:
     if is_outdated(server, speed.latest_at) or server.launch.loaded.has_synthetic_acceptance:
         return None
     found = _slower_with_drafts(server) or _stopped(server) or _never_accepted(server, context.settings)
-    found = found or _counts_disagree(server) or _idle_positions(server, server.launch)
+    found = found or _counts_disagree(server) or _idle_positions(server.launch)
     return found._replace(latest_at=speed.latest_at) if found and server.now is not None else found
 
 
@@ -48,7 +54,7 @@ def with_final_positions(finding: Finding, context: ServerContext, launch: Launc
     """Holds a note on idle positions to its launch's totals, and withdraws it once they no longer show any."""
     if "useful_positions" not in finding.worst.evidence:
         return finding
-    final = _idle_positions(context.server, launch)
+    final = _idle_positions(launch)
     return final and finding._replace(verdict=final, worst=final)
 
 
@@ -88,14 +94,15 @@ def _slower_with_drafts(server: Server) -> Verdict | None:
     step = "Measure a run with speculation off: here a draft takes longer to verify than it saves."
     evidence: Evidence = {"drafted_tps": rate, "undrafted_tps": undrafted_rate, "requests": found.samples}
     verdict = tensed("speculation_ineffective", "warning", words, step, evidence)
-    return verdict._replace(losses=(Loss(0.0, found.seconds, found.lost_s),), reading=(_SLOWER,))
+    losses = (Loss(0.0, found.seconds, found.lost_s),)
+    return verdict._replace(losses=losses, reading=(_SLOWER,), wishes=(Wish("no drafts"),))
 
 
-def _always_drafts(server: Server) -> bool:
+def _always_drafts(launch: Launch) -> bool:
     """Whether the drafter drafts at every step. An n-gram one rightly does not, and a log may not name its own."""
-    if drafter := server.launch.facts.drafter:
+    if drafter := launch.facts.drafter:
         return not all(name.startswith("ngram") for name in drafter.split("+"))
-    drafts = server.launch.speed.finished.drafts
+    drafts = launch.speed.finished.drafts
     if sum(sample.steps for sample in drafts) < _MIN_STEPS_OF_FULL_DRAFTS:
         return False
     lengths = [(sample.drafted or 0.0) / sample.steps for sample in drafts]
@@ -116,7 +123,7 @@ def _stopped(server: Server) -> Verdict | None:
         lead = ("Drafting has stopped", "Drafting had stopped")
     severity: Severity = "warning"
     step = "Check that requests do not switch speculation off, and read the server's log at -lv 4."
-    if not _always_drafts(server):
+    if not _always_drafts(server.launch):
         severity = "info"
         lead = ("The drafter is silent", "The drafter was silent")
         step = "Nothing, with an n-gram drafter: it drafts only where text repeats. Else read the log at -lv 4."
@@ -164,14 +171,19 @@ def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
         return Words(message, headline)
 
     step = "Check that the drafter matches the model, and measure a run with speculation off."
-    if is_too_long:
-        step = f"Measure a run with speculation off, and one with {advice_for(server.engine).draft_length} 2."
+    other_step = "Check that the drafter matches the model."
+    wishes = [Wish("no drafts")]
+    if is_too_long and length:
+        other_step = "Measure a run with speculation off."
+        step = other_step
+        wishes.insert(0, Wish("shorter drafts", _worthwhile(_likely_shares(level.gain, length))))
     evidence: Evidence = {"acceptance": level.acceptance, "tokens_per_step": 1 + level.gain}
     # A drafter that seldom speaks wastes little, however wrong it is.
     severity: Severity = "info" if length and length < 0.5 else "warning"
     # Until the track is full, its samples are all the launch's, and the more of them the better.
     reading = (_NEVER_ACCEPTED, not mark, level.samples, -level.gain)
     verdict = tensed("speculation_ineffective", severity, words, step, evidence)
+    verdict = verdict._replace(wishes=tuple(wishes), other_step=other_step)
     return verdict._replace(since=track.drafts[0].time, is_estimate=bool(mark), reading=reading)
 
 
@@ -195,19 +207,64 @@ def _counts_disagree(server: Server) -> Verdict | None:
     return tensed("speculation_ineffective", "info", words, step, evidence)
 
 
-def _idle_positions(server: Server, launch: Launch) -> Verdict | None:
+def _likely_shares(gain: float, length: float) -> list[float]:
+    """Returns how often each position is accepted, if every token has the same chance once those before it were."""
+    chance = per_token_acceptance(gain, length)
+    return [chance**position for position in range(1, round(length) + 1)]
+
+
+def _positions_from(least_share: float, shares: Sequence[float]) -> int:
+    return len(list(takewhile(lambda share: share >= least_share, shares)))
+
+
+def _worthwhile(shares: Sequence[float]) -> int:
+    return max(1, _positions_from(_WORTHWHILE_POSITION, shares))
+
+
+def _idle_positions(launch: Launch) -> Verdict | None:
     drafting = launch.drafting
     if not drafting.has_position_under(_IDLE_POSITION):
-        return None
+        return _long_drafts(launch)
     drafts, shares = drafting.overall()
     if drafts < _MIN_DRAFTS or shares[0] < _IDLE_POSITION:
         return None
-    useful = len(list(takewhile(lambda share: share >= _IDLE_POSITION, shares)))
+    useful = _positions_from(_IDLE_POSITION, shares)
 
     def words(tense: Tense) -> Words:
         lead = f"Draft positions after {useful} of {len(shares)} {tense('are', 'were')}"
         return Words(f"{lead} accepted in {shares[useful]:.0%} of steps or fewer.", f"{lead} seldom accepted.")
 
-    step = f"Try a draft of {useful} ({advice_for(server.engine).draft_length} {useful}), and compare the runs."
-    evidence: Evidence = {"useful_positions": useful, "positions": len(shares), "drafts": round(drafts)}
-    return tensed("speculation_ineffective", "info", words, step, evidence)._replace(changes=("shorter drafts",))
+    return _to_shorten(words, shares, round(drafts))
+
+
+def _long_drafts(launch: Launch) -> Verdict | None:
+    """Notes drafts that are far longer than what is accepted of them, where the log counts no positions."""
+    totals = launch.log_totals
+    steps = totals.steps
+    if steps < _MIN_STEPS_OF_LONG_DRAFTS or totals.drafted < steps * _LIKELY_IDLE_POSITIONS + totals.accepted:
+        return None
+    # An n-gram drafter is right for long stretches or not at all, so its positions cannot be worked out.
+    if len(launch.drafting.overall()[1]) > 1 or not _always_drafts(launch):
+        return None
+    gain = totals.accepted / steps
+    length = totals.drafted / steps
+    shares = _likely_shares(gain, length)
+    if not 0 < _positions_from(_IDLE_POSITION, shares) <= len(shares) - _LIKELY_IDLE_POSITIONS:
+        return None
+
+    def words(tense: Tense) -> Words:
+        point = f"The drafts {tense('are', 'were')} likely too long"
+        each = f"each step {tense('verifies', 'verified')} {length:.0f} draft tokens to gain {gain:.1f}"
+        return Words(f"{point}: {each}.", f"{point}: {length:.0f} tokens, to gain {gain:.1f}.")
+
+    return _to_shorten(words, shares, steps)
+
+
+def _to_shorten(words: Callable[[Tense], Words], shares: Sequence[float], drafts: int) -> Verdict:
+    length = _worthwhile(shares)
+    useful = _positions_from(_IDLE_POSITION, shares)
+    evidence: Evidence = {"useful_positions": useful, "positions": len(shares), "drafts": drafts}
+    verdict = tensed(
+        "speculation_ineffective", "info", words, f"Try drafts of {length}, and compare the runs.", evidence
+    )
+    return verdict._replace(changes=("shorter drafts",), wishes=(Wish("shorter drafts", length),))

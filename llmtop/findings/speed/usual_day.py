@@ -7,6 +7,7 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.findings.fixes.outcomes import Outcome
 from llmtop.model.speed.load_rates import Comparison
 from llmtop.model.speed.prefill_rates import PrefillComparison
 
@@ -37,6 +38,7 @@ class PastLaunch(NamedTuple):
     when: str
     day: int
     summary: SpeedProfile
+    outcome: Outcome = Outcome()
 
 
 class _Compared(NamedTuple):
