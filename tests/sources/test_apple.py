@@ -1,7 +1,8 @@
-"""Apple silicon, on stand-ins for ioreg, notifyutil and macmon. Their output has the shape of published samples."""
+"""Apple silicon, on stand-ins for its programs. Their output has the shape of published samples."""
 
 import json
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -72,6 +73,25 @@ def test_a_macmon_that_hangs_or_dies_leaves_no_old_figure(mac, monkeypatch, tmp_
     time.sleep(0.1)
     assert figures(reader) == figures(reader) == (None, None, None, 0.87)
     assert len((tmp_path / "macmon.pid").read_text().split()) == 1
+
+
+@pytest.mark.parametrize(
+    ("metal", "total_gib", "available_gib", "free"),
+    [
+        ("echo 12713115648", 16, 10, 12713115648 - 5198708736),
+        ("echo 12713115648", 16, 1, 1 << 30),
+        ("echo 4000000000", 16, 10, 0),
+        ("echo undefined", 24, 20, (16 << 30) - 5198708736),
+        ("exit 1", 64, 60, (48 << 30) - 5198708736),
+    ],
+)
+def test_free_memory_is_the_rest_of_metals_working_set(
+    mac, fake_command, monkeypatch, metal, total_gib, available_gib, free
+):
+    fake_command("osascript", metal)
+    memory = SimpleNamespace(total=total_gib << 30, available=available_gib << 30)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    assert mac().read().gpus[0].memory_free == free
 
 
 def test_an_intel_mac_has_no_gpu_that_we_read(mac, tmp_path):

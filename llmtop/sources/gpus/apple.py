@@ -1,4 +1,4 @@
-"""Apple silicon, through programs that need no root: ioreg, notifyutil and, where it is installed, macmon."""
+"""Apple silicon, through programs that need no root: ioreg, notifyutil, osascript and, if installed, macmon."""
 
 import contextlib
 import json
@@ -26,11 +26,17 @@ _CLASS = "AGXAccelerator"
 _MODEL = re.compile(r'"model" = "([^"\n]{1,80})"')
 _LOAD = re.compile(r'"Device Utilization %"=(\d{1,3})\b')
 _ALLOCATED = re.compile(r'"Alloc system memory"=(\d{1,15})\b')
+_BYTES = re.compile(r"^(\d{1,15})$")
 _PRESSURE = re.compile(rf"{THERMAL_PRESSURE} (\d{{1,2}})\b")
 # The levels are nominal, moderate, heavy, trapping and sleeping. Clocks are cut from heavy on.
 _HEAVY_PRESSURE = 2
 # With the load from macmon, ioreg is needed only for the memory, which changes slowly.
 _MEMORY_INTERVAL_S = 5.0
+# JavaScript for Automation reaches Metal with no compiler, and outside our own process.
+_WORKING_SET_SCRIPT = "ObjC.import('Metal'); String($.MTLCreateSystemDefaultDevice().recommendedMaxWorkingSetSize)"
+# It changes only when someone sets iogpu.wired_limit_mb.
+_WORKING_SET_INTERVAL_S = 60.0
+_SMALL_MAC_BYTES = 32 << 30
 _FIRST_LINE_S = 3.0
 _STALE_S = 3.0
 _RESTART_S = 60.0
@@ -127,6 +133,12 @@ def _throttles() -> tuple[Throttle, ...] | None:
     return ("thermal",) if level >= _HEAVY_PRESSURE else ()
 
 
+def _working_set(total: int) -> int:
+    """Returns how much memory Metal lets the GPU use, or else the least that macOS is known to allow."""
+    said = output_of("osascript", "-l", "JavaScript", "-e", _WORKING_SET_SCRIPT).strip()
+    return _whole(_BYTES, said) or (total * 2 // 3 if total <= _SMALL_MAC_BYTES else total * 3 // 4)
+
+
 class AppleSilicon:
     def __init__(self) -> None:
         self._is_mac = shutil.which(_IOREG[0]) is not None
@@ -134,6 +146,8 @@ class AppleSilicon:
         self._name: str | None = None
         self._registry = ""
         self._registry_at = 0.0
+        self._working_set = 0
+        self._working_set_at = -math.inf
 
     def read(self) -> Readout:
         if not self._is_mac:
@@ -150,12 +164,20 @@ class AppleSilicon:
             self._registry_at = time.monotonic()
         return self._registry
 
+    def _free(self, total: int, available: int, allocated: int | None) -> int:
+        """Returns what the GPU could still take: the rest of Metal's working set, if the machine has that to spare."""
+        if time.monotonic() - self._working_set_at >= _WORKING_SET_INTERVAL_S:
+            self._working_set = _working_set(total)
+            self._working_set_at = time.monotonic()
+        return max(0, min(available, self._working_set - (allocated or 0)))
+
     def _sample(self, metrics: object, registry: str) -> GpuSample:
         model = _MODEL.search(registry)
         self._name = printable(model[1]) if model else self._name or "Apple GPU"
         # An older macmon gives the clock in a pair, and 0 for a temperature that it cannot read.
         clock = _figure(metrics, "gpu_freq_mhz") or _figure(metrics, "gpu_usage", 0)
         system = psutil.virtual_memory()
+        allocated = _whole(_ALLOCATED, registry)
         return GpuSample(
             "apple",
             0,
@@ -163,9 +185,9 @@ class AppleSilicon:
             APPLE.name,
             power_w=_figure(metrics, "gpu_power"),
             temperature_c=_figure(metrics, "temp", "gpu_temp_avg") or None,
-            memory_used=_whole(_ALLOCATED, registry),
+            memory_used=allocated,
             memory_total=system.total,
-            memory_free=system.available,
+            memory_free=self._free(system.total, system.available, allocated),
             unified=True,
             load=_load(metrics, registry),
             clock_mhz=round(clock) if clock else None,
