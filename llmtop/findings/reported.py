@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from llmtop.figures.dates import Start, start_of
 from llmtop.figures.json_form import json_keys
 from llmtop.findings.finding import Evidence, Finding, Kind, Severity
+from llmtop.findings.precedence import gravest_first
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 from llmtop.model.wall_clock import Moment
@@ -84,5 +85,5 @@ def reported_findings(session: Session, found: Iterable[Finding]) -> list[Report
     by_name = {server.name: server for server in session.servers}
     return [
         _reported(finding, origin, None if finding.about_gpu else by_name.get(finding.subject))
-        for finding in sorted(found, key=lambda finding: finding.rank_in_run)
+        for finding in gravest_first(found)
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from llmtop.findings.finding import Finding
+from llmtop.findings.precedence import gravest_first, open_first
 from llmtop.findings.registry import SPANNING_KINDS
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of
@@ -32,21 +33,18 @@ def launch_words(finding: Finding, view: ServerView) -> str:
 
 def _of_whole_run(findings: Sequence[Finding], shown: int | None) -> list[Finding]:
     """Returns each at its worst. Warnings come first, and of those the shown launch's."""
-
-    def rank(finding: Finding) -> tuple[bool, bool, tuple[int, float, int, int]]:
-        return finding.worst.severity == "info", _is_of_earlier_launch(finding, shown), finding.rank_in_run
-
-    return sorted((finding._replace(verdict=finding.worst) for finding in findings), key=rank)
+    at_worst = (finding._replace(verdict=finding.worst) for finding in findings)
+    return gravest_first(at_worst, lambda finding: _is_of_earlier_launch(finding, shown))
 
 
 def ranked(view: ServerView) -> list[Finding]:
     """The headline's finding first."""
-    return _of_whole_run(view.findings, view.launch) if is_saved(view) else view.findings
+    return _of_whole_run(view.findings, view.launch) if is_saved(view) else open_first(view.findings)
 
 
 def warnings_in(findings: Sequence[Finding], *, whole_run: bool, shown: int | None = None) -> list[Finding]:
     """The warnings and worse that count now. The first has the headline. `shown` is the launch on the screen."""
-    counted = _of_whole_run(findings, shown) if whole_run else [finding for finding in findings if finding.is_open]
+    counted = _of_whole_run(findings, shown) if whole_run else open_first(one for one in findings if one.is_open)
     return [finding for finding in counted if finding.verdict.severity != "info"]
 
 
