@@ -1,0 +1,1 @@
+"""How a server was started, and the text that starts it again with a fix. Nothing here runs or stores that text."""
