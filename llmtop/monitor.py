@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llmtop.records import Begin, Mark, Record, Tick
+from llmtop.restart.start import Start
 from llmtop.run import Run
 from llmtop.sources import discovery
 from llmtop.sources.attachment import Attachment, Options
@@ -15,6 +16,7 @@ from llmtop.sources.hub import Hub, next_tick, off_loop
 from llmtop.sources.logs.backlog import RunBacklog
 from llmtop.sources.logs.file import Progress
 from llmtop.sources.spec import Target
+from llmtop.sources.starts import starter_of_log
 
 if TYPE_CHECKING:
     from llmtop.sources.gpus.remote import RemoteGpus
@@ -64,6 +66,13 @@ class Monitor:
 
     def mark(self, label: str) -> None:
         self.hub.emit(Mark(self.hub.now(), label))
+
+    def start_of(self, group: str) -> Start | None:
+        """Returns how a server was last seen to be started. Where no process was seen, its log may tell by what."""
+        starts = (
+            one.start or Start(starter=starter_of_log(one.log)) for one in self.attachments if one.target.name == group
+        )
+        return next(starts, None)
 
     async def read_once(self, progress: Progress = lambda _: None) -> None:
         if self.searching:

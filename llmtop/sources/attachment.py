@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from llmtop.records import Placement
+from llmtop.restart.start import Start
 from llmtop.sources import discovery
 from llmtop.sources.config_files import command_line_of
 from llmtop.sources.discovery import ProcessTable, ServerProcess
@@ -63,6 +64,8 @@ class Attachment:
         target = without_proxy_log(target)
         self.target = target
         self.process: ServerProcess | None = None
+        # Of its latest process. It is kept once that has ended, since users stop a server to start it anew.
+        self.start: Start | None = None
         # Set once what the server did before we began to watch has been read.
         self.caught_up = asyncio.Event()
         self.log = target.log
@@ -81,6 +84,7 @@ class Attachment:
     def adopt(self, process: ServerProcess) -> None:
         """Takes the server's process, which fills in what the user did not give."""
         self.process = process
+        self.start = process.start
         self._last_pid = process.process.pid
         self._children = {}
         self._family = [process.process]

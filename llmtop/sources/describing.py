@@ -3,21 +3,25 @@
 import contextlib
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from llmtop.restart.start import Starter
 from llmtop.sources.config_files import command_line_of
 from llmtop.sources.log_finding import find_log
 from llmtop.sources.process import ServerProcess, listeners, read_or
 from llmtop.sources.programs import output_of
 from llmtop.sources.spec import Endpoint, LogSpec
+from llmtop.sources.starts import start_in_container, start_of
 from llmtop_parsers.command import CommandLine
 from llmtop_parsers.engines import ENGINES
 from llmtop_parsers.events import EngineName
 
 _CONTAINER = re.compile(r"(?:docker[-/]|libpod-)([0-9a-f]{64})")
+_SHORT_ID = 12
 # macOS writes the port after a dot: tcp4  0  0  127.0.0.1.8080  *.*  LISTEN
 _NETSTAT_LISTENER = re.compile(r"^tcp.*\.(\d{1,5}) +\*\.\* +LISTEN\b", re.MULTILINE)
 
@@ -35,15 +39,19 @@ def describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
         log = LogSpec("docker", (details["Name"].lstrip("/"),)) if from_docker else None
         endpoint = _published(details, launch)
         key = launch.api_key
+        start = start_in_container(process, engine, details, environment)
     else:
         launch = command_line_of(process, engine)
         is_reachable = not container or _shares_our_network(process.pid)
         endpoint = _listening(process, launch, folder) if is_reachable else None
         log = find_log(process, launch, folder, control_group)
         key = _key(launch, folder)
+        start = start_of(process, engine, control_group, log)
+        if container:
+            start = replace(start, starter=Starter("container", container[1][:_SHORT_ID]))
     if not ENGINES[engine].own_log_is_useful:
         log = None
-    return ServerProcess(process, launch, endpoint, log, key, bool(container))
+    return ServerProcess(process, launch, endpoint, log, key, bool(container), start=start)
 
 
 def _control_group(pid: int) -> str:

@@ -14,10 +14,8 @@ import psutil
 from llmtop.sources.describing import describe
 from llmtop.sources.log_finding import pipes_into
 from llmtop.sources.process import ServerProcess as ServerProcess
-from llmtop.sources.process import listeners, program_name, read_or
+from llmtop.sources.process import engine_of, listeners, program_name, read_or
 from llmtop.sources.spec import Endpoint, LogSpec
-from llmtop_parsers.command import engine_of_command, may_be_server
-from llmtop_parsers.events import EngineName
 
 ProcessTable = Callable[[], Iterable[psutil.Process]]
 
@@ -34,17 +32,12 @@ def all_processes() -> Iterable[psutil.Process]:
     return psutil.process_iter()
 
 
-def _engine_of(process: psutil.Process) -> EngineName | None:
-    name = program_name(process)
-    return engine_of_command(name, read_or([], process.cmdline)) if may_be_server(name) else None
-
-
 def find_servers(table: ProcessTable, *, with_children: bool = False) -> list[ServerProcess]:
     """Returns the servers that are running.
 
     One that another started is reached through that one, and so is left out unless asked for.
     """
-    servers = {process.pid: (process, engine) for process in table() if (engine := _engine_of(process))}
+    servers = {process.pid: (process, engine) for process in table() if (engine := engine_of(process))}
     found = (
         describe(process, engine)
         for process, engine in servers.values()

@@ -36,12 +36,32 @@ def find_log(process: psutil.Process, launch: CommandLine, folder: Path, control
 
 def pipes_into(process: psutil.Process, log: Path) -> bool:
     """Whether a server's output goes through a pipe to a program that has the file open, as `tee` has."""
-    pipes = {_target_of(process.pid, descriptor) for descriptor in (1, 2)} - {None}
+    files = (file for reader in _readers(process, 1, 2) for file in read_or([], reader.open_files))
+    return any(Path(file.path) == log.resolve() for file in files)
+
+
+def tee_file(process: psutil.Process, descriptor: int) -> str | None:
+    """Returns the file in which `tee` keeps one of a process's outputs."""
+    tees = (one for one in _readers(process, descriptor) if program_name(one) == "tee")
+    return next((file.path for tee in tees for file in read_or([], tee.open_files) if file.fd > 2), None)
+
+
+def output_file(process: psutil.Process, descriptor: int) -> str | None:
+    """Returns the file that one of a process's outputs is redirected to, unless it has been deleted."""
+    path = _open_file(process, descriptor, _PROC / f"{process.pid}/fd/{descriptor}")
+    return read_or(None, lambda: str(path.resolve()) if path and path.resolve().is_file() else None)
+
+
+def _readers(process: psutil.Process, *descriptors: int) -> list[psutil.Process]:
+    """Returns the programs that these outputs of a process are piped into."""
+    targets = (_target_of(process.pid, descriptor) for descriptor in descriptors)
+    pipes = {target for target in targets if "pipe:" in str(target)}
+    if not pipes:
+        return []
     parent = read_or(None, process.parent)
     # A shell makes the two siblings, or the reader the server's child.
     relatives = [*read_or([], process.children), *(read_or([], parent.children) if parent else ())]
-    readers = (one for one in relatives if (source := _target_of(one.pid, 0)) in pipes and "pipe:" in str(source))
-    return any(Path(file.path) == log.resolve() for reader in readers for file in read_or([], reader.open_files))
+    return [one for one in relatives if _target_of(one.pid, 0) in pipes]
 
 
 def _target_of(pid: int, descriptor: int) -> Path | None:
@@ -73,12 +93,16 @@ def _kept_by_app(process: psutil.Process) -> Path | None:
     return path if path.stat().st_mtime >= (start_time(process) or 0.0) - _START_SLACK_S else None
 
 
-def _journal(stream: Path, control_group: str) -> LogSpec | None:
+def unit_of(control_group: str) -> str | None:
+    """Returns the systemd service that a cgroup is, with `user/` before a user's own."""
     unit = _UNIT.search(control_group)
-    if (
-        unit
-        and not unit[1].startswith("user@")
-        and read_or("socket", lambda: str(stream.readlink())).startswith("socket")
-    ):
-        return LogSpec("journal", (f"user/{unit[1]}" if "/user@" in control_group else unit[1],))
+    if unit is None or unit[1].startswith("user@"):
+        return None
+    return f"user/{unit[1]}" if "/user@" in control_group else unit[1]
+
+
+def _journal(stream: Path, control_group: str) -> LogSpec | None:
+    unit = unit_of(control_group)
+    if unit and read_or("socket", lambda: str(stream.readlink())).startswith("socket"):
+        return LogSpec("journal", (unit,))
     return None

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import psutil
 
+from llmtop.restart.start import Start
 from llmtop.sources.spec import Endpoint, LogSpec
-from llmtop_parsers.command import CommandLine, parse_command
+from llmtop_parsers.command import CommandLine, engine_of_command, may_be_server, parse_command
 from llmtop_parsers.events import EngineName
 
 _Value = TypeVar("_Value")
@@ -31,6 +32,11 @@ def program_name(process: psutil.Process) -> str:
     """Returns a process's name, without Windows' .exe."""
     name = read_or("", process.name)
     return name[:-4] if name.lower().endswith(".exe") else name
+
+
+def engine_of(process: psutil.Process) -> EngineName | None:
+    name = program_name(process)
+    return engine_of_command(name, read_or([], process.cmdline)) if may_be_server(name) else None
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -58,6 +64,7 @@ class ServerProcess:
     api_key: str | None = field(repr=False)
     contained: bool = False
     _cpu: dict[int, tuple[float, float]] = field(default_factory=dict)
+    start: Start | None = None
 
     @property
     def engine(self) -> EngineName:
