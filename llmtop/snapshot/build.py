@@ -32,6 +32,7 @@ from llmtop.snapshot.speeds import (
     shown_rates,
 )
 from llmtop.snapshot.views import Clock, GpuView, HostView, LaunchView, ServerView, Snapshot
+from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.gpu_sample import GpuSample
 
 _RECENT_INTERVALS = 500
@@ -92,6 +93,20 @@ def _host(session: Session, server: Server, launch: Launch, findings: Sequence[F
         figures=host_figures([launch], uses_no_gpu=session.uses_no_gpu(server)),
         history=HostHistory(*(series.copy() for series in host.history)),
     )
+
+
+def _router(session: Session, server: Server) -> str | None:
+    if not any(child and one is server for (_, _, child), one in session.by_key.items()):
+        return None
+    router = session.find(server.group, "")
+    return (router and router.engine) or LLAMA_CPP
+
+
+def _pid(server: Server, launch: Launch) -> int | None:
+    # One Ollama has many launches, and its process is noted only with the first.
+    is_one_process = server.engine is not None and ENGINES[server.engine].loads_on_demand
+    launches = reversed(server.launches) if is_one_process else [launch]
+    return next((one.process.pids[0] for one in launches if one.process and one.process.pids), None)
 
 
 def view_of(run: Run, server: Server) -> ServerView:
@@ -186,6 +201,9 @@ def view_of(run: Run, server: Server) -> ServerView:
         miss_causes={cause: replace(sums) for cause, sums in launch.log_totals.causes.items()},
         memory=launch.loaded.memory(),
         host=_host(session, server, launch, findings),
+        group=server.group,
+        router=_router(session, server),
+        pid=_pid(server, launch),
     )
 
 

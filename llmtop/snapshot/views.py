@@ -166,6 +166,12 @@ class ServerView:
     # Bytes by device and use, from the log of the load.
     memory: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     host: HostView | None = None
+    # The name of its sources, which the models behind a router share.
+    group: str = ""
+    # For such a model, the router's engine.
+    router: str | None = None
+    # Of the shown launch's main process, whether or not that still runs.
+    pid: int | None = None
 
 
 class Snapshot(NamedTuple):

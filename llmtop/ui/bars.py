@@ -14,6 +14,7 @@ from llmtop_compat import keep_old_names
 from llmtop_widgets.lines import Gap, Line, Span, first_that_fits, fit, width_of
 from llmtop_widgets.panel import Frame
 
+_COPY_HINT: Line = [("  y", "bold rate"), (" copies it ", "dim")]
 _STATES: dict[State, Span] = {
     "ok": ("●", "good"),
     "waiting": ("waiting", "dim"),
@@ -113,9 +114,20 @@ def _worst_news(warnings: Sequence[Finding], width: int, view: ServerView | None
     return [*fit(first_that_fits(room, *wordings), room), (others, "dim")]
 
 
+def _with_copy_hint(step: Line, verdict: Verdict, width: int) -> Line:
+    """Adds the key that copies a fix. The step's reasons give way to it, but not the flags, which come before them."""
+    room = width - width_of(_COPY_HINT)
+    flags = verdict.next_step.partition(": ")[0]
+    if width_of(step) <= room:
+        return [*step, *_COPY_HINT]
+    return [*fit(step, room), *_COPY_HINT] if len(f"   → {flags}: …") <= room else step
+
+
 def _next_step(verdict: Verdict, width: int) -> Line:
     """Returns the line of advice. For want of room the words before a command give way, as a cut one would mislead."""
     whole = [(f"   → {verdict.next_step}", "dim")]
+    if verdict.fix:
+        return _with_copy_hint(whole, verdict, width)
     command = verdict.command
     if width_of(whole) <= width or not command or not verdict.next_step.endswith(command):
         return whole

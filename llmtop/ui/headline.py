@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from llmtop.findings.finding import Finding
-from llmtop.findings.precedence import gravest_first, open_first
+from llmtop.findings.precedence import gravest_first, is_past_failed_load, open_first
 from llmtop.findings.registry import SPANNING_KINDS
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of
@@ -46,6 +46,38 @@ def warnings_in(findings: Sequence[Finding], *, whole_run: bool, shown: int | No
     """The warnings and worse that count now. The first has the headline. `shown` is the launch on the screen."""
     counted = _of_whole_run(findings, shown) if whole_run else open_first(one for one in findings if one.is_open)
     return [finding for finding in counted if finding.verdict.severity != "info"]
+
+
+def launch_of(finding: Finding, view: ServerView) -> int | None:
+    """Returns the launch whose settings a finding's fix would change."""
+    if finding.about_gpu or finding.worst.kind in SPANNING_KINDS:
+        return view.launch
+    # A failed load is listed under the try that worked, which had other settings.
+    return None if is_past_failed_load(finding) else finding.launch
+
+
+def warnings_with_fixes(view: ServerView, launch: int | None) -> list[Finding]:
+    """Returns a launch's warnings that have a fix, open or cleared."""
+    warnings = (one for one in ranked(view) if one.worst.severity != "info" and one.shown.fix)
+    return [] if launch is None else [one for one in warnings if launch_of(one, view) == launch]
+
+
+def behind_outage(finding: Finding, view: ServerView) -> Finding:
+    """Returns the finding or, for a stop or a crash with no fix of its own, its launch's first that has one.
+
+    A user stops the server before starting it anew, and that takes the headline from the finding that was the reason.
+    """
+    verdict = finding.shown
+    is_outage = verdict.kind == "server_down" or (verdict.kind, verdict.severity) == ("server_error", "critical")
+    if verdict.fix or not is_outage:
+        return finding
+    return next(iter(warnings_with_fixes(view, launch_of(finding, view))), finding)
+
+
+def offers_fix(view: ServerView) -> bool:
+    """Whether the first finding leads to a fix for the launch that is shown."""
+    first = [behind_outage(finding, view) for finding in ranked(view)[:1]]
+    return any(finding.shown.fix and launch_of(finding, view) == view.launch for finding in first)
 
 
 def warnings_of(view: ServerView) -> list[Finding]:

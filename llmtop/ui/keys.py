@@ -65,7 +65,9 @@ FOCUS = [
     _key("tab", "focus_panel(1)", "Move to the next panel"),
     _key("shift+tab", "focus_panel(-1)", "Move to the previous panel"),
 ]
-COPY = _key("y", "copy", "Copy the selected text, or else the finding's command", "copy")
+COPY = _key("y", "copy", "Copy the selected text, or else the finding's fix or command", "copy")
+# The same, for the dashboard's footer, which offers it only while it would copy a fix.
+_FIX_HINT = _key("y", "copy_fix", COPY.tooltip, "copy fix")
 RUN = [
     _key("space,p", "pause", "Resume or pause the screen; collection goes on", "pause"),
     _key("m", "mark", "Drop a named mark, which splits the report", "mark"),
@@ -125,7 +127,7 @@ SECTIONS = {
 _EVERYWHERE = [*PAGES, *SERVERS, OVERVIEW, *PANELS, COPY, *RUN, *ZOOM, *SORT, SEARCH, DEMO]
 
 DASHBOARD = [
-    *(TO_LIVE, DEMO, *REPLAY, *SERVERS, _OVERVIEW_HINT, *PAGES, *PANELS, *ZOOM, *RUN, *CURSOR),
+    *(TO_LIVE, DEMO, *REPLAY, *SERVERS, _OVERVIEW_HINT, _FIX_HINT, *PAGES, *PANELS, *ZOOM, *RUN, *CURSOR),
     *unlisted([BACK, OVERVIEW, COPY, OPEN, SEARCH, *SORT, *CHOOSE, *FOCUS]),
     *ALWAYS,
 ]

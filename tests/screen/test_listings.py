@@ -11,10 +11,11 @@ from llmtop.model.notes import Note
 from llmtop.model.requests.request import Request
 from llmtop.snapshot import snapshot_of
 from llmtop.ui import bars
+from llmtop.ui.copying import copy_of
 from llmtop.ui.listings.comparison import comparison
 from llmtop.ui.listings.conversations import conversations
 from llmtop.ui.listings.events import events
-from llmtop.ui.listings.findings import command_to_copy, findings
+from llmtop.ui.listings.findings import findings
 from llmtop.ui.listings.history import history, load_rows
 from llmtop.ui.listings.request import request
 from llmtop.ui.listings.requests import requests
@@ -114,10 +115,10 @@ def test_figures_from_polls_are_marked():
 def test_each_finding_is_one_row_with_a_command_to_copy():
     view = on_gpus([CAPPED, HOT])
     keys = list(dict.fromkeys(filter(None, findings(view, WIDTH, ViewState()).keys)))
-    commands = [command_to_copy(view, key) for key in keys]
+    commands = [copy_of(view, key).text for key in keys]
     assert commands == ["nvidia-smi -i 1 -q -d TEMPERATURE", "sudo nvidia-smi -i 0 -pl 350"]
-    assert command_to_copy(view) == commands[0]
-    assert command_to_copy(view_of(log_of({}))) is None
+    assert copy_of(view).text == commands[0]
+    assert copy_of(view_of(log_of({}))) is None
 
 
 @pytest.mark.parametrize("width", [36, 76, 196])

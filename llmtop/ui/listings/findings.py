@@ -15,6 +15,7 @@ from llmtop_widgets.listing import Listing
 
 _LISTED_EPISODES = 6
 _LABEL_WIDTH = 11
+_COPY_HINT = "y copies the fix, inside the server's own command where that is known."
 _NOTHING = (
     "Nothing has been found. llmtop looks for falls in speed, prompts that are read again, queues, full contexts, "
     "errors, and GPUs that are capped, hot or full."
@@ -23,13 +24,6 @@ _NOTHING = (
 
 def key_of(finding: Finding) -> tuple[str, Kind, int | None]:
     return finding.subject, finding.worst.kind, finding.launch
-
-
-def command_to_copy(view: ServerView, key: Hashable | None = None) -> str | None:
-    """Of the finding with that key, or else of the first. Where it names no command, its next step."""
-    listed = ranked(view)
-    finding = next((one for one in listed if key_of(one) == key), listed[0] if listed else None)
-    return (finding.shown.command or finding.shown.next_step) if finding else None
 
 
 def _episode(view: ServerView, start: float, end: float | None) -> str:
@@ -79,6 +73,7 @@ def _lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
     for label, text, role in (
         ("Next", step, "rate"),
         ("", f"$ {verdict.command}" if verdict.command else "", "bold rate"),
+        ("", _COPY_HINT if verdict.fix else "", "dim"),
         (
             "Cost",
             cost_words(finding.cost_s, finding.worst.cost_s, finding.times, is_least=finding.worst.costs_more),

@@ -12,7 +12,7 @@ from textual.widgets import Input
 from llmtop.input_problems import skipped_servers
 from llmtop.snapshot import ServerView
 from llmtop.ui import bars, keys, layout, pages
-from llmtop.ui.headline import is_saved
+from llmtop.ui.headline import is_saved, offers_fix
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.text import printable
 from llmtop_widgets.footer import FittingFooter
@@ -75,6 +75,10 @@ class Chrome(Screen[None], inherit_bindings=False):
         event.refresh_styles = event.refresh_styles and self._was_shown
         self._was_shown = True
 
+    @property
+    def has_fix(self) -> bool:
+        return self.view is not None and offers_fix(self.view)
+
     def compose_body(self) -> ComposeResult:
         raise NotImplementedError
 
@@ -98,7 +102,7 @@ class Chrome(Screen[None], inherit_bindings=False):
         self._fit_height()
         self._draw_bars()
         self.draw_body()
-        offered_for = self.monitor.feed, min(2, len(self.monitor.snapshot.servers))
+        offered_for = self.monitor.feed, min(2, len(self.monitor.snapshot.servers)), self.has_fix
         if offered_for != self._keys_offered_for:
             self._keys_offered_for = offered_for
             self.refresh_bindings()

@@ -1,6 +1,7 @@
 """The actions that work on every page."""
 
 import io
+from collections.abc import Hashable
 
 from llmtop.playback.live import LivePlayback
 from llmtop.playback.replay import ReplayPlayback
@@ -29,6 +30,8 @@ class Page(Chrome, inherit_bindings=False):
             return action == "back"
         if action == "page":
             return servers > 0 or parameters[0] in (*_PAGES_WITHOUT_SERVER, self.page_name)
+        if action == "copy_fix":
+            return self.has_fix
         if action in _NEED_A_SERVER:
             return servers > 0
         if action in _NEED_A_REPLAY:
@@ -99,21 +102,32 @@ class Page(Chrome, inherit_bindings=False):
         app.tell("Saving…")
         app.run_worker(save())
 
-    def command_to_copy(self) -> str | None:
-        from llmtop.ui.listings.findings import command_to_copy
-
-        view = self.monitor.view
-        return command_to_copy(view) if view else None
+    def finding_to_copy(self) -> Hashable | None:
+        """Returns the key of the finding that `y` is for. None stands for the first."""
+        return None
 
     def action_copy(self) -> None:
-        selected = self.get_selected_text()
-        if selected:
+        if selected := self.get_selected_text():
             self.monitor.copy_to_clipboard(selected)
             self.clear_selection()
             self.monitor.tell("Copied the selected text")
-        elif command := self.command_to_copy():
-            self.monitor.copy_to_clipboard(command)
-            self.monitor.tell(f"Copied: {command}")
+        else:
+            self._copy_finding()
+
+    def action_copy_fix(self) -> None:
+        self.action_copy()
+
+    def _copy_finding(self) -> None:
+        # Loaded here, so that the first frame does not wait for it.
+        from llmtop.ui.copying import copy_of
+
+        key = self.finding_to_copy()
+        view = self.monitor.view
+        feed = self.monitor.feed
+        start = feed.monitor.start_of(view.group) if view and isinstance(feed, LivePlayback) else None
+        if copy := view and copy_of(view, key, start):
+            self.monitor.copy_to_clipboard(copy.text)
+            self.monitor.tell(copy.told)
         else:
             self.monitor.tell("Nothing to copy: there is no finding, and no text is selected.")
 

@@ -1,5 +1,6 @@
 """The pages that list something of the servers being watched."""
 
+from collections.abc import Hashable
 from typing import ClassVar, cast
 
 from textual.app import ComposeResult
@@ -23,11 +24,8 @@ class Findings(ListPage, inherit_bindings=False):
     def listing_of(self, view: ServerView, width: int) -> Listing:
         return findings.findings(view, width, self.state)
 
-    def command_to_copy(self) -> str | None:
-        if self.view is None:
-            return None
-        key = self.rows.chosen if self.rows.chosen in self.rows.listing.keys else None
-        return findings.command_to_copy(self.view, key) or findings.command_to_copy(self.view, self.chosen())
+    def finding_to_copy(self) -> Hashable | None:
+        return self.rows.chosen
 
 
 class Events(ListPage, inherit_bindings=False):
@@ -130,10 +128,9 @@ class Overview(ListPage, inherit_bindings=False):
         super().action_server(steps)
         self.rows.choose(self.state.server)
 
-    def command_to_copy(self) -> str | None:
+    def finding_to_copy(self) -> None:
         self.choose_headline_server()
         self.rows.choose(self.state.server)
-        return super().command_to_copy()
 
     async def action_open(self) -> None:
         if isinstance(index := self.chosen(), int):
