@@ -237,6 +237,8 @@ class _Row:
     is_on_speed: bool = False
     # From where its losses make it a warning.
     threshold: CostThreshold = _USUAL
+    # A note that has the headline while no warning does.
+    is_news: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -384,7 +386,7 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
         case "below_ceiling":
             return ServerRow(title="Far below the ceiling", rule=below_ceiling, speed_evidence=ceiling_evidence)
         case "improved":
-            return ServerRow(title="Improved", rule=improved, needs_work=False, restate=while_it_holds)
+            return ServerRow(title="Improved", rule=improved, needs_work=False, is_news=True, restate=while_it_holds)
 
 
 ROWS = {kind: _row(kind) for kind in KINDS}

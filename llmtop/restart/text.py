@@ -20,24 +20,18 @@ class RestartText(NamedTuple):
 
 def restart_text(start: Start, fix: Fix) -> RestartText:
     """Says as much as `start` allows. With an empty one, that is only the change."""
-    change = _change(fix)
     if start.starter:
         text = instructions(start, start.starter, fix)
-        return RestartText(text, f"what to change in {place_of(start.starter)}: {change}")
+        return RestartText(text, f"what to change in {place_of(start.starter)}, to run it {fix.in_words}")
     if start.is_whole:
         return _whole_command(start, fix)
     removal = f"# remove {posix_words(fix.unset)}" if fix.unset else ""
-    return RestartText(" ".join(filter(None, [_additions(fix), removal])), f"only the change: {change}")
+    return RestartText(" ".join(filter(None, [_additions(fix), removal])), f"only the change, to run it {fix.in_words}")
 
 
 def _additions(fix: Fix) -> str:
     variables = [f"{name}={posix_word(value)}" for name, value in fix.env.items()]
     return " ".join([*variables, *map(posix_word, flags_to_set(fix))])
-
-
-def _change(fix: Fix) -> str:
-    removal = f"without {posix_words(fix.unset)}" if fix.unset else ""
-    return ", ".join(filter(None, [_additions(fix), removal]))
 
 
 def _whole_command(start: Start, fix: Fix) -> RestartText:
@@ -57,6 +51,4 @@ def _whole_command(start: Start, fix: Fix) -> RestartText:
         warnings.append(f"Secrets are left out: first set {', '.join(secrets.variables)}.")
     if edit.not_found:
         warnings.append(f"The command had no {posix_words(edit.not_found)}: look in the server's config file.")
-    return RestartText(
-        write(start, words, variables, unset), f"the server's command with this change: {_change(fix)}", tuple(warnings)
-    )
+    return RestartText(write(start, words, variables, unset), f"the server's command, {fix.in_words}", tuple(warnings))

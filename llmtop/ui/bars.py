@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from llmtop import input_problems, units
 from llmtop.findings.finding import Finding, Verdict
+from llmtop.findings.registry import ROWS
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
 from llmtop.ui.headline import is_saved, launch_words, warnings_in
@@ -86,6 +87,10 @@ def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:
     more = f" · {' · '.join(extras)} (f)" if extras else ""
     if view is None:
         return [(" ✓ ", "good"), ("No open findings", "text"), (more, "dim")]
+    news = next((one for one in findings if one.is_open and ROWS[one.verdict.kind].is_news), None)
+    if news and not is_saved(view):
+        sign = (" ✓ ", "good") if news.verdict.kind == "improved" else (f" {SIGNS['info'][0]} ", "rate")
+        return [sign, (news.verdict.short, "text"), (" (f)", "dim")]
     if is_saved(view):
         more = f" · {units.plural(len(findings), 'note')} (f)" if findings else ""
         return [(" ✓ ", "good"), ("No warnings in this log", "text"), (more, "dim")]

@@ -16,9 +16,12 @@ class Builds(NamedTuple):
     last: int = 1_000_000
 
     def narrowed(self, other: "Builds") -> "Builds":
-        """Returns the builds that are in both. If none is, the newer range holds: old lines may linger at -lv 4."""
+        """Returns the builds that are in both.
+
+        If none is, a build's own number holds, and else the newer range: old lines may linger at -lv 4.
+        """
         both = Builds(max(self.first, other.first), min(self.last, other.last))
-        return both if both.first <= both.last else max(self, other)
+        return both if both.first <= both.last else max(self, other, key=lambda one: (one.first == one.last, one))
 
     def covers(self, other: "Builds") -> bool:
         return self.first <= other.first and other.last <= self.last

@@ -1,14 +1,12 @@
 """Applies a fix to a server's arguments and variables, however they spell its flags."""
 
-import contextlib
-import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.events import EngineName
 from llmtop_parsers.fix import Fix
-from llmtop_parsers.settings import GivenFlag, SettingsTable
+from llmtop_parsers.settings import SettingsTable
 
 
 class Edited(NamedTuple):
@@ -31,10 +29,7 @@ def table_of(engine: EngineName | None) -> SettingsTable:
 
 
 def flag_words(flag: str, value: str | None) -> list[str]:
-    # vLLM takes what follows a dot for the name of a Python field.
-    name, dot, member = flag.partition(".")
-    spelling = name + dot + member.replace("-", "_")
-    return [spelling] if value is None else [spelling, value]
+    return [flag] if value is None else [flag, value]
 
 
 def edited(engine: EngineName | None, arguments: Sequence[str], environment: Mapping[str, str], fix: Fix) -> Edited:
@@ -48,15 +43,11 @@ def edited(engine: EngineName | None, arguments: Sequence[str], environment: Map
     old_arguments: list[str] = []
     for given in table.flags_in(arguments):
         setting = table.setting_of(given.spelling)
-        if setting in changed:
-            end = given.start + table.length_of(given)
-            words = flag_words(*to_set.pop(setting)) if setting in to_set else []
-            to_drop.pop(setting, None)
-        elif value := _with_members_set(table, given, to_set):
-            end = given.start + (1 if given.is_joined else 2)
-            words = [given.spelling, value]
-        else:
+        if setting not in changed:
             continue
+        end = given.start + table.length_of(given)
+        words = flag_words(*to_set.pop(setting)) if setting in to_set else []
+        to_drop.pop(setting, None)
         if given.is_joined and words:
             words = ["=".join(words)]
         old_arguments += arguments[given.start : end]
@@ -72,28 +63,3 @@ def edited(engine: EngineName | None, arguments: Sequence[str], environment: Map
         dropped_variables=dropped,
         not_found=list(to_drop.values()),
     )
-
-
-def _with_members_set(table: SettingsTable, given: GivenFlag, to_set: dict[str, tuple[str, str | None]]) -> str | None:
-    """Returns a flag's JSON with the members that `to_set` has for it, which are taken out of `to_set`.
-
-    To add `--config.size 2` beside `--config {…}` would not do: the later of the two replaces the earlier whole.
-    """
-    members = {
-        setting: member
-        for setting in to_set
-        if (member := setting.partition(".")[2]) and table.setting_of(f"{given.spelling}.{member}") == setting
-    }
-    fields = _from_json(given.values[0]) if members and given.values else None
-    if not isinstance(fields, dict):
-        return None
-    for setting, member in members.items():
-        _, value = to_set.pop(setting)
-        fields[member.replace("-", "_")] = True if value is None else _from_json(value)
-    return json.dumps(fields)
-
-
-def _from_json(text: str) -> object:
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return text

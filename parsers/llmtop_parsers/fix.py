@@ -12,6 +12,15 @@ class Fix(NamedTuple):
     unset: tuple[str, ...] = ()
     env: Mapping[str, str] = MappingProxyType({})
 
+    @property
+    def in_words(self) -> str:
+        """Returns the change as in `with --parallel 8 and without --threads`."""
+        variables = (f"{name}={value}" for name, value in self.env.items())
+        flags = (flag if value is None else f"{flag} {value}" for flag, value in self.set.items())
+        added = " ".join((*variables, *flags))
+        dropped = " ".join(self.unset)
+        return " and ".join(filter(None, (added and f"with {added}", dropped and f"without {dropped}")))
+
 
 def merged(fixes: Iterable[Fix]) -> Fix:
     """Returns all of one launch's fixes as one. They were planned together, so they never disagree."""

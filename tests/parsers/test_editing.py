@@ -8,7 +8,6 @@ from llmtop_parsers.editing import edited, table_of
 from llmtop_parsers.fix import Fix
 
 CONTEXT = Fix({"--ctx-size": "8192"})
-DRAFTS = Fix({"--speculative-config.num-speculative-tokens": "2"})
 
 
 @pytest.mark.parametrize(
@@ -34,13 +33,6 @@ DRAFTS = Fix({"--speculative-config.num-speculative-tokens": "2"})
         ("vllm", "serve --disable-new my/model", Fix(unset=("--disable-new",)), "serve my/model"),
         ("vllm", "serve --max_model_len=1 m", Fix({"--max-model-len": "2"}), "serve --max-model-len=2 m"),
         ("vllm", "--no-enable-prefix-caching", Fix({"--enable-prefix-caching": None}), "--enable-prefix-caching"),
-        ("vllm", "-sc.num_speculative_tokens 9", DRAFTS, "--speculative-config.num_speculative_tokens 2"),
-        (
-            "vllm",
-            """-sc '{"method":"ngram","num_speculative_tokens":9}' -tp 2""",
-            DRAFTS,
-            """-sc '{"method": "ngram", "num_speculative_tokens": 2}' -tp 2""",
-        ),
         ("sglang", "-m sglang.launch_server --tp 1", Fix({"--tp-size": "2"}), "-m sglang.launch_server --tp-size 2"),
     ],
 )

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from tests.support.following import of_kind
 from tests.support.llama import PROGRAMS, model
-from tests.support.tools import LLMTOP, missing, report
+from tests.support.tools import LLMTOP, missing, report, warnings_of
 
 pytestmark = pytest.mark.real
 SCRIPT = """
@@ -53,6 +54,40 @@ def ask(client, num_ctx):
 with httpx.Client(base_url="http://127.0.0.1:11434/api/", timeout=100, trust_env=False) as client:
     replies = [ask(client, num_ctx) for num_ctx in (1024, 2048, 1536, 512, 1280, 768, 1792, 2048, 2048, 2048, 2048)]
 pathlib.Path("replies.json").write_text(json.dumps(replies))
+"""
+FOLLOWING_A_FIX = """
+set -e
+ip link set lo up
+cat > rounds.sh << 'END'
+serve() {{
+    env "$@" ollama serve >> ollama.log 2>&1 &
+    for _ in $(seq 100); do ollama list > /dev/null 2>&1 && break; sleep 0.2; done
+}}
+trap 'kill $!' EXIT
+serve OLLAMA_CONTEXT_LENGTH=256
+ollama create smol > /dev/null 2>&1
+{python} client.py before.json
+kill $!
+wait $!
+serve $(cat fix.txt)
+{python} client.py after.json
+END
+touch ollama.log
+{llmtop} record -o run.jsonl.gz 11434 ollama.log -- bash -e rounds.sh > /dev/null
+"""
+LONG_CLIENT = """
+import json, pathlib, sys, time, httpx, llmtop
+from tests.support.following import of_kind
+from tests.support.tools import wait_for
+
+body = {"model": "smol", "prompt": "Name a river. " * 80, "stream": False}
+body["options"] = {"num_predict": 2, "num_thread": 1}
+with httpx.Client(base_url="http://127.0.0.1:11434/api/", timeout=100, trust_env=False) as client:
+    replies = [client.post("generate", json=body).raise_for_status().json() for _ in range(2)]
+pathlib.Path(sys.argv[1]).write_text(json.dumps(replies))
+if sys.argv[1] == "before.json":
+    fix = wait_for(lambda: (of_kind(llmtop.report("run.jsonl.gz"), "context_overflow") or {}).get("fix"))
+    pathlib.Path("fix.txt").write_text(" ".join(map("=".join, fix["env"].items())))
 """
 
 
@@ -99,6 +134,17 @@ def test_reloads_for_each_num_ctx_cost_what_the_client_waited_and_end_once_it_st
         assert "num_ctx" in finding["next_step"]
         assert finding["cost_s"] == pytest.approx(stated_s, rel=0.2)
         assert finding["cost_s"] == pytest.approx(clocked_s, rel=0.2)
+
+
+def test_the_fix_for_a_cut_prompt_as_given_lets_the_model_see_all_of_it(tmp_path, monkeypatch):
+    (tmp_path / "client.py").write_text(LONG_CLIENT)
+    run_beside_ollama(FOLLOWING_A_FIX, "smol", tmp_path, monkeypatch)
+    before, after = (json.loads((tmp_path / f"{name}.json").read_text())[0] for name in ("before", "after"))
+    assert before["prompt_eval_count"] <= 256 < 320 < after["prompt_eval_count"]
+    summary = report(tmp_path / "run.jsonl.gz")
+    assert of_kind(summary, "context_overflow")["fix"]["env"] == {"OLLAMA_CONTEXT_LENGTH": "4096"}
+    assert warnings_of(summary) == {"context_overflow"}
+    assert "2 → 0 since OLLAMA_CONTEXT_LENGTH 256 → 4096" in of_kind(summary, "improved")["message"]
 
 
 def test_ollama_is_found_and_tells_what_is_loaded(tmp_path, monkeypatch):

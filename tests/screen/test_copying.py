@@ -48,7 +48,7 @@ def test_the_fixes_of_a_launchs_warnings_are_copied_together():
     )
     assert copy_of(view, None, START) == (
         "server -c 512 --open --gpu --cleared",
-        "Copied the server's command with this change: --open --gpu --cleared. Nothing was restarted.",
+        "Copied the server's command, with --open --gpu --cleared. Nothing was restarted.",
     )
     assert copy_of(view, key_of(note), START).text == "server -c 512 --note --open --gpu --cleared"
     assert copy_of(view, key_of(earlier), START).text == "--earlier --as-early"

@@ -84,7 +84,8 @@ def _changes_for(plan: Plan, layout: Layout) -> dict[Purpose, str | None]:
         changes["slots"] = str(layout.slots)
     if not now.is_llama_cpp:
         return changes | ({"request context": str(layout.context)} if layout.context != present.context else {})
-    would_be_split = not present.is_shared or ("slots" in changes and not now.is_given("shared context"))
+    is_asked_for = now.is_given("shared context") and now.stated("shared context") == ON
+    would_be_split = not is_asked_for and (not present.is_shared or "slots" in changes)
     if layout.is_shared and layout.slots > 1 and would_be_split:
         changes["shared context"] = ON
     if now.facts.context_cap and layout.context != present.context:

@@ -71,13 +71,11 @@ def prompt_reuse(plan: Plan, wish: Wish) -> Answer:
     if now.stated("no prompt reuse") == ON:
         return Proposal({"no prompt reuse": DROP}, effect) if now.is_given("no prompt reuse") else None
     control = now.control("prompt reuse")
+    if now.is_llama_cpp and not now.knows_command:
+        return Hint("If the server has --no-cache-prompt, leave that out.")
     if control is None or now.value("prompt reuse") == ON:
         return None
-    if control.default != ON:
-        return Proposal({"prompt reuse": ON}, effect)
-    if now.is_given("prompt reuse"):
-        return Proposal({"prompt reuse": DROP}, effect)
-    return Hint("If the server has --no-cache-prompt, leave that out.")
+    return Proposal({"prompt reuse": DROP if control.default == ON else ON}, effect)
 
 
 def _has_window(plan: Plan) -> bool:

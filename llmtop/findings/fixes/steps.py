@@ -11,7 +11,6 @@ from llmtop.findings.fixes.plan import Hint, Plan, Proposal, Refusal
 from llmtop.findings.fixes.remedies import REMEDIES
 from llmtop.findings.wording import with_sentence
 from llmtop.units import listed
-from llmtop_parsers.fix import Fix
 
 
 class Situation(NamedTuple):
@@ -27,15 +26,6 @@ class _Chosen(NamedTuple):
     verdict: Verdict
     plan: Plan | None = None
     proposal: Proposal | None = None
-
-
-def fix_in_words(fix: Fix) -> str:
-    """Returns a fix as it would be typed, to follow "Restart"."""
-    variables = (f"{name}={value}" for name, value in fix.env.items())
-    flags = (flag if value is None else f"{flag} {value}" for flag, value in fix.set.items())
-    added = " ".join((*variables, *flags))
-    parts = (added and f"with {added}", fix.unset and f"without {' '.join(fix.unset)}")
-    return " and ".join(map(str, filter(None, parts)))
 
 
 def _or_else(verdict: Verdict) -> str:
@@ -73,7 +63,7 @@ def _choose(verdict: Verdict, situation: Situation, advised: Mapping[Change, str
             plan.accept(answer)
             return _Chosen(asking, plan, answer)
         if isinstance(answer, Proposal):
-            step = f"If {answer.condition}, restart {fix_in_words(plan.fix_of(answer.changes))}: {answer.effect}"
+            step = f"If {answer.condition}, restart {plan.fix_of(answer.changes).in_words}: {answer.effect}"
             in_words.append(asking._replace(next_step=step + _or_else(verdict)))
         elif isinstance(answer, Hint):
             in_words.append(asking._replace(next_step=answer.sentence + _or_else(verdict)))
@@ -90,7 +80,7 @@ def _worded(chosen: _Chosen) -> Verdict:
     if plan is None or proposal is None:
         return verdict
     fix = plan.fix_around(proposal.changes)
-    return verdict._replace(next_step=f"Restart {fix_in_words(fix)}: {proposal.effect}{_or_else(verdict)}", fix=fix)
+    return verdict._replace(next_step=f"Restart {fix.in_words}: {proposal.effect}{_or_else(verdict)}", fix=fix)
 
 
 def with_steps(ranked: Iterable[Finding], situation_of: Callable[[Finding], Situation | None]) -> list[Finding]:

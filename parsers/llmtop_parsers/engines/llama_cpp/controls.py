@@ -15,6 +15,8 @@ WITH_OLD_DRAFT_FLAGS = Builds(last=8900)
 WITH_NEW_DRAFT_FLAGS = Builds(first=9100)
 BEFORE_MIN_STEP = Builds(last=9300)
 WITH_MIN_STEP = Builds(first=9354)
+# The oldest build that was seen to have these flags.
+_SINCE_8646 = Builds(first=8646)
 # --load-mode has replaced --mlock in the first of these, and had not in the second.
 _WITH_LOAD_MODE = Builds(first=11669)
 _BEFORE_LOAD_MODE = Builds(last=9354)
@@ -25,7 +27,8 @@ def _draft_flags(new: str, default: str | None, old: str, old_setting: str) -> t
 
 
 def _ngram_length(drafter: str) -> tuple[Control, ...]:
-    return _draft_flags(f"--spec-ngram-{drafter}-size-m", "48", "--spec-ngram-size-m", "")
+    new = Control(f"--spec-ngram-{drafter}-size-m", "48", WITH_NEW_DRAFT_FLAGS)
+    return new, Control("--spec-ngram-size-m", "48", _SINCE_8646.narrowed(WITH_OLD_DRAFT_FLAGS))
 
 
 CONTROLS: Controls = {
@@ -39,10 +42,10 @@ CONTROLS: Controls = {
     "value cache type": (Control("--cache-type-v", "f16", needs="flash attention"),),
     "flash attention": (Control("--flash-attn", "auto", WITH_AUTO_FLASH_ATTENTION),),
     "prompt cache": (Control("--cache-ram", "8192", WITH_PROMPT_CACHE),),
-    "prompt reuse": (Control("--cache-prompt", "on", is_switch=True),),
+    "prompt reuse": (Control("--cache-prompt", "on", _SINCE_8646, is_switch=True),),
     "checkpoint spacing": (
         Control("--checkpoint-min-step", None, WITH_MIN_STEP),
-        Control("--checkpoint-every-n-tokens", "8192", Builds(8646, BEFORE_MIN_STEP.last)),
+        Control("--checkpoint-every-n-tokens", "8192", _SINCE_8646.narrowed(BEFORE_MIN_STEP)),
     ),
     "whole window": (Control("--swa-full", "off", Builds(first=5649), is_switch=True),),
     "batch": (Control("--batch-size", "2048"),),
@@ -54,7 +57,7 @@ CONTROLS: Controls = {
         Control("--load-mode", "auto", _WITH_LOAD_MODE, on="mmap+mlock"),
         Control("--mlock", "off", _BEFORE_LOAD_MODE, is_switch=True),
     ),
-    "sleep": (Control("--sleep-idle-seconds"),),
+    "sleep": (Control("--sleep-idle-seconds", builds=_SINCE_8646),),
     "draft length": _draft_flags(DRAFT_LENGTH, None, "--draft-max", DRAFT_LENGTH),
     "least draft length": _draft_flags("--spec-draft-n-min", "0", "--draft-min", "--spec-draft-n-min"),
     "ngram-mod length": _draft_flags("--spec-ngram-mod-n-max", "64", "--draft-max", DRAFT_LENGTH),
@@ -62,6 +65,6 @@ CONTROLS: Controls = {
     "ngram-simple length": _ngram_length("simple"),
     "ngram-map-k length": _ngram_length("map-k"),
     "ngram-map-k4v length": _ngram_length("map-k4v"),
-    "drafter": (Control("--spec-type"),),
+    "drafter": (Control("--spec-type", builds=_SINCE_8646),),
     "draft model": (Control("--model-draft", stored_as="--spec-draft-model"),),
 }
