@@ -105,6 +105,8 @@ class Facts(NamedTuple):
     trained_context: int | None = None
     whole_context: int | None = None
     context_cap: int | None = None
+    # llama.cpp's --fit made the context as large as the memory allows.
+    context_was_fitted: bool | None = None
     # The builds of llama.cpp that can have said this.
     builds: Builds | None = None
 

@@ -211,6 +211,11 @@ def test_what_fits_by_a_log():
     assert "~53.5k more with -ctk q8_0 -ctv q8_0" in text_of(summary)
 
 
+def test_a_context_that_fit_cut_down_leaves_no_room_whatever_the_buffers_add_up_to():
+    fitted = f"{stamp(0.05)} I fit: context size reduced from 131072 to 8192 -> need 900 MiB less memory in total\n"
+    assert summary_of(fitted + load_lines() + requests(20))["servers"][0]["fits"]["more_context"] == 0
+
+
 def test_the_fullest_card_limits_what_fits():
     fits = summary_of(load_lines([("Tesla T4", 6144), ("Tesla T4", 2048)], free_mib=8368 + 1024) + requests(20))
     assert fits["servers"][0]["fits"]["more_context"] == 8192
@@ -236,7 +241,7 @@ def test_an_unknown_cache_is_unknown():
 
 @pytest.mark.parametrize(
     ("free_mib", "words"),
-    [(20000, "--ctx-size 40960: "), (14000, "--ctx-size 27648: "), (9950, "More context would not fit")],
+    [(20000, "--ctx-size 40960: "), (14000, "--ctx-size 27648: "), (9950, "would not fit")],
 )
 def test_the_advice_on_an_overflow_says_whether_it_would_fit(free_mib, words):
     refusal = (

@@ -73,7 +73,7 @@ SWA = HEADER._replace(windowed=CacheWidth(32768, 32768), window=1024)
         ("-c 8192", Wish("smaller cache"), {}, "with --cache-type-k q8_0 --cache-type-v q8_0"),
         ("-c 8192 -fa off", Wish("smaller cache"), {}, "with --cache-type-k q8_0"),
         ("-c 8192", Wish("smaller cache"), {"build": BUILD_5649}, "with --cache-type-k q8_0"),
-        ("-c 65536", Wish("less context"), {}, "with --ctx-size 4096"),
+        ("-c 65536", Wish("less context"), {}, "with --ctx-size 8192"),
         ("-c 8192 -ctk q8_0 -ctv q4_0", Wish("common cache types"), {}, "with --cache-type-v q8_0"),
         ("-c 8192 -ctk q8_0 -ctv q4_0", Wish("common cache types"), {"free_vram": GIB}, "with --cache-type-k q4_0"),
         ("-c 8192 -cram 0", Wish("more prompt cache"), {}, "with --cache-ram 8192"),
@@ -119,7 +119,7 @@ def test_the_fix_and_its_sentence(flags, wish, machine, words):
         ("-c 8192 -cram 0", Wish("more prompt cache"), {"free_ram": 100 * MIB}, "too little free RAM"),
         ("-c 65536", Wish("whole window"), {"header": SWA, "free_vram": 2 * GIB}, "which is not free"),
         ("-c 8192 --mlock", Wish("locked memory"), {}, "ulimit -l"),
-        ("-c 8192 -ngl 20 --fit off", Wish("fitted layers"), {}, "Raise -ngl from 20"),
+        ("-c 8192 -ngl 20 --fit off", Wish("fitted layers"), {}, "Raise -ngl"),
         ("-c 8192 -md d.gguf", SHORTER, {"build": ()}, "An older build calls it --draft-max"),
         # The rest are in force already, or do not apply, so the rule's own step stands.
         ("-c 8192 -ctk q4_0 -ctv q4_0", Wish("smaller cache"), {}, "Wait."),
@@ -156,7 +156,7 @@ def test_a_full_card_is_mended_with_its_servers_own_flags():
     launches = Launches(free_vram=MIB).start("-c 65536 -ctk q4_0 -ctv q4_0")
     for _ in range(12):
         launches.ask(200, seconds=0.8)
-    assert launches.found("vram_pressure")["fix"]["set"] == {"--ctx-size": "4096"}
+    assert launches.found("vram_pressure")["fix"]["set"] == {"--ctx-size": "8192"}
 
 
 def _cache_bytes(settings):

@@ -16,6 +16,8 @@ _MOST_TIMES_NEED = 8
 _LEAST_TIMES_NEED = 1.25
 _ROUND_TOKENS = 4096
 _FINE_TOKENS = 1024
+# A few short requests say little of the next, so a context is never cut below this.
+_LEAST_CUT_TOKENS = 8192
 # Compute buffers grow with the context too, so a fix spends only this share of the free memory.
 _SPENT_SHARE = 0.8
 # A cache of this many tokens takes a few GiB at most, which a machine that runs the model on its CPU can spare.
@@ -122,7 +124,7 @@ def _lasting_context(wish: Wish, need: int) -> int:
     return _rounded_up(max(2 * need, with_growth), _ROUND_TOKENS)
 
 
-def _with_context(plan: Plan, layout: Layout, context: int) -> Layout:
+def _with_context(layout: Layout, context: int) -> Layout:
     if not layout.is_shared:
         return layout._replace(context=context, whole=context * layout.slots)
     return layout._replace(context=context, whole=max(layout.whole, context))
@@ -173,11 +175,11 @@ def _is_set_by_client(plan: Plan) -> bool:
 
 def _larger_context(plan: Plan, layout: Layout, need: int, lasting: int) -> Answer:
     """Tries the ways to more context, from the one that gives up least."""
-    wanted = _with_context(plan, layout, lasting)
+    wanted = _with_context(layout, lasting)
     if layout.is_shared and not plan.now.facts.context_cap:
         # Requests that run at once draw on the same context.
         together = min(lasting * max(1, plan.launch.peak_streams), plan.now.facts.trained_context or math.inf)
-        roomy = _with_context(plan, layout, max(lasting, int(together)))
+        roomy = _with_context(layout, max(lasting, int(together)))
         wanted = roomy if _fits(plan, roomy) else wanted
     fits = _fits(plan, wanted)
     least = min(lasting, _LEAST_TIMES_NEED * need)
@@ -186,14 +188,18 @@ def _larger_context(plan: Plan, layout: Layout, need: int, lasting: int) -> Answ
         return _proposal(plan, shared, f"{_gives(shared)} Requests that run at once then share those.")
     if fits is not False:
         return _proposal(plan, wanted, _gives(wanted))
+    return _most_that_fits(plan, shared if shared and plan.launch.peak_streams <= 1 else layout, least, lasting)
+
+
+def _most_that_fits(plan: Plan, layout: Layout, least: float, lasting: int) -> Answer:
     for changes, cost in (({}, "That is all that fits."), (_quantising(plan), _LOSS)):
         most = _most_tokens(plan, layout.slots, changes) or 0
         each = most if layout.is_shared else most // layout.slots
         context = min(lasting, each // _FINE_TOKENS * _FINE_TOKENS)
         if context >= least:
-            smaller = _with_context(plan, layout, context)
+            smaller = _with_context(layout, context)
             return _proposal(plan, smaller, f"{_gives(smaller)} {cost}", changes)
-    return _no_room(plan, "More context", layout.slots)
+    return _no_room(plan, "Enough context to last", layout.slots)
 
 
 def _with_slots(plan: Plan, layout: Layout, slots: int) -> Layout:
@@ -266,7 +272,7 @@ def less_context(plan: Plan, wish: Wish) -> Answer:
     if layout is None or layout != plan.present_layout or not launch.peak_tokens or _is_set_by_client(plan):
         return None
     together = launch.peak_tokens * (max(1, launch.peak_streams) if layout.is_shared else 1)
-    context = _rounded_up(2 * together, _ROUND_TOKENS)
+    context = max(_LEAST_CUT_TOKENS, _rounded_up(2 * together, _ROUND_TOKENS))
     if 2 * context > layout.context or plan.now.facts.context_cap:
         return None
     smaller = layout._replace(context=context, whole=context if layout.is_shared else context * layout.slots)

@@ -27,6 +27,11 @@ class Configuration:
         builds = self.facts.builds or Builds()
         return next((control for control in controls if control.builds.covers(builds)), None)
 
+    def surely_lacks(self, purpose: Purpose) -> bool:
+        """Whether this build is older than any that is known to have a flag for it."""
+        last = (self.facts.builds or Builds()).last
+        return all(last < control.builds.first for control in self.engine.controls.get(purpose, ()))
+
     def stated(self, purpose: Purpose) -> str | None:
         """Returns the value that its command or its log gives."""
         values = (self.setup.settings.get(control.setting) for control in self.engine.controls.get(purpose, ()))

@@ -105,6 +105,8 @@ def closer_checkpoints(plan: Plan, wish: Wish) -> Answer:
         return None
     least = _LEAST_CPU_BATCH if plan.room.is_in_ram else _LEAST_GPU_BATCH
     spacing = max(least, math.ceil(plan.launch.peak_tokens / _CHECKPOINTS / _SPACING_STEP) * _SPACING_STEP)
+    if now.surely_lacks("checkpoint spacing"):
+        return Hint("Try a newer build, which can keep checkpoints closer together.")
     if now.control("checkpoint spacing") is None:
         flags = " or ".join(control.name for control in now.engine.controls["checkpoint spacing"])
         return Hint(f"If this build has {flags}, set that and --batch-size to {spacing}.")
@@ -189,10 +191,15 @@ def fitted_layers(plan: Plan, wish: Wish) -> Answer:
     """For layers that the user placed. Where --fit did, it has measured that no more fit."""
     now = plan.now
     layers = now.stated("gpu layers")
-    if not now.is_llama_cpp or whole_number(layers) is None:
+    if not now.is_llama_cpp:
         return None
-    if not now.control("automatic placement") or now.value("automatic placement") == OFF:
-        return Hint(f"Raise -ngl from {layers}, as far as the free VRAM allows.")
+    if now.surely_lacks("automatic placement") or now.value("automatic placement") == OFF:
+        return Hint("Raise -ngl, as far as the free VRAM allows.")
+    if whole_number(layers) is None and now.knows_command:
+        return None
+    if whole_number(layers) is None or not now.control("automatic placement"):
+        by_fit = "If not, make room with a smaller -c or a lower --fit-target."
+        return Hint(f"If the command has -ngl, leave that out, so that --fit places the layers. {by_fit}")
     return Proposal({"gpu layers": DROP}, "--fit then puts as much on the GPU as fits.")
 
 

@@ -26,8 +26,6 @@ _ACTIVE_SHARE = 0.4
 # People ask for this many layers, or more, to mean all.
 _ALL_LAYERS = 99
 _PLACING_FLAGS = ("--n-cpu-moe", "--cpu-moe", "--n-cpu-ffn", "--override-tensor")
-# Layers that were not placed by hand are on the CPU for lack of room.
-_MORE_ON_GPU = (Wish("fitted layers"), Wish("less context"), Wish("smaller cache"))
 
 
 def partial_offload(context: ServerContext) -> Verdict | None:
@@ -68,7 +66,16 @@ def _some_layers(tense: Tense) -> Words:
 def _to_offload(server: Server, words: Callable[[Tense], Words], evidence: Evidence) -> Verdict:
     advice = advice_for(server.engine)
     verdict = tensed("partial_offload", "warning", words, advice.offload, evidence)
-    return verdict._replace(changes=advice.offload_changes, other_step=advice.free_memory, wishes=_MORE_ON_GPU)
+    return verdict._replace(changes=advice.offload_changes, other_step=advice.free_memory, wishes=_wishes(server))
+
+
+def _wishes(server: Server) -> tuple[Wish, ...]:
+    """More room helps only where the server placed the layers itself."""
+    setup = server.launch.setup
+    is_fitted = setup.given_flags is not None and setup.settings.keys().isdisjoint(("--n-gpu-layers", "--fit"))
+    if is_fitted or server.engine == "ollama":
+        return Wish("smaller cache"), Wish("less context")
+    return (Wish("fitted layers"),)
 
 
 def _on_part(server: Server, offload: Offload) -> Verdict:

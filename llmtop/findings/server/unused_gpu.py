@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from llmtop.figures.placement import cpu_was_chosen, leaves_the_cpu_idle, works_beside_its_cards
 from llmtop.findings.advice import advice_for
-from llmtop.findings.finding import Evidence, Severity, Verdict
+from llmtop.findings.finding import Evidence, Severity, Verdict, Wish
 from llmtop.findings.wording import Tense, Words, clipped, tensed
 from llmtop.model.gpu.reading import free_memory
 from llmtop.model.launches.launch import Launch
@@ -138,7 +138,9 @@ def _on_cpu(server: Server) -> Verdict | None:
             headline_rest=", beside an unused GPU",
         )
     if has_backend:
-        return verdict._replace(changes=advice.offload_changes, other_step=advice.free_memory)
+        return verdict._replace(
+            changes=advice.offload_changes, other_step=advice.free_memory, wishes=(Wish("fitted layers"),)
+        )
     return verdict
 
 

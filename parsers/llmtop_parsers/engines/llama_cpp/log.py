@@ -313,6 +313,8 @@ SERVER_RULES = (
          "n_ctx_seq (1024) < n_ctx_train (131072) -- the full capacity of the model will not be utilized"),
     Rule(r"the slot context \(\d+\) exceeds the training context of the model \(<n>\)", _trained_context,
          "the slot context (262144) exceeds the training context of the model (131072) - capping"),
+    Rule(r"context size reduced from \d+ to \d+", says(ev.Facts(context_was_fitted=True)),
+         "context size reduced from 131072 to 16384 -> need 28672 MiB less memory in total"),
     Rule(r"fitting params to device memory", says(ev.Facts(builds=controls.WITH_FIT)), "fitting params to device memory ..."),
     Rule(r"adding speculative implementation '([\w-]{1,40})'", _drafter,
          "adding speculative implementation 'draft-mtp'"),
