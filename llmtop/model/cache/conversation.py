@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from math import inf
 from statistics import median_low
 from typing import NamedTuple
 
-from llmtop.model.cache.turn import Cause
+from llmtop.model.cache.turn import Cause, Reason
 from llmtop.model.requests.request import Request
 
 # A prompt that begins with this share of the last one differs only in its tail, which may well be new text.
@@ -24,13 +25,21 @@ _LEAST_MESSAGE_TOKENS = 4
 # Benchmarks aim at a size, and miss it by a little.
 _ONE_SIZE = 0.03
 _SAME_SIZE = 0.001
-# Clients trim only what has outgrown a context window.
+# Clients trim only what has outgrown a context window: their own, or most of a slot.
 _LEAST_TRIMMED_TOKENS = 10_000
+_FULL_SHARE = 0.75
+# A history this long, and longer than the opening, makes a prompt too large to be a like chat's first.
+_LONG_HISTORY_TOKENS = 2000
+# An agent opens with its instructions and tools, which are seldom longer than this.
+_LARGEST_OPENING_TOKENS = 32_000
+# A turn may add this many times more than usual, or less.
+_STEP_SPREAD = 2
 _STEPS_KEPT = 7
 _STAMP_SLACK_S = 0.05
 _ROUND_STEPS = (256, 500)
 _EQUAL_STEPS = 0.03
 _STEEP_SHARE = 0.2
+_STEEP_TOKENS = 500
 
 
 class SizeMatch(Enum):
@@ -43,15 +52,28 @@ class SizeMatch(Enum):
     HOVERS = 0.4
     RESEMBLES = 0.0
 
+    @property
+    def is_longer(self) -> bool:
+        return self in (SizeMatch.FOLLOWS, SizeMatch.GROWS)
+
+
+class Drops(NamedTuple):
+    """How often a launch has dropped prompts: from its prompt cache, and from a slot on a full KV cache."""
+
+    evictions: int = 0
+    on_full_cache: int = 0
+
 
 class PossibleTurn(NamedTuple):
     """A request that may be a turn, and what it read again if so."""
 
     request: Request
-    cause: Cause
+    reason: Reason
     tokens: int
     # Another request ran since the turn before it.
     is_resumed: bool
+    # Most of the last prompt was in it, as with any two jobs that have the same long instructions.
+    is_mostly_shared: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -68,9 +90,11 @@ class Conversation:
     first_prompt: int
     smallest: int
     largest: int
-    # The launch's counts of requests and of evictions at its last turn.
+    # The launch's counts of requests and of drops at its last turn.
     seen_at: int = 0
-    evictions: int = 0
+    drops: Drops = field(default_factory=Drops)
+    # How many requests its last turn came after the one before. It is 2 for each of two chats that take turns.
+    interval: int = 0
     number: int | None = None
     turns: int = 1
     # The server has reused one of its turns for the next, or it has grown for longer than chance explains.
@@ -82,10 +106,14 @@ class Conversation:
     keeps_replies: bool = True
     # A running mean of the tokens that a turn adds.
     usual_addition: float = 0.0
-    # By how much each of its last turns' prompts was longer than the one before. Those that were not are left out.
+    # By how much each of its last turns' prompts was longer than the one before. Trimmed ones are left out.
     steps: tuple[int, ...] = ()
+    # Their median, so that one pasted file does not set it. It is 0 without any.
+    growth: int = 0
     # What the client last did to it. An append does not clear this, since clients trim only now and then.
     habit: Cause | None = None
+    # The size from which it was last trimmed.
+    trimmed_from: int = 0
     # How many turns in a row had the size of the one before.
     same_sizes: int = 0
     # What its sizes have said for its being a conversation, since they last spoke against it; and how often they did.
@@ -95,24 +123,34 @@ class Conversation:
     doubts: list[PossibleTurn] = field(default_factory=list)
     # While it is a row of two: the first alone, and the second's doubt. They may yet prove to open two conversations.
     first_link: "tuple[Conversation, PossibleTurn] | None" = None
-    # The launch's count of failures on a full KV cache at its last turn.
-    failures: int = 0
+    # The conversation whose size its first prompt had, and what that read again if it was a turn of it after all.
+    lookalike: "tuple[Conversation, PossibleTurn] | None" = None
+    # It has run out of context, so it is too late to say that it will.
+    has_overflowed: bool = False
 
     @classmethod
     def opened_by(cls, request: Request) -> "Conversation":
         prompt = request.prompt_tokens or 0
         return cls(request, prompt, _context_of(request, prompt), prompt, prompt, prompt, opening=request)
 
-    @property
-    def growth(self) -> int:
-        """Returns the tokens by which it grows in a turn. It is a median, so one pasted file does not set it."""
-        return median_low(self.steps) if self.steps else 0
+    def slides_on(self, prompt: int, shared: int) -> bool:
+        """Whether it stays at the size of its lookalike, as a history does that loses a message for each new one."""
+        # Among many jobs, one may extend another by chance.
+        if self.lookalike is None or self.lookalike[0].appends < 2:
+            return False
+        earlier = self.lookalike[0]
+        has_grown = prompt - self.first_prompt >= (len(self.doubts) + 1) * earlier.growth / _STEP_SPREAD
+        return not has_grown and all(earlier.is_window_on(size, shared) for size in (self.first_prompt, prompt))
 
     def break_off(self) -> None:
         """Drops the evidence after a request that did not fit as a turn. The earlier ones stay in doubt for good."""
         self.evidence = 0.0
         self.breaks += 1
         self.opening = None
+        self.lookalike = None
+        self.habit = None
+        self.steps = ()
+        self.growth = 0
         self.doubts.clear()
 
     def ended_before(self, request: Request) -> bool:
@@ -121,10 +159,23 @@ class Conversation:
 
     def is_start_of(self, shared: int) -> bool:
         """Whether a prompt that begins with this many known tokens can have them from here."""
-        return _KEPT_SHARE * self.prompt <= shared <= self.context + _slack(self.context)
+        return self.is_mostly(shared) and shared <= self.context + _slack(self.context)
+
+    def is_mostly(self, shared: int) -> bool:
+        return shared >= _KEPT_SHARE * self.prompt
+
+    def is_continued_by(self, prompt: int, shared: int) -> bool:
+        """Whether a prompt has some of its history. A new chat may have all the instructions that it opened with."""
+        if not self.is_start_of(shared):
+            return False
+        return shared >= self.first_prompt or self.is_appended_to(prompt, shared) or self.diverges_at(shared) is None
 
     def is_appended_to(self, prompt: int, shared: int) -> bool:
-        return prompt > self.prompt and shared >= min(_APPENDED_SHARE * self.prompt, self.prompt - _SLACK_TOKENS)
+        if prompt <= self.prompt:
+            return False
+        # Jobs with the same long instructions also share nearly all of a prompt, but no more each time.
+        has_moved_on = shared >= _APPENDED_SHARE * self.prompt and shared > shared_start(self.last) + _slack(shared)
+        return has_moved_on or shared >= self.prompt - _SLACK_TOKENS
 
     def diverges_at(self, shared: int) -> int | None:
         return shared if shared < self.prompt - _slack(self.prompt) else None
@@ -164,12 +215,51 @@ class Conversation:
         return SizeMatch.GROWS if prompt >= self.largest + _LEAST_MESSAGE_TOKENS else SizeMatch.RESEMBLES
 
     def is_followed_by(self, prompt: int) -> bool:
-        return _LEAST_MESSAGE_TOKENS <= prompt - self.context <= _NEAR * self.context
+        """Whether a prompt is longer by a message: a short one, or one like those before it."""
+        added = prompt - self.context
+        if added < _LEAST_MESSAGE_TOKENS:
+            return False
+        return added <= _NEAR * self.context or 1 / _STEP_SPREAD <= self.growth / (prompt - self.prompt) <= _STEP_SPREAD
+
+    @property
+    def is_long(self) -> bool:
+        return self.context >= _LEAST_TRIMMED_TOKENS
+
+    def is_hard_to_mistake(self, slot_context: int | None) -> bool:
+        """Whether hardly a chat opens at its size: it is mostly history, or huge, or nearly fills a slot."""
+        if self.context - self.first_prompt >= max(_LONG_HISTORY_TOKENS, self.first_prompt):
+            return True
+        return self.context >= min(_LARGEST_OPENING_TOKENS, _FULL_SHARE * (slot_context or inf))
+
+    def is_window_on(self, prompt: int, shared: int) -> bool:
+        """Whether a prompt could be its latest messages without the oldest: far from its opening, and near its end."""
+        has_history = prompt - self.first_prompt > max(self.context - prompt, self.growth)
+        return has_history and self.distance(prompt) <= max(_FAR * (self.prompt - shared), self.growth)
+
+    def turns_left(self, slot_context: int) -> int | None:
+        """Returns how many more turns fit in a slot, or None until two turns have shown how it grows."""
+        return max(0, slot_context - self.context) // self.growth if len(self.steps) > 1 else None
+
+    def take_over(self, earlier: "Conversation") -> None:
+        """Carries on a conversation that this row has proved to be the rest of."""
+        self.number = earlier.number
+        self.turns = earlier.turns
+        self.first_prompt = earlier.first_prompt
+        self.appends = earlier.appends
+        self.branches = earlier.branches
+        self.steps = earlier.steps
+        self.growth = earlier.growth
+        self.usual_addition = earlier.usual_addition
+        self.keeps_replies = earlier.keeps_replies
+        self.is_proven = True
+        self.opening = None
 
     def _starts_over(self, prompt: int) -> bool:
         """Whether a prompt is back at the size of the opening, as a new chat with the same instructions is."""
-        only_grew = self.is_proven and self.habit is None and self.prompt > self.first_prompt
-        return only_grew and prompt < self.prompt and abs(prompt - self.first_prompt) <= _ONE_SIZE * prompt
+        only_grew = self.number is not None and self.habit != "history_trimmed" and self.prompt > self.first_prompt
+        # One that has hardly grown has nothing to trim.
+        is_near = prompt <= (1 + _ONE_SIZE) * self.first_prompt or self.prompt <= (1 + _NEAR) * self.first_prompt
+        return only_grew and is_near and (1 - _ONE_SIZE) * self.first_prompt <= prompt < self.prompt
 
     def _hovers(self, prompt: int) -> bool:
         largest = max(self.largest, prompt)
@@ -183,6 +273,17 @@ class Conversation:
         """Whether something was taken out: the prompt is shorter than the last turn alone would make it."""
         return prompt < (self.context if self.usual_addition and self.keeps_replies else self.prompt)
 
+    def is_trimmed_at(self, prompt: int) -> bool:
+        """Whether a prompt that has grown may yet have lost old messages, to make room for the new one."""
+        if self.habit == "history_trimmed":
+            return prompt <= (1 + _FAR) * self.trimmed_from
+        return self.appends > 1 and prompt - self.prompt < min(self.steps, default=0) / _STEP_SPREAD
+
+    def note_habit(self, cause: Cause, prompt: int) -> None:
+        if cause == "history_trimmed" and (self.habit != cause or self.has_shrunk(prompt)):
+            self.trimmed_from = self.context
+        self.habit = cause
+
     def known_tokens(self, prompt: int, *, is_trimmed: bool) -> int:
         """Returns how much of the prompt the server had read before."""
         held = self.context if self.keeps_replies and prompt > self.context else self.prompt
@@ -191,13 +292,19 @@ class Conversation:
 
     def advance(self, request: Request, prompt: int) -> None:
         self.same_sizes = self.same_sizes + 1 if self.has_same_size(prompt) else 0
-        if prompt > self.prompt:
+        if prompt > self.prompt and request.miss_cause != "history_trimmed":
             self.steps = (*self.steps, prompt - self.prompt)[-_STEPS_KEPT:]
+            self.growth = median_low(self.steps)
         self.last = request
         self.prompt = prompt
         self.context = _context_of(request, prompt)
         self.smallest = min(self.smallest, prompt)
         self.largest = max(self.largest, prompt)
+
+
+def shared_start(request: Request) -> int:
+    """Returns how many of a prompt's first tokens the server held."""
+    return max(request.shared_tokens or 0, request.cached or 0)
 
 
 def _context_of(request: Request, prompt: int) -> int:
@@ -220,7 +327,7 @@ class Ladder:
         step = size - self._size
         is_round = any(step % unit == 0 for unit in _ROUND_STEPS)
         is_equal = abs(step - self._step) <= _EQUAL_STEPS * step
-        was_climbing = self._rungs > 0 or self._step > _STEEP_SHARE * self._size
+        was_climbing = self._rungs > 0 or self._step > max(_STEEP_SHARE * self._size, _STEEP_TOKENS)
         is_rung = step > 0 and (is_round or (is_equal and was_climbing))
         self._rungs = self._rungs + 1 if is_rung else 0
         self._size = size

@@ -1,15 +1,18 @@
-"""The likeliest reason why a prompt was read again."""
+"""Why a prompt was read again, and how sure the log makes that."""
 
 from collections import Counter
 
-from llmtop.model.cache.conversation import Conversation
-from llmtop.model.cache.turn import Cause
+from llmtop.model.cache.conversation import Conversation, Drops
+from llmtop.model.cache.turn import Cause, Reason
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.requests.request import Request
+from llmtop_parsers.engines import LLAMA_CPP
 from llmtop_parsers.events import CacheAction
 
 # With this share of its slot's tokens in common, a prompt finds a checkpoint if the model needs one.
 _WHOLE_SLOT = 0.9
+# llama.cpp neither saves a slot nor looks in its prompt cache for a prompt that keeps this share of the slot.
+_SKIPS_CACHE = 0.5
 
 
 class Causes:
@@ -20,36 +23,81 @@ class Causes:
         self.failures = 0
 
     @property
-    def evictions(self) -> int:
-        return self._cache_actions["evict"]
+    def drops(self) -> Drops:
+        return Drops(self._cache_actions["evict"], self.failures + self._cache_actions["purge"])
 
-    def measured(self, request: Request) -> Cause:
-        """Returns the cause where the slot held the start of the prompt, and the server read it anyway."""
-        if request.reprocessed or request.cached:
-            return "no_checkpoint"
-        if self._cache_actions["checkpoint"] or self._caching_is_off():
-            # A log that tells of checkpoints would have told of a missing one. Newer builds hide both.
-            return "cache_off"
-        holds_it_all = request.missed_tokens >= _WHOLE_SLOT * (request.previous_context or 0)
-        return "cache_off" if holds_it_all else "no_checkpoint"
+    def measured(self, request: Request) -> Reason:
+        """Returns the reason where the slot held the start of the prompt, and the server read it anyway."""
+        if self._caching_is_off():
+            return Reason("cache_off", is_stated=True)
+        if request.reprocessed:
+            return Reason("no_checkpoint", is_stated=True)
+        if request.cached:
+            return Reason("no_checkpoint", is_stated=self._cache_actions["restore"] > 0)
+        if self._tells_of_caches():
+            # It would have told of a missing checkpoint.
+            return Reason("cache_off")
+        if request.missed_tokens >= _WHOLE_SLOT * (request.previous_context or 0):
+            return Reason("cache_off", other="no_checkpoint")
+        return Reason("no_checkpoint", other="cache_off")
 
-    def inferred(self, conversation: Conversation, prompt: int, *, was_interrupted: bool, has_slot: bool) -> Cause:
-        """Returns the cause where the server knew little of a turn.
+    def inferred(self, conversation: Conversation, request: Request, *, is_resumed: bool, has_slot: bool) -> Reason:
+        """Returns the reason where the server knew little of a turn.
 
-        `was_interrupted` says that other requests came since the last turn.
+        `is_resumed` says that other requests came since the last turn, and `has_slot` that none used its slot.
         """
         if self._caching_is_off():
-            return "cache_off"
-        if self.failures > conversation.failures and prompt >= conversation.prompt:
-            return "cache_full"
-        if was_interrupted and prompt >= conversation.prompt:
-            if self.evictions > conversation.evictions:
-                return "evicted"
-            if not (has_slot or conversation.habit or self._loaded.facts.cache_limit_bytes):
-                return "slot_taken"
-        if conversation.has_shrunk(prompt) or conversation.habit == "history_trimmed":
-            return "history_trimmed"
-        return "prompt_changed"
+            return Reason("cache_off", is_stated=True)
+        if request.miss_cause == "cache_off":
+            # It would have been read again, whatever else happened to it.
+            return self.measured(request)
+        prompt = request.prompt_tokens or 0
+        if prompt >= conversation.prompt:
+            if self.drops.on_full_cache > conversation.drops.on_full_cache:
+                return Reason("cache_full")
+            # A client that spoils its prompt with nothing in between does so after other requests too.
+            may_be_displaced = is_resumed and not conversation.habit
+            if may_be_displaced and (reason := self._displaced(conversation, request, has_slot=has_slot)):
+                return reason
+        if conversation.has_shrunk(prompt):
+            return Reason("history_trimmed")
+        if conversation.is_trimmed_at(prompt):
+            return Reason("history_trimmed", other="prompt_changed")
+        return Reason("prompt_changed")
+
+    def _displaced(self, conversation: Conversation, request: Request, *, has_slot: bool) -> Reason | None:
+        """Returns how the requests in between made the server lose a conversation, or None if it should have it."""
+        # Until a turn has been reused, nothing shows that the client keeps its prompt's start the same.
+        or_client: Cause | None = None if conversation.appends else "prompt_changed"
+        if self.drops.evictions > conversation.drops.evictions:
+            # The log does not say whose prompt was evicted.
+            return Reason("evicted", other=or_client)
+        has_cache = self._has_prompt_cache()
+        if not has_slot and (has_cache is False or _skipped_the_cache(request)):
+            return Reason("slot_taken", other=or_client)
+        if has_cache is False or self._loaded.facts.cache_limit_bytes:
+            return None
+        # Newer builds log neither that they have a prompt cache nor what it evicts.
+        may_evict = self._loaded.facts.engine in (None, LLAMA_CPP)
+        if has_slot:
+            # Where slots share a KV cache, an idle one is moved to the prompt cache.
+            return Reason("prompt_changed", other="evicted") if may_evict else None
+        if has_cache:
+            return Reason("evicted", other="prompt_changed")
+        return Reason("slot_taken", other="evicted" if may_evict else or_client)
 
     def _caching_is_off(self) -> bool:
         return self._loaded.settings.get("--cache-prompt") == "off"
+
+    def _has_prompt_cache(self) -> bool | None:
+        size = self._loaded.settings.get("--cache-ram")
+        return None if size is None else size != "0"
+
+    def _tells_of_caches(self) -> bool:
+        """Whether the log would show a missing checkpoint. Newer builds hide all lines on their caches."""
+        return self._loaded.facts.cache_limit_bytes is not None or self._cache_actions["checkpoint"] > 0
+
+
+def _skipped_the_cache(request: Request) -> bool:
+    held = request.previous_context
+    return bool(request.similarity and held and (request.shared_tokens or 0) >= _SKIPS_CACHE * held)

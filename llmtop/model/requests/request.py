@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from llmtop.model.cache.turn import Cause, Correction, Reread, Turn
+from llmtop.model.cache.turn import Cause, Correction, Reason, Reread, Turn
 from llmtop.model.speed.decode_pace import Pace
 
 # "ended" is a request that left without timings or a reason: an embedding, one that a crash took
@@ -102,6 +102,10 @@ class Request:
     # What it waited for before its prefill: the model's load, and an update of the prompt cache.
     load_s: float | None = None
     cache_save_s: float | None = None
+
+    # How sure `miss_cause` is: see `Reason`.
+    miss_is_stated: bool = False
+    other_miss_cause: Cause | None = None
 
     @property
     def held_s(self) -> float:
@@ -211,7 +215,15 @@ class Request:
 
     @property
     def reread(self) -> Reread | None:
-        return Reread(self.miss_cause, self.missed_tokens, self.missed_seconds) if self.miss_cause else None
+        if self.miss_cause is None:
+            return None
+        seconds = self.missed_seconds
+        return Reread(self.miss_cause, self.missed_tokens, seconds, self.miss_is_stated, self.other_miss_cause)
+
+    def explain_miss(self, reason: Reason) -> None:
+        self.miss_cause = reason.cause
+        self.miss_is_stated = reason.is_stated
+        self.other_miss_cause = reason.other
 
 
 def prefill_span(request: Request, now: float | None) -> tuple[float, float] | None:

@@ -131,9 +131,7 @@ class LogTotals:
         self.missed_tokens += sign * reread.tokens
         self.missed_seconds += sign * reread.seconds
         of_cause = self.causes.setdefault(reread.cause, CauseTotals())
-        of_cause.requests += sign
-        of_cause.tokens += sign * reread.tokens
-        of_cause.seconds += sign * reread.seconds
+        of_cause.add(reread, sign)
         if not of_cause.requests:
             del self.causes[reread.cause]
 
