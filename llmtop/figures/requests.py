@@ -44,6 +44,8 @@ class RequestFigures(NamedTuple):
     reread_tokens: int | None
     reread_s: float | None
     reread_cause: Cause | None
+    reread_cause_is_stated: bool | None = None
+    reread_other_cause: Cause | None = None
 
 
 def request_figures(request: Request, launch: int | None, model: str | None, start: Start) -> RequestFigures:
@@ -81,6 +83,8 @@ def request_figures(request: Request, launch: int | None, model: str | None, sta
         reread_tokens=request.missed_tokens if knows_cache else None,
         reread_s=request.missed_seconds if knows_cache else None,
         reread_cause=request.miss_cause,
+        reread_cause_is_stated=request.miss_is_stated if request.miss_cause else None,
+        reread_other_cause=request.other_miss_cause,
     )
 
 

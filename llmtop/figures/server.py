@@ -11,7 +11,7 @@ from llmtop.figures.gaps import gap_notices
 from llmtop.figures.launch import LaunchFigures, SetupFigures
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.requests import RequestFigures, request_figures
-from llmtop.model.cache.turn import Cause
+from llmtop.model.cache.turn import Cause, CauseTotals
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 from llmtop.records import Status
@@ -30,6 +30,8 @@ class RereadCause(NamedTuple):
     reread_tokens: int
     reread_s: float
     fix: str
+    is_stated: bool = False
+    other_cause: Cause | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +107,11 @@ def _requests(server: Server) -> list[RequestFigures]:
     return rows
 
 
+def _reread_cause(cause: Cause, sums: CauseTotals, fix: str) -> RereadCause:
+    reason = sums.reason(cause)
+    return RereadCause(cause, sums.requests, sums.tokens, sums.seconds, fix, reason.is_stated, reason.other)
+
+
 def _conversations(server: Server, advice: RereadAdvice) -> ConversationFigures | None:
     """Returns the conversations' figures, or None where no log says how much of each prompt was reused."""
     totals = server.log_totals
@@ -114,10 +121,7 @@ def _conversations(server: Server, advice: RereadAdvice) -> ConversationFigures 
     causes = sorted(totals.causes.items(), key=lambda item: -item[1].seconds)
     return ConversationFigures(
         count=sum(tracker.count for tracker in trackers),
-        causes=[
-            RereadCause(cause, sums.requests, sums.tokens, sums.seconds, advice(cause, server.engine))
-            for cause, sums in causes
-        ],
+        causes=[_reread_cause(cause, sums, advice(cause, server.engine)) for cause, sums in causes],
         requests_in_doubt=sum(tracker.doubtful_requests for tracker in trackers),
         seconds_in_doubt=sum(tracker.doubtful_s for tracker in trackers),
     )

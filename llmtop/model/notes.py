@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from llmtop.model.cache.turn import CAUSE_WORDS, Cause
+from llmtop.model.cache.turn import Cause
 from llmtop.model.requests.request import Request
 from llmtop.units import duration, plural
 from llmtop_parsers.events import CacheAction, Phase, Resident
@@ -95,7 +95,7 @@ def note_on(request: Request) -> Note | None:
         text = "the prompt was cut to fit the slot"
     elif reread := request.reread:
         topic = "cache"
-        text = f"read ~{reread.tokens:,} tokens again, ~{reread.seconds:.1f} s lost: {CAUSE_WORDS[reread.cause]}"
+        text = f"read ~{reread.tokens:,} tokens again, ~{reread.seconds:.1f} s lost: {reread.reason.words()}"
         routine = reread.tokens < NOTABLE_MISS_TOKENS
     else:
         return None

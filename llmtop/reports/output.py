@@ -16,7 +16,16 @@ from llmtop_compat import keep_old_names
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 100
-_ONLY_IN_JSON = ("conversation", "turn", "diverged_at", "reread_tokens", "reread_s", "reread_cause")
+_ONLY_IN_JSON = (
+    "conversation",
+    "turn",
+    "diverged_at",
+    "reread_tokens",
+    "reread_s",
+    "reread_cause",
+    "reread_cause_is_stated",
+    "reread_other_cause",
+)
 
 
 def _json_pieces(value: object) -> Iterator[str]:

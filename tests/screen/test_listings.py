@@ -165,7 +165,7 @@ def test_conversations_list_turns_under_their_cause_and_its_fix():
     listing = conversations(view, WIDTH, ViewState())
     text = words(listing)
     missed = [one for one in view.requests if one.miss_cause]
-    assert f"lost in {len(missed)} turns: the client changed the start of its prompt → Move what changes" in text
+    assert f"lost in {len(missed)} turns: likely the client changed the start of its prompt → Move what changes" in text
     assert "── Conversation 1 ·" in text and text.count("prompt changed") == len(missed)
     assert {one.number for one in missed} <= set(listing.keys)
     assert "Next Move what changes" in words(request(view, WIDTH, ViewState(request=missed[0].number)))

@@ -5,7 +5,7 @@ from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
 from llmtop.findings.fixes.rereads import with_cure
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.cache.conversation_tracker import Conversations
-from llmtop.model.cache.turn import CAUSE_WORDS, MEASURED_CAUSES
+from llmtop.model.cache.turn import CAUSE_WORDS, CLIENT_CAUSES, MEASURED_CAUSES, Cause
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.units import duration, plural
@@ -20,6 +20,7 @@ _DOUBTFUL_REQUESTS = 3
 _DOUBTFUL_SHARE = 0.25
 # Fewer will do if they took this long.
 _DOUBTFUL_S = 30.0
+_PAST_WORDS: dict[Cause, str] = CAUSE_WORDS | {"cache_off": "prompt caching was off"}
 
 
 def prompt_reprocessing(context: ServerContext) -> Verdict | None:
@@ -94,7 +95,11 @@ def _read_again(server: Server, launch: Launch) -> Verdict:
     lost = totals.missed_seconds
     share = lost / launch.log_totals.busy_seconds
     cause, of_cause = max(totals.causes.items(), key=lambda item: item[1].seconds)
-    label = "Likely cause" if len(totals.causes) == 1 else f"Main cause (~{of_cause.seconds / lost:.0%} of it)"
+    reason = of_cause.reason(cause)
+    if len(totals.causes) == 1:
+        label = "Cause" if reason.is_stated else "Likely cause"
+    else:
+        label = f"{'Main' if reason.is_stated else 'Likely main'} cause (~{of_cause.seconds / lost:.0%} of it)"
     shown = f"~{share:.0%}" if share >= 0.01 else "Under 1%"
     point = f"{shown} of the busy time went on reading prompts again: {duration(lost, True)}"
     lead = f"{point} in {plural(totals.missed_requests, 'request')}. {label}"
@@ -104,23 +109,29 @@ def _read_again(server: Server, launch: Launch) -> Verdict:
         "seconds_lost": lost,
         "share_of_busy": share,
         "cause": cause,
+        "cause_is_stated": reason.is_stated,
+        "other_cause": reason.other,
     }
     # One prompt of a likely size may be a new chat, or a summary that is made once.
     inferred = sum(one.requests for other, one in totals.causes.items() if other not in MEASURED_CAUSES)
     huge = launch.conversations.huge_miss
     severity: Severity = "warning" if inferred > 1 or cause in MEASURED_CAUSES or huge else "info"
     one_turn = f" One turn waited {duration(huge.missed_seconds, True)} for it." if huge else ""
+    if inferred == 1 and cause in CLIENT_CAUSES and not huge:
+        one_turn = " That rests on one prompt, which may instead have opened a new chat."
+    # The label has said how sure it is.
+    named = reason._replace(is_stated=True)
     last_miss = launch.conversations.last_miss
     verdict = Verdict(
         "prompt_reprocessing",
         severity,
-        f"{lead}: {CAUSE_WORDS[cause]}.{one_turn}",
+        f"{lead}: {named.in_full()}.{one_turn}",
         "",
         evidence,
         since=last_miss.started if last_miss else None,
         losses=(Loss(0.0, lost, lost),),
         headline=f"{point}.",
-        past_message=f"{lead}: prompt caching was off.{one_turn}" if cause == "cache_off" else "",
+        past_message=f"{lead}: {named.in_full(_PAST_WORDS)}.{one_turn}",
         matters_anyway=huge is not None and launch.conversations.requests_since_huge_miss < _RECENT_REQUESTS,
     )
     return with_cure(verdict, cause, server, launch)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from llmtop.figures.requests import RequestFigures
 from llmtop.figures.server import RereadCause, ServerFigures
-from llmtop.model.cache.turn import CAUSE_WORDS
+from llmtop.model.cache.turn import CAUSE_WORDS, Reason
+from llmtop.model.notes import CAUSE_LABELS
 from llmtop.reports.document import Block, Sentence, Table
 from llmtop.units import UNKNOWN, duration, fixed, plural
 
@@ -25,10 +26,10 @@ def conversation_blocks(server: ServerFigures) -> Iterator[Block]:
     lost = sum(cause.reread_s for cause in causes)
     if lost < max(_LEAST_S, _LEAST_SHARE * (server.time.busy_s or 0.0)):
         return
-    yield Table("Prompt read again", ("likely cause", "requests", "tokens", "lost"), list(map(_cause_row, causes)))
+    yield Table("Prompt read again", ("cause", "requests", "tokens", "lost"), list(map(_cause_row, causes)))
     for cause in causes:
         if cause.reread_s >= _WORTH_FIXING * lost:
-            yield Sentence(f"If {CAUSE_WORDS[cause.cause]}: {cause.fix}")
+            yield from _advice(cause)
     if conversations.seconds_in_doubt >= _WORTH_FIXING * lost:
         requests = plural(conversations.requests_in_doubt, "prompt")
         seconds = duration(conversations.seconds_in_doubt, True)
@@ -36,23 +37,34 @@ def conversation_blocks(server: ServerFigures) -> Iterator[Block]:
     yield _costliest_turns(server)
 
 
+def _reason(cause: RereadCause) -> Reason:
+    return Reason(cause.cause, cause.is_stated, cause.other_cause)
+
+
+def _advice(cause: RereadCause) -> Iterator[Sentence]:
+    if cause.other_cause:
+        yield Sentence(f"Two causes fit: {_reason(cause).in_full()}.")
+    yield Sentence(f"{'Since' if cause.is_stated else 'If'} {CAUSE_WORDS[cause.cause]}: {cause.fix}")
+
+
 def _cause_row(cause: RereadCause) -> list[str]:
     tokens = fixed(cause.reread_tokens, estimated=True)
-    return [CAUSE_WORDS[cause.cause], fixed(cause.requests), tokens, duration(cause.reread_s, True)]
+    return [_reason(cause).label(CAUSE_WORDS), fixed(cause.requests), tokens, duration(cause.reread_s, True)]
 
 
 def _costliest_turns(server: ServerFigures) -> Table:
     rereads = (request for request in server.requests if request.reread_cause)
     costliest = heapq.nlargest(_COSTLIEST_TURNS, rereads, key=lambda request: request.reread_s or 0.0)
-    header = ("likely cause", "launch", "task", "conversation", "turn", "prompt", "diverged at", "read again", "lost")
+    header = ("cause", "launch", "task", "conversation", "turn", "prompt", "diverged at", "read again", "lost")
     return Table("Costliest turns", header, [_turn_row(request, server) for request in costliest])
 
 
 def _turn_row(request: RequestFigures, server: ServerFigures) -> list[str]:
     launch = request.launch
+    cause = request.reread_cause
     prompt = (request.prompt_tokens_processed or 0) + (request.prompt_tokens_cached or 0)
     return [
-        (request.reread_cause or "").replace("_", " "),
+        Reason(cause, bool(request.reread_cause_is_stated)).label(CAUSE_LABELS) if cause else "",
         server.launch_numbers([launch]) if len(server.launches) > 1 and launch is not None else UNKNOWN,
         UNKNOWN if request.task is None else str(request.task),
         fixed(request.conversation),

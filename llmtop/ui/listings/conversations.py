@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from llmtop.findings.fixes.rereads import cure_for
-from llmtop.model.cache.turn import CAUSE_WORDS, Cause
+from llmtop.model.cache.turn import CAUSE_WORDS, Cause, CauseTotals
 from llmtop.model.notes import CAUSE_LABELS, NOTABLE_MISS_TOKENS
 from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
@@ -27,7 +27,7 @@ _COLUMNS = (
     Column("diverged", 8, drop=3),
     Column("TTFT", 7, drop=4),
     Column("lost", 8),
-    Column("why", 15, text=True, grows=True),
+    Column("why", 22, text=True, grows=True),
 )
 _TIMELESS_COLUMNS = (_COLUMNS[0], *_COLUMNS[2:])
 # The marks are those of the dashboard's time bar.
@@ -121,7 +121,7 @@ def _turn_line(request: Request, view: ServerView, longest: int, width: int) -> 
         (count(turn.diverged_at, True) if turn and turn.diverged_at is not None else "", "text"),
         (duration(request.prompt_seconds), "text"),
         (duration(reread.seconds, True) if reread else "", role),
-        (words[reread.cause] if reread else "", role),
+        (reread.reason.label(words) if reread else "", role),
     ]
     columns = _columns(view)
     if columns is _TIMELESS_COLUMNS:
@@ -129,25 +129,29 @@ def _turn_line(request: Request, view: ServerView, longest: int, width: int) -> 
     return draw_table(columns, [cells], width)[1]
 
 
-def _losses(groups: Sequence[_Group]) -> dict[Cause, list[float]]:
-    losses: dict[Cause, list[float]] = defaultdict(list)
+def _losses(groups: Sequence[_Group]) -> dict[Cause, CauseTotals]:
+    losses: dict[Cause, CauseTotals] = defaultdict(CauseTotals)
     for group in groups:
         for turn in group.turns:
-            if turn.miss_cause:
-                losses[turn.miss_cause].append(turn.missed_seconds)
+            if reread := turn.reread:
+                losses[reread.cause].add(reread)
     return losses
 
 
-def _causes(losses: dict[Cause, list[float]], view: ServerView, width: int) -> Iterator[Line]:
-    total = sum(map(sum, losses.values()))
-    ranked = sorted(losses.items(), key=lambda item: -sum(item[1]))
+def _causes(losses: dict[Cause, CauseTotals], view: ServerView, width: int) -> Iterator[Line]:
+    total = sum(sums.seconds for sums in losses.values())
+    ranked = sorted(losses.items(), key=lambda item: -item[1].seconds)
     in_full = len(ranked) if width >= _NARROW else 1
-    for cause, seconds in ranked[:in_full]:
-        lost = f"{duration(sum(seconds), True):>9} ", "bold text"
-        yield from labelled(lost, f"lost in {plural(len(seconds), 'turn')}: {CAUSE_WORDS[cause]}", "text", width)
-        if sum(seconds) >= _WORTH_FIXING * total:
+    for cause, sums in ranked[:in_full]:
+        lost = f"{duration(sums.seconds, True):>9} ", "bold text"
+        why = sums.reason(cause).in_full()
+        yield from labelled(lost, f"lost in {plural(sums.requests, 'turn')}: {why}", "text", width)
+        if sums.seconds >= _WORTH_FIXING * total:
             yield from labelled(("→ ".rjust(10), "rate"), cure_for(cause, view.engine).step, "rate", width)
-    if others := [f"{CAUSE_LABELS[cause]} {duration(sum(seconds), True)}" for cause, seconds in ranked[in_full:]]:
+    others = [
+        f"{sums.reason(cause).label(CAUSE_LABELS)} {duration(sums.seconds, True)}" for cause, sums in ranked[in_full:]
+    ]
+    if others:
         yield from labelled(("also ".rjust(10), "dim"), ", ".join(others), "dim", width)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from llmtop.figures.catalogue import ACCEPTANCE, PREFILL, STEPS, TOKENS_PER_STEP, TTFT
 from llmtop.findings.fixes.rereads import cure_for
-from llmtop.model.cache.turn import CAUSE_WORDS
 from llmtop.model.notes import cancellation
 from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
@@ -50,7 +49,7 @@ def _prompt(one: Request, view: ServerView) -> _Facts:
             where = f"; it diverged at token ~{turn.diverged_at:,}"
         yield "Turn", f"{turn.number} of conversation {turn.conversation}{where}"
     if one.missed_tokens:
-        why = f": {CAUSE_WORDS[one.miss_cause]}" if one.miss_cause else ""
+        why = f": {one.reread.reason.in_full()}" if one.reread else ""
         yield "Read again", f"~{one.missed_tokens:,} tokens, {duration(one.missed_seconds, True)} lost{why}"
     if one.miss_cause:
         yield "Next", cure_for(one.miss_cause, view.engine).step

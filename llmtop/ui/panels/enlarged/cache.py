@@ -5,7 +5,6 @@ from functools import partial
 from operator import attrgetter
 
 from llmtop import units
-from llmtop.model.cache.turn import CAUSE_WORDS
 from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.enlarged import samples
@@ -26,7 +25,10 @@ def _causes(view: ServerView, room: Room) -> list[Line]:
     causes = sorted(view.miss_causes.items(), key=lambda item: -item[1].seconds)
     rows = [
         BarRow(
-            units.plural(sums.requests, "request"), sums.seconds, units.duration(sums.seconds, True), CAUSE_WORDS[cause]
+            units.plural(sums.requests, "request"),
+            sums.seconds,
+            units.duration(sums.seconds, True),
+            sums.reason(cause).words(),
         )
         for cause, sums in causes
     ]
@@ -34,7 +36,7 @@ def _causes(view: ServerView, room: Room) -> list[Line]:
 
 
 def _miss_row(view: ServerView, request: Request, *, with_tokens: bool) -> BarRow:
-    cause = CAUSE_WORDS[request.miss_cause] if request.miss_cause else ""
+    cause = request.reread.reason.words() if request.reread else ""
     when = view.clock.text(request.started)
     name = f"#{request.number}" if request.task is None else f"task {request.task}"
     tokens = f"{units.count(request.missed_tokens, estimated=True)} tokens"
