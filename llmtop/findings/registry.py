@@ -23,6 +23,7 @@ from llmtop.findings.server.attention import attention_on_cpu
 from llmtop.findings.server.capacity import context_overflow, kv_pressure
 from llmtop.findings.server.costly_settings import costly_setting, prefix_cache_misses
 from llmtop.findings.server.failures import server_down, server_error, with_what_followed
+from llmtop.findings.server.filling import context_filling, unless_overtaken
 from llmtop.findings.server.hang import server_hung
 from llmtop.findings.server.incidents import with_all_refusals, with_unaccounted_work
 from llmtop.findings.server.long_prompt import long_prompt, with_all_long_prompts
@@ -61,6 +62,7 @@ Kind = Literal[
     "step_rate_drop",
     "slower_than_before",
     "context_overflow",
+    "context_filling",
     "model_reloads",
     "prompt_reprocessing",
     "kv_pressure",
@@ -174,13 +176,17 @@ class Evidence(TypedDict, total=False):
     tokens: Annotated[int, Phrase("{} tokens read again", _about)]
     cache_save_s: float
     cause: str | None
+    cause_is_stated: bool
+    context_tokens: int
     during: str | None
     failed: int
+    growth_tokens: int
     hit_rate: float
     kv_usage: float | None
     longest_s: float
     no_progress_s: float
     on_gpu: int
+    other_cause: str | None
     peak_queued: int
     preemptions: int
     process: str
@@ -199,6 +205,7 @@ class Evidence(TypedDict, total=False):
     share_of_decode: float
     stalled_s: float
     total: int
+    turns_left: int
     unit: str
     unused_gpu: str
     usual_reply_tokens: int
@@ -344,6 +351,14 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
         case "context_overflow":
             return ServerRow(
                 title="Context overflow", rule=context_overflow, needs_work=False, restate=with_all_refusals
+            )
+        case "context_filling":
+            return ServerRow(
+                title="Context nearly full",
+                rule=context_filling,
+                needs_work=False,
+                is_held=False,
+                restate=unless_overtaken,
             )
         case "model_reloads":
             return ServerRow(
