@@ -41,6 +41,7 @@ RemedyName = Literal[
     "common cache types",
     "more prompt cache",
     "no prompt cache",
+    "cache lookups",
     "prompt reuse",
     "whole window",
     "closer checkpoints",

@@ -358,6 +358,7 @@ def _row(kind: Kind) -> ServerRow | GpuRow:  # noqa: C901
                 rule=context_filling,
                 needs_work=False,
                 is_held=False,
+                is_news=True,
                 restate=unless_overtaken,
             )
         case "model_reloads":

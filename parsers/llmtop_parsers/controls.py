@@ -18,6 +18,8 @@ Purpose = Literal[
     "flash attention",
     # MiB of RAM for conversations that have lost their slot.
     "prompt cache",
+    # How much of a prompt a slot must hold to be picked for it.
+    "slot similarity",
     "no prompt reuse",
     "prompt reuse",
     "checkpoint spacing",

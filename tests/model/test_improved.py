@@ -118,9 +118,11 @@ def test_a_clients_fault_that_stops_needs_no_restart():
 
 
 def test_a_client_that_trims_now_and_then_has_not_stopped():
-    launches = Launches().start(ONE_SLOT).chat(6, start=12000)
-    for start in (12500, 13000, 13500):
-        launches.chat(6, start=start)
+    launches = Launches().start(ONE_SLOT).chat(7, start=12000)
+    for start in (12600, 13000, 13400):
+        launches.ask(start, 3000)
+        for size in range(start + 300, start + 2000, 300):
+            launches.ask(size, size - 201)
     assert launches.found("prompt_reprocessing") and launches.found("improved") is None
 
 

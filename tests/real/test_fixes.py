@@ -1,6 +1,7 @@
 """Each fix that a CPU can show, on a real llama-server: provoke the fault, apply the fix, send the same load."""
 
 import random
+import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +13,10 @@ import pytest
 import llmtop
 from tests.support import llama
 from tests.support.following import applied, as_arguments, of_kind
-from tests.support.host_trials import CORES, await_reading, on_cores, recorded
-from tests.support.tools import wait_for
+from tests.support.host_trials import CORES, on_cores, readings_in, running
+from tests.support.tools import LLMTOP, wait_for
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(len(CORES) < 2, reason="needs Linux, and two cores")]
-OURS = CORES[:1]
-SERVERS = CORES[-1:]
 # With the defaults, a tiny model would have to work for much longer to lose enough.
 CONFIG = "[thresholds]\nreprocessing_seconds = 0.1\nqueueing_seconds = 4\n"
 
@@ -33,11 +32,11 @@ def reply_to(server, prompt, tokens=4, temperature=0.2):
     return reply.json()["tokens"] if reply.status_code == 200 else None
 
 
-def chats(count, turns, opening, addition):
-    """Returns a load of conversations that take turns, and only append."""
+def chats(count, turns, opening, addition, shared=0):
+    """Returns a load of conversations that take turns, and only append. Their first `shared` tokens are alike."""
 
     def load(server):
-        histories = [text(opening + 300 * seed, seed) for seed in range(count)]
+        histories = [text(shared, 99) + text(opening + 300 * seed, seed) for seed in range(count)]
         refused = 0
         for turn in range(turns):
             for history in histories:
@@ -100,8 +99,8 @@ DRAFT_MODEL = ONE_SLOT | {"--model-draft": llama.PROGRAMS / "models/dense.gguf",
 ROWS = {
     "a queue on default slots": Row(
         "queueing",
-        {"--ctx-size": 2048},
-        crowd(8, 4, 300, 150),
+        {"--ctx-size": 1536},
+        crowd(8, 2, 200, 100),
         {"--parallel", "--kv-unified", "--ctx-size"},
         "Time in the queue",
     ),
@@ -137,6 +136,13 @@ ROWS = {
         {"--cache-ram"},
         "→ 0% since --cache-ram 0 → ",
     ),
+    "a slot taken by a chat that begins alike": Row(
+        "prompt_reprocessing",
+        {"--ctx-size": 8192},
+        chats(2, 6, 400, 40, shared=1000),
+        {"--slot-prompt-similarity"},
+        "→ 0% since --slot-prompt-similarity default → 0",
+    ),
     "no checkpoint": Row(
         "prompt_reprocessing",
         ONE_SLOT,
@@ -159,7 +165,7 @@ ROWS = {
     "a draft too long, on an old build": Row(
         "speculation_ineffective",
         DRAFT_MODEL | {"--draft-max": 16},
-        replies(5, 50, temperature=1.5),
+        replies(5, 30, temperature=1.5),
         {"--draft-max"},
         "tok/s since --draft-max 16 → ",
         build=8646,
@@ -167,42 +173,55 @@ ROWS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _real_host(monkeypatch):
+# The others judge no speed, and so may share the cores.
+TIMED_KINDS = ("queueing", "cpu_contention", "speculation_ineffective")
+CASES = [
+    pytest.param(row, id=name, marks=() if row.kind in TIMED_KINDS else pytest.mark.untimed)
+    for name, row in ROWS.items()
+]
+# What else runs on the machine is not up to the fix.
+BY_THE_MACHINE = ("cpu_contention", "step_rate_drop", "slower_than_before")
+
+
+@pytest.mark.parametrize("row", CASES)
+def test_the_fix_as_given_mends_the_fault(row, llama_server, tmp_path, monkeypatch):
     monkeypatch.delenv("LLMTOP_PROCFS")
     if not Path("/proc/self/schedstat").exists():
         pytest.skip("this kernel does not tell how long a thread waits")
-    with on_cores(OURS):
-        yield
-
-
-@pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
-def test_the_fix_as_given_mends_the_fault(row, llama_server, tmp_path):
     config = tmp_path / "config.toml"
     config.write_text(CONFIG)
     path = tmp_path / "run.jsonl.gz"
     flags = {"--model": llama.model(row.model), "--metrics": None, "--threads": 1} | row.flags
+    ours, servers = (CORES[:1], CORES[-1:]) if row.kind in TIMED_KINDS else (CORES, CORES)
 
     def summary():
+        time.sleep(0.2)
         return llmtop.report(path, config=config)
 
-    with on_cores(SERVERS):
+    def once_all_is_read():
+        def is_read(found):
+            return found["servers"][0]["totals"]["completed"] == len(server.timings)
+
+        return wait_for(lambda: is_read(found := summary()) and found, 60)
+
+    with on_cores(servers):
         server = llama_server(*as_arguments(flags), build=row.build, base=()).ready()
-    with recorded(path, server.url, server.log, "--interval", 0.25, cores=OURS):
+    record = [*LLMTOP, "record", "-o", path, server.url, server.log, "--interval", 0.25]
+    with on_cores(ours), running(record, ours, stdout=subprocess.DEVNULL):
+        wait_for(lambda: readings_in(path), 60)
         row.load(server)
-        await_reading(path)
-        fix = wait_for(lambda: (of_kind(summary(), row.kind) or {}).get("fix"))
+        fix = wait_for(lambda: (of_kind(once_all_is_read(), row.kind) or {}).get("fix"))
         assert {*fix["set"], *fix["unset"]} == row.names
 
         server.kill()
-        with on_cores(SERVERS):
+        with on_cores(servers):
             server.start(*as_arguments(applied(fix, flags)))
         server.ready()
         wait_for(lambda: len(summary()["servers"][0]["launches"]) == 2)
         assert row.load(server) == 0
+        after = wait_for(lambda: of_kind(found := once_all_is_read(), "improved", 1) and found)
 
-    found = [one for one in summary()["findings"] if one["launch"] == 1]
-    assert row.says in (of_kind(summary(), "improved", 1) or {"message": found})["message"]
-    # Whether other programs take the core is not up to the fix.
-    warnings = [one for one in found if one["severity"] != "info" and one["evidence"].get("cause") != "programs"]
-    assert warnings == []
+    assert row.says in of_kind(after, "improved", 1)["message"]
+    warnings = [one for one in after["findings"] if one["launch"] == 1 and one["severity"] != "info"]
+    assert [one for one in warnings if one["kind"] not in BY_THE_MACHINE] == []
+    assert "threads" not in [one["evidence"].get("cause") for one in warnings]

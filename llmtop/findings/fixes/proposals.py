@@ -5,6 +5,7 @@ import math
 from llmtop.findings.finding import Wish
 from llmtop.findings.fixes.configuration import Configuration
 from llmtop.findings.fixes.plan import DROP, Answer, Hint, Plan, Proposal, Refusal
+from llmtop.model.cache.reread_causes import skipped_the_cache
 from llmtop.model.memory.model_shape import CACHE_TYPE_BYTES
 from llmtop.units import size
 from llmtop_parsers.controls import Purpose
@@ -54,7 +55,22 @@ def more_prompt_cache(plan: Plan, wish: Wish) -> Answer:
     if wanted_mib < max(_LEAST_PROMPT_CACHE_MIB, 1.25 * now_mib):
         return Refusal("There is too little free RAM for a larger prompt cache.")
     effect = f"a conversation that loses its slot is then kept, in up to {size(wanted_mib * _MIB)} of RAM."
-    return Proposal({"prompt cache": str(wanted_mib)}, effect, condition=condition)
+    return Proposal({"prompt cache": str(wanted_mib), **_lookups(plan)}, effect, condition=condition)
+
+
+def _lookups(plan: Plan) -> dict[Purpose, str | None]:
+    """Returns the change for chats that share so long a start that one overwrites another's slot, unsaved."""
+    last_miss = plan.launch.conversations.last_miss
+    is_needed = last_miss is not None and skipped_the_cache(last_miss) and plan.now.control("slot similarity")
+    return {"slot similarity": "0"} if is_needed else {}
+
+
+def cache_lookups(plan: Plan, wish: Wish) -> Answer:
+    changes = _lookups(plan)
+    if not changes or plan.now.value("prompt cache") == "0":
+        return None
+    effect = "chats that begin alike then stop overwriting each other. Each turn is copied to the prompt cache."
+    return Proposal(changes, effect)
 
 
 def no_prompt_cache(plan: Plan, wish: Wish) -> Answer:

@@ -68,6 +68,7 @@ REMEDIES: dict[RemedyName, Remedy] = {
     "no prompt cache": Remedy(
         proposals.no_prompt_cache, ("prompt cache",), _number("prompt cache"), -1, changes=("less prompt cache",)
     ),
+    "cache lookups": Remedy(proposals.cache_lookups, ("slot similarity",), changes=("more prompt cache",)),
     "prompt reuse": Remedy(proposals.prompt_reuse, ("prompt reuse", "no prompt reuse")),
     "whole window": Remedy(proposals.whole_window, ("whole window",)),
     "closer checkpoints": Remedy(proposals.closer_checkpoints, ("checkpoint spacing", "batch")),

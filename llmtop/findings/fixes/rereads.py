@@ -52,7 +52,12 @@ _ANY_ENGINE: dict[Cause, Cure] = {
     "no_checkpoint": Cure(_ONLY_APPEND),
 }
 _LLAMA_CPP = _ANY_ENGINE | {
-    "slot_taken": Cure(_CACHE_RAM, ("more prompt cache", "more slots"), _ELSEWHERE, ("more prompt cache",)),
+    "slot_taken": Cure(
+        f"{_CACHE_RAM} If the chats begin alike, add --slot-prompt-similarity 0.",
+        ("cache lookups", "more prompt cache", "more slots"),
+        _ELSEWHERE,
+        ("more prompt cache",),
+    ),
     "evicted": Cure(_CACHE_RAM, ("more prompt cache", "more slots"), _ELSEWHERE, ("more prompt cache",)),
     "cache_off": Cure(
         'Drop --no-cache-prompt, and have the client leave out "cache_prompt": false.',
@@ -85,7 +90,11 @@ def with_cure(verdict: Verdict, cause: Cause, server: Server, launch: Launch) ->
     if cause == "slot_taken" and has_one_slot_only(launch):
         cure = Cure(f"{_ELSEWHERE} {ONE_SLOT_ONLY}")
     slots = max(min(launch.conversations.count, _MOST_CONVERSATIONS), (launch.loaded.facts.slots or 1) + 1)
-    wishes = tuple(Wish(remedy, slots if remedy == "more slots" else None) for remedy in cure.remedies)
+    last_miss = launch.conversations.last_miss
+    # A prompt that is like the one in a slot goes there, however many others are free.
+    took_by_likeness = runs_llama_server_itself(server.engine) and last_miss is not None and last_miss.similarity
+    remedies = (remedy for remedy in cure.remedies if remedy != "more slots" or not took_by_likeness)
+    wishes = tuple(Wish(remedy, slots if remedy == "more slots" else None) for remedy in remedies)
     # Where the server has nothing left to change, it is the client's turn.
     step = cure.other_step if cure.other_step and "prompt reuse" in cure.remedies else cure.step
     return verdict._replace(next_step=step, changes=cure.changes, other_step=cure.other_step, wishes=wishes)

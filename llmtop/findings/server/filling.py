@@ -39,4 +39,5 @@ def _will_fill(conversation: Conversation, limit: int) -> Verdict:
 
     evidence: Evidence = {"context_tokens": held, "slot_context": limit, "growth_tokens": growth, "turns_left": left}
     verdict = tensed("context_filling", "info", words, "Have the client compact its history sooner.", evidence)
-    return verdict._replace(wishes=(Wish("more context", need=held, growth=growth),))
+    wish = Wish("more context", need=held, growth=growth)
+    return verdict._replace(wishes=(wish,), other_step=verdict.next_step)

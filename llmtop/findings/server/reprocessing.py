@@ -2,7 +2,7 @@
 
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
-from llmtop.findings.fixes.rereads import with_cure
+from llmtop.findings.fixes.rereads import client_has_stopped, with_cure
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.cache.conversation_tracker import Conversations
 from llmtop.model.cache.turn import CAUSE_WORDS, CLIENT_CAUSES, MEASURED_CAUSES, Cause
@@ -36,6 +36,8 @@ def prompt_reprocessing(context: ServerContext) -> Verdict | None:
     if _is_mostly_doubt(conversations, lost, busy):
         return _cannot_tell(conversations)
     if lost < settings.reprocessing_seconds or not _is_current(conversations, lost / busy):
+        return None
+    if client_has_stopped(launch):
         return None
     return _read_again(context.server, launch)
 

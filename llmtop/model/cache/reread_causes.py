@@ -73,7 +73,7 @@ class Causes:
             # The log does not say whose prompt was evicted.
             return Reason("evicted", other=or_client)
         has_cache = self._has_prompt_cache()
-        if not has_slot and (has_cache is False or _skipped_the_cache(request)):
+        if not has_slot and (has_cache is False or skipped_the_cache(request)):
             return Reason("slot_taken", other=or_client)
         if has_cache is False or self._loaded.facts.cache_limit_bytes:
             return None
@@ -98,6 +98,6 @@ class Causes:
         return self._loaded.facts.cache_limit_bytes is not None or self._cache_actions["checkpoint"] > 0
 
 
-def _skipped_the_cache(request: Request) -> bool:
+def skipped_the_cache(request: Request) -> bool:
     held = request.previous_context
     return bool(request.similarity and held and (request.shared_tokens or 0) >= _SKIPS_CACHE * held)

@@ -42,6 +42,8 @@ CONTROLS: Controls = {
     "value cache type": (Control("--cache-type-v", "f16", needs="flash attention"),),
     "flash attention": (Control("--flash-attn", "auto", WITH_AUTO_FLASH_ATTENTION),),
     "prompt cache": (Control("--cache-ram", "8192", WITH_PROMPT_CACHE),),
+    # At 0, every request has its slot saved, and is looked up in the prompt cache.
+    "slot similarity": (Control("--slot-prompt-similarity", builds=WITH_PROMPT_CACHE),),
     "prompt reuse": (Control("--cache-prompt", "on", _SINCE_8646, is_switch=True),),
     "checkpoint spacing": (
         Control("--checkpoint-min-step", None, WITH_MIN_STEP),
