@@ -47,6 +47,12 @@ def test_every_kind_has_its_rule_and_the_settings_shown_are_the_defaults():
     )
 
 
+def test_every_kind_says_whether_its_fix_was_tried():
+    table = page("findings").partition("### Which fixes were tried")[2].partition("\n## ")[0]
+    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == set(KINDS) - {"improved"}
+
+
 def test_every_route_is_listed():
     assert {route.path for engine in ENGINES.values() for route in engine.routes} <= set(page("engines").split("`"))
 

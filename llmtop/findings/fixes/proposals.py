@@ -17,10 +17,10 @@ _PROMPT_CACHE_SHARE = 0.5
 _LEAST_PROMPT_CACHE_MIB = 256
 # A slot keeps this many checkpoints by default, and they should reach across the whole prompt.
 _CHECKPOINTS = 32
-_SPACING_STEP = 32
+_SPACING_STEP = 128
 # A checkpoint is made only between two batches. In batches under these, prompts are read more slowly.
 _LEAST_GPU_BATCH = 512
-_LEAST_CPU_BATCH = 96
+_LEAST_CPU_BATCH = 128
 _DEFAULT_BATCH = 2048
 _DEFAULT_SPACING = 8192
 # An eighth of the default batch.
