@@ -6,8 +6,9 @@ import re
 
 import pytest
 
+from llmtop.findings.by_subject import MAX_LAUNCHES_A_KIND
 from llmtop.findings.settings import Settings
-from llmtop.findings.tracker import MAX_LAUNCHES_A_KIND, Tracker
+from llmtop.findings.tracker import Tracker
 from llmtop.reports.output import write_report
 from llmtop.reports.report import summarise
 from llmtop.snapshot import snapshot_of

@@ -146,6 +146,12 @@ def test_more_slots_and_more_context_are_one_change_that_gives_both():
         assert first.fix.set == {"--parallel": "8", "--ctx-size": "65536"}
 
 
+def test_a_fix_says_when_it_holds_anothers_and_slots_never_ride_on_a_cut_context():
+    launches = Launches().start("-c 65536").ask(900)
+    assert "includes the fix of another" in steps(launches, Wish("smaller cache"), SLOTS)[1].next_step
+    assert steps(launches, Wish("less context"), SLOTS)[1].fix is None
+
+
 def test_of_two_opposite_wishes_the_first_has_its_fix():
     launches = Launches().start("-c 8192 -cram 1024").ask(900)
     first, second = steps(launches, Wish("no prompt cache"), Wish("more prompt cache"))

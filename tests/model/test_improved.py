@@ -1,10 +1,13 @@
 """Word of whether a fix worked: within a run, and through the history."""
 
+import json
+from types import SimpleNamespace
+
 import pytest
 
-from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.findings.fixes.outcomes import Outcome
-from llmtop.findings.speed.usual_day import PastLaunch
+from llmtop.history.earlier_days import past_launches
+from llmtop.history.sightings import Sighter
 from llmtop.snapshot import snapshot_of
 from llmtop.ui.bars import headline
 from llmtop.ui.state import Room
@@ -127,11 +130,13 @@ def test_a_client_that_trims_now_and_then_has_not_stopped():
 
 
 def _stored(launches):
-    server = launches.server
-    outcome = Outcome.from_json(launches.run.tracker.outcome(server, server.launch).to_json())
-    return PastLaunch(
-        "@7", "on 1 December", 1, SpeedProfile.from_json(SpeedProfile.of(server.launch).to_json()), outcome
-    )
+    """Returns the launch as the history would hand it to a later run."""
+    sighter = Sighter(launches.run)
+    (sighting,) = sighter.sight(sighter.changed(lambda *_: True), "run.jsonl.gz")
+    entry = sighting.entry._replace(id=7, summary=json.loads(json.dumps(sighting.entry.summary)))
+    store = SimpleNamespace(launches=lambda **_: [entry])
+    (past,) = past_launches(store, entry.profile, launches.now + 100, ())
+    return past
 
 
 def test_a_stored_launch_counts_as_one_of_this_run():

@@ -1,6 +1,5 @@
 """One launch's change, put together from the proposals for each of its findings."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -71,11 +70,6 @@ class Plan:
         # With the proposals that have been accepted.
         self.layout = self.present_layout
         self.changes: dict[Purpose, str | None] = {}
-
-    def copy(self) -> "Plan":
-        other = copy.copy(self)
-        other.changes = dict(self.changes)
-        return other
 
     def accept(self, proposal: Proposal) -> None:
         self.changes.update(proposal.changes)

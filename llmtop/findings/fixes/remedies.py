@@ -59,7 +59,7 @@ REMEDIES: dict[RemedyName, Remedy] = {
     "more context": Remedy(cache_sizing.more_context, _CONTEXT, _context, 1, "context per slot", ("more context",)),
     "less context": Remedy(cache_sizing.less_context, _CONTEXT, _context, -1, "context per slot", ("less context",)),
     "larger cache": Remedy(cache_sizing.larger_cache, _CONTEXT, _context, 1, "context", ("more context",)),
-    "more slots": Remedy(cache_sizing.more_slots, ("slots",), _slots, changes=("more streams",)),
+    "more slots": Remedy(cache_sizing.more_slots, ("slots",), _slots, changes=("more streams", "more context")),
     "smaller cache": Remedy(cache_sizing.smaller_cache, _CACHE_TYPES),
     "common cache types": Remedy(proposals.common_cache_types, _CACHE_TYPES),
     "more prompt cache": Remedy(

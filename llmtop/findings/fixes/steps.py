@@ -45,13 +45,19 @@ def _tried(wish: Wish, verdict: Verdict, situation: Situation) -> list[str]:
     return next(filter(None, (remedy.applied_since(one, now) for one in earlier)), [])
 
 
+def _with_tried(verdict: Verdict, changes: str | None) -> Verdict:
+    if not changes:
+        return verdict
+    verdict = with_sentence(verdict, f"The fix {changes} was tried, and was not enough.")
+    return verdict._replace(evidence=verdict.evidence | {"tried": changes})
+
+
 def _choose(verdict: Verdict, situation: Situation, advised: Mapping[Change, str]) -> _Chosen:
     """Takes the first remedy that is safe for this launch. One that has been tried goes last."""
     plan = situation.plan
     tried = {wish: _tried(wish, verdict, situation) for wish in verdict.wishes}
-    if changes := list(dict.fromkeys(change for changes in tried.values() for change in changes)):
-        verdict = with_sentence(verdict, f"The fix {listed(changes)} was tried, and was not enough.")
-        verdict = verdict._replace(evidence=verdict.evidence | {"tried": "; ".join(changes)})
+    changes = listed(list(dict.fromkeys(change for changes in tried.values() for change in changes)))
+    verdict = _with_tried(verdict, changes)
     in_words: list[Verdict] = []
     for wish in sorted(verdict.wishes, key=lambda wish: bool(tried[wish])):
         remedy = REMEDIES[wish.remedy]
@@ -80,7 +86,9 @@ def _worded(chosen: _Chosen) -> Verdict:
     if plan is None or proposal is None:
         return verdict
     fix = plan.fix_around(proposal.changes)
-    return verdict._replace(next_step=f"Restart {fix.in_words}: {proposal.effect}{_or_else(verdict)}", fix=fix)
+    shared = "" if fix == plan.fix_of(proposal.changes) else " That includes the fix of another finding."
+    step = f"Restart {fix.in_words}: {proposal.effect}{shared}{_or_else(verdict)}"
+    return verdict._replace(next_step=step, fix=fix)
 
 
 def with_steps(ranked: Iterable[Finding], situation_of: Callable[[Finding], Situation | None]) -> list[Finding]:
@@ -109,9 +117,9 @@ def _choose_both(
     """Chooses for a finding's worst reading, and for its present one. Where they wish alike, they get one fix."""
     if situation is None:
         return _Chosen(yielding(finding.worst, advised)), _Chosen(yielding(finding.verdict, advised))
-    before = situation.plan.copy()
     worst = _choose(finding.worst, situation, advised)
-    if [wish.remedy for wish in finding.verdict.wishes] != [wish.remedy for wish in finding.worst.wishes]:
-        return worst, _choose(finding.verdict, situation, advised)
-    present = _choose(finding.verdict._replace(wishes=finding.worst.wishes), situation._replace(plan=before), advised)
-    return worst, present._replace(plan=worst.plan)
+    present = finding.verdict
+    if worst.proposal and [wish.remedy for wish in present.wishes] == [wish.remedy for wish in finding.worst.wishes]:
+        present = _with_tried(present, worst.verdict.evidence.get("tried"))
+        return worst, worst._replace(verdict=present._replace(changes=worst.verdict.changes))
+    return worst, _choose(present, situation, advised)
