@@ -140,7 +140,9 @@ def fit_of(server: Server, launch: Launch, gpus: Iterable[Gpu]) -> Fit | None:
     free = sum(room.free_bytes for room in rooms)
     margin = _fit_margin(launch, server.engine)
     usable = round(min(max(0, room.free_bytes - margin) / room.cache_share for room in rooms))
-    if margin and not read and launch.loaded.facts.context_was_fitted:
+    offload = launch.loaded.offload
+    was_cut_to_fit = launch.loaded.facts.context_was_fitted or (offload and offload.on_gpu < offload.total)
+    if margin and not read and was_cut_to_fit:
         # The server measured that, and a log's buffers leave out what the driver takes.
         usable = 0
     per_token = shape.kv_bytes_per_token()

@@ -6,6 +6,7 @@ from itertools import product
 from llmtop.findings.by_subject import GpuFindings, ServerFindings
 from llmtop.findings.context import IDLE_S, GpuContext, ServerContext
 from llmtop.findings.finding import Finding, Verdict
+from llmtop.findings.fixes.improved import with_mended_marked
 from llmtop.findings.fixes.outcomes import Outcome
 from llmtop.findings.fixes.plan import Plan
 from llmtop.findings.fixes.steps import Situation, with_steps
@@ -66,7 +67,8 @@ class Tracker:
         found = [one._replace(is_stale=one.is_open and time < newest - _STALE_S) for one, time in dated]
         plans: dict[Launch, Plan] = {}
         ranked = sorted(found, key=lambda finding: finding.rank)
-        return with_steps(ranked, lambda finding: self._situation(finding, owners[finding.subject], plans))
+        planned = with_steps(ranked, lambda finding: self._situation(finding, owners[finding.subject], plans))
+        return with_mended_marked(planned)
 
     def _situation(self, finding: Finding, owner: Subject, plans: dict[Launch, Plan]) -> Situation | None:
         """Returns what a finding's fix is worked out in. All the findings of a launch share one plan, in `plans`."""

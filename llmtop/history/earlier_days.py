@@ -14,6 +14,7 @@ from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import differences
 from llmtop.model.server import Server
 from llmtop.monitor import Monitor
+from llmtop.run import Run
 from llmtop.sources.hub import next_tick, off_loop
 
 if TYPE_CHECKING:
@@ -60,6 +61,18 @@ def past_launches(
 def _started_at(launch: Launch) -> float | None:
     start = launch.started_at
     return start.seconds if start and start.zoned and start.dated else None
+
+
+def recall_at_end(run: Run, own_ids: Collection[int]) -> None:
+    """Gives the last launches their predecessors, since a short run may end before that was done. It blocks."""
+    from llmtop.history.store import HistoryError, Store
+
+    for server in run.session.servers:
+        launch = server.launch
+        if own_ids and launch.facts.model is not None:
+            with contextlib.suppress(HistoryError):
+                past = past_launches(Store(), SpeedProfile.of(launch), _started_at(launch), own_ids)
+                run.tracker.remember(server, launch, past)
 
 
 async def recall_earlier_days(monitor: Monitor, own_ids: Collection[int]) -> None:

@@ -53,7 +53,8 @@ def _split(server: Server, event: ev.Answered, slots: int | None) -> Answer:
     runners = server.lifecycle.runner_loads
     is_alone = server.lifecycle.runner_is_alone
     answer = server.overlap.add(event.stamp, event.seconds, slots, runners.newest, is_alone=is_alone)
-    runners.add_answer(server.time, answer.ended, answer.load_s, has_failed=event.status >= _SERVER_ERROR)
+    began = answer.ended - event.seconds
+    runners.add_answer(server.time, began, answer.ended, answer.load_s, has_failed=event.status >= _SERVER_ERROR)
     return answer
 
 

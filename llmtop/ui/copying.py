@@ -20,10 +20,14 @@ class Copy(NamedTuple):
 
 def copy_of(view: ServerView, key: Hashable | None = None, start: Start | None = None) -> Copy | None:
     """Of the finding with that key, or else of the first. `start` is that of the last process seen at its source."""
-    listed = ranked(view)
+    listed = [one for one in ranked(view) if one.worst.kind != "improved" or key_of(one) == key]
     if not listed:
         return None
-    finding = behind_outage(next((one for one in listed if key_of(one) == key), listed[0]), view)
+    first = listed[0]
+    if first.shown.severity == "info" and not first.shown.fix:
+        # A warning that has cleared still has its fix to be applied.
+        first = next(iter(warnings_with_fixes(view, view.launch)), first)
+    finding = behind_outage(next((one for one in listed if key_of(one) == key), first), view)
     verdict = finding.shown
     if verdict.fix is None:
         text = verdict.command or verdict.next_step

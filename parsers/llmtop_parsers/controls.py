@@ -22,6 +22,7 @@ Purpose = Literal[
     "slot similarity",
     "no prompt reuse",
     "prompt reuse",
+    "checkpoints",
     "checkpoint spacing",
     "whole window",
     "batch",
@@ -63,6 +64,10 @@ class Control(NamedTuple):
     @property
     def setting(self) -> str:
         return self.stored_as or self.name
+
+    @property
+    def negation(self) -> str:
+        return "--no-" + self.name.removeprefix("--")
 
     @property
     def is_variable(self) -> bool:

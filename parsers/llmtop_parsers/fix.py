@@ -18,7 +18,7 @@ class Fix(NamedTuple):
         variables = (f"{name}={value}" for name, value in self.env.items())
         flags = (flag if value is None else f"{flag} {value}" for flag, value in self.set.items())
         added = " ".join((*variables, *flags))
-        dropped = " ".join(self.unset)
+        dropped = " or ".join(self.unset)
         return " and ".join(filter(None, (added and f"with {added}", dropped and f"without {dropped}")))
 
 

@@ -49,7 +49,7 @@ def test_each_launch_counts_its_own_refusals():
     run = run_of(launch(refusal(1), refusal(2, 3000), refusal(3)) + launch(refusal(1)))
     report = summarise(run)
     assert {one["launch"]: one["message"] for one in report["findings"]} == {
-        0: "3 prompts failed to fit: 3,000 tokens, against 2,048 in a slot.",
+        0: "3 prompts failed to fit: up to 3,000 tokens, against 2,048 in a slot.",
         1: "1 prompt failed to fit: 2,500 tokens, against 2,048 in a slot.",
     }
     assert "context_overflow in launch 1. 3 prompts" in text_of(report)

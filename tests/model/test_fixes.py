@@ -79,7 +79,7 @@ SWA = HEADER._replace(windowed=CacheWidth(32768, 32768), window=1024)
         ("-c 8192 -cram 0", Wish("more prompt cache"), {}, "with --cache-ram 8192"),
         ("-c 8192 -cram 0", Wish("more prompt cache"), {"free_ram": 2 * GIB}, "with --cache-ram 1024"),
         ("-c 8192", Wish("more prompt cache"), {}, "with --cache-ram 16384"),
-        ("-c 8192 --no-cache-prompt", Wish("prompt reuse"), {}, "without --no-cache-prompt"),
+        ("-c 8192 --no-cache-prompt", Wish("prompt reuse"), {}, "with --cache-prompt and without --no-cache-prompt"),
         ("-c 8192", Wish("closer checkpoints"), {}, "with --checkpoint-every-n-tokens 128 --batch-size 128"),
         (
             "-c 8192",
@@ -88,6 +88,7 @@ SWA = HEADER._replace(windowed=CacheWidth(32768, 32768), window=1024)
             "with --checkpoint-every-n-tokens 512 --batch-size 512",
         ),
         ("-c 8192", Wish("closer checkpoints"), {"build": NEWEST}, "with --checkpoint-min-step 128"),
+        ("-c 8192 -ctxcp 2 -cpent 64 -b 64", Wish("closer checkpoints"), {}, "with --ctx-checkpoints 32"),
         ("-c 8192", Wish("whole window"), {"header": SWA}, "with --swa-full"),
         ("-c 8192 -t 8 -tb 16", Wish("fewer threads", 4), {}, "with --threads 4 --threads-batch 4"),
         ("-c 8192 -t 32", Wish("fewer threads"), {}, "without --threads"),
@@ -95,7 +96,7 @@ SWA = HEADER._replace(windowed=CacheWidth(32768, 32768), window=1024)
         ("-c 8192 -md d.gguf --draft-min 5", SHORTER, {"build": BUILD_7423}, "with --draft-max 2 --draft-min 1"),
         ("-c 8192 --spec-type ngram-simple", SHORTER, {}, "with --spec-ngram-simple-size-m 16"),
         ("-c 8192 --spec-type ngram-mod", SHORTER, {}, "with --spec-ngram-mod-n-max 16 --spec-ngram-mod-n-min 8"),
-        ("-c 8192 --spec-type draft-simple -md d.gguf", Wish("no drafts"), {}, "without --spec-type --model-draft"),
+        ("-c 8192 --spec-type draft-simple -md d.gguf", Wish("no drafts"), {}, "without --spec-type or --model-draft"),
         ("-c 8192 -ngl 20", Wish("fitted layers"), {}, "without --n-gpu-layers"),
         ("-c 8192", Wish("locked memory"), {}, "with --mlock"),
         ("-c 8192", Wish("locked memory"), {"build": ("build: 11669 (abc) with cc",)}, "with --load-mode mmap+mlock"),
@@ -146,9 +147,10 @@ def test_more_slots_and_more_context_are_one_change_that_gives_both():
         assert first.fix.set == {"--parallel": "8", "--ctx-size": "65536"}
 
 
-def test_a_fix_says_when_it_holds_anothers_and_slots_never_ride_on_a_cut_context():
+def test_a_fix_says_when_it_holds_anothers_and_never_spends_what_another_frees():
     launches = Launches().start("-c 65536").ask(900)
-    assert "includes the fix of another" in steps(launches, Wish("smaller cache"), SLOTS)[1].next_step
+    assert "includes another finding's fix" in steps(launches, Wish("more context", 70000), SLOTS)[1].next_step
+    assert steps(launches, Wish("smaller cache"), Wish("more context", 70000))[1].fix is None
     assert steps(launches, Wish("less context"), SLOTS)[1].fix is None
 
 

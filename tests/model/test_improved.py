@@ -1,5 +1,6 @@
 """Word of whether a fix worked: within a run, and through the history."""
 
+import gzip
 import json
 from types import SimpleNamespace
 
@@ -11,7 +12,10 @@ from llmtop.history.sightings import Sighter
 from llmtop.snapshot import snapshot_of
 from llmtop.ui.bars import headline
 from llmtop.ui.state import Room
+from tests.support.following import of_kind
 from tests.support.launches import Launches
+from tests.support.logs import summary_of
+from tests.support.tools import REPOSITORY
 
 ONE_SLOT = "-c 32768 -np 1"
 MTP = f"{ONE_SLOT} --spec-type draft-mtp --spec-draft-n-max"
@@ -75,12 +79,37 @@ def test_it_is_withdrawn_if_the_fault_comes_back():
     assert launches.found("improved")["message"] == "Requests out of context: 1 → 0 since --ctx-size 2048 → 4096."
     overflow = launches.ask(5000).found("context_overflow")
     assert launches.found("improved") is None
-    assert "The fix --ctx-size 2048 → 4096 was tried" in overflow["message"]
+    assert "was tried, and was not enough: --ctx-size 2048 → 4096." in overflow["message"]
     assert overflow["fix"]["set"] == {"--ctx-size": "12288"}
 
 
 def test_a_request_that_would_have_fitted_before_shows_nothing():
     assert Launches().start("-c 2048 -np 1").ask(3000).start("-c 4096 -np 1").ask(1500).found("improved") is None
+
+
+def test_a_context_that_the_refused_prompt_would_still_not_fit_mends_nothing():
+    assert Launches().start("-c 1024 -np 1").ask(5000).start("-c 2048 -np 1").ask(1100).found("improved") is None
+
+
+def test_a_chat_that_was_filling_its_context_goes_on_past_the_old_limit():
+    launches = Launches().start("-c 4096 -np 1").chat(5, start=2600)
+    assert launches.found("context_filling")["fix"]["set"] == {"--ctx-size": "16384"}
+    note = launches.start("-c 16384 -np 1").chat(5, start=3400).found("improved")
+    assert note["message"] == "Context in use: 95% → 29% since --ctx-size 4096 → 16384."
+
+
+@pytest.mark.parametrize("with_last_pause", [True, False])
+def test_a_raised_timer_is_not_asked_for_again_and_is_confirmed_by_a_pause(with_last_pause):
+    """A real Ollama, at first with OLLAMA_KEEP_ALIVE=1s and then with -1."""
+    lines = gzip.decompress((REPOSITORY / "tests/data/loads/ollama-keep-alive-raised.log.gz").read_bytes()).splitlines(
+        True
+    )
+    restart = max(index for index, line in enumerate(lines) if b"server config" in line)
+    first_answer = next(index for index in range(restart, len(lines)) if b"POST" in lines[index])
+    summary = summary_of(b"".join(lines if with_last_pause else lines[: first_answer + 1]))
+    reloads = of_kind(summary, "model_reloads")
+    assert "OLLAMA_KEEP_ALIVE (1.0 s)" in reloads["message"] and reloads["fix"] is None
+    assert bool(of_kind(summary, "improved")) == with_last_pause
 
 
 def drafting(launches, length, seconds, accepted=10):
@@ -116,7 +145,8 @@ def test_a_clients_fault_that_stops_needs_no_restart():
     for size in range(9500, 10400, 300):
         assert launches.ask(size, size - 201).found("improved") is None
     note = launches.ask(10400, 10199).found("improved")
-    assert note["message"] == f"Prompts read again: ~{share:.0%} → 0% in the last 4 turns."
+    assert note["message"].startswith(f"Prompts read again: ~{share:.0%} → 0% in the last 4 turns.")
+    assert launches.found("prompt_reprocessing")["message"].endswith("It has since been mended.")
     assert launches.ask(10700).found("improved") is None
 
 

@@ -1,13 +1,16 @@
 """Real launches, each under an llmtop of its own, with only the history between them."""
 
+import json
+import sys
 import time
 
 import pytest
 
 from llmtop.history.store import Store
 from tests.support import llama
+from tests.support.following import of_kind
 from tests.support.terminal import Terminal
-from tests.support.tools import report, wait_for
+from tests.support.tools import llmtop, report, wait_for
 
 pytestmark = pytest.mark.real
 
@@ -52,3 +55,21 @@ def test_a_slower_launch_is_held_against_the_stored_one(llama_server, tmp_path):
     replayed = report(recording)
     assert replayed["servers"][0]["totals"]["completed"] >= 2
     assert "slower_than_before" not in [finding["kind"] for finding in replayed["findings"]]
+
+
+@pytest.mark.untimed
+def test_a_record_that_is_over_in_a_moment_still_knows_the_fix_of_the_one_before(llama_server, tmp_path):
+    def recorded(context):
+        server = llama_server("-m", llama.model("dense"), "-c", context).ready()
+        body = {"prompt": [20] * 600, "n_predict": 2}
+        ask = f"import httpx; httpx.post('{server.url}/completion', json={body}, trust_env=False)"
+        path = tmp_path / f"{context}.jsonl.gz"
+        done = llmtop("record", "-o", path, "--format", "json", server.url, server.log, "--", sys.executable, "-c", ask)
+        server.kill()
+        return json.loads(done.stdout)
+
+    assert of_kind(recorded(512), "context_overflow")["fix"]
+    (stored,) = Store().launches()
+    wait_for(lambda: time.time() > stored.time + APART_S)
+    note = of_kind(recorded(1024), "improved")
+    assert note["message"] == "Requests out of context: 1 → 0 since --ctx-size 512 → 1024."

@@ -126,8 +126,8 @@ ROWS = {
         "prompt_reprocessing",
         ONE_SLOT | {"--no-cache-prompt": None},
         chats(1, 6, 1500, 50),
-        {"--no-cache-prompt"},
-        "→ 0% since --cache-prompt off → default",
+        {"--cache-prompt", "--no-cache-prompt"},
+        "→ 0% since dropping --no-cache-prompt",
     ),
     "a slot taken": Row(
         "prompt_reprocessing",
@@ -141,7 +141,7 @@ ROWS = {
         {"--ctx-size": 8192},
         chats(2, 6, 400, 40, shared=1000),
         {"--slot-prompt-similarity"},
-        "→ 0% since --slot-prompt-similarity default → 0",
+        "→ 0% since setting --slot-prompt-similarity 0",
     ),
     "no checkpoint": Row(
         "prompt_reprocessing",

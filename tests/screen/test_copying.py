@@ -8,6 +8,7 @@ import pytest
 from llmtop.findings.finding import Finding, Verdict
 from llmtop.records import Placement
 from llmtop.restart.start import Start, Starter
+from llmtop.snapshot import snapshot_of
 from llmtop.ui.bars import headline
 from llmtop.ui.copying import copy_of
 from llmtop.ui.headline import offers_fix
@@ -18,6 +19,7 @@ from tests.model.test_faults import refusal
 from tests.model.test_finding_launches import launch
 from tests.model.test_launches import Live
 from tests.support.fixes import give_fixes
+from tests.support.launches import Launches
 from tests.support.logs import run_of
 from tests.support.panels import text_of, view_in
 from tests.support.screen import StillDemo, showing, watching
@@ -94,6 +96,13 @@ def test_the_next_step_names_the_key_unless_that_would_cut_its_flags(width, has_
     view = view_with(finding("queueing", "--flag"), notices=[])
     text = text_of(headline(view, view.findings, [], Room(width, 2), watching=True), width)
     assert "--parallel 8 --kv-unified:" in text and ("y copies it" in text) == has_hint
+
+
+def test_word_that_a_fix_worked_is_nothing_to_copy():
+    launches = Launches().start("-c 2048 -np 1").ask(3000).start("-c 4096 -np 1").ask(3000)
+    (view,) = snapshot_of(launches.run).servers
+    assert view.findings[0].worst.kind == "improved"
+    assert "Keep" not in copy_of(view).text
 
 
 async def test_the_footer_offers_the_key_only_while_there_is_a_fix(monkeypatch):

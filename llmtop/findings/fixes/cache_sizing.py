@@ -30,6 +30,8 @@ _LEAST_FREED_BYTES = 64 << 20
 _MANY_SLOTS = 32
 # llama.cpp allows no more. vLLM and SGLang allow this many by default, so they plan their memory for it.
 _MOST_STREAMS = 256
+# Ollama picks one of these contexts, by its version and the VRAM.
+_OLLAMA_DEFAULTS = (2048, 4096, 32_768, 262_144)
 _QUANTISED = "q8_0"
 _IF_MEMORY = "there is memory for it"
 _LOSS = "A q8_0 cache is a little less exact."
@@ -106,9 +108,9 @@ def _proposal(plan: Plan, layout: Layout, effect: str, more: dict[Purpose, str |
     present = plan.present_layout or layout
     shape = plan.launch.shape
     token_bytes = shape and shape.kv_bytes_per_token()
-    if layout.whole > present.whole and token_bytes and not more:
-        memory = "RAM" if plan.room.is_in_ram else "VRAM"
-        effect += f" It takes ~{size((layout.whole - present.whole) * token_bytes)} more {memory}."
+    more_bytes = layout.whole * (_token_bytes(plan, changes) or 0) - present.whole * (token_bytes or 0)
+    if layout.whole > present.whole and more_bytes > 0:
+        effect += f" It takes ~{size(more_bytes)} more {'RAM' if plan.room.is_in_ram else 'VRAM'}."
     condition = _IF_MEMORY if not more and _fits(plan, layout) is None else ""
     return Proposal(changes, effect, layout, condition)
 
@@ -116,7 +118,7 @@ def _proposal(plan: Plan, layout: Layout, effect: str, more: dict[Purpose, str |
 def _no_room(plan: Plan, what: str, slots: int) -> Refusal:
     memory = "RAM" if plan.room.is_in_ram else "VRAM"
     most = count(max(0, _most_tokens(plan, slots) or 0), estimated=True)
-    return Refusal(f"{what} would not fit: the {memory} has room for {most} tokens in all.")
+    return Refusal(f"{what} would not fit: the {memory} has room for only {most} tokens in all.")
 
 
 def _lasting_context(wish: Wish, need: int) -> int:
@@ -146,7 +148,10 @@ def more_context(plan: Plan, wish: Wish) -> Answer:
     need = max(wish.need or 0, facts.slot_context or 0)
     trained = facts.trained_context
     if trained and need >= trained:
-        return Refusal(f"More context cannot help: the model was trained for {trained:,} tokens.")
+        limit = f"the model was trained for {trained:,} tokens"
+        if (facts.slot_context or trained) < trained:
+            return Refusal(f"No context would hold the largest: {limit}. The others may fit in that many.")
+        return Refusal(f"More context cannot help: {limit}.")
     if not need:
         return None
     lasting = min(_lasting_context(wish, need), trained or math.inf)
@@ -155,7 +160,7 @@ def more_context(plan: Plan, wish: Wish) -> Answer:
     if layout is None or not has_control:
         return _context_in_words(plan, int(lasting))
     if _is_set_by_client(plan):
-        return Hint(f"Have the client send a num_ctx of {lasting}: its own overrides the server's setting.")
+        return Hint(f"Raise num_ctx to {lasting}, in the client or the Modelfile. It overrides the server's setting.")
     return _larger_context(plan, layout, need, max(int(lasting), layout.context))
 
 
@@ -170,7 +175,10 @@ def _context_in_words(plan: Plan, tokens: int) -> Hint:
 def _is_set_by_client(plan: Plan) -> bool:
     """Whether the context differs from the server's own setting, which Ollama takes only as a default."""
     setting = plan.now.number("request context")
-    return bool(setting) and setting != plan.now.facts.slot_context
+    facts = plan.now.facts
+    if plan.now.is_llama_cpp or facts.slot_context == facts.trained_context:
+        return False
+    return facts.slot_context not in ((setting,) if setting else _OLLAMA_DEFAULTS)
 
 
 def _larger_context(plan: Plan, layout: Layout, need: int, lasting: int) -> Answer:
@@ -185,7 +193,7 @@ def _larger_context(plan: Plan, layout: Layout, need: int, lasting: int) -> Answ
     least = min(lasting, _LEAST_TIMES_NEED * need)
     shared = _shared(plan, layout)
     if not fits and shared and shared.context >= least * max(1, plan.launch.peak_streams):
-        return _proposal(plan, shared, f"{_gives(shared)} Requests that run at once then share those.")
+        return _proposal(plan, shared, f"{_gives(shared)} Requests that run at once must fit in that together.")
     if fits is not False:
         return _proposal(plan, wanted, _gives(wanted))
     return _most_that_fits(plan, shared if shared and plan.launch.peak_streams <= 1 else layout, least, lasting)
@@ -199,7 +207,7 @@ def _most_that_fits(plan: Plan, layout: Layout, least: float, lasting: int) -> A
         if context >= least:
             smaller = _with_context(layout, context)
             return _proposal(plan, smaller, f"{_gives(smaller)} {cost}", changes)
-    return _no_room(plan, "Enough context to last", layout.slots)
+    return _no_room(plan, "A context with room to grow", layout.slots)
 
 
 def _with_slots(plan: Plan, layout: Layout, slots: int) -> Layout:

@@ -1,6 +1,6 @@
 """How a launch is set up, in the terms of its engine's table of controls."""
 
-from llmtop.model.launches.setup import Setup, differing_flags
+from llmtop.model.launches.setup import DEFAULT, Setup, differing_flags
 from llmtop_parsers.builds import Builds
 from llmtop_parsers.controls import Control, Purpose
 from llmtop_parsers.engines import ENGINES, LLAMA_CPP, runs_llama_server_itself
@@ -55,7 +55,7 @@ class Configuration:
         return control is not None and (control.needs is None or self.value(control.needs) not in (None, OFF))
 
     def changes_since(self, earlier: "Configuration", purposes: tuple[Purpose, ...]) -> list[str]:
-        """Returns the changes to these settings in words, as in `--cache-ram 0 → 1024`."""
+        """Returns the changes to these settings in words, as in `--cache-ram 0 → 1024` or `adding --swa-full`."""
         differing = differing_flags([earlier.setup, self.setup])
         changes = []
         for purpose in purposes:
@@ -65,6 +65,15 @@ class Configuration:
             # A log also states the settings that only follow another.
             is_derived = self.knows_command and not (self.is_given(purpose) or earlier.is_given(purpose))
             if control and not is_derived:
-                before, after = differing[control.setting]
-                changes.append(f"{control.name} {before} → {after}")
+                changes.append(_change_in_words(control, *differing[control.setting]))
         return list(dict.fromkeys(changes))
+
+
+def _change_in_words(control: Control, before: str | None, after: str | None) -> str:
+    if control.is_switch and before == OFF and control.default != OFF:
+        return f"dropping {control.negation}"
+    if after == DEFAULT:
+        return f"dropping {control.name}"
+    if before == DEFAULT:
+        return f"adding {control.name}" if control.is_switch else f"setting {control.name} {after}"
+    return f"{control.name} {before} → {after}"

@@ -1,5 +1,6 @@
 """For each kind of fault: how bad it was, and what a later launch must show to be rid of it."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -76,7 +77,8 @@ def _fewer_rereads(precedent: Precedent, server: Server, launch: Launch) -> Gain
 
 
 def _read_overflows(finding: Finding, server: Server, launch: Launch) -> tuple[float, float]:
-    return finding.worst.evidence.get("requests", 0), launch.totals().completed or 0
+    evidence = finding.worst.evidence
+    return evidence.get("requests") or evidence.get("shifts", 0), launch.totals().completed or 0
 
 
 def _no_overflows(precedent: Precedent, server: Server, launch: Launch) -> Gain | None:
@@ -84,14 +86,29 @@ def _no_overflows(precedent: Precedent, server: Server, launch: Launch) -> Gain 
     fault = precedent.fault
     limit = precedent.profile.facts.slot_context
     caveat = ""
+    if fault.need > (launch.facts.slot_context or fault.need):
+        return None
     if launch.peak_tokens:
         if not limit or launch.peak_tokens <= limit:
             return None
     elif (completed := launch.totals().completed or 0) >= max(1, min(fault.load, _ENOUGH_REQUESTS)):
-        caveat = f"That is over {plural(completed, 'request')}, whose sizes are not known."
+        caveat = f"{plural(completed, 'request')} ran since, of unknown size."
     else:
         return None
-    return Gain("Requests out of context", _count(fault), "0", caveat) if fault.level else None
+    what = "Context shifts" if fault.is_note else "Requests out of context"
+    return Gain(what, _count(fault), "0", caveat) if fault.level else None
+
+
+def _read_filling(finding: Finding, server: Server, launch: Launch) -> tuple[float, float]:
+    return launch.peak_tokens / (launch.facts.slot_context or math.inf), 0.0
+
+
+def _more_room(precedent: Precedent, server: Server, launch: Launch) -> Gain | None:
+    """Like work is a conversation that has grown past the old limit."""
+    limit = launch.facts.slot_context
+    if not limit or launch.peak_tokens <= (precedent.profile.facts.slot_context or limit):
+        return None
+    return Gain("Context in use", percent(precedent.fault.level), percent(launch.peak_tokens / limit))
 
 
 def _count(fault: Fault) -> str:
@@ -166,6 +183,7 @@ def _faster_decode(precedent: Precedent, server: Server, launch: Launch) -> Gain
 _BY_RATE = Gauge(_read_nothing, _faster_decode)
 GAUGES: dict[Kind, Gauge] = {
     "context_overflow": Gauge(_read_overflows, _no_overflows),
+    "context_filling": Gauge(_read_filling, _more_room),
     "kv_pressure": Gauge(_read_full_cache, _no_full_cache),
     "prompt_reprocessing": Gauge(_read_rereads, _fewer_rereads),
     "queueing": Gauge(_read_queue, _shorter_queue),
@@ -189,4 +207,5 @@ def fault_of(finding: Finding, server: Server, launch: Launch) -> Fault | None:
     remedies = tuple(wish.remedy for wish in verdict.wishes)
     level, load = gauge.read(finding, server, launch)
     cause = verdict.evidence.get("cause")
-    return Fault(verdict.kind, cause, remedies, level, load, finding.times > 1, verdict.severity == "info")
+    need = next((wish.need for wish in verdict.wishes if wish.need), 0)
+    return Fault(verdict.kind, cause, remedies, level, load, finding.times > 1, verdict.severity == "info", need)

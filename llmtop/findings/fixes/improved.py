@@ -10,7 +10,8 @@ from llmtop.findings.fixes.gauges import GAUGES, Gain
 from llmtop.findings.fixes.outcomes import Precedent
 from llmtop.findings.fixes.remedies import REMEDIES
 from llmtop.findings.fixes.rereads import CAUSED_BY_CLIENTS, client_has_stopped
-from llmtop.findings.wording import clipped
+from llmtop.findings.server.reloads import timer_was_raised
+from llmtop.findings.wording import clipped, finding_with_sentence
 from llmtop.model.launches.launch import Launch
 from llmtop.model.server import Server
 from llmtop.model.speed.load_rates import GROWTH
@@ -62,7 +63,8 @@ def _rereads_that_stopped(context: ServerContext, launch: Launch) -> _Mended | N
     totals = launch.log_totals
     conversations = launch.conversations
     before = totals.missed_seconds / (totals.busy_seconds - conversations.seconds_since_miss)
-    gain = Gain("Prompts read again", percent(before, estimated=True), percent(0))
+    in_all = f"Over the whole launch, that makes {percent(totals.missed_seconds / totals.busy_seconds, True)}."
+    gain = Gain("Prompts read again", percent(before, estimated=True), percent(0), in_all)
     return _Mended("prompt_reprocessing", gain, f"in the last {plural(conversations.appends_since_miss, 'turn')}")
 
 
@@ -81,11 +83,25 @@ def _reloads_that_stopped(server: Server, launch: Launch) -> _Mended | None:
     return _Mended("model_reloads", gain, f"in the last {since:,}")
 
 
+def _reloads_after_pauses(server: Server, launch: Launch) -> _Mended | None:
+    """Like work is a pause that Ollama's old timer would not have outlasted."""
+    loads = server.lifecycle.loads
+    tally = loads.reloads.get("keep_alive")
+    if tally is None or tally.count < 2 or launch is not server.launch or not timer_was_raised(server, tally):
+        return None
+    if loads.kept_through_s <= (tally.latest.timer_s or 0.0):
+        return None
+    change = "raising OLLAMA_KEEP_ALIVE"
+    return _Mended("model_reloads", Gain("Reloads after pauses", f"{tally.count:,}", "0"), f"since {change}", (change,))
+
+
 def _mended(context: ServerContext, launch: Launch) -> Iterator[_Mended]:
     for precedents in context.faults.before(launch).values():
         if mended := _since_earlier_launch(context, launch, precedents):
             yield mended
-    yield from filter(None, (_rereads_that_stopped(context, launch), _reloads_that_stopped(context.server, launch)))
+    server = context.server
+    of_reloads = _reloads_that_stopped(server, launch) or _reloads_after_pauses(server, launch)
+    yield from filter(None, (_rereads_that_stopped(context, launch), of_reloads))
 
 
 def _verdict(context: ServerContext, launch: Launch) -> Verdict | None:
@@ -142,3 +158,18 @@ def while_it_holds(finding: Finding, context: ServerContext, launch: Launch) -> 
     """Gives the note its launch's final figures, and withdraws it if the fault has come back."""
     verdict = _verdict(context, launch)
     return verdict and finding._replace(verdict=verdict, worst=verdict)
+
+
+def with_mended_marked(findings: list[Finding]) -> list[Finding]:
+    """Says of each finding that a note tells of as gone that it is, so that its step is not followed twice."""
+    notes = [one for one in findings if one.worst.kind == "improved"]
+
+    def is_mended(finding: Finding) -> bool:
+        return any(
+            note.subject == finding.subject
+            and finding.worst.kind in note.worst.evidence["mended"].split()
+            and (finding.launch or 0) <= (note.launch or 0)
+            for note in notes
+        )
+
+    return [finding_with_sentence(one, "It has since been mended.") if is_mended(one) else one for one in findings]

@@ -19,6 +19,8 @@ class Fault(NamedTuple):
     # `level` counts only its worst episode.
     is_least: bool = False
     is_note: bool = False
+    # What its first wish needed, such as the tokens of a refused prompt.
+    need: int = 0
 
     def is_as_bad_as(self, other: "Fault") -> bool:
         return self.kind == other.kind and (other.is_note or not self.is_note)
@@ -38,7 +40,7 @@ class Outcome(NamedTuple):
         try:
             mended: Any = tuple(map(str, data["mended"]))
             return cls(tuple(map(_fault_from, data["faults"])), mended)
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             return cls()
 
 
@@ -50,7 +52,7 @@ def _fault_from(data: dict[str, Any]) -> Fault:
     remedies = tuple(name for name in data["remedies"] if name in get_args(RemedyName))
     kind: Any = data["kind"]
     cause = data["cause"] and str(data["cause"])
-    return Fault(kind, cause, remedies, level, load, bool(data["is_least"]), bool(data["is_note"]))
+    return Fault(kind, cause, remedies, level, load, bool(data["is_least"]), bool(data["is_note"]), int(data["need"]))
 
 
 class EarlierLaunch(NamedTuple):

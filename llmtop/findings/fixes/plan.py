@@ -1,15 +1,15 @@
 """One launch's change, put together from the proposals for each of its findings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from llmtop.figures.context_room import Room, whole_context
 from llmtop.findings.fixes.configuration import Configuration
 from llmtop.model.launches.launch import Launch
-from llmtop_parsers.controls import Control, Purpose
+from llmtop_parsers.controls import Purpose
 from llmtop_parsers.events import EngineName
 from llmtop_parsers.fix import Fix
-from llmtop_parsers.flags import OFF, ON
+from llmtop_parsers.flags import OFF
 
 # The value of a setting that is to be left out.
 DROP = None
@@ -70,17 +70,27 @@ class Plan:
         # With the proposals that have been accepted.
         self.layout = self.present_layout
         self.changes: dict[Purpose, str | None] = {}
+        self._accepted: list[Proposal] = []
 
     def accept(self, proposal: Proposal) -> None:
+        self._accepted.append(proposal)
         self.changes.update(proposal.changes)
         self.layout = proposal.layout or self.layout
 
-    def fix_around(self, purposes: Iterable[Purpose]) -> Fix:
-        """Returns the plan's changes to these settings, and to those that must change with them."""
-        wanted = set(purposes)
-        if not wanted.isdisjoint(CACHE_SIZING):
-            wanted.update(CACHE_SIZING)
-        return self.fix_of({purpose: value for purpose, value in self.changes.items() if purpose in wanted})
+    def _around(self, proposal: Proposal) -> Changes:
+        purposes = set(proposal.changes)
+        if not purposes.isdisjoint(CACHE_SIZING):
+            purposes.update(CACHE_SIZING)
+        return {purpose: value for purpose, value in self.changes.items() if purpose in purposes}
+
+    def fix_around(self, proposal: Proposal) -> Fix:
+        """Returns the plan's changes to a proposal's settings, and to those that must change with them."""
+        return self.fix_of(self._around(proposal))
+
+    def is_joined(self, proposal: Proposal) -> bool:
+        """Whether its fix also holds what another proposal asked for."""
+        others = (other for other in self._accepted if other.changes != proposal.changes)
+        return any(not self._around(proposal).keys().isdisjoint(other.changes) for other in others)
 
     def fix_of(self, changes: Changes) -> Fix:
         flags: dict[str, str | None] = {}
@@ -89,16 +99,17 @@ class Plan:
         for purpose, value in changes.items():
             control = self.now.control(purpose) or self.now.engine.controls[purpose][0]
             if value is DROP:
-                dropped.append(self._as_given(control))
+                dropped.append(control.name)
             elif control.is_variable:
                 variables[control.name] = value
+            elif control.is_switch:
+                # A variable may have turned it off, and the flag overrides that.
+                flags[control.name] = None
+                if self.now.is_given(purpose) and self.now.stated(purpose) == OFF:
+                    dropped.append(control.negation)
             else:
-                flags[control.name] = None if control.is_switch and value == ON else value
+                flags[control.name] = value
         return Fix(flags, tuple(dropped), variables)
-
-    def _as_given(self, control: Control) -> str:
-        is_negated = control.is_switch and self.now.setup.settings.get(control.setting) == OFF
-        return "--no-" + control.name.removeprefix("--") if is_negated else control.name
 
 
 def _layout_of(launch: Launch, engine: EngineName | None) -> Layout | None:

@@ -91,7 +91,7 @@ def prompt_reuse(plan: Plan, wish: Wish) -> Answer:
         return Hint("If the server has --no-cache-prompt, leave that out.")
     if control is None or now.value("prompt reuse") == ON:
         return None
-    return Proposal({"prompt reuse": DROP if control.default == ON else ON}, effect)
+    return Proposal({"prompt reuse": ON}, effect)
 
 
 def _has_window(plan: Plan) -> bool:
@@ -127,6 +127,8 @@ def closer_checkpoints(plan: Plan, wish: Wish) -> Answer:
         flags = " or ".join(control.name for control in now.engine.controls["checkpoint spacing"])
         return Hint(f"If this build has {flags}, set that and --batch-size to {spacing}.")
     changes: dict[Purpose, str | None] = {}
+    if (kept := now.number("checkpoints")) is not None and kept < _CHECKPOINTS:
+        changes["checkpoints"] = str(_CHECKPOINTS)
     if spacing < (now.number("checkpoint spacing") or _DEFAULT_SPACING):
         changes["checkpoint spacing"] = str(spacing)
     effect = f"the model can then resume about every {spacing:,} tokens. Each checkpoint takes some RAM."
@@ -135,6 +137,7 @@ def closer_checkpoints(plan: Plan, wish: Wish) -> Answer:
         effect = "the model can then resume at more of the user's messages. Each checkpoint takes some RAM."
     elif spacing < (now.number("batch") or _DEFAULT_BATCH):
         changes["batch"] = str(min(spacing, whole_number(plan.changes.get("batch")) or spacing))
+        effect += " Smaller batches may read new prompts more slowly."
     return Proposal(changes, effect) if changes else None
 
 
@@ -162,7 +165,7 @@ def fewer_threads(plan: Plan, wish: Wish) -> Answer:
     for_batches = now.number("batch threads") or 0
     if for_batches > most and (now.is_given("batch threads") or for_batches != threads):
         changes["batch threads"] = str(cores) if cores else DROP
-    effect = "no thread then waits for another's core." if cores else "it then takes one for each physical core."
+    effect = "no thread then waits for another's core."
     return Proposal(changes, effect) if changes else None
 
 
@@ -191,7 +194,10 @@ def shorter_drafts(plan: Plan, wish: Wish) -> Answer:
             if least and floor and wanted < (whole_number(now.stated(least) or floor.default) or 0):
                 # A draft that is shorter than the least is thrown away.
                 changes[least] = str(wanted // 2)
-    return Proposal(changes, "a step then verifies fewer tokens that are thrown away.") if changes else None
+    effect = "a step then verifies fewer tokens that are thrown away."
+    if not now.knows_command and len(changes) == 1:
+        effect += " If the command sets a least length, lower that too."
+    return Proposal(changes, effect) if changes else None
 
 
 def no_drafts(plan: Plan, wish: Wish) -> Answer:

@@ -33,8 +33,10 @@ class Remedy(NamedTuple):
         changes = now.changes_since(earlier, self.purposes)
         if before is None or after is None:
             return changes
-        if (after - before) * self.sign <= 0:
+        if (after - before) * self.sign < 0:
             return []
+        if after == before:
+            return changes
         return changes or [f"{self.amount_name or self.purposes[0]} {before or DEFAULT} → {after or DEFAULT}"]
 
 
@@ -60,7 +62,7 @@ REMEDIES: dict[RemedyName, Remedy] = {
     "less context": Remedy(cache_sizing.less_context, _CONTEXT, _context, -1, "context per slot", ("less context",)),
     "larger cache": Remedy(cache_sizing.larger_cache, _CONTEXT, _context, 1, "context", ("more context",)),
     "more slots": Remedy(cache_sizing.more_slots, ("slots",), _slots, changes=("more streams", "more context")),
-    "smaller cache": Remedy(cache_sizing.smaller_cache, _CACHE_TYPES),
+    "smaller cache": Remedy(cache_sizing.smaller_cache, _CACHE_TYPES, changes=("less context",)),
     "common cache types": Remedy(proposals.common_cache_types, _CACHE_TYPES),
     "more prompt cache": Remedy(
         proposals.more_prompt_cache, ("prompt cache",), _number("prompt cache"), changes=("more prompt cache",)
@@ -71,14 +73,14 @@ REMEDIES: dict[RemedyName, Remedy] = {
     "cache lookups": Remedy(proposals.cache_lookups, ("slot similarity",), changes=("more prompt cache",)),
     "prompt reuse": Remedy(proposals.prompt_reuse, ("prompt reuse", "no prompt reuse")),
     "whole window": Remedy(proposals.whole_window, ("whole window",)),
-    "closer checkpoints": Remedy(proposals.closer_checkpoints, ("checkpoint spacing", "batch")),
+    "closer checkpoints": Remedy(proposals.closer_checkpoints, ("checkpoints", "checkpoint spacing", "batch")),
     "smaller batches": Remedy(proposals.smaller_batches, ("batch",), _number("batch"), -1),
     "fewer threads": Remedy(proposals.fewer_threads, ("threads", "batch threads"), _number("threads"), -1),
     "shorter drafts": Remedy(
         proposals.shorter_drafts, proposals.DRAFT_LENGTHS, _draft_length, -1, changes=("shorter drafts",)
     ),
     "no drafts": Remedy(proposals.no_drafts, ("drafter", "draft model"), changes=("shorter drafts",)),
-    "fitted layers": Remedy(proposals.fitted_layers, ("gpu layers",), changes=("more on the GPU",)),
+    "fitted layers": Remedy(proposals.fitted_layers, ("gpu layers",), changes=("more on the GPU", "less context")),
     "locked memory": Remedy(proposals.locked_memory, ("locked memory",)),
     "CUDA graphs": Remedy(proposals.cuda_graphs, ("no CUDA graphs",)),
     "staying loaded": Remedy(proposals.staying_loaded, ("sleep", "keep alive")),

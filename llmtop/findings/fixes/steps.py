@@ -48,7 +48,7 @@ def _tried(wish: Wish, verdict: Verdict, situation: Situation) -> list[str]:
 def _with_tried(verdict: Verdict, changes: str | None) -> Verdict:
     if not changes:
         return verdict
-    verdict = with_sentence(verdict, f"The fix {changes} was tried, and was not enough.")
+    verdict = with_sentence(verdict, f"A fix was tried, and was not enough: {changes}.")
     return verdict._replace(evidence=verdict.evidence | {"tried": changes})
 
 
@@ -85,8 +85,8 @@ def _worded(chosen: _Chosen) -> Verdict:
     verdict, plan, proposal = chosen
     if plan is None or proposal is None:
         return verdict
-    fix = plan.fix_around(proposal.changes)
-    shared = "" if fix == plan.fix_of(proposal.changes) else " That includes the fix of another finding."
+    fix = plan.fix_around(proposal)
+    shared = " That includes another finding's fix, and its cost." if plan.is_joined(proposal) else ""
     step = f"Restart {fix.in_words}: {proposal.effect}{shared}{_or_else(verdict)}"
     return verdict._replace(next_step=step, fix=fix)
 

@@ -80,7 +80,7 @@ def _losses(series: IncidentSeries, context: int | None) -> list[str]:
             elif stated := refused_sizes(tally.example):
                 sizes = f": {stated}"
             elif size and context:
-                sizes = f": {size:,} tokens, against {context:,} in a slot"
+                sizes = f": {'up to ' if tally.count > 1 else ''}{size:,} tokens, against {context:,} in a slot"
             parts.append(f"{plural(tally.count, 'prompt')} {words}{sizes}")
     return parts
 

@@ -45,19 +45,30 @@ def _swap_step(server: Server) -> str:
     return f"If the models fit at once, put them in a llama-swap group with swap: false. {_IN_TURN}"
 
 
+def timer_was_raised(server: Server, tally: ReloadTally) -> bool:
+    """Whether the server has been started again since, to keep its model for longer."""
+    cause, _, timer_s = tally.latest
+    if cause == "sleep":
+        setup = server.launch.setup
+        return setup.given_flags is not None and "--sleep-idle-seconds" not in setup.settings
+    now_s = server.lifecycle.runner_loads.keep_alive_s
+    return timer_s is not None and now_s is not None and now_s > timer_s
+
+
 def _words(server: Server, tally: ReloadTally) -> tuple[str, str, str]:
     """Returns the cause for a headline, what the message adds to it, and the next step."""
-    cause, change = tally.latest
+    cause, change, timer_s = tally.latest
     if change:
         name, old, new = change
         step = f"Have every client send the same {name}, since Ollama reloads the model for any other."
         if name == "num_ctx":
             step += " Or leave it out, and set OLLAMA_CONTEXT_LENGTH."
         return f"for a changed {name}", f" (last {old} → {new})", step
-    keep_alive_s = server.lifecycle.runner_loads.keep_alive_s
     detail = ""
-    if cause == "keep_alive" and keep_alive_s is not None:
-        detail = f" longer than OLLAMA_KEEP_ALIVE ({duration(keep_alive_s) if keep_alive_s else 0})"
+    if cause == "keep_alive" and timer_s is not None:
+        detail = f" longer than OLLAMA_KEEP_ALIVE ({duration(timer_s) if timer_s else 0})"
+    if timer_was_raised(server, tally):
+        return _WHY[cause], detail, "None needed: the timer has since been raised."
     return _WHY[cause], detail, _swap_step(server) if cause == "swap" else _STEPS[cause]
 
 
@@ -86,6 +97,7 @@ def model_reloads(context: ServerContext) -> Verdict | None:
     why, detail, step = _words(server, main)
     point = f"A model was reloaded {plural(count, 'time')}{'' if main.count == count else ', mainly'} {why}"
     evidence: Evidence = {"reloads": count, "mean_wait_s": lost_s / count, "cause": main.latest.cause}
+    may_stay_loaded = main.latest.cause in ("keep_alive", "sleep") and not timer_was_raised(server, main)
     return Verdict(
         "model_reloads",
         _severity(server, main, lost_s),
@@ -95,7 +107,7 @@ def model_reloads(context: ServerContext) -> Verdict | None:
         losses=(Loss(0.0, lost_s, lost_s),),
         latest_at=loads.latest_reload_at,
         headline=f"{point}.",
-        wishes=(Wish("staying loaded"),) if main.latest.cause in ("keep_alive", "sleep") else (),
+        wishes=(Wish("staying loaded"),) if may_stay_loaded else (),
         # Its figures are sums over the whole run, so it is all one episode.
         series=0,
     )

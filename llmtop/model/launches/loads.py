@@ -17,6 +17,8 @@ class Reload(NamedTuple):
     cause: ReloadCause
     # The option that changed, with its old and its new value.
     change: tuple[str, str, str] | None = None
+    # What the idle timer was set to, where that is known.
+    timer_s: float | None = None
 
 
 @dataclass(slots=True)
@@ -61,6 +63,8 @@ class Loads:
         self.latest_reload_at: float | None = None
         # The requests that had ended by the latest reload.
         self.requests_before_reload = 0
+        # The longest pause since then after which Ollama still had its model.
+        self.kept_through_s = 0.0
         # For first loads too.
         self.waited_s = 0.0
         self._launches = launches
@@ -70,6 +74,7 @@ class Loads:
         load = Load(self._launches.of_log.number, reload, before.repeats if before else 0)
         if reload:
             load.repeats += 1
+            self.kept_through_s = 0.0
             self.requests_before_reload = sum(launch.log_totals.requests for launch in self._launches)
             self.reloads.setdefault(reload.cause, ReloadTally(reload)).add(reload)
             self.most_repeats = max(self.most_repeats, load.repeats)

@@ -104,7 +104,7 @@ class RunnerLoads:
             return change
         keep_alive_s = _DEFAULT_KEEP_ALIVE_S if self.keep_alive_s is None else self.keep_alive_s
         if began - before.used + _STAMP_S >= keep_alive_s:
-            return Reload("keep_alive")
+            return Reload("keep_alive", timer_s=self.keep_alive_s)
         if before is not self.newest:
             return Reload("swap")
         # These come late, since Ollama may choose them itself, by the memory that is free.
@@ -113,9 +113,10 @@ class RunnerLoads:
                 return change
         return None if before.has_failed else Reload("early")
 
-    def add_answer(self, time: float | None, ended: float, load_s: float, *, has_failed: bool) -> None:
-        """Takes a request's end, and its wait for the newest runner. That also covers unloading the runner before."""
+    def add_answer(self, time: float | None, began: float, ended: float, load_s: float, *, has_failed: bool) -> None:
+        """Takes a request's times, and its wait for the newest runner. That also covers unloading the runner before."""
         if runner := self.newest:
+            self._loads.kept_through_s = max(self._loads.kept_through_s, began - runner.used - _STAMP_S)
             runner.used = ended
             runner.has_failed = has_failed
             runner.shown_s += load_s

@@ -45,6 +45,7 @@ CONTROLS: Controls = {
     # At 0, every request has its slot saved, and is looked up in the prompt cache.
     "slot similarity": (Control("--slot-prompt-similarity", builds=WITH_PROMPT_CACHE),),
     "prompt reuse": (Control("--cache-prompt", "on", _SINCE_8646, is_switch=True),),
+    "checkpoints": (Control("--ctx-checkpoints", "32", _SINCE_8646),),
     "checkpoint spacing": (
         Control("--checkpoint-min-step", None, WITH_MIN_STEP),
         Control("--checkpoint-every-n-tokens", "8192", _SINCE_8646.narrowed(BEFORE_MIN_STEP)),
