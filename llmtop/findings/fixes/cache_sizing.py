@@ -22,7 +22,7 @@ _LEAST_CUT_TOKENS = 8192
 _SPENT_SHARE = 0.8
 # A cache of this many tokens takes a few GiB at most, which a machine that runs the model on its CPU can spare.
 _MODEST_TOKENS = 32_768
-# The largest state of a slot that was seen in a hybrid model's log is about this.
+# Users' logs of hybrid models show states of about this size.
 _SLOT_STATE_BYTES = 160 << 20
 # To free less than this is not worth a restart.
 _LEAST_FREED_BYTES = 64 << 20
