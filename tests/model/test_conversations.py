@@ -194,8 +194,17 @@ def test_a_few_tokens_read_again_are_no_loss():
         [4096 * rung + 17 for rung in range(1, 20)],
         [16_384 + 1024 * rung for rung in range(12)],
         [3333 * rung + rung % 3 for rung in range(1, 20)],
+        [16_384 + 1024 * rung for rung in range(12) for _ in range(3)],
     ],
-    ids=["one size", "nearly one size", "doubling", "ladder", "fine ladder", "ladder of odd steps"],
+    ids=[
+        "one size",
+        "nearly one size",
+        "doubling",
+        "ladder",
+        "fine ladder",
+        "ladder of odd steps",
+        "repeated rungs",
+    ],
 )
 def test_a_benchmark_is_no_conversation(sizes):
     found = summary(map(ask, sizes))

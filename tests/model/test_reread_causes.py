@@ -4,12 +4,23 @@ import gzip
 import io
 import random
 import re
+from itertools import permutations
 
 import pytest
 
 from llmtop.reports.output import write_report
 from llmtop.reports.report import summarise
-from tests.model.test_conversations import EVICTION, NO_CHECKPOINT, appending, ask, column, finding_of, log_of, summary
+from tests.model.test_conversations import (
+    EVICTION,
+    NO_CHECKPOINT,
+    appending,
+    ask,
+    column,
+    finding_of,
+    log_of,
+    lost,
+    summary,
+)
 from tests.support.logs import run_of, summary_of
 from tests.support.tools import REPOSITORY, warnings_of
 
@@ -43,6 +54,8 @@ def text_of(found):
         ("sliding-window", "history_trimmed", 5547, 1),
         ("two-chats-one-slot", "slot_taken", 4402, 2),
         ("three-chats-small-cache", "evicted", 13_164, 3),
+        ("three-chats-of-like-size-evicted", "evicted", 19_053, 3),
+        ("three-chats-same-start", "slot_taken", 12_720, 3),
         ("cancelled-request-between", "slot_taken", 4012, 1),
         ("retry-after-full-cache", "cache_full", 1262, 1),
         ("hybrid-edited-tail", "no_checkpoint", 3619, 1),
@@ -72,6 +85,70 @@ def test_a_new_chat_of_an_old_ones_size_is_not_its_turn(opening, shared):
     found = summary([*appending(5000, 4), ask(opening, shared), *appending(opening, 3)[1:]])
     assert column(found, "conversation") == [1] * 4 + [2] * 3
     assert not causes_of(found)
+
+
+def test_a_join_is_taken_back_when_the_server_reuses_the_turn_that_it_superseded():
+    log = real_log("three-healthy-chats")
+    openings = "processing task".join(log.split("processing task")[:4])
+    assert "prompt_reprocessing" in warnings_of(summary_of(openings))
+    run = run_of(log)
+    found = summarise(run)
+    assert (found["findings"], causes_of(found), lost(found)) == ([], [], 0)
+    assert column(found, "conversation") == [1, 2, 3] * 4
+    assert column(found, "turn") == [turn for turn in (1, 2, 3, 4) for _ in range(3)]
+    tracker = run.session.servers[0].launch.conversations
+    assert (tracker.count, tracker.later_turns, tracker.resumed_turns, tracker.last_miss) == (3, 9, 9, None)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_joined_chats_come_apart_in_whatever_order_they_carry_on(order):
+    chats = [[turn | {"slot": slot} for turn in appending(5000 + 200 * slot, 3)] for slot in range(3)]
+    found = summary([chat[0] for chat in chats] + [turn for slot in order for turn in chats[slot][1:]])
+    assert (found["findings"], lost(found)) == ([], 0)
+    assert column(found, "turn") == [1, 1, 1] + [2, 3] * 3
+
+
+def test_taking_back_one_join_keeps_what_was_read_again_before():
+    clock = [ask(12_000 + 300 * turn) for turn in range(4)]
+    mended = appending(12_900, 3)[1:]
+    found = summary([*clock, *mended, ask(13_800, slot=1), ask(13_900, 13_599)])
+    assert column(found, "reread_cause") == [None] + ["prompt_changed"] * 3 + [None] * 4
+    assert column(found, "turn")[-2:] == [None, 7]
+
+
+@pytest.mark.parametrize("start", [0, 3000])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_unrelated_long_chats_raise_no_warning(start, is_shuffled):
+    for seed in range(20):
+        rng = random.Random(seed)
+        chats = [appending(rng.randint(13_500, 16_500), rng.randint(2, 6), rng.randint(150, 700)) for _ in range(4)]
+        for chat in chats[1:]:
+            chat[0] = ask(chat[0]["prompt"], start)
+        slots = [slot for slot, chat in enumerate(chats) for _ in chat]
+        if is_shuffled:
+            rng.shuffle(slots)
+        assert not warnings_of(summary([chats[slot].pop(0) | {"slot": slot} for slot in slots], [CACHE_ON])), seed
+
+
+def test_side_requests_that_grow_are_no_chat():
+    turns = enumerate(appending(2400, 8))
+    found = summary([one for index, turn in turns for one in (turn, ask(300 + 20 * index, slot=1, reply=8))])
+    assert (found["findings"], lost(found)) == ([], 0)
+
+
+@pytest.mark.parametrize("chats", [2, 3, 5, 8])
+@pytest.mark.parametrize(("start", "lines", "cause"), [(1500, (), "slot_taken"), (0, (EVICTION,), "evicted")])
+def test_chats_that_take_turns_are_told_apart(chats, start, lines, cause):
+    rng = random.Random(chats)
+    sizes = rng.sample(range(1700, 2400, 80), chats)
+    requests = []
+    for _ in range(6):
+        requests += [ask(size, start, reply=10, lines=lines) for size in sizes]
+        sizes = [size + rng.randint(30, 90) for size in sizes]
+    found = summary(requests, [CACHE_ON])
+    assert column(found, "reread_cause") == [None] * chats + [cause] * 5 * chats
+    assert column(found, "turn") == [turn for turn in range(1, 7) for _ in range(chats)]
+    assert found["servers"][0]["conversations"]["count"] == chats
 
 
 def test_a_chat_that_begins_to_change_its_prompt_stays_one_conversation():

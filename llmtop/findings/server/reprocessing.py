@@ -49,9 +49,12 @@ def with_final_totals(finding: Finding, context: ServerContext, launch: Launch) 
     def restated(verdict: Verdict) -> Verdict:
         if "seconds_in_doubt" in verdict.evidence:
             return _cannot_tell(launch.conversations)
-        return _read_again(context.server, launch)._replace(severity=verdict.severity, cost_s=verdict.cost_s)
+        now = _read_again(context.server, launch)
+        # Later turns may have taken back all but one re-read.
+        is_lone = now.severity == "info" and totals.missed_requests == 1
+        return now._replace(severity="info" if is_lone else verdict.severity, cost_s=verdict.cost_s)
 
-    if finding.cost_s is not None and (not totals.causes or totals.missed_seconds <= 0):
+    if not totals.causes and (finding.cost_s is not None or not launch.conversations.doubtful_requests):
         # Later turns have shown that no prompt was read again.
         return None
     finding = finding._replace(verdict=restated(finding.verdict), worst=restated(finding.worst))

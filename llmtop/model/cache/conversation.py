@@ -1,14 +1,16 @@
 """One conversation, and how well a request fits as its next turn or as a benchmark's. Only sizes are known."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from math import inf
 from statistics import median_low
 from typing import NamedTuple
 
 from llmtop.model.cache.turn import Cause, Reason
-from llmtop.model.requests.request import Request
+from llmtop.model.requests.request import LEAST_MISS_TOKENS, Request
 
+# Any two prompts may share less than this, from the chat template alone.
+LEAST_SHARED_TOKENS = 128
 # A prompt that begins with this share of the last one differs only in its tail, which may well be new text.
 _KEPT_SHARE = 0.6
 # A template may write the end of the last prompt anew, and a hybrid model resumes a little before it.
@@ -16,6 +18,8 @@ _APPENDED_SHARE = 0.97
 # Reused tokens are derived, and a similarity has three decimals.
 _SLACK_TOKENS = 32
 _SLACK_SHARE = 0.001
+# The last token of a reply is never cached, and a template adds its own.
+_EXACT_TOKENS = 8
 # How far from the last turn's size the next may be: anywhere, and straight after it in its own slot.
 _NEAR = 0.12
 _FAR = 0.3
@@ -30,8 +34,15 @@ _LEAST_TRIMMED_TOKENS = 10_000
 _FULL_SHARE = 0.75
 # A history this long, and longer than the opening, makes a prompt too large to be a like chat's first.
 _LONG_HISTORY_TOKENS = 2000
+# Chats of one client open at sizes within this factor of one another.
+_LIKE_OPENING = 1.5
+# A client trims only after its chat has grown for a while.
+_APPENDS_BEFORE_TRIM = 5
 # An agent opens with its instructions and tools, which are seldom longer than this.
 _LARGEST_OPENING_TOKENS = 32_000
+# A side request is shorter than this, and than this share of its chat's prompt.
+_LARGEST_SIDE_TOKENS = 1000
+_SIDE_SHARE = 1 / 3
 # A turn may add this many times more than usual, or less.
 _STEP_SPREAD = 2
 _STEPS_KEPT = 7
@@ -121,8 +132,6 @@ class Conversation:
     breaks: int = 0
     opening: Request | None = None
     doubts: list[PossibleTurn] = field(default_factory=list)
-    # While it is a row of two: the first alone, and the second's doubt. They may yet prove to open two conversations.
-    first_link: "tuple[Conversation, PossibleTurn] | None" = None
     # The conversation whose size its first prompt had, and what that read again if it was a turn of it after all.
     lookalike: "tuple[Conversation, PossibleTurn] | None" = None
     # It has run out of context, so it is too late to say that it will.
@@ -132,6 +141,9 @@ class Conversation:
     def opened_by(cls, request: Request) -> "Conversation":
         prompt = request.prompt_tokens or 0
         return cls(request, prompt, _context_of(request, prompt), prompt, prompt, prompt, opening=request)
+
+    def copy(self) -> "Conversation":
+        return replace(self, doubts=self.doubts.copy())
 
     def slides_on(self, prompt: int, shared: int) -> bool:
         """Whether it stays at the size of its lookalike, as a history does that loses a message for each new one."""
@@ -161,6 +173,10 @@ class Conversation:
         """Whether a prompt that begins with this many known tokens can have them from here."""
         return self.is_mostly(shared) and shared <= self.context + _slack(self.context)
 
+    def gap_to_end(self, shared: int) -> int:
+        """Returns how far these known tokens are from being its last prompt, with or without the reply."""
+        return min(abs(shared - self.prompt), abs(shared - self.context))
+
     def is_mostly(self, shared: int) -> bool:
         return shared >= _KEPT_SHARE * self.prompt
 
@@ -176,6 +192,12 @@ class Conversation:
         # Jobs with the same long instructions also share nearly all of a prompt, but no more each time.
         has_moved_on = shared >= _APPENDED_SHARE * self.prompt and shared > shared_start(self.last) + _slack(shared)
         return has_moved_on or shared >= self.prompt - _SLACK_TOKENS
+
+    def outlives(self, successor: Request, prompt: int, shared: int) -> bool:
+        """Whether a prompt appends to it, though `successor` was taken for its next turn and had less of it."""
+        exact = _EXACT_TOKENS + _SLACK_SHARE * shared
+        is_whole = self.prompt - exact <= shared <= self.context + exact and prompt > self.prompt
+        return is_whole and shared > shared_start(successor) + _slack(shared)
 
     def diverges_at(self, shared: int) -> int | None:
         return shared if shared < self.prompt - _slack(self.prompt) else None
@@ -230,6 +252,15 @@ class Conversation:
         if self.context - self.first_prompt >= max(_LONG_HISTORY_TOKENS, self.first_prompt):
             return True
         return self.context >= min(_LARGEST_OPENING_TOKENS, _FULL_SHARE * (slot_context or inf))
+
+    def opened_like(self, prompt: int) -> bool:
+        return self.first_prompt / _LIKE_OPENING <= prompt <= self.first_prompt * _LIKE_OPENING
+
+    def has_history_in(self, prompt: int) -> bool:
+        """Whether a prompt is likelier what a trim has left of it than the opening of a like chat."""
+        if prompt > self.first_prompt * _LIKE_OPENING:
+            return True
+        return self.appends >= _APPENDS_BEFORE_TRIM and self.first_prompt + self.growth < prompt < self.prompt
 
     def is_window_on(self, prompt: int, shared: int) -> bool:
         """Whether a prompt could be its latest messages without the oldest: far from its opening, and near its end."""
@@ -307,6 +338,40 @@ def shared_start(request: Request) -> int:
     return max(request.shared_tokens or 0, request.cached or 0)
 
 
+def slot_had_it(request: Request) -> bool:
+    """Whether all that the server held of a prompt was in the slot, and none of it came from the prompt cache."""
+    return bool(request.similarity) and shared_start(request) <= (request.shared_tokens or 0) + LEAST_MISS_TOKENS
+
+
+def is_side_request(prompt: int, chat_prompt: int) -> bool:
+    """Whether a prompt between a chat's turns is small enough to be for a title, a tag or a check."""
+    return prompt < min(_LARGEST_SIDE_TOKENS, _SIDE_SHARE * chat_prompt)
+
+
+def message_between(earlier: Request, later: Request) -> int | None:
+    """Returns the new tokens in a prompt if it is the turn after another, or None if its size speaks against that."""
+    prompt = earlier.prompt_tokens or 0
+    context = _context_of(earlier, prompt)
+    size = later.prompt_tokens or 0
+    if size - context > _MAX_GROWTH * context:
+        return None
+    if size - context >= _LEAST_MESSAGE_TOKENS:
+        return size - context
+    # The reply may have been left out.
+    return size - prompt if size - prompt >= _SLACK_TOKENS else None
+
+
+def is_rung_of_repeats(sizes: list[int], before: list[int]) -> bool:
+    """Whether rounds of prompts climb as a benchmark's do: in round steps, or steeply with one size to a round."""
+    steps = [size - earlier for size, earlier in zip(sizes, before, strict=True)]
+    is_steep = min(steps) > _STEEP_TOKENS and min(sizes) >= (1 - _ONE_SIZE) * max(sizes)
+    return is_steep or all(map(_is_round, steps))
+
+
+def _is_round(step: int) -> bool:
+    return any(step % unit == 0 for unit in _ROUND_STEPS)
+
+
 def _context_of(request: Request, prompt: int) -> int:
     return prompt + (request.generated or 0)
 
@@ -325,10 +390,9 @@ class Ladder:
 
     def step_to(self, size: int) -> None:
         step = size - self._size
-        is_round = any(step % unit == 0 for unit in _ROUND_STEPS)
         is_equal = abs(step - self._step) <= _EQUAL_STEPS * step
         was_climbing = self._rungs > 0 or self._step > max(_STEEP_SHARE * self._size, _STEEP_TOKENS)
-        is_rung = step > 0 and (is_round or (is_equal and was_climbing))
+        is_rung = step > 0 and (_is_round(step) or (is_equal and was_climbing))
         self._rungs = self._rungs + 1 if is_rung else 0
         self._size = size
         self._step = step

@@ -1,16 +1,25 @@
 """Tells which of a launch's requests continue which, and why a turn's prompt was read again."""
 
-import copy
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import takewhile
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
 
-from llmtop.model.cache.context_watch import ContextWatch
-from llmtop.model.cache.conversation import Conversation, Ladder, PossibleTurn, SizeMatch, shared_start
+from llmtop.model.cache.conversation import (
+    LEAST_SHARED_TOKENS,
+    Conversation,
+    Ladder,
+    PossibleTurn,
+    SizeMatch,
+    is_side_request,
+    shared_start,
+)
 from llmtop.model.cache.long_prompts import LongPrompts
+from llmtop.model.cache.recent_requests import Placed
 from llmtop.model.cache.reread_causes import Causes
-from llmtop.model.cache.turn import CLIENT_CAUSES, Correction, Reason, Turn
+from llmtop.model.cache.rotation import rotation_in
+from llmtop.model.cache.rows import Rows
+from llmtop.model.cache.turn import CLIENT_CAUSES, Correction, Reason
+from llmtop.model.cache.turn_tally import TurnTally
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.requests.ledger import MAX_SLOTS
 from llmtop.model.requests.request import LEAST_MISS_TOKENS, NO_ROOM, Request
@@ -18,10 +27,7 @@ from llmtop_parsers.events import CacheAction
 
 # A shorter prompt is quick to read again, and its size says little.
 _LEAST_PROMPT_TOKENS = 256
-# Any two prompts may share less than this, from the chat template alone.
-_LEAST_SHARED_TOKENS = 128
-_MAX_CONVERSATIONS = 32
-_MAX_DOUBTS = 64
+_MAX_DOUBTS = 32
 # Sizes alone make a conversation from this much evidence, which two turns that follow closely give.
 _ENOUGH_EVIDENCE = 2.0
 # With this much more, it is as good as proven.
@@ -32,61 +38,19 @@ _TEMPLATE_SHARE = 1 / 3
 _EVIDENCE_FOR_TEMPLATE = 1.5
 # Among many prompts of like size, some follow one another by chance.
 _EVIDENCE_PER_RIVAL = 1.5
-# Sizes alone link no requests that have more than this many others between them.
-_MAX_SIDE_REQUESTS = 8
-# One turn that reads this much again, for this long, is felt however long the launch. Healthy agents' published
-# runs lose up to 15,000 tokens and 25 s in a turn.
-_HUGE_MISS_TOKENS = 32_000
-_HUGE_MISS_S = 30.0
 
 
-class Conversations:
+class Conversations(TurnTally):
     """One launch's recent conversations, and the re-reads that are still in doubt."""
 
     def __init__(self, loaded: LoadedModel, cache_actions: Counter[CacheAction]) -> None:
-        # The conversations found.
-        self.count = 0
-        # Their turns after the first, and those of them that came after another request had run in between.
-        self.later_turns = 0
-        self.resumed_turns = 0
-        # Requests, turns or not, that began like the last prompt and then differed from it.
-        self.edited_turns = 0
-        # Turns since the last re-read that only appended to what the server held.
-        self.appends_since_miss = 0
-        # Prompts that were read anew and may or may not be turns, and the seconds lost if they are.
-        self.doubtful_requests = 0
-        self.doubtful_s = 0.0
-        # The seconds lost in conversations that rest on sizes alone.
-        self.unproven_s = 0.0
-        # The last request that read some prompt again, and the requests and busy seconds since.
-        self.last_miss: Request | None = None
-        self.requests_since_miss = 0
-        self.seconds_since_miss = 0.0
-        # The last turn that lost a very long history, and the requests since.
-        self.huge_miss: Request | None = None
-        self.requests_since_huge_miss = 0
+        super().__init__()
         self.long_prompts = LongPrompts()
         self._loaded = loaded
         self._causes = Causes(loaded, cache_actions)
         self._requests = 0
-        # The one with the latest turn is first.
-        self._recent: deque[Conversation] = deque(maxlen=_MAX_CONVERSATIONS)
-        self._in_slot: dict[int | None, Conversation | None] = {}
-        # The conversation with the latest turn.
-        self._latest: Conversation | None = None
+        self._rows = Rows()
         self._ladder = Ladder()
-        self._context_watch = ContextWatch()
-        self._revised: list[tuple[Request, Request]] = []
-
-    @property
-    def growth(self) -> int:
-        """Returns the tokens by which the conversation with the latest turn grows in a turn, or 0 if unknown."""
-        return self._latest.growth if self._latest else 0
-
-    @property
-    def filling(self) -> Conversation | None:
-        """Returns a conversation that will outgrow its slot in a few turns, unless its client is known to trim."""
-        return self._context_watch.filling
 
     def add(self, request: Request) -> Sequence[tuple[Request, Request]]:
         """Gives a settled request its turn and its cause. Call it before the request is counted.
@@ -96,7 +60,6 @@ class Conversations:
         if request.status != "completed":
             self._add_unfinished(request)
             return ()
-        self._revised = []
         self._requests += 1
         if request.missed_tokens:
             request.explain_miss(self._causes.measured(request))
@@ -106,138 +69,158 @@ class Conversations:
             conversation = self._place(request, prompt)
         if conversation is None or conversation.opening is request:
             self.long_prompts.add_opening(request)
-        if request.slot in self._in_slot or len(self._in_slot) < MAX_SLOTS:
-            self._in_slot[request.slot] = conversation
-        self._context_watch.update(self._active(), self._loaded.facts.slot_context)
+        if request.slot in self._rows.in_slot or len(self._rows.in_slot) < MAX_SLOTS:
+            self._rows.in_slot[request.slot] = conversation
+        self._context_watch.update(self._rows.active(self._requests), self._loaded.facts.slot_context)
         if request.overflowed or request.truncated:
             self._context_watch.note_overflow()
-        self._note_miss(request)
-        self.requests_since_huge_miss += 1
-        if request.missed_tokens >= _HUGE_MISS_TOKENS and conversation and conversation.is_proven:
-            self._note_huge_miss(request)
-        return self._revised
+        self._note_miss(request, conversation)
+        revised = self._window.take_revised()
+        request.corrections = tuple(Correction(old.reread, new.reread) for old, new in revised)
+        return revised
 
     def _add_unfinished(self, request: Request) -> None:
         if request.status == "cancelled":
             self.long_prompts.add_cancelled(request)
-            if not request.similarity and self._in_slot.get(request.slot):
+            if not request.similarity and self._rows.in_slot.get(request.slot):
                 # It had begun to overwrite the slot.
                 self._requests += 1
-                self._in_slot[request.slot] = None
+                self._rows.in_slot[request.slot] = None
         elif request.overflowed:
             self._context_watch.note_overflow()
         elif request.error and request.error.startswith(NO_ROOM):
             self._causes.failures += 1
 
-    def _active(self) -> Iterator[Conversation]:
-        since = self._requests - _MAX_SIDE_REQUESTS
-        return takewhile(lambda row: row.seen_at >= since, self._recent)
-
-    def _revise(self, request: Request) -> Request:
-        self._revised.append((request, copy.copy(request)))
-        return self._revised[-1][1]
-
-    def _note_miss(self, request: Request) -> None:
-        if request.missed_tokens:
-            self.last_miss = request
-            self.appends_since_miss = 0
-            self.requests_since_miss = 0
-            self.seconds_since_miss = 0.0
-        elif self.last_miss:
-            self.requests_since_miss += 1
-            self.seconds_since_miss += (request.prompt_seconds or 0.0) + (request.decode_seconds or 0.0)
-
-    def _note_huge_miss(self, request: Request) -> None:
-        # A long history has to be trimmed some time, and one large trim is the cheapest way.
-        if request.missed_seconds >= _HUGE_MISS_S and request.miss_cause != "history_trimmed":
-            self.huge_miss = request
-            self.requests_since_huge_miss = 0
-
     def _place(self, request: Request, prompt: int) -> Conversation:
         shared = shared_start(request)
-        conversation = self._in_slot.get(request.slot)
-        is_found = request.similarity and shared >= _LEAST_SHARED_TOKENS
-        if not (conversation and is_found and conversation.is_continued_by(prompt, shared)):
-            self._split_interleaved(prompt)
-            conversation = self._restored(request, prompt, shared)
-        held = conversation or self._in_slot.get(request.slot)
-        if held and shared >= _LEAST_SHARED_TOKENS and held.diverges_at(shared):
+        alone = Conversation.opened_by(request)
+        placed = Placed(request, prompt, self._requests, self._causes.drops, self.last_miss, request.reread, alone)
+        self._window.placed.append(placed)
+        conversation = self._rows.continued_by(request, prompt, shared)
+        if wrong := self._window.disproved_by(placed, conversation):
+            self._take_apart(self._window.first_of_guesses(wrong))
+            conversation = self._rows.continued_by(request, prompt, shared)
+        held = conversation or self._rows.in_slot.get(request.slot)
+        if held and shared >= LEAST_SHARED_TOKENS and held.diverges_at(shared):
             self.edited_turns += not held.is_appended_to(prompt, shared)
         if conversation:
-            self._continue(conversation, request, prompt, shared)
+            self.appends_since_miss += conversation.is_appended_to(prompt, shared)
+            self._continue(conversation, placed)
         else:
-            conversation = self._follow_by_size(request, prompt, shared)
-        if conversation.last is request:
-            self._make_room()
-        else:
-            conversation.advance(request, prompt)
-            conversation.interval = self._requests - conversation.seen_at
-            self._recent.remove(conversation)
-        self._recent.appendleft(conversation)
-        conversation.seen_at = self._requests
-        conversation.drops = self._causes.drops
-        return conversation
+            self._ladder.step_to(prompt)
+            if not self._follow_rotation():
+                self._split_pair(placed)
+                self._follow_by_size(placed)
+        self._enter(placed)
+        return placed.row
 
-    def _split_interleaved(self, prompt: int) -> None:
+    def _enter(self, placed: Placed) -> None:
+        """Makes a request the last of its row."""
+        row = placed.row
+        if row.last.number != placed.request.number:
+            row.advance(placed.request, placed.prompt)
+            row.interval = placed.seen_at - row.seen_at
+        row.seen_at = placed.seen_at
+        row.drops = placed.drops
+        self._rows.keep(row)
+
+    def _split_pair(self, placed: Placed) -> None:
         """Splits a row of two into two chats, if this prompt follows the first better than the second."""
-        pair = self._recent[0] if self._recent else None
-        # If another request came between the two, one is due now too.
-        if pair is None or pair.first_link is None or pair.seen_at + pair.interval > self._requests:
+        second = self._window.placed[-2] if len(self._window.placed) > 1 else None
+        if second is None or second.before is None:
             return
-        first, doubt = pair.first_link
-        pair.first_link = None
+        first = second.before
+        pair = second.row
+        # If another request came between the two, one is due now too.
+        if first.opening is not first.last or first.lookalike or pair.seen_at + pair.interval > placed.seen_at:
+            return
+        prompt = placed.prompt
         if pair.is_followed_by(prompt) and pair.context > first.context:
             return
         falls_between = prompt < pair.prompt and first.fit(prompt, is_next_in_slot=False) is SizeMatch.GROWS
-        if not (first.is_followed_by(prompt) or falls_between):
+        if first.is_followed_by(prompt) or falls_between:
+            self._take_apart(second)
+            second.row.interval = 2
+
+    def _take_apart(self, first: Placed) -> None:
+        """Takes back a join by size, and the later ones of its row. Each of those requests opens a row of its own."""
+        first = self._window.first_in_doubt_at(first)
+        joined = first.row
+        row = first.before
+        if row is None:
             return
-        second = Conversation.opened_by(doubt.request)
-        second.seen_at = pair.seen_at
-        second.drops = pair.drops
-        second.interval = 2
-        self._tally_doubt(doubt, -1)
-        self._recent[0] = first
-        self._make_room()
-        self._recent.appendleft(second)
-        self._in_slot[first.last.slot] = first
-        self._in_slot[second.last.slot] = second
+        rest = self._window.rest_of_row(first)
+        self._rows.drop(joined)
+        for one in self._window.placed:
+            if one.row is joined and one.seen_at < first.seen_at:
+                one.row = row
+        if row.number is None and joined.number is not None:
+            self._unnumber(row, joined.number)
+        self._rows.keep(row)
+        for one in rest:
+            self._take_back(one)
+            if one.is_shown:
+                self._continue(row, one)
+            else:
+                row = Conversation.opened_by(one.request)
+                one.row = row
+            self._enter(one)
+        for slot, held in self._rows.in_slot.items():
+            if held is joined:
+                users = (one.row for one in reversed(self._window.placed) if one.request.slot == slot)
+                self._rows.in_slot[slot] = next((user for user in users if user in self._rows.recent), None)
+        if self._latest is joined:
+            self._latest = next((other for other in self._rows.recent if other.number), None)
 
-    def _tally_doubt(self, doubt: PossibleTurn, sign: int) -> None:
-        # Jobs that share long instructions are too common to cast doubt on.
-        if not doubt.is_mostly_shared:
-            self.doubtful_requests += sign
-            self.doubtful_s = max(0.0, self.doubtful_s + sign * _uncounted_seconds(doubt))
+    def _follow_rotation(self) -> bool:
+        """Counts the last request as a turn, if it keeps step with chats that take turns. Returns whether it does."""
+        chats = rotation_in(self._window.unexplained())
+        if not chats:
+            return False
+        links = [link for turns in chats for link in pairwise(turns)]
+        # Taking one chat's turns out of a row can undo another's, so all come out before any is joined.
+        for earlier, one in links:
+            if not _is_counted_after(earlier, one):
+                self._take_apart(one)
+                self._end_row_at(one)
+                self._end_row_at(earlier)
+        for earlier, one in links:
+            if not _is_counted_after(earlier, one):
+                self._join(earlier, one)
+        return True
 
-    def _make_room(self) -> None:
-        """Drops an old, unproven row, so that a flood of side requests does not push out their conversation."""
-        if len(self._recent) == _MAX_CONVERSATIONS and self._recent[-1].is_proven:
-            older = list(self._recent)[_MAX_CONVERSATIONS // 2 :]
-            self._recent.remove(next((other for other in reversed(older) if not other.is_proven), older[-1]))
+    def _end_row_at(self, placed: Placed) -> None:
+        _, *later = self._window.rest_of_row(placed)
+        if later:
+            self._take_apart(later[0])
 
-    def _restored(self, request: Request, prompt: int, shared: int) -> Conversation | None:
-        """Returns the conversation that the server found at this prompt's start, other than its slot's last."""
-        if shared < _LEAST_SHARED_TOKENS:
-            return None
-        in_slot = self._in_slot.get(request.slot)
-        slot_had_it = request.similarity and shared <= (request.shared_tokens or 0) + LEAST_MISS_TOKENS
-        if in_slot and slot_had_it and in_slot.fit(prompt, is_next_in_slot=True):
-            # An older request that ended where this one diverges only had the same instructions.
-            return None
-        fitting = (
-            other
-            for other in self._recent
-            if other.is_continued_by(prompt, shared)
-            and other.ended_before(request)
-            and (shared >= prompt / 2 or other.is_appended_to(prompt, shared))
-        )
-        return min(fitting, key=lambda other: other.distance(shared), default=None)
+    def _join(self, earlier: Placed, placed: Placed) -> None:
+        """Counts a request that is alone in its row as the turn after `earlier`."""
+        row = earlier.row
+        alone = placed.row
+        doubt = self._as_turn_of(row, placed, has_slot=self._window.has_slot(row, placed))
+        placed.before = row.copy()
+        placed.row = row
+        self._clear_doubts(row)
+        row.lookalike = None
+        if row.number is None:
+            self._begin(row, row.last)
+        self._count_turn(row, doubt)
+        self._rows.drop(alone)
+        if self._rows.in_slot.get(placed.request.slot) is alone:
+            self._rows.in_slot[placed.request.slot] = row
+        self._enter(placed)
 
-    def _continue(self, conversation: Conversation, request: Request, prompt: int, shared: int) -> None:
-        conversation.first_link = None
-        conversation.lookalike = None
-        if conversation.is_appended_to(prompt, shared):
-            conversation.note_append(prompt, shared)
-            self.appends_since_miss += 1
+    def _continue(self, conversation: Conversation, placed: Placed) -> None:
+        shared = shared_start(placed.request)
+        placed.row = conversation
+        placed.is_shown = True
+        if conversation.lookalike:
+            # It was a new chat, and nothing has been done to it.
+            conversation.lookalike = None
+            conversation.habit = None
+        if conversation.is_appended_to(placed.prompt, shared):
+            conversation.note_append(placed.prompt, shared)
             if conversation.number is None:
                 # This says nothing of how the requests before its last are related.
                 conversation.doubts.clear()
@@ -245,76 +228,61 @@ class Conversations:
         else:
             conversation.note_branch()
         if conversation.number is not None:
-            self._take_turn(conversation, request, conversation.diverges_at(shared), self._is_resumed(conversation))
+            is_resumed = placed.seen_at > conversation.seen_at + 1
+            self._take_turn(conversation, placed.request, conversation.diverges_at(shared), is_resumed)
 
-    def _begin(self, conversation: Conversation, opening: Request | None) -> None:
-        self.count += 1
-        conversation.number = self.count
-        conversation.opening = None
-        self._context_watch.note_opening(conversation)
-        if opening:
-            self._revise(opening).turn = Turn(self.count, 1)
-
-    def _is_resumed(self, conversation: Conversation) -> bool:
-        return self._requests > conversation.seen_at + 1
-
-    def _take_turn(
-        self, conversation: Conversation, request: Request, diverged_at: int | None, is_resumed: bool
-    ) -> None:
-        self.later_turns += 1
-        self.resumed_turns += is_resumed
-        self._latest = conversation
-        conversation.turns += 1
-        request.turn = Turn(conversation.number or 0, conversation.turns, diverged_at)
-
-    def _follow_by_size(self, request: Request, prompt: int, shared: int) -> Conversation:
-        """Returns the row that a prompt with no known history continues by its size, or a new one."""
-        self._ladder.step_to(prompt)
-        found = self._best_fit(request, prompt)
+    def _follow_by_size(self, placed: Placed) -> None:
+        """Puts a prompt with no known history in the row that it continues by its size, if there is one."""
+        prompt = placed.prompt
+        found = self._rows.best_fit(placed.request, prompt, self._requests, self.growth)
         if found is None:
-            return Conversation.opened_by(request)
+            return
         conversation, fit = found
-        doubt = self._as_turn_of(conversation, request, prompt, shared)
-        if doubt is None:
-            return Conversation.opened_by(request)
+        if conversation.number is None and self._is_beside_chat(conversation, prompt):
+            return
+        has_slot = self._rows.in_slot.get(conversation.last.slot) is conversation
+        doubt = self._as_turn_of(conversation, placed, has_slot=has_slot)
+        if not doubt.tokens:
+            return
         cause = doubt.reason.cause
         if fit is SizeMatch.HOVERS and doubt.is_mostly_shared:
             # Long instructions keep any jobs' sizes close.
             fit = SizeMatch.RESEMBLES
+        before = conversation.copy()
         if self._ladder.explains(conversation) or (conversation.same_sizes and conversation.has_same_size(prompt)):
             fit = SizeMatch.RESEMBLES
             conversation.is_proven = False
             conversation.lookalike = None
         elif conversation.is_proven and self._may_be_new_chat(conversation, doubt, fit):
-            opened = Conversation.opened_by(request)
-            opened.lookalike = conversation, doubt
+            placed.row.lookalike = conversation, doubt
             if fit is SizeMatch.FOLLOWS and cause == "prompt_changed" and not doubt.is_mostly_shared:
                 # If it too is followed by a prompt that the server does not know, that is no longer chance.
-                opened.habit = cause
-            return opened
-        is_alone = conversation.opening is conversation.last and conversation.lookalike is None
-        alone = replace(conversation, doubts=[]) if is_alone else None
+                placed.row.habit = cause
+            return
+        placed.before = before
+        placed.row = conversation
         # An eviction that the log hides may be all there is to it.
         if cause in CLIENT_CAUSES and doubt.reason.other != "evicted":
             conversation.note_habit(cause, prompt)
         if doubt.is_mostly_shared and not conversation.is_proven:
             conversation.note_branch()
         self._weigh(conversation, doubt, fit)
-        conversation.first_link = (alone, doubt) if alone else None
-        return conversation
 
-    def _as_turn_of(
-        self, conversation: Conversation, request: Request, prompt: int, shared: int
-    ) -> PossibleTurn | None:
-        """Returns what a request read again if it is this conversation's next turn, or None if that is little."""
-        is_resumed = self._is_resumed(conversation)
-        has_slot = self._in_slot.get(conversation.last.slot) is conversation
-        reason = self._causes.inferred(conversation, request, is_resumed=is_resumed, has_slot=has_slot)
-        known = conversation.known_tokens(prompt, is_trimmed=reason.cause == "history_trimmed")
-        if known - shared < LEAST_MISS_TOKENS:
-            return None
+    def _is_beside_chat(self, row: Conversation, prompt: int) -> bool:
+        """Whether a row is of side requests. They may grow with their chat, and yet have no history of their own."""
+        chat = self._latest
+        return chat is not None and chat.seen_at > row.seen_at and is_side_request(prompt, chat.prompt)
+
+    def _as_turn_of(self, conversation: Conversation, placed: Placed, *, has_slot: bool) -> PossibleTurn:
+        """Returns what a request read again if it is this conversation's next turn. A few tokens count as none."""
+        request = placed.request
+        shared = shared_start(request)
+        is_resumed = placed.seen_at > conversation.seen_at + 1
+        reason = self._causes.inferred(conversation, request, placed.drops, is_resumed=is_resumed, has_slot=has_slot)
+        known = conversation.known_tokens(placed.prompt, is_trimmed=reason.cause == "history_trimmed")
         tokens = min(known - (request.cached or 0), (request.processed or 0) - 1)
-        return PossibleTurn(request, reason, tokens, is_resumed, conversation.is_mostly(shared))
+        is_loss = known - shared >= LEAST_MISS_TOKENS
+        return PossibleTurn(request, reason, tokens if is_loss else 0, is_resumed, conversation.is_mostly(shared))
 
     def _may_be_new_chat(self, conversation: Conversation, doubt: PossibleTurn, fit: SizeMatch) -> bool:
         """Whether a prompt of a proven conversation's size needs later ones to show that it is a turn of it."""
@@ -325,46 +293,21 @@ class Conversations:
             return True
         if conversation.is_hard_to_mistake(self._loaded.facts.slot_context):
             return False
-        shares_start = shared_start(doubt.request) >= _LEAST_SHARED_TOKENS
-        found_its_slot = shares_start and self._in_slot.get(doubt.request.slot) is conversation
+        shares_start = shared_start(doubt.request) >= LEAST_SHARED_TOKENS
+        found_its_slot = shares_start and self._rows.in_slot.get(doubt.request.slot) is conversation
         if cause in CLIENT_CAUSES and conversation is not self._latest and not found_its_slot:
             # Another chat has been held since, and nothing shows that the server would have lost this one.
             return True
+        prompt = doubt.request.prompt_tokens or 0
+        others = (other for other in self._rows.recent if other.appends and other is not conversation)
+        if cause in CLIENT_CAUSES and any(other.opened_like(prompt) for other in others):
+            # This client does open chats of that size.
+            return True
         follows = fit is SizeMatch.FOLLOWS and cause != "history_trimmed"
         if conversation.is_long:
-            # A trim leaves the instructions as they were.
-            return not (follows or shares_start)
+            # A trim leaves the instructions as they were, and some history after them.
+            return not (follows or (shares_start and conversation.has_history_in(prompt)))
         return not (follows and doubt.is_resumed)
-
-    def _best_fit(self, request: Request, prompt: int) -> tuple[Conversation, SizeMatch] | None:
-        in_slot = self._in_slot.get(request.slot)
-        best = None
-        best_rank = None
-        recent_since = self._requests - _MAX_SIDE_REQUESTS - 1
-        for other in self._recent:
-            is_recent = other.seen_at >= recent_since
-            if other.number is None and not is_recent:
-                continue
-            is_next = other is in_slot
-            if not (is_next or is_recent or other.is_followed_by(prompt)):
-                continue
-            fit = other.fit(prompt, is_next_in_slot=is_next)
-            if fit is None or not other.ended_before(request):
-                continue
-            rank = self._rank(other, fit, prompt)
-            if best_rank is None or rank < best_rank:
-                best = other, fit
-                best_rank = rank
-        return best
-
-    def _rank(self, row: Conversation, fit: SizeMatch, prompt: int) -> tuple[bool, bool, int]:
-        """Sorts first a row whose turn it is, then one that has grown, and then the one nearest its due size."""
-        keeps_step = row.seen_at + row.interval == self._requests and (row.is_proven or fit.is_longer)
-        carries_on = not self._is_resumed(row) and (row.is_proven or row.lookalike is not None)
-        # A row of one has no growth of its own yet, and the same client is likely behind the others.
-        expected = row.prompt + (row.growth or self._recent[0].growth or self.growth)
-        surprise = abs(prompt - expected) if fit.is_longer else row.distance(prompt)
-        return not (keeps_step or carries_on), not fit.is_longer, surprise
 
     def _weigh(self, conversation: Conversation, doubt: PossibleTurn, fit: SizeMatch) -> None:
         """Counts the loss if this is a conversation by now, and otherwise keeps it in doubt."""
@@ -382,7 +325,7 @@ class Conversations:
             self._resolve_doubts(conversation, doubt, as_trims=False)
             conversation.is_proven = conversation.is_proven or surplus >= _EVIDENCE_BEYOND_DOUBT
             return
-        self._tally_doubt(doubt, 1)
+        self._set_doubt(self._window.placed[-1], doubt)
         if fit is SizeMatch.RESEMBLES:
             conversation.break_off()
         elif len(conversation.doubts) < _MAX_DOUBTS:
@@ -397,7 +340,7 @@ class Conversations:
             surplus -= _EVIDENCE_FOR_TEMPLATE
         like_sized = (
             other
-            for other in self._recent
+            for other in self._rows.recent
             if not other.is_proven and conversation.smallest / 2 <= other.prompt <= conversation.largest * 2
         )
         # One that has only grown is another conversation, and no sign of chance.
@@ -406,47 +349,26 @@ class Conversations:
 
     def _resolve_doubts(self, conversation: Conversation, latest: PossibleTurn, *, as_trims: bool) -> None:
         """Counts a row's requests as turns, now that `latest` has shown them to be."""
-        doubts = conversation.doubts
-        conversation.doubts = []
-        for doubt in doubts:
-            self._tally_doubt(doubt, -1)
+        doubts = self._clear_doubts(conversation)
         if conversation.lookalike:
             earlier, first = conversation.lookalike
             conversation.lookalike = None
-            has_paused = earlier in self._recent and earlier.last.number < first.request.number
+            has_paused = earlier in self._rows.recent and earlier.last.number < first.request.number
             if has_paused and (as_trims or earlier.is_followed_by(conversation.first_prompt)):
                 conversation.take_over(earlier)
-                self._recent.remove(earlier)
+                self._rows.drop(earlier)
                 doubts.insert(0, first)
+                if placed := self._window.find(first.request):
+                    placed.before = earlier
         if conversation.number is None:
             self._begin(conversation, conversation.opening)
         if as_trims:
             conversation.note_habit("history_trimmed", conversation.prompt)
             *doubts, latest = (doubt._replace(reason=Reason("history_trimmed")) for doubt in (*doubts, latest))
-        corrections = []
-        for doubt in doubts:
-            counted = doubt.request.reread
-            revised = self._revise(doubt.request)
-            self._count_turn(conversation, doubt._replace(request=revised))
-            if actual := revised.reread:
-                corrections.append(Correction(counted, actual))
-        latest.request.corrections = tuple(corrections)
-        self._count_turn(conversation, latest)
-
-    def _count_turn(self, conversation: Conversation, doubt: PossibleTurn) -> None:
-        request = doubt.request
-        cause = doubt.reason.cause
-        self._take_turn(
-            conversation, request, shared_start(request) if cause in CLIENT_CAUSES else None, doubt.is_resumed
-        )
-        if not conversation.is_proven:
-            self.unproven_s += _uncounted_seconds(doubt)
-        request.missed_tokens = max(request.missed_tokens, doubt.tokens)
-        request.explain_miss(doubt.reason)
-        if cause == "history_trimmed":
-            self._context_watch.note_trim()
+        for doubt in (*doubts, latest):
+            self._count_turn(conversation, doubt)
 
 
-def _uncounted_seconds(doubt: PossibleTurn) -> float:
-    rate = doubt.request.prefill_tps
-    return max(0, doubt.tokens - doubt.request.missed_tokens) / rate if rate else 0.0
+def _is_counted_after(earlier: Placed, placed: Placed) -> bool:
+    follows = placed.before is not None and placed.before.seen_at == earlier.seen_at
+    return follows and placed.request.turn is not None

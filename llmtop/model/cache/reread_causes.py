@@ -41,10 +41,13 @@ class Causes:
             return Reason("cache_off", other="no_checkpoint")
         return Reason("no_checkpoint", other="cache_off")
 
-    def inferred(self, conversation: Conversation, request: Request, *, is_resumed: bool, has_slot: bool) -> Reason:
+    def inferred(
+        self, conversation: Conversation, request: Request, drops: Drops, *, is_resumed: bool, has_slot: bool
+    ) -> Reason:
         """Returns the reason where the server knew little of a turn.
 
-        `is_resumed` says that other requests came since the last turn, and `has_slot` that none used its slot.
+        `drops` are those until it came. `is_resumed` says that other requests came since the last turn, and
+        `has_slot` that none used its slot.
         """
         if self._caching_is_off():
             return Reason("cache_off", is_stated=True)
@@ -53,11 +56,11 @@ class Causes:
             return self.measured(request)
         prompt = request.prompt_tokens or 0
         if prompt >= conversation.prompt:
-            if self.drops.on_full_cache > conversation.drops.on_full_cache:
+            if drops.on_full_cache > conversation.drops.on_full_cache:
                 return Reason("cache_full")
             # A client that spoils its prompt with nothing in between does so after other requests too.
             may_be_displaced = is_resumed and not conversation.habit
-            if may_be_displaced and (reason := self._displaced(conversation, request, has_slot=has_slot)):
+            if may_be_displaced and (reason := self._displaced(conversation, request, drops, has_slot=has_slot)):
                 return reason
         if conversation.has_shrunk(prompt):
             return Reason("history_trimmed")
@@ -65,11 +68,13 @@ class Causes:
             return Reason("history_trimmed", other="prompt_changed")
         return Reason("prompt_changed")
 
-    def _displaced(self, conversation: Conversation, request: Request, *, has_slot: bool) -> Reason | None:
+    def _displaced(
+        self, conversation: Conversation, request: Request, drops: Drops, *, has_slot: bool
+    ) -> Reason | None:
         """Returns how the requests in between made the server lose a conversation, or None if it should have it."""
         # Until a turn has been reused, nothing shows that the client keeps its prompt's start the same.
         or_client: Cause | None = None if conversation.appends else "prompt_changed"
-        if self.drops.evictions > conversation.drops.evictions:
+        if drops.evictions > conversation.drops.evictions:
             # The log does not say whose prompt was evicted.
             return Reason("evicted", other=or_client)
         has_cache = self._has_prompt_cache()

@@ -80,10 +80,10 @@ class Reread(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """A change to an earlier request's re-read, which a later turn showed to be larger than was counted."""
+    """A change to an earlier request's re-read, which a later one showed to differ from what was counted."""
 
     counted: Reread | None
-    actual: Reread
+    actual: Reread | None
 
 
 @dataclass(slots=True)

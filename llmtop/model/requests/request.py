@@ -220,6 +220,12 @@ class Request:
         seconds = self.missed_seconds
         return Reread(self.miss_cause, self.missed_tokens, seconds, self.miss_is_stated, self.other_miss_cause)
 
+    def set_reread(self, reread: Reread | None) -> None:
+        self.missed_tokens = reread.tokens if reread else 0
+        self.miss_cause = reread.cause if reread else None
+        self.miss_is_stated = reread.is_stated if reread else False
+        self.other_miss_cause = reread.other if reread else None
+
     def explain_miss(self, reason: Reason) -> None:
         self.miss_cause = reason.cause
         self.miss_is_stated = reason.is_stated

@@ -122,7 +122,8 @@ class LogTotals:
         if reread := request.reread:
             self._add_reread(reread)
         for counted, actual in request.corrections:
-            self._add_reread(actual)
+            if actual:
+                self._add_reread(actual)
             if counted:
                 self._add_reread(counted, sign=-1)
 
@@ -134,6 +135,9 @@ class LogTotals:
         of_cause.add(reread, sign)
         if not of_cause.requests:
             del self.causes[reread.cause]
+        if not self.missed_requests:
+            # Sums of floats do not come back to exactly 0.
+            self.missed_seconds = 0.0
 
     def totals(self) -> Totals:
         totals = Totals("log", self.completed, self.failed, self.cancelled, self.unmeasured, period="log")

@@ -84,7 +84,7 @@ class Workload:
         self._followed.add(request.number)
 
     def revise(self, original: Request, revised: Request) -> None:
-        """Adds the re-read that a later turn has shown in an earlier request, beyond what was drawn."""
+        """Redraws an earlier request's re-read, which a later turn has shown to be longer or shorter."""
         self._add_repeated(revised, original.missed_seconds)
 
     def _add_prefill(self, start: float, end: float, sign: int) -> None:
@@ -96,5 +96,6 @@ class Workload:
     def _add_repeated(self, request: Request, drawn_s: float) -> None:
         """Draws the time spent reading tokens again. They are the prompt's start, so it comes first."""
         missed_s = request.missed_seconds
-        if missed_s > drawn_s and (span := prefill_span(request, request.ended)):
-            self.history.repeated.add(span[0] + drawn_s, span[0] + missed_s, missed_s - drawn_s, 0.0)
+        if missed_s != drawn_s and (span := prefill_span(request, request.ended)):
+            start, end = sorted((span[0] + drawn_s, span[0] + missed_s))
+            self.history.repeated.add(start, end, missed_s - drawn_s, 0.0)
