@@ -41,11 +41,24 @@ def test_other_requests_in_between_do_not_end_it():
         [ask(6900, 1000), *appending(6900, 3)[1:]],
         [ask(4000, 1000), *appending(4000, 13)[1:]],
         appending(3000, 10, step=150),
+        appending(600, 2),
+        [request | {"slot": 1} for request in (ask(3100, 2800), *appending(3100, 2)[1:])],
     ],
-    ids=["trims a little", "compacts, and fills up again", "a new chat"],
+    ids=[
+        "trims a little",
+        "compacts, and fills up again",
+        "a new chat",
+        "starts small in its slot",
+        "starts anew elsewhere",
+    ],
 )
 def test_it_is_withdrawn_when_the_client_makes_room(after):
     assert note_of(summary([*CHAT, *after], SLOT)) is None
+
+
+def test_it_comes_back_with_the_conversation():
+    back = ask(7500, 7299, shared=0)
+    assert note_of(summary([*CHAT, *appending(600, 2), back], SLOT))["open"]
 
 
 def test_a_new_chat_that_fills_up_has_it_again():

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from llmtop.model.cache.conversation import Conversation
+from llmtop.model.cache.conversation import LEAST_SHARED_TOKENS, Conversation, shared_start
+from llmtop.model.requests.request import Request
 
 # Enough turns for a user to read a note and act on it.
 _FEW_TURNS = 4
@@ -18,6 +19,8 @@ class ContextWatch:
         self.filling: Conversation | None = None
         # A client that has cut its history once will do so again in time.
         self._client_trims = False
+        # The last turn of a conversation that its client has left for another.
+        self._left: Request | None = None
 
     def note_trim(self) -> None:
         self._client_trims = True
@@ -30,6 +33,9 @@ class ContextWatch:
             return
         if full.first_prompt + full.growth < opened.first_prompt < full.prompt:
             self.note_trim()
+        elif opened.last.slot == full.last.slot or shared_start(opened.last) >= LEAST_SHARED_TOKENS:
+            # It has the full one's slot or its instructions, so it has likely taken its place.
+            self._left = full.last
 
     def note_overflow(self) -> None:
         if self.filling:
@@ -43,6 +49,8 @@ class ContextWatch:
         fewest = _FEW_TURNS + 1
         for conversation in active:
             if conversation.context < _LEAST_FILL * slot_context or conversation.has_overflowed:
+                continue
+            if conversation.last is self._left:
                 continue
             left = conversation.turns_left(slot_context)
             if conversation.number is not None and left is not None and left < fewest:
