@@ -81,6 +81,12 @@ def test_turns_are_counted_by_what_came_before_them():
     assert (tracker.appends_since_miss, tracker.growth) == (2, 300)
 
 
+@pytest.mark.parametrize(("opening", "appends"), [(500, 0), (4500, 5), (6000, 5), (20_000, 0)])
+def test_only_a_like_chats_appends_show_that_a_client_is_mended(opening, appends):
+    tracker = tracker_of([ask(5000 + 130 * turn) for turn in range(5)] + appending(opening, 6))
+    assert tracker.appends_since_miss == appends
+
+
 def test_an_edit_is_counted_whether_or_not_it_is_a_turn():
     tracker = tracker_of([ask(5000), ask(5010, 4000), ask(4900, 1000)])
     assert (tracker.later_turns, tracker.edited_turns, tracker.growth) == (0, 2, 0)

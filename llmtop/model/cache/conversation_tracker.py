@@ -104,7 +104,8 @@ class Conversations(TurnTally):
         if held and shared >= LEAST_SHARED_TOKENS and held.diverges_at(shared):
             self.edited_turns += not held.is_appended_to(prompt, shared)
         if conversation:
-            self.appends_since_miss += conversation.is_appended_to(prompt, shared)
+            if conversation.is_appended_to(prompt, shared):
+                self._note_append(conversation, prompt)
             self._continue(conversation, placed)
         else:
             self._ladder.step_to(prompt)

@@ -1,5 +1,7 @@
 """A launch's sums of turns and re-reads. What is added for a recent request can be taken back."""
 
+from math import inf
+
 from llmtop.model.cache.context_watch import ContextWatch
 from llmtop.model.cache.conversation import Conversation, PossibleTurn, shared_start
 from llmtop.model.cache.recent_requests import Placed, RecentRequests
@@ -10,6 +12,8 @@ from llmtop.model.requests.request import Request
 # runs lose up to 15,000 tokens and 25 s in a turn.
 _HUGE_MISS_TOKENS = 32_000
 _HUGE_MISS_S = 30.0
+# Prompts within this factor of one another may be of the same work.
+_LIKE_WORK = 1.3
 
 
 class TurnTally:
@@ -21,7 +25,7 @@ class TurnTally:
         self.resumed_turns = 0
         # Requests, turns or not, that began like the last prompt and then differed from it.
         self.edited_turns = 0
-        # Turns since the last re-read that only appended to what the server held.
+        # Turns since the last re-read that only appended, in conversations of about the size of the one that had it.
         self.appends_since_miss = 0
         # Prompts that were read anew and may or may not be turns, and the seconds lost if they are.
         self.doubtful_requests = 0
@@ -35,6 +39,8 @@ class TurnTally:
         # The last turn that lost a very long history, and the requests since.
         self.huge_miss: Request | None = None
         self.requests_since_huge_miss = 0
+        # The least and the most that a prompt may have to be like those of the last re-read's conversation.
+        self._like_sizes = 0.0, inf
         # The conversation with the latest turn.
         self._latest: Conversation | None = None
         self._context_watch = ContextWatch()
@@ -141,12 +147,20 @@ class TurnTally:
             self._note_huge_miss(request)
         if request.missed_tokens:
             self.last_miss = request
+            prompt = request.prompt_tokens or 0
+            opening = conversation.first_prompt if conversation else prompt
+            self._like_sizes = min(opening, prompt) / _LIKE_WORK, max(opening, prompt) * _LIKE_WORK
             self.appends_since_miss = 0
             self.requests_since_miss = 0
             self.seconds_since_miss = 0.0
         elif self.last_miss:
             self.requests_since_miss += 1
             self.seconds_since_miss += (request.prompt_seconds or 0.0) + (request.decode_seconds or 0.0)
+
+    def _note_append(self, conversation: Conversation, prompt: int) -> None:
+        """Counts a turn as a sign that the client is mended, unless it is of some other kind of chat."""
+        least, most = self._like_sizes
+        self.appends_since_miss += least <= conversation.first_prompt <= most or least <= prompt <= most
 
     def _note_huge_miss(self, request: Request) -> None:
         # A long history has to be trimmed some time, and one large trim is the cheapest way.
