@@ -9,6 +9,7 @@ from llmtop_parsers.engines.llama_cpp.flags import DRAFT_LENGTH
 
 WITH_SHARED_CONTEXT = Builds(first=6050)
 WITH_AUTO_FLASH_ATTENTION = Builds(first=6441)
+BEFORE_PROMPT_CACHE = Builds(last=6700)
 WITH_PROMPT_CACHE = Builds(first=6800)
 WITH_FIT = Builds(first=7423)
 WITH_OLD_DRAFT_FLAGS = Builds(last=8900)

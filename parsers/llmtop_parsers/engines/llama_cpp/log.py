@@ -308,6 +308,8 @@ SERVER_RULES = (
          "--cache-idle-slots requires --kv-unified, disabling"),
     Rule(r"capping per-slot context \(<n>\) to --kv-unified-per-slot \(<n>\)", _context_cap,
          "capping per-slot context (16384) to --kv-unified-per-slot (4096)"),
+    # The last builds with this wording have a prompt cache, and their line on that overrules this.
+    Rule(r"n_ctx_per_seq = \d+$", says(ev.Facts(builds=controls.BEFORE_PROMPT_CACHE)), "n_ctx_per_seq = 4096"),
     Rule(r"n_ctx_train =<n>$", _trained_context, "n_ctx_train           = 131072"),
     Rule(r"n_ctx_(?:per_)?seq \(\d+\) [<>] n_ctx_train \(<n>\)", _trained_context,
          "n_ctx_seq (1024) < n_ctx_train (131072) -- the full capacity of the model will not be utilized"),
