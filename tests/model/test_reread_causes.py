@@ -25,6 +25,7 @@ from tests.support.logs import run_of, summary_of
 from tests.support.tools import REPOSITORY, warnings_of
 
 CACHE_ON = "srv load_model: prompt cache is enabled, size limit: 8192 MiB"
+OLD_BUILD = "llama_context: n_ctx_per_seq = 16384"
 CACHE_OFF = "srv load_model: prompt cache is disabled - use `--cache-ram N` to enable it"
 
 
@@ -199,6 +200,8 @@ def test_an_inferred_cause_is_likely_everywhere():
         ([CACHE_ON], [EVICTION], "evicted", None),
         ([CACHE_ON], [], "prompt_changed", None),
         ([], [], "slot_taken", "evicted"),
+        ([OLD_BUILD], [], "slot_taken", None),
+        ([OLD_BUILD, CACHE_ON], [], "prompt_changed", None),
     ],
 )
 def test_a_log_that_hides_its_prompt_cache_fits_two_causes(opening, lines, cause, other):

@@ -6,7 +6,7 @@ from llmtop.model.cache.conversation import Conversation, Drops
 from llmtop.model.cache.turn import Cause, Reason
 from llmtop.model.launches.loaded_model import LoadedModel
 from llmtop.model.requests.request import Request
-from llmtop_parsers.engines import LLAMA_CPP
+from llmtop_parsers.engines import ENGINES, LLAMA_CPP
 from llmtop_parsers.events import CacheAction
 
 # With this share of its slot's tokens in common, a prompt finds a checkpoint if the model needs one.
@@ -96,7 +96,11 @@ class Causes:
 
     def _has_prompt_cache(self) -> bool | None:
         size = self._loaded.settings.get("--cache-ram")
-        return None if size is None else size != "0"
+        if size is not None:
+            return size != "0"
+        builds = self._loaded.facts.builds
+        (control,) = ENGINES[LLAMA_CPP].controls["prompt cache"]
+        return False if builds and builds.last < control.builds.first else None
 
     def _tells_of_caches(self) -> bool:
         """Whether the log would show a missing checkpoint. Newer builds hide all lines on their caches."""
