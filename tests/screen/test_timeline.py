@@ -14,6 +14,7 @@ from llmtop.ui.panels.timeline.columns import server_columns
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.engines import LLAMA_CPP
 from llmtop_widgets.chart import LABEL_WIDTH, SCALE_WIDTH
+from tests.model.test_reread_causes import real_log
 from tests.support.logs import log_of, new_run, run_of
 from tests.support.screen import StillDemo
 from tests.support.tools import REPOSITORY
@@ -73,6 +74,12 @@ def test_a_turn_that_is_recognised_later_is_drawn_as_read_again():
     assert any(request.corrections for request in view.requests)
     assert sum(columns.repeated) * seconds == pytest.approx(view.time.prefill_repeated_s, rel=0.001)
     assert all(part <= total + 1e-6 for part, total in zip(columns.repeated, columns.prefill, strict=True))
+
+
+def test_a_re_read_that_is_taken_back_is_no_longer_drawn():
+    view = with_stamps(real_log("three-healthy-chats"))
+    assert any(counted for request in view.requests for counted, _ in request.corrections)
+    assert not {"▒", "░"} & set("".join(lanes(view)["prefill"]))
 
 
 def test_prompts_read_again_differ_from_new_ones_without_colour():
