@@ -187,3 +187,14 @@ def test_a_launch_too_short_to_be_found_does_not_take_the_next_ones_process():
     live.apply(Placement(live.time, "s", "", True, (2,), settings=(("--threads", "2"),), started_at=live.time - 0.2))
     live.log(boot("b") + log_of({}))
     assert [launch.settings.get("--threads") for launch in live.server.launches] == [None, "2"]
+
+
+@pytest.mark.parametrize("with_log", [False, True])
+def test_a_quick_restart_that_answers_first_leaves_the_old_launch_its_context(with_log):
+    live = Live(log=with_log)
+    for context in (2048, 8192):
+        props = {"model_path": "a.gguf", "total_slots": 1, "default_generation_settings": {"n_ctx": context}}
+        live.reply("/props", json.dumps(props))
+        if with_log:
+            live.log(boot("a", context) + log_of({"tokens": context // 100}))
+    assert [launch.facts.slot_context for launch in live.server.launches] == [2048, 8192]

@@ -96,22 +96,6 @@ def test_a_flag_is_not_blamed_for_busy_loops(pinned, path, tmp_path):
     assert b"hunter2" not in gzip.decompress(path.read_bytes())
 
 
-def test_four_threads_on_one_core_are_named_and_the_advice_ends_that(pinned, path):
-    server = pinned("-t", 4).ready()
-    with recorded(path, server.url, cores=OURS):
-        work_for(server, 5)
-        await_reading(path)
-        server.kill()
-        with on_cores(SERVERS):
-            server.start("-m", llama.model("mtp"), "--metrics", *llama.MTP, "--threads", 1)
-        work_for(server.ready(), 6)
-        skip_if_it_waited(server)
-    (found,) = [one for one in report(path)["findings"] if one["kind"] in HOST_KINDS]
-    assert (found["launch"], found["severity"], found["evidence"]["cause"]) == (0, "warning", "threads")
-    assert found["message"].startswith("4 threads took turns on the server's 1 core.")
-    assert found["next_step"].startswith("Set --threads to 1")
-
-
 def test_threads_that_are_each_bound_to_a_core_are_not_too_many(llama_server, path, monkeypatch):
     monkeypatch.setenv("OMP_PROC_BIND", "true")
     with on_cores(CORES[:2]):

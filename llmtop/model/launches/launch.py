@@ -80,6 +80,7 @@ class Launch:
         self.boot = ""
         self.port: int | None = None
         self.model_by_route: dict[str, str] = {}
+        self.slots_by_route: dict[str, tuple[int, int]] = {}
         self.log_saw_start = False
         self.log_saw_it_serve = False
         # Its log has other servers' lines among its own, so its requests may be theirs.

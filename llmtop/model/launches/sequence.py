@@ -126,6 +126,11 @@ class Launches(Sequence[Launch]):
         for event in events:
             if isinstance(event, ev.Counters) and launch.routes.history.fell(event):
                 return True
+            if isinstance(event, ev.Facts) and event.slots and event.slot_context:
+                # A quick restart with other slots may answer before its log or its counters show it.
+                slots = event.slots, event.slot_context
+                if launch.slots_by_route.get(reply.path, slots) != slots:
+                    return True
             if isinstance(event, ev.Facts) and event.model:
                 if launch.model_by_route.get(reply.path, event.model) != event.model:
                     return True

@@ -297,6 +297,8 @@ class ServerLifecycle:
         launch.boot = reply.boot or launch.boot
         launch.note_serving(reply.time)
         for event in events:
+            if isinstance(event, ev.Facts) and event.slots and event.slot_context:
+                launch.slots_by_route[reply.path] = event.slots, event.slot_context
             if isinstance(event, ev.Facts) and event.model:
                 launch.model_by_route[reply.path] = event.model
             elif isinstance(event, ev.Counters) and self.is_one_launch and launch.routes.history.fell(event):
