@@ -18,7 +18,6 @@ from llmtop.commands.checks import check_answers, check_logs
 from llmtop.commands.mark_inbox import taking_marks
 from llmtop.commands.report import show_report
 from llmtop.errors import UserError
-from llmtop.history.earlier_days import recall_at_end
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
 from llmtop.records import Record
@@ -117,6 +116,8 @@ def run(arguments: Namespace) -> int:
         work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)
         status = setup.run_async(setup.watch_while(monitor, work)) or 0
     if history:
+        from llmtop.history.earlier_days import recall_at_end
+
         recall_at_end(this_run, history.ids)
     this_run.finish()
     if not command:

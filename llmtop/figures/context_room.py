@@ -56,7 +56,7 @@ def q8_0_cache(engine: str | None) -> str:
     return "-ctk q8_0 -ctv q8_0" if engine == "llama.cpp" else "a q8_0 cache"
 
 
-def _read_rooms(launch: Launch, gpus: Sequence[GpuSample]) -> list[_Card]:
+def _read_cards(launch: Launch, gpus: Sequence[GpuSample]) -> list[_Card]:
     """Returns each card's room, by its driver. The cache is taken to be spread as the server's memory is."""
     pids = launch.process.pids if launch.process else ()
     own = [sum(size or 0 for pid, size in gpu.processes if pid in pids) for gpu in gpus]
@@ -68,7 +68,7 @@ def _read_rooms(launch: Launch, gpus: Sequence[GpuSample]) -> list[_Card]:
     return [_Card(free, size / sum(sizes)) for free, size in zip(frees, sizes, strict=True)]
 
 
-def _logged_rooms(loaded: LoadedModel) -> list[_Card]:
+def _logged_cards(loaded: LoadedModel) -> list[_Card]:
     """Returns each card's room, by the log: what was free before the load, less the buffers.
 
     The compute buffers are listed last, so without them the list is not whole.
@@ -77,14 +77,14 @@ def _logged_rooms(loaded: LoadedModel) -> list[_Card]:
     free_before = {device.label: device.free_mib for device in loaded.devices}
     on_gpus = {label: uses for label, uses in memory.items() if not is_host_memory(label)}
     whole_cache = sum(uses.get("kv", 0) for uses in memory.values())
-    rooms = []
+    cards = []
     for label, uses in on_gpus.items():
         free_mib = free_before.get(label)
         if not free_mib or "compute" not in uses:
             return []
         if uses.get("kv"):
-            rooms.append(_Card(max(0, free_mib * _MIB - sum(uses.values())), uses["kv"] / whole_cache))
-    return rooms
+            cards.append(_Card(max(0, free_mib * _MIB - sum(uses.values())), uses["kv"] / whole_cache))
+    return cards
 
 
 def _has_cache_on_cpu(loaded: LoadedModel) -> bool:
@@ -133,13 +133,13 @@ def fit_of(server: Server, launch: Launch, gpus: Iterable[Gpu]) -> Fit | None:
     shape = launch.shape
     if shape is None or _has_cache_on_cpu(launch.loaded):
         return None
-    read = _read_rooms(launch, [gpu.sample for gpu in gpus]) if _holds_its_memory(server, launch) else []
-    rooms = read or _logged_rooms(launch.loaded)
-    if not rooms:
+    read = _read_cards(launch, [gpu.sample for gpu in gpus]) if _holds_its_memory(server, launch) else []
+    cards = read or _logged_cards(launch.loaded)
+    if not cards:
         return None
-    free = sum(room.free_bytes for room in rooms)
+    free = sum(card.free_bytes for card in cards)
     margin = _fit_margin(launch, server.engine)
-    usable = round(min(max(0, room.free_bytes - margin) / room.cache_share for room in rooms))
+    usable = round(min(max(0, card.free_bytes - margin) / card.cache_share for card in cards))
     offload = launch.loaded.offload
     was_cut_to_fit = launch.loaded.facts.context_was_fitted or (offload and offload.on_gpu < offload.total)
     if margin and not read and was_cut_to_fit:

@@ -41,6 +41,11 @@ def _check_types(data: dict[str, Any]) -> None:
         raise ValueError("a damaged summary")
 
 
+def machine_of(placement: Placement | None) -> str:
+    """Returns the name that the history knows a server's machine by. That of our own is empty."""
+    return placement.group if placement and not placement.local else ""
+
+
 class SpeedProfile(NamedTuple):
     facts: Facts
     settings: dict[str, str]
@@ -71,7 +76,7 @@ class SpeedProfile(NamedTuple):
         telling = Facts(**{name: getattr(facts, name) for name in _KEPT_FACTS})
         bands = {band: replace(rates) for band, rates in launch.speed.by_load.bands.items()}
         names = [gpu.sample.name or "" for gpu in gpus] or [device.name for device in launch.loaded.devices]
-        machine = placement.group if placement and not placement.local else ""
+        machine = machine_of(placement)
         given = None if setup.given_flags is None else tuple(setup.given_flags)
         profile = cls(telling, launch.settings, bands, tuple(sorted(names)), machine, given, setup.all_flags_read)
         work = launch.host.work

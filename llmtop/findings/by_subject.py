@@ -83,7 +83,7 @@ class ServerFindings:
         self._spanning: dict[Kind, TrackedFinding] = {}
         self._launch = server.launch
         # What the cards had free at a launch's latest wish. Once it has ended, their readings say nothing of it.
-        self._fits: dict[Launch, Fit | None] = {}
+        self._fits: dict[Launch, Fit] = {}
 
     def update(self, verdicts: list[Verdict]) -> int:
         """Takes in the rules' verdicts, and returns how many warnings that raised."""

@@ -3,7 +3,7 @@
 import math
 
 from llmtop.findings.finding import Wish
-from llmtop.findings.fixes.plan import Answer, Hint, Layout, Plan, Proposal, Refusal
+from llmtop.findings.fixes.plan import CACHE_TYPES, Answer, Hint, Layout, Plan, Proposal, Refusal
 from llmtop.model.memory.model_shape import CACHE_TYPE_BYTES
 from llmtop.units import count, size
 from llmtop_parsers.controls import Purpose
@@ -43,8 +43,8 @@ def _rounded_up(tokens: float, step: int = _FINE_TOKENS) -> int:
 
 def _quantising(plan: Plan) -> dict[Purpose, str | None]:
     """Returns the changes that make each half of the cache q8_0, if it is wider and can be."""
-    halves: tuple[Purpose, ...] = ("key cache type", "value cache type")
-    wider = (one for one in halves if CACHE_TYPE_BYTES.get(plan.now.value(one) or "", 0) > CACHE_TYPE_BYTES[_QUANTISED])
+    least_bytes = CACHE_TYPE_BYTES[_QUANTISED]
+    wider = (half for half in CACHE_TYPES if CACHE_TYPE_BYTES.get(plan.now.value(half) or "", 0) > least_bytes)
     return {half: _QUANTISED for half in wider if plan.now.can_set(half)}
 
 
@@ -101,6 +101,10 @@ def _changes_for(plan: Plan, layout: Layout) -> dict[Purpose, str | None]:
     return changes
 
 
+def _memory(plan: Plan) -> str:
+    return "RAM" if plan.room.is_in_ram else "VRAM"
+
+
 def _proposal(plan: Plan, layout: Layout, effect: str, more: dict[Purpose, str | None] | None = None) -> Answer:
     changes = _changes_for(plan, layout) | (more or {})
     if not changes or not all(map(plan.now.control, changes)):
@@ -110,15 +114,14 @@ def _proposal(plan: Plan, layout: Layout, effect: str, more: dict[Purpose, str |
     token_bytes = shape and shape.kv_bytes_per_token()
     more_bytes = layout.whole * (_token_bytes(plan, changes) or 0) - present.whole * (token_bytes or 0)
     if layout.whole > present.whole and more_bytes > 0:
-        effect += f" It takes ~{size(more_bytes)} more {'RAM' if plan.room.is_in_ram else 'VRAM'}."
+        effect += f" It takes ~{size(more_bytes)} more {_memory(plan)}."
     condition = _IF_MEMORY if not more and _fits(plan, layout) is None else ""
     return Proposal(changes, effect, layout, condition)
 
 
 def _no_room(plan: Plan, what: str, slots: int) -> Refusal:
-    memory = "RAM" if plan.room.is_in_ram else "VRAM"
     most = count(max(0, _most_tokens(plan, slots) or 0), estimated=True)
-    return Refusal(f"{what} would not fit: the {memory} has room for only {most} tokens in all.")
+    return Refusal(f"{what} would not fit: the {_memory(plan)} has room for only {most} tokens in all.")
 
 
 def _lasting_context(wish: Wish, need: int) -> int:

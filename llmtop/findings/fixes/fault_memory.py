@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.figures.speed_profile import SpeedProfile, machine_of
 from llmtop.findings.fixes.outcomes import EarlierLaunch, Fault, Outcome, Precedents, precedents_among
 from llmtop.findings.speed.usual_day import PastLaunch
 from llmtop.model.launches.launch import Launch
@@ -37,7 +37,7 @@ class FaultMemory:
         if question == self._recalled_for:
             return
         self._recalled_for = question
-        machine = server.placement.group if server.placement and not server.placement.local else ""
+        machine = machine_of(server.placement)
         stored = [one for one in past if one.summary.machine == machine]
         earlier = list(self._of_this_run(server))
         earlier += (EarlierLaunch(one.name, one.summary, one.outcome) for one in stored[:_LOOK_BACK])
@@ -51,12 +51,11 @@ class FaultMemory:
     def _of_this_run(self, server: Server) -> Iterator[EarlierLaunch]:
         """Yields the launches before the present one, newest first."""
         launches = server.launches
-        first = launches[0].number - launches.left_out
         last = server.launch.number - 1
         known = self._ended
         self._ended = {}
         for launch in filter(None, map(launches.numbered, range(last, last - _LOOK_BACK, -1))):
-            earlier = known[launch] if launch in known else self._told_by(launch, f"launch {launch.number - first + 1}")
+            earlier = known[launch] if launch in known else self._told_by(launch, launches.name_of(launch.number))
             if launches.log_has_left(launch) or not server.has_log:
                 self._ended[launch] = earlier
             if earlier:

@@ -15,6 +15,7 @@ from llmtop_parsers.flags import OFF
 DROP = None
 Changes = Mapping[Purpose, str | None]
 
+CACHE_TYPES: tuple[Purpose, ...] = ("key cache type", "value cache type")
 # They size the KV cache between them, so none is safe to change without the others.
 CACHE_SIZING: tuple[Purpose, ...] = (
     "slots",
@@ -22,8 +23,7 @@ CACHE_SIZING: tuple[Purpose, ...] = (
     "context cap",
     "whole context",
     "request context",
-    "key cache type",
-    "value cache type",
+    *CACHE_TYPES,
 )
 
 
@@ -89,8 +89,9 @@ class Plan:
 
     def is_joined(self, proposal: Proposal) -> bool:
         """Whether its fix also holds what another proposal asked for."""
+        around = self._around(proposal).keys()
         others = (other for other in self._accepted if other.changes != proposal.changes)
-        return any(not self._around(proposal).keys().isdisjoint(other.changes) for other in others)
+        return any(not around.isdisjoint(other.changes) for other in others)
 
     def fix_of(self, changes: Changes) -> Fix:
         flags: dict[str, str | None] = {}

@@ -4,7 +4,7 @@ import math
 
 from llmtop.findings.finding import Wish
 from llmtop.findings.fixes.configuration import Configuration
-from llmtop.findings.fixes.plan import DROP, Answer, Hint, Plan, Proposal, Refusal
+from llmtop.findings.fixes.plan import CACHE_TYPES, DROP, Answer, Hint, Plan, Proposal, Refusal
 from llmtop.model.cache.reread_causes import skipped_the_cache
 from llmtop.model.memory.model_shape import CACHE_TYPE_BYTES
 from llmtop.units import size
@@ -227,9 +227,8 @@ def fitted_layers(plan: Plan, wish: Wish) -> Answer:
 
 def common_cache_types(plan: Plan, wish: Wish) -> Answer:
     """Picks the wider of q8_0 and q4_0 that the memory is known to hold."""
-    halves: tuple[Purpose, ...] = ("key cache type", "value cache type")
-    now_bytes = [CACHE_TYPE_BYTES.get(plan.now.value(half) or "") for half in halves]
-    if None in now_bytes or not all(map(plan.now.can_set, halves)):
+    now_bytes = [CACHE_TYPE_BYTES.get(plan.now.value(half) or "") for half in CACHE_TYPES]
+    if None in now_bytes or not all(map(plan.now.can_set, CACHE_TYPES)):
         return None
     growth = 2 * CACHE_TYPE_BYTES["q8_0"] / sum(filter(None, now_bytes)) - 1
     shape = plan.launch.shape
@@ -242,7 +241,7 @@ def common_cache_types(plan: Plan, wish: Wish) -> Answer:
     elif growth > 0 and growth * (cache_bytes or 0) > (plan.room.spare_bytes or 0):
         name = "q4_0"
         effect += " It is less exact, but q8_0 would not fit."
-    changes: dict[Purpose, str | None] = {half: name for half in halves if plan.now.value(half) != name}
+    changes: dict[Purpose, str | None] = {half: name for half in CACHE_TYPES if plan.now.value(half) != name}
     return Proposal(changes, effect, condition=condition) if changes else None
 
 

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from llmtop.findings.finding import Change, RemedyName, Wish
 from llmtop.findings.fixes import cache_sizing, proposals
 from llmtop.findings.fixes.configuration import Configuration
-from llmtop.findings.fixes.plan import Answer, Plan
+from llmtop.findings.fixes.plan import CACHE_TYPES, Answer, Plan
 from llmtop.model.launches.setup import DEFAULT
 from llmtop_parsers.controls import Purpose
 from llmtop_parsers.flags import whole_number
 
 _CONTEXT: tuple[Purpose, ...] = ("whole context", "request context", "context cap", "shared context")
-_CACHE_TYPES: tuple[Purpose, ...] = ("key cache type", "value cache type")
 
 
 class Remedy(NamedTuple):
@@ -40,8 +39,8 @@ class Remedy(NamedTuple):
         return changes or [f"{self.amount_name or self.purposes[0]} {before or DEFAULT} → {after or DEFAULT}"]
 
 
-def _number(*purposes: Purpose) -> Callable[[Configuration], int | None]:
-    return lambda now: next((value for one in purposes if (value := now.number(one)) is not None), None)
+def _number(purpose: Purpose) -> Callable[[Configuration], int | None]:
+    return lambda now: now.number(purpose)
 
 
 def _context(now: Configuration) -> int | None:
@@ -62,8 +61,8 @@ REMEDIES: dict[RemedyName, Remedy] = {
     "less context": Remedy(cache_sizing.less_context, _CONTEXT, _context, -1, "context per slot", ("less context",)),
     "larger cache": Remedy(cache_sizing.larger_cache, _CONTEXT, _context, 1, "context", ("more context",)),
     "more slots": Remedy(cache_sizing.more_slots, ("slots",), _slots, changes=("more streams", "more context")),
-    "smaller cache": Remedy(cache_sizing.smaller_cache, _CACHE_TYPES, changes=("less context",)),
-    "common cache types": Remedy(proposals.common_cache_types, _CACHE_TYPES),
+    "smaller cache": Remedy(cache_sizing.smaller_cache, CACHE_TYPES, changes=("less context",)),
+    "common cache types": Remedy(proposals.common_cache_types, CACHE_TYPES),
     "more prompt cache": Remedy(
         proposals.more_prompt_cache, ("prompt cache",), _number("prompt cache"), changes=("more prompt cache",)
     ),

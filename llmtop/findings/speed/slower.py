@@ -336,5 +336,4 @@ class _EarlierLaunches:
         for number in numbers:
             if launch := launches.numbered(number):
                 self._summaries[number] = known.get(number) or SpeedProfile.of(launch)
-        first = launches[0].number - launches.left_out
-        return [(f"launch {number - first + 1}", summary) for number, summary in self._summaries.items()]
+        return [(launches.name_of(number), summary) for number, summary in self._summaries.items()]

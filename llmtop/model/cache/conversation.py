@@ -1,4 +1,4 @@
-"""One conversation, and how well a request fits as its next turn or as a benchmark's. Only sizes are known."""
+"""One conversation, and how well a request fits as its next turn. Only sizes are known."""
 
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -27,7 +27,7 @@ _MAX_GROWTH = 0.5
 # The least that a template puts around a new message.
 _LEAST_MESSAGE_TOKENS = 4
 # Benchmarks aim at a size, and miss it by a little.
-_ONE_SIZE = 0.03
+ONE_SIZE = 0.03
 _SAME_SIZE = 0.001
 # Clients trim only what has outgrown a context window: their own, or most of a slot.
 _LEAST_TRIMMED_TOKENS = 10_000
@@ -47,10 +47,6 @@ _SIDE_SHARE = 1 / 3
 _STEP_SPREAD = 2
 _STEPS_KEPT = 7
 _STAMP_SLACK_S = 0.05
-_ROUND_STEPS = (256, 500)
-_EQUAL_STEPS = 0.03
-_STEEP_SHARE = 0.2
-_STEEP_TOKENS = 500
 
 
 class SizeMatch(Enum):
@@ -289,13 +285,13 @@ class Conversation:
         """Whether a prompt is back at the size of the opening, as a new chat with the same instructions is."""
         only_grew = self.number is not None and self.habit != "history_trimmed" and self.prompt > self.first_prompt
         # One that has hardly grown has nothing to trim.
-        is_near = prompt <= (1 + _ONE_SIZE) * self.first_prompt or self.prompt <= (1 + _NEAR) * self.first_prompt
-        return only_grew and is_near and (1 - _ONE_SIZE) * self.first_prompt <= prompt < self.prompt
+        is_near = prompt <= (1 + ONE_SIZE) * self.first_prompt or self.prompt <= (1 + _NEAR) * self.first_prompt
+        return only_grew and is_near and (1 - ONE_SIZE) * self.first_prompt <= prompt < self.prompt
 
     def _hovers(self, prompt: int) -> bool:
         largest = max(self.largest, prompt)
         spread = 1 - min(self.smallest, prompt) / largest
-        return prompt >= _LEAST_TRIMMED_TOKENS and _ONE_SIZE < spread <= 1.5 * _NEAR
+        return prompt >= _LEAST_TRIMMED_TOKENS and ONE_SIZE < spread <= 1.5 * _NEAR
 
     def has_same_size(self, prompt: int) -> bool:
         return prompt < self.context + _LEAST_MESSAGE_TOKENS and abs(prompt - self.prompt) <= _SAME_SIZE * prompt
@@ -361,43 +357,9 @@ def message_between(earlier: Request, later: Request) -> int | None:
     return size - prompt if size - prompt >= _SLACK_TOKENS else None
 
 
-def is_rung_of_repeats(sizes: list[int], before: list[int]) -> bool:
-    """Whether rounds of prompts climb as a benchmark's do: in round steps, or steeply with one size to a round."""
-    steps = [size - earlier for size, earlier in zip(sizes, before, strict=True)]
-    is_steep = min(steps) > _STEEP_TOKENS and min(sizes) >= (1 - _ONE_SIZE) * max(sizes)
-    return is_steep or all(map(_is_round, steps))
-
-
-def _is_round(step: int) -> bool:
-    return any(step % unit == 0 for unit in _ROUND_STEPS)
-
-
 def _context_of(request: Request, prompt: int) -> int:
     return prompt + (request.generated or 0)
 
 
 def _slack(tokens: int) -> float:
     return _SLACK_TOKENS + _SLACK_SHARE * tokens
-
-
-class Ladder:
-    """Follows prompt sizes for a benchmark's climb: round steps, or equal ones too large for a conversation."""
-
-    def __init__(self) -> None:
-        self._size = 0
-        self._step = 0
-        self._rungs = 0
-
-    def step_to(self, size: int) -> None:
-        step = size - self._size
-        is_equal = abs(step - self._step) <= _EQUAL_STEPS * step
-        was_climbing = self._rungs > 0 or self._step > max(_STEEP_SHARE * self._size, _STEEP_TOKENS)
-        is_rung = step > 0 and (_is_round(step) or (is_equal and was_climbing))
-        self._rungs = self._rungs + 1 if is_rung else 0
-        self._size = size
-        self._step = step
-
-    def explains(self, conversation: Conversation) -> bool:
-        """Whether the step from this conversation's last prompt was a rung. One round step may be chance."""
-        needed = 2 if conversation.is_proven else 1
-        return self._rungs >= needed and conversation.prompt == self._size - self._step

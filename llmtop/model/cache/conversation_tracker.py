@@ -7,12 +7,12 @@ from itertools import pairwise
 from llmtop.model.cache.conversation import (
     LEAST_SHARED_TOKENS,
     Conversation,
-    Ladder,
     PossibleTurn,
     SizeMatch,
     is_side_request,
     shared_start,
 )
+from llmtop.model.cache.ladder import Ladder
 from llmtop.model.cache.long_prompts import LongPrompts
 from llmtop.model.cache.recent_requests import Placed
 from llmtop.model.cache.reread_causes import Causes

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import log
 
-from llmtop.model.cache.conversation import is_rung_of_repeats, message_between
+from llmtop.model.cache.conversation import message_between
+from llmtop.model.cache.ladder import is_rung_of_repeats
 from llmtop.model.cache.recent_requests import Placed
 
 _MOST_CHATS = 8

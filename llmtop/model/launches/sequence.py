@@ -48,6 +48,10 @@ class Launches(Sequence[Launch]):
         index = number - self._all[0].number
         return self._all[index] if 0 <= index < len(self._all) else None
 
+    def name_of(self, number: int) -> str:
+        """Returns a launch's name as the user counts them: from 1, with those that were left out."""
+        return f"launch {number - self._all[0].number + self.left_out + 1}"
+
     def totals(self, *, watched: bool = False) -> Totals:
         return sum_of([*self._forgotten, *(launch.totals(watched=watched) for launch in self._all)])
 

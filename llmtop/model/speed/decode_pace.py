@@ -1,5 +1,6 @@
 """The sample behind every decode rate: the tokens, steps and drafts of a span of time."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -59,13 +60,18 @@ def counted_steps(tokens: float, accepted: float, drafts: float | None) -> float
     return steps if 0 < steps <= tokens else None
 
 
-def covered_seconds(paces: Iterable[Pace]) -> float:
+def time_in(spans: Iterable[tuple[float, float]], start: float = -math.inf, end: float = math.inf) -> float:
+    """Returns how much of the time from `start` to `end` lies in any of the spans."""
+    reached = start
     seconds = 0.0
-    reached = float("-inf")
-    for pace in sorted(paces, key=lambda pace: pace.start):
-        seconds += max(0.0, pace.end - max(pace.start, reached))
-        reached = max(reached, pace.end)
+    for began, stopped in sorted(span for span in spans if span[1] > start):
+        seconds += max(0.0, min(stopped, end) - max(began, reached))
+        reached = max(reached, stopped)
     return seconds
+
+
+def covered_seconds(paces: Iterable[Pace]) -> float:
+    return time_in((pace.start, pace.end) for pace in paces)
 
 
 @dataclass(slots=True)

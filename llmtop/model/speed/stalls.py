@@ -3,11 +3,12 @@
 llama.cpp puts prompts and the streams' next tokens in one batch, so a stream gets one step for each batch of a prompt.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from llmtop.model.requests.request import Request, prefill_span
+from llmtop.model.speed.decode_pace import time_in
 
 # A reply is starved when this much of its time stood still, for long enough to see, at a pace that a reader outruns.
 _STARVED_SHARE = 0.75
@@ -32,23 +33,13 @@ def stall_of(request: Request, neighbours: Sequence[Request]) -> Stall:
     neighbours = [one for one in neighbours if (one.decode_started or one.ended or 0.0) > start]
     if not neighbours:
         return Stall(0.0, 0.0)
-    most_s = _covered(((one.started or 0.0, one.decode_started or one.ended or 0.0) for one in neighbours), start, end)
+    most_s = time_in(((one.started or 0.0, one.decode_started or one.ended or 0.0) for one in neighbours), start, end)
     spans = (prefill_span(one, one.ended) for one in neighbours)
     known = [span for span in spans if span and span[0] < end and span[1] > start]
-    overlap_s = min(most_s, _covered(known, start, end))
+    overlap_s = min(most_s, time_in(known, start, end))
     # The stream took a step with each prompt, and that is most of a short prompt's time.
     own_s = (end - start - overlap_s) * min(1.0, len(known) / (request.steps or request.generated or 1))
     return Stall(max(0.0, overlap_s - own_s), most_s)
-
-
-def _covered(spans: Iterable[tuple[float, float]], start: float, end: float) -> float:
-    """Returns how much of the time from `start` to `end` lies in any of the spans."""
-    reached = start
-    seconds = 0.0
-    for began, stopped in sorted(span for span in spans if span[1] > start):
-        seconds += max(0.0, min(stopped, end) - max(began, reached))
-        reached = max(reached, stopped)
-    return seconds
 
 
 @dataclass(slots=True)
