@@ -8,7 +8,9 @@ demo: .venv/installed
 	@$(BIN)/llmtop demo
 
 # Most tests on real servers run alone, since they need a core to themselves.
+# Tests start llmtop hundreds of times, and where Python is told to keep no bytecode it would compile it each time.
 test: .venv/installed-dev
+	@$(BIN)/python -m compileall -q llmtop parsers widgets compat tests/support
 	$(BIN)/pytest -q -n 4 --dist loadgroup -m "not real or untimed"
 	$(BIN)/pytest -q -m "real and not untimed"
 

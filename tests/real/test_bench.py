@@ -9,7 +9,7 @@ import llmtop as api
 from tests.support import llama
 from tests.support.tools import llmtop, missing
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.untimed]
 
 
 def command(build, *flags, tool="llama-bench"):

@@ -7,7 +7,7 @@ import pytest
 from tests.support.llama import model
 from tests.support.tools import report, wait_for, warnings_of
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.untimed]
 
 RULES = " ".join(f"Rule {number}: answer briefly, and name the river that is asked for." for number in range(36))
 QUESTIONS = [f"Which river runs through {city}?" for city in ("Paris", "Cairo", "Vienna", "London", "Rome")]

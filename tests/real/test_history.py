@@ -10,7 +10,7 @@ from tests.support.logs import new_run
 from tests.support.terminal import Terminal
 from tests.support.tools import llmtop, picked, report, wait_for
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.untimed]
 
 
 def test_a_killed_server_whose_log_is_wiped_is_whole_in_the_history(llama_server):

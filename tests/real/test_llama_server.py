@@ -26,6 +26,7 @@ async def finished(thread):
 
 
 @pytest.mark.parametrize("build", [9222, 8646])
+@pytest.mark.untimed
 async def test_log_and_routes_together_give_what_the_client_was_told(llama_server, build):
     drafts = (
         ("-m", model("mtp"), *MTP) if build == 9222 else ("-m", model("dense"), "-md", model("dense"), *DRAFT_MODEL)
@@ -106,6 +107,7 @@ async def test_a_server_falls_asleep_on_time_and_is_picked_up_again(llama_server
         await screen.until(lambda: screen.totals["generated_tokens"] == 1350)
 
 
+@pytest.mark.untimed
 async def test_a_router_loads_nothing_while_watched(llama_server):
     model("mtp")
     router = llama_server("--models-dir", model("dense").parent, "--metrics").ready()
@@ -129,6 +131,7 @@ async def test_a_router_loads_nothing_while_watched(llama_server):
         assert "2/2" in screen.panel("header") and "loading the model" in screen.panel("events")
 
 
+@pytest.mark.untimed
 async def test_discovery_finds_a_later_server_with_its_log_and_key_and_follows_a_restart(llama_server):
     async with watching() as screen:
         await screen.shows("No LLM server is running here")
@@ -154,6 +157,7 @@ async def test_discovery_finds_a_later_server_with_its_log_and_key_and_follows_a
         assert "SECRET" not in screen.text + json.dumps(screen.summary)
 
 
+@pytest.mark.untimed
 def test_doctor_names_the_flags_that_are_missing(llama_server):
     llama_server("-m", model("dense")).ready()
     said = llmtop("doctor").stdout
@@ -171,6 +175,7 @@ def test_a_verbose_log_leaks_nothing_and_counts_no_quoted_line(llama_server, tmp
     assert b"SECRET" not in subprocess.check_output(["gzip", "-dc", tmp_path / "run.gz"])
 
 
+@pytest.mark.untimed
 def test_two_recordings_made_around_a_command_are_compared(llama_server, tmp_path, gpu_state):
     server = llama_server().ready()
     server.complete(40)
@@ -205,6 +210,7 @@ def test_a_recording_that_is_killed_opens_and_says_so(llama_server, tmp_path):
     assert "cut short" in summary["notices"][0]
 
 
+@pytest.mark.untimed
 async def test_a_killed_server_runs_nothing_though_only_its_log_is_read(llama_server):
     server = llama_server().ready()
     async with watching(server.log, log_only=True) as screen:

@@ -19,7 +19,7 @@ from tests.model.test_model_shape import launch_of
 from tests.support.llama import MTP, model
 from tests.support.screen import watching
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.untimed]
 CONTEXT = 8192
 
 
