@@ -24,11 +24,17 @@ SOURCE is a URL, HOST:PORT, a port, unix:PATH, a log file, - for standard input,
 journal:UNIT, a recording, @last or @ID from the history, or the output of llama-bench. One URL and
 one log are the same server; with several servers, group them as NAME=SOURCE.
 With no SOURCE, llmtop finds the servers on this machine."""
+_BENCH_EXAMPLES = """\
+examples:
+  llmtop bench -L n 1,2,4 -- llama-server -m model.gguf --spec-type draft-mtp --spec-draft-n-max {n}
+  llmtop bench -L build master,patched --streams 1,8,32 -- {build}/bin/llama-server -m model.gguf -np 32
+  llmtop bench -L watts 230,280,350 --setup 'sudo nvidia-smi -pl {watts}' --depth 1k,16k http://localhost:8080"""
 _COMMANDS = {
     "demo": "show a simulated run; needs no server or GPU",
     "doctor": "say what can be seen, what cannot, and how to fix it",
     "report": "print a run's figures and findings",
     "record": "save a run, to replay, report or compare it later",
+    "bench": "start servers, send them load, and say which setup is fastest",
     "compare": "set runs, or the launches of one run, side by side",
     "history": "list the launches that llmtop has seen",
     "mark": "drop a named mark, from a script that runs under llmtop record",
@@ -62,11 +68,8 @@ def _at_least(least: float, kind: Callable[[str], float] = float) -> Callable[[s
 _seconds = _at_least(defaults.MIN_SECONDS)
 
 
-def _add_sources(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _SOURCES
+def _add_access(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sources", nargs="*", metavar="SOURCE", help="what to watch; see below")
-    add("--interval", type=_seconds, default=defaults.INTERVAL_S, metavar="S", help="seconds between polls (default 1)")
     add("--api-key", action="append", default=[], metavar="[NAME=]KEY", help="the server's key; or set LLAMA_API_KEY")
     add(
         "--gpu-url",
@@ -75,6 +78,14 @@ def _add_sources(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]URL",
         help="a remote rig's llmtop export or dcgm-exporter",
     )
+
+
+def _add_sources(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _SOURCES
+    add = parser.add_argument
+    add("sources", nargs="*", metavar="SOURCE", help="what to watch; see below")
+    add("--interval", type=_seconds, default=defaults.INTERVAL_S, metavar="S", help="seconds between polls (default 1)")
+    _add_access(parser)
     add("--log-only", action="store_true", help="send no request at all")
     add("--may-sleep", action="store_true", help="the server has --sleep-idle-seconds, and llmtop cannot see that")
 
@@ -123,6 +134,10 @@ def _add_plot(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", metavar="FILE", help="also draw a .png or .svg; needs the plots extra")
 
 
+def _add_fail_on(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
+
+
 def _screen_options(parser: argparse.ArgumentParser) -> None:
     _add_sources(parser)
     _add_screen(parser)
@@ -138,7 +153,7 @@ def _report_options(parser: argparse.ArgumentParser) -> None:
     _add_report(parser, _FORMATS)
     _add_since(parser)
     _add_plot(parser)
-    parser.add_argument("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
+    _add_fail_on(parser)
 
 
 def _record_options(parser: argparse.ArgumentParser) -> None:
@@ -150,6 +165,36 @@ def _record_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the recording to write")
     _add_force(parser)
     _add_history_switch(parser)
+    _add_fail_on(parser)
+
+
+def _bench_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- SERVER ARGS...\n       %(prog)s [options] URL [LOG]"
+    parser.epilog = _BENCH_EXAMPLES
+    add = parser.add_argument
+    add("sources", nargs="*", metavar="URL", help="a server that is running, or where the command's will listen")
+    add(
+        "-L",
+        "--parameter-list",
+        nargs=2,
+        metavar=("NAME", "V1,V2"),
+        help="try each value in the place of {NAME}; several -L give every combination",
+    )
+    add("--setup", metavar="COMMAND", help="a shell command to run before each turn; it is not undone")
+    add("--streams", metavar="N,...", help="requests at once (default 1)")
+    add("--depth", metavar="N,...", help="pad the prompts to this many tokens, as in 1k,16k")
+    add("--tokens", metavar="N", help="the length of a reply (default 128)")
+    add("--prompts", metavar="FILE", help="your own prompts: one a line, or JSON lines")
+    add("--load", metavar="COMMAND", help="a shell command that sends the load instead, to {url}")
+    add("--model", metavar="NAME", help="the model to ask for, where the server has several")
+    add("--max-time", default="10m", metavar="TIME", help="stop then, settled or not (default %(default)s)")
+    add("-o", "--output", metavar="FILE", help="also save the run as a recording")
+    _add_force(parser)
+    add("--format", choices=_FORMATS[:-1], default="text", help="default text; markdown is ready to post")
+    _add_plot(parser)
+    _add_access(parser)
+    _add_screen(parser)
+    _add_history_switch(parser)
 
 
 def _compare_options(parser: argparse.ArgumentParser) -> None:
@@ -160,6 +205,7 @@ def _compare_options(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help="exit with status 1 if a run decodes at less than PERCENT of the first's rate, as in 95",
     )
+    parser.add_argument("--fail-unsure", action="store_true", help="exit with status 3 where --fail-below cannot tell")
     _add_report(parser, _FORMATS[:-1])
     _add_plot(parser)
 
@@ -189,6 +235,7 @@ _OPTIONS = {
     "doctor": _add_sources,
     "report": _report_options,
     "record": _record_options,
+    "bench": _bench_options,
     "compare": _compare_options,
     "history": _history_options,
     "mark": _mark_options,
@@ -228,12 +275,27 @@ def _parse(command: str, words: list[str]) -> argparse.Namespace:
     return arguments
 
 
+def _take_parameters(words: list[str]) -> tuple[list[str], list[list[str]]]:
+    """Splits off each -L NAME VALUES, since argparse would take values such as --mlock,--no-mmap for an option."""
+    options = []
+    parameters = []
+    while words:
+        if words[0] in ("-L", "--parameter-list") and len(words) > 2:
+            parameters.append(words[1:3])
+            words = words[3:]
+        else:
+            options.append(words.pop(0))
+    return options, parameters
+
+
 def _run(words: list[str]) -> int:
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]
     command = words.pop(0) if words and words[0] in _COMMANDS else "screen"
-    split = words.index("--") if command == "record" and "--" in words else len(words)
-    arguments = _parse(command, words[:split])
+    split = words.index("--") if command in ("record", "bench") and "--" in words else len(words)
+    options, parameters = _take_parameters(words[:split]) if command == "bench" else (words[:split], [])
+    arguments = _parse(command, options)
+    arguments.parameters = parameters
     arguments.command = words[split + 1 :]
     if command == "screen":
         _refuse_a_stray_command(arguments.sources)

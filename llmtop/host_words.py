@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from llmtop import units
 from llmtop.figures.host import HostFigures
 from llmtop.model.host.delays import DelayCause
-from llmtop.model.host.usage import Disturbance
-from llmtop.records import MachineState
+from llmtop.records import Disturbance, MachineState
 
 CAUSE_NAMES: dict[DelayCause, str] = {
     "programs": "other programs",

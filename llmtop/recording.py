@@ -22,8 +22,8 @@ from llmtop_parsers.stream import Entry
 from llmtop_parsers.text import printable
 
 FORMAT = "llmtop-recording"
-# Version 2 adds the `host` record, so a recording of version 1 needs no migration.
-VERSION = 2
+# Each version only adds kinds of record, so an earlier one needs no migration.
+VERSION = 3
 END_LINE = b'{"type":"end"}\n'
 
 _FLUSH_S = 0.9
@@ -39,6 +39,9 @@ _TYPES: dict[str, Any] = {
     "host": rec.HostReading,
     "mark": rec.Mark,
     "bench": rec.BenchResult,
+    "sweep": rec.Sweep,
+    "trial": rec.Trial,
+    "sweep end": rec.SweepEnd,
     "begin": rec.Begin,
     "tick": rec.Tick,
 }

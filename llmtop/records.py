@@ -31,6 +31,8 @@ State = Literal[
 # detail `launch`, that all that follows is of one launch. "ended" says what has ended in its detail: the reading of
 # `log`, `http` or `gpu`, the `launch` itself, or else all watching.
 WATCH = "watch"
+# The group of the server that a benchmark measures.
+BENCH_GROUP = "server"
 # A reply that takes longer than this is late.
 SLOW_S = 3.0
 # The detail of a server that is "ok", though a reply is late: it answers whatever needs no turn between batches.
@@ -226,6 +228,90 @@ class BenchResult(NamedTuple):
     notice: str = ""
 
 
+class NamedSetup(NamedTuple):
+    """One combination of a benchmark's parameters. `name` has no path."""
+
+    name: str
+    parameters: tuple[tuple[str, str], ...] = ()
+
+
+class Sweep(NamedTuple):
+    """What `llmtop bench` sets out to measure. Its texts have no folder, host, key or prompt."""
+
+    time: float
+    setups: tuple[NamedSetup, ...]
+    streams: tuple[int, ...]
+    depths: tuple[int, ...]
+    command: str
+    workload: str
+    # False where the server was running already.
+    starts_servers: bool
+    # The user's command sends the load, so the figures are the server's own.
+    has_load_command: bool = False
+    processor: str = ""
+
+
+class Exchange(NamedTuple):
+    """One request of a benchmark, as its client saw it."""
+
+    sent: float
+    first_token: float
+    ended: float
+    generated: int
+    prompt_tokens: int | None = None
+    cached: int | None = None
+    # These are known where the reply has the server's own timings.
+    prompt_seconds: float | None = None
+    decode_tps: float | None = None
+    drafted: int | None = None
+    accepted: int | None = None
+    # The server counted no tokens, so `generated` is the number of the reply's pieces.
+    is_estimate: bool = False
+
+
+class CellRun(NamedTuple):
+    """The load at one point of the grid, or why it could not be done."""
+
+    streams: int
+    depth: int
+    started: float = 0.0
+    ended: float = 0.0
+    exchanges: tuple[Exchange, ...] = ()
+    failure: str = ""
+
+
+# What may come and go by itself. Threads and a quota are a part of how the server was set up.
+DisturbanceCause = Literal["programs", "paging", "heat"]
+
+
+class Disturbance(NamedTuple):
+    cause: DisturbanceCause
+    # Of the time at work: the share that was lost or, for heat, in which a card was held back.
+    share: float
+
+
+class Trial(NamedTuple):
+    """One setup's turn in a round. `time` is the end of its load, and `failure` says why it did not get that far."""
+
+    time: float
+    setup: int
+    round: int
+    cells: tuple[CellRun, ...] = ()
+    failure: str = ""
+    disturbance: Disturbance | None = None
+    # The model that served it, behind a router.
+    child: str = ""
+
+
+# "failed" means that no setup could do the whole load.
+Ending = Literal["settled", "time", "stopped", "failed"]
+
+
+class SweepEnd(NamedTuple):
+    time: float
+    ending: Ending
+
+
 class Begin(NamedTuple):
     """Count only what happens from here on."""
 
@@ -242,6 +328,5 @@ class Tick(NamedTuple):
 Periodic = Tick | GpuReading | HostReading
 # Those that name a server by its group and its child.
 OfOneServer = Reply | Status | Placement | HostReading
-Record = (
-    LogEntries | LogAxis | Reply | Status | Placement | GpuReading | HostReading | Mark | BenchResult | Begin | Tick
-)
+OfSweep = Sweep | Trial | SweepEnd
+Record = LogEntries | LogAxis | OfOneServer | GpuReading | Mark | BenchResult | OfSweep | Begin | Tick

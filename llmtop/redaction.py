@@ -25,3 +25,10 @@ def without_passwords(message: str, words: Iterable[str]) -> str:
             for password in (found[1], repr(found[1])[1:-1]):
                 message = message.replace(f":{password}@", f":{_HIDDEN}@")
     return message
+
+
+def cannot_run(program: str) -> str:
+    name, equals, _ = program.partition("=")
+    if equals:  # The value may be a key.
+        return f"cannot run {name}=…: to set a variable for the command, put env before it"
+    return f"cannot run {name}: no such command"

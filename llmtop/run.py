@@ -1,10 +1,11 @@
 """Records in, state and findings out. Live, replay and report all go through here."""
 
+from llmtop.findings.registry import CAUSED_BY_SWEEPS, CAUSED_BY_UNCACHED_LOAD
 from llmtop.findings.settings import Settings
 from llmtop.findings.tracker import Tracker
 from llmtop.model.server import Retention, Server
 from llmtop.model.session import Session
-from llmtop.records import WATCH, BenchResult, Record, Status, Tick
+from llmtop.records import WATCH, BenchResult, Record, Status, Sweep, Tick
 
 
 class Run:
@@ -22,6 +23,10 @@ class Run:
             return
         if isinstance(record, Status) and record.source == WATCH and record.state == "ended":
             self._close_findings(record.detail)
+        if isinstance(record, Sweep):
+            self.tracker.mute(
+                CAUSED_BY_SWEEPS if record.has_load_command else CAUSED_BY_SWEEPS | CAUSED_BY_UNCACHED_LOAD
+            )
         self.session.apply(record)
         self.version += 1
         if isinstance(record, Tick):

@@ -45,6 +45,11 @@ def count(value: float | None, estimated: bool = False) -> str:
     return f"{_mark(estimated)}{value / 1e6:.0f}M"
 
 
+def tokens_in_k(tokens: int) -> str:
+    """Writes a size of context as people ask for it, where 16k is 16,384."""
+    return f"{tokens // 1024}k" if tokens and not tokens % 1024 else f"{tokens:,}"
+
+
 def duration(seconds: float | None, estimated: bool = False) -> str:
     if seconds is None:
         return UNKNOWN

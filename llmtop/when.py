@@ -19,9 +19,15 @@ _TIME_OF_DAY = re.compile(r"(?:(today|yesterday) )?(\d\d?):(\d\d)(?::(\d\d))?")
 _MAX_LENGTH = 60
 
 
+def seconds_in(text: str) -> float | None:
+    """Returns the length of a span such as `90s` or `1h 30m`, or None if the text is none."""
+    if len(text) > _MAX_LENGTH or not _AGE.fullmatch(text):
+        return None
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _AGE_PART.findall(text))
+
+
 def _moment(text: str, now: datetime) -> datetime:
-    if _AGE.fullmatch(text):
-        seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _AGE_PART.findall(text))
+    if (seconds := seconds_in(text)) is not None:
         return now.astimezone() - timedelta(seconds=seconds)
     if text in _DAYS_BACK:
         return datetime.combine(now.date() - timedelta(days=_DAYS_BACK[text]), time())

@@ -48,5 +48,5 @@ def run(arguments: Namespace) -> int:
         print(_why_empty(store, arguments), file=sys.stdout if is_text else sys.stderr)
     for notice in store.notices:
         print(f"llmtop: {printable(notice)}", file=sys.stderr)
-    plots.draw_history(arguments.plot, launches)
+    plots.draw_history(arguments.plot, [launch for launch in launches if not launch.bench])
     return 0

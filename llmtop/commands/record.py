@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -16,12 +17,20 @@ from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.bench_output import is_bench, keeping_results
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.commands.mark_inbox import taking_marks
-from llmtop.commands.report import show_report
+from llmtop.commands.report import show_report, status_for
+from llmtop.comparison.runs import compare, named_by_setup
+from llmtop.comparison.sweep import swept_sides
+from llmtop.comparison.tables import sweep_blocks
 from llmtop.errors import UserError
+from llmtop.findings.registry import CAUSED_BY_SWEEPS
+from llmtop.findings.reported import ReportedFinding
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
 from llmtop.records import Record
+from llmtop.redaction import cannot_run
+from llmtop.reports.output import write_blocks
 from llmtop.reports.report import report_of
+from llmtop.run import Run
 from llmtop.signals import on_stop_signal
 from llmtop.sources.spec import Target
 
@@ -89,6 +98,19 @@ async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
     return status if status >= 0 else 128 - status
 
 
+def _show(this_run: Run, arguments: Namespace) -> Sequence[ReportedFinding]:
+    """Prints the report or, for people to read after a script's sweep, the ranking. Returns the findings that count."""
+    report = report_of(this_run, arguments.warmup)
+    sides = swept_sides(arguments.output, this_run, arguments.warmup) if arguments.command else []
+    if sides and arguments.format in ("text", "markdown"):
+        blocks = sweep_blocks(compare(named_by_setup(sides)), public=arguments.format == "markdown")
+        write_blocks(blocks, arguments.format, sys.stdout)
+        print(f"llmtop: llmtop report {shlex.quote(arguments.output)} has each launch's figures", file=sys.stderr)
+    else:
+        show_report(report, arguments.format)
+    return [finding for finding in report.findings if not sides or finding.kind not in CAUSED_BY_SWEEPS]
+
+
 def run(arguments: Namespace) -> int:
     command = arguments.command
     targets = setup.targets_from(arguments, may_be_awaited=bool(command))
@@ -96,10 +118,7 @@ def run(arguments: Namespace) -> int:
     if command and arguments.duration:
         raise UserError("give --duration or a command, not both")
     if command and not shutil.which(command[0]):
-        name, equals, _ = command[0].partition("=")
-        if equals:  # The value may be a key.
-            raise UserError(f"cannot run {name}=…: to set a variable for the command, put env before it")
-        raise UserError(f"cannot run {name}: no such command")
+        raise UserError(cannot_run(command[0]))
     if not setup.recording_in(targets):
         refuse_table(targets)
         setup.run_async(check_logs(targets))
@@ -124,7 +143,9 @@ def run(arguments: Namespace) -> int:
         check_answers(this_run.session, targets, watched=True)
     elif is_bench(command) and not any(result.row for result in this_run.bench):
         print(f"llmtop: {command[0]} printed no result on its standard output", file=sys.stderr)
-    show_report(report_of(this_run, arguments.warmup), arguments.format)
+    findings = _show(this_run, arguments)
+    # Callers from before --fail-on do not set it.
+    status = status or status_for(findings, getattr(arguments, "fail_on", None))
     _tell_of_missing_logs(monitor, targets)
     if recorder.failure:
         print(f"llmtop: {recorder.failure}", file=sys.stderr)

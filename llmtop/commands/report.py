@@ -3,6 +3,7 @@
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterable
 
 from llmtop import plots
 from llmtop.commands import setup
@@ -10,6 +11,7 @@ from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.errors import UserError
 from llmtop.findings.finding import SEVERITIES
+from llmtop.findings.reported import ReportedFinding
 from llmtop.monitor import Monitor
 from llmtop.period.replay import KeepingRun, replay_since
 from llmtop.reports.output import write
@@ -27,6 +29,11 @@ def show_report(report: Report, format_name: str) -> None:
             print(f"llmtop: {notice}", file=sys.stderr)
         if not report.bench and not any(server.requests for server in report.servers):
             print("llmtop: CSV has a row for each request, and only llama-server's log lists them", file=sys.stderr)
+
+
+def status_for(findings: Iterable[ReportedFinding], fail_on: str | None) -> int:
+    failing = SEVERITIES[SEVERITIES.index(fail_on) :] if fail_on else ()
+    return 1 if any(finding.severity in failing for finding in findings) else 0
 
 
 def _read(this_run: Run, targets: list[Target], arguments: Namespace, *, embedded: bool) -> list[str]:
@@ -79,8 +86,7 @@ def run(arguments: Namespace) -> int:
     this_run, report = _report(targets, arguments, embedded=False)
     show_report(report, arguments.format)
     plots.draw_report(plot, this_run, report)
-    failing = SEVERITIES[SEVERITIES.index(arguments.fail_on) :] if arguments.fail_on else ()
-    return 1 if any(finding.severity in failing for finding in report.findings) else 0
+    return status_for(report.findings, arguments.fail_on)
 
 
 keep_old_names(__name__)

@@ -22,6 +22,7 @@ from llmtop.run import Run
 if TYPE_CHECKING:
     from llmtop.comparison.result import Comparison
     from llmtop.playback.demo import DemoPlayback
+    from llmtop.ui.app import MonitorApp
 
 
 def run_maker(arguments: Namespace) -> Callable[[], Run]:
@@ -60,7 +61,7 @@ def _compare_launches(ids: Sequence[int]) -> "Comparison":
     return compare_launches(ids)
 
 
-def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
+def app_for(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> "MonitorApp":
     # Textual takes a quarter of a second to load, which a wrong argument should not wait for.
     with long_lived():
         from llmtop.ui.app import MonitorApp
@@ -77,6 +78,11 @@ def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
     )
     # Textual draws on this stream. Unguarded, a closed terminal would kill its writer thread, and hang it.
     sys.__stderr__ = sys.stderr  # type: ignore[misc, assignment]
+    return app
+
+
+def show(feed: Playback, arguments: Namespace, refresh_s: float = 1.0) -> int:
+    app = app_for(feed, arguments, refresh_s)
     app.run()
     return app.return_code or 0
 

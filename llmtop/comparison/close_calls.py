@@ -17,6 +17,7 @@ class Standing(NamedTuple):
     best: int | None
     tied: Sequence[int]
     conclusion: str
+    is_level: bool = False
 
 
 def _floor_lead(fast: Side, slow: Side) -> Gain | None:
@@ -29,8 +30,8 @@ def floor_verdict(first: Side, other: Side) -> str:
         if fast.floor and (lead := _floor_lead(fast, slow)):
             rates = f"{DECODE.text(fast.floor.rate.value, True)} tok/s a stream"
             rates += f" against {DECODE.text(value_of(slow.pool.decode))} ({with_interval(lead)})"
-            why = f"Even with its pauses and prompts counted as decoding, {fast.label} gave {rates}."
-            return f"{other.label} is {word} than {first.label}. {why}{cause(first, other)}"
+            why = f"Even with its pauses and prompts counted as decoding, {fast.title} gave {rates}."
+            return f"{other.title} is {word} than {first.title}. {why}{cause(first, other)}"
     return ""
 
 
@@ -48,7 +49,7 @@ def by_floor(sides: Sequence[Side], ranking: Ranking, names: Sequence[str]) -> S
 def _loss_words(slow: Side, fast: Side, loss: PrefillLoss) -> str:
     rates = f"{PREFILL.text(loss.rate)} against {PREFILL.text(loss.other_rate, True)} tok/s"
     fall = percent(1 - loss.rate / loss.other_rate)
-    return f"On like prompts, prefill is {fall} slower in {slow.label} than in {fast.label}: {rates}."
+    return f"On like prompts, prefill is {fall} slower in {slow.title} than in {fast.title}: {rates}."
 
 
 def prefill_sentence(first: Side, other: Side) -> str:

@@ -6,12 +6,14 @@ from statistics import fmean, linear_regression
 from llmtop.comparison.result import NextDraft
 from llmtop.comparison.sides import Side
 from llmtop.model.launches.setup import Setup, are_alike
-from llmtop.units import percent, rate
+from llmtop.units import listed, percent, rate
 
 # Acceptance and cost are carried this many positions past the longest draft that was tried, and no further.
 _REACH = 2
 # A smaller gain is within the error of the forecast.
 _WORTH_TRYING = 1.02
+# A step time that misses the line by this share shows a cliff, such as a batch size at which another kernel takes over.
+_OFF_THE_LINE = 0.15
 _LENGTH_FLAGS = {"--spec-draft-n-max", "--speculative-config.num-speculative-tokens", "--speculative-num-steps"}
 
 
@@ -69,12 +71,15 @@ def next_draft_length(sides: Sequence[Side], leader: int) -> NextDraft | None:
     step_seconds = [1 / steps_per_s for _, _, steps_per_s, _ in family]
     # A longer draft cannot make a step cheaper, so a falling line is noise.
     slope = max(0.0, linear_regression(lengths, step_seconds).slope)
+    tried = sorted(zip(lengths, step_seconds, strict=True))
     longest, side, _, tokens_per_step = max(family, key=lambda member: member[0])
     stated = side.figures.acceptance_by_position[:longest]
     # Drafts of one token tell the first position's share, where the server does not.
     first_share = [per_step - 1 for length, _, _, per_step in family if length == 1][:1]
     shares = _extended(_completed(stated or first_share, tokens_per_step - 1, longest))
     seconds = {length: fmean(step_seconds) + slope * (length - fmean(lengths)) for length in range(1, len(shares) + 1)}
+    if any(abs(seconds[length] - taken) > _OFF_THE_LINE * taken for length, taken in tried):
+        return NextDraft(None, None, shares[:longest], len(stated) < longest, None, tried)
     forecast = {length: (1 + sum(shares[:length])) / cost for length, cost in seconds.items() if cost > 0}
     choice = max(forecast.keys() - set(lengths), key=forecast.__getitem__)
     best_tried = max(steps_per_s * per_step for _, _, steps_per_s, per_step in family)
@@ -86,11 +91,17 @@ def next_draft_length(sides: Sequence[Side], leader: int) -> NextDraft | None:
         acceptance_by_position=shares[:longest],
         acceptance_is_estimate=len(stated) < longest,
         position_cost_s=slope,
+        step_s=tried,
     )
 
 
 def draft_advice(found: NextDraft) -> str:
     shares = ", ".join(percent(share, found.acceptance_is_estimate) for share in found.acceptance_by_position)
+    if found.position_cost_s is None:
+        lengths = listed([str(length) for length, _ in found.step_s])
+        times = listed([rate(1000 * seconds) for _, seconds in found.step_s])
+        uneven = f"Steps take {times} ms with drafts of {lengths}, which is too uneven to forecast another length"
+        return f"Acceptance by position is {shares}. {uneven}."
     cost = rate(1000 * found.position_cost_s, estimated=True)
     basis = f"Acceptance by position is {shares}, and each position adds {cost} ms to a step."
     if found.length is None:

@@ -9,12 +9,14 @@ from llmtop.comparison.sides import Side
 from llmtop.figures import catalogue
 from llmtop.figures.batches import MAX_BATCHES, Batches
 from llmtop.figures.catalogue import Figure, SampleFigure, TimePart
-from llmtop.figures.stats import LEVEL, Gain, Ratio, gain, ratio, value_of
+from llmtop.figures.stats import LEVEL, Estimate, Gain, Ratio, Sampled, gain, ratio, value_of
 
 # A difference of this many standard errors is found four times in five, with five batches a side.
 _SETTLING_ERRORS = 3.2
 # Prefill goes faster on more tokens, so its rates compare only where a request reads about as many.
 _UNLIKE_PREFILL = 2.0
+# These drift from one launch to the next. Counts, such as those of drafts, do not.
+_SPEEDS = (catalogue.DECODE, catalogue.STEPS, catalogue.AGGREGATE, catalogue.PREFILL)
 
 
 class Pair(NamedTuple):
@@ -35,12 +37,16 @@ class Pair(NamedTuple):
         return all(found.values[0] == found.values[self.other] for found in self.overall.values())
 
 
-def estimate(batches: Batches | None, figure: SampleFigure) -> Ratio | None:
-    return batches.ratio(figure.of_pool) if batches and figure.of_pool else None
+def estimate(batches: Batches | None, figure: SampleFigure) -> Estimate | None:
+    found = batches.ratio(figure.of_pool) if batches and figure.of_pool else None
+    if batches is None or found is None or (batches.sampling == "within a launch" and figure not in _SPEEDS):
+        return found
+    return Sampled(found.value, found.n, found.variance, batches.sampling)
 
 
-def compared(ratios: Sequence[Ratio | None]) -> Compared:
-    return Compared([value_of(found) for found in ratios], [None, *(gain(ratios[0], found) for found in ratios[1:])])
+def compared(estimates: Sequence[Estimate | None], base: int = 0) -> Compared:
+    gains = [None if index == base else gain(estimates[base], found) for index, found in enumerate(estimates)]
+    return Compared([value_of(found) for found in estimates], gains)
 
 
 def _single(value: float | None, count: float | None = 1) -> Ratio | None:
@@ -100,7 +106,7 @@ def _rounded_up(number: float) -> int:
     return int(math.ceil(number / step) * step)
 
 
-def growth_to_settle(first: Ratio, second: Ratio) -> float:
+def growth_to_settle(first: Estimate, second: Estimate) -> float:
     """Returns how many times the work it would take to show the gain that was seen, or one of 5% if that is larger."""
     # With few batches, much of an interval's width comes from how little they say of the scatter.
     for_batches = MAX_BATCHES / max(1, min(first.n, second.n))
@@ -113,7 +119,9 @@ def growth_to_settle(first: Ratio, second: Ratio) -> float:
 def more_to_settle(first: Batches, second: Batches, figure: SampleFigure) -> MoreWork | None:
     one = estimate(first, figure)
     two = estimate(second, figure)
-    if one is None or two is None:
+    if one is None or two is None or first.sampling == "rounds":
+        return None
+    if (found := gain(one, two)) and found.verdict == "drift":
         return None
     extra = growth_to_settle(one, two) - 1
     pools = first.pool, second.pool

@@ -21,7 +21,7 @@ _OUTCOMES: dict[str, tuple[GainVerdict, ...]] = {
     "is faster in": ("higher",),
     "is slower in": ("lower",),
     "cannot be told from noise in": ("level", "unsure"),
-    "has no repeats to judge by in": ("too few",),
+    "has too few repeats to judge by in": ("too few",),
 }
 
 _Groups = dict[tuple[Hashable, ...], list[BenchTest]]
@@ -31,6 +31,8 @@ class BenchSide(NamedTuple):
     name: str
     report: Report
     bench: BenchFigures
+    # The user's own name for it, as in master=a.md.
+    given_name: str = ""
 
     @property
     def rows(self) -> Sequence[BenchTest]:
@@ -47,6 +49,11 @@ class BenchRun(NamedTuple):
     spoiled: bool | None
     findings: Sequence[ReportedFinding]
     tool: Tool = "llama-bench"
+    given_name: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.given_name or self.label
 
 
 class MatchedTest(NamedTuple):
@@ -166,10 +173,10 @@ def _span(gains: Sequence[Gain]) -> str:
     return f"{plural(len(gains), 'test')} ({' to '.join(changes)})"
 
 
-def _verdict(label: str, gains: Sequence[Gain]) -> str:
+def _verdict(first: str, label: str, gains: Sequence[Gain]) -> str:
     kinds = {words: [found for found in gains if found.verdict in verdicts] for words, verdicts in _OUTCOMES.items()}
     parts = [f"{words} {_span(found)}" for words, found in kinds.items() if found]
-    return f"Against A, {label} {'; '.join(parts)}." if parts else f"{label} has no test in common with A."
+    return f"Against {first}, {label} {'; '.join(parts)}." if parts else f"{label} has no test in common with {first}."
 
 
 def _best(rows: Sequence[MatchedTest], count: int) -> int | None:
@@ -235,6 +242,7 @@ def _run(label: str, side: BenchSide) -> BenchRun:
         side.bench.spoiled,
         side.report.findings,
         side.rows[0].tool,
+        side.given_name,
     )
 
 
@@ -251,11 +259,15 @@ def compare(given: Sequence[object]) -> BenchComparison:
     runs = [(letter(index), side, groups[index]) for index, side in enumerate(sides)]
     gains = [[found for row in rows if (found := row.gains[index])] for index in range(len(sides))]
     run_once = [found[0] for one in groups for key, found in one.items() if key in matched and len(found) == 1]
+    titles = [side.given_name or label for label, side, _ in runs]
     return BenchComparison(
         runs=[_run(label, side) for label, side, _ in runs],
         best=_best(rows, len(sides)),
-        verdicts=[_verdict(letter(index), gains[index]) for index in range(1, len(sides))],
-        warnings=[text for run in runs for text in _warnings(*run)] + _doubts(sides, rows),
+        verdicts=[_verdict(titles[0], titles[index], gains[index]) for index in range(1, len(sides))],
+        warnings=[
+            *(text for run in zip(titles, sides, groups, strict=True) for text in _warnings(*run)),
+            *_doubts(sides, rows),
+        ],
         rig_differences=_differences(sides, names),
         bench=ComparedTests(
             rows=rows,
@@ -264,14 +276,3 @@ def compare(given: Sequence[object]) -> BenchComparison:
             covers_drift=not run_once,
         ),
     )
-
-
-def below(comparison: BenchComparison, percent: float) -> list[str]:
-    """Returns a sentence for each test in which a run fails `--fail-below`."""
-    return [
-        f"{run.label} runs {' '.join(filter(None, [row.test, row.label]))} "
-        f"at {found.value:.1%} of A's rate, below {percent:g}%"
-        for row in comparison.bench.rows
-        for run, found in zip(comparison.runs, row.gains, strict=True)
-        if found and found.falls_below(percent)
-    ]

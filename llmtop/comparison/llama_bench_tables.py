@@ -18,7 +18,7 @@ def comparison_blocks(comparison: BenchComparison, *, public: bool) -> Iterator[
     """Yields the whole comparison. A `public` one names no file."""
     bench = comparison.bench
     runs = comparison.runs
-    labels = [run.label for run in runs]
+    labels = [run.title for run in runs]
     yield Heading("Comparison")
     yield from map(Sentence, comparison.verdicts)
     if comparison.best is not None:
@@ -26,8 +26,8 @@ def comparison_blocks(comparison: BenchComparison, *, public: bool) -> Iterator[
     yield from (Sentence(warning, "warning") for warning in comparison.warnings)
     listed = [
         [
-            run.label,
-            "" if public else run.name,
+            run.title,
+            "" if public or run.given_name else run.name,
             *(text or UNKNOWN for text in (run.model, run.backend, run.build, run.gpu)),
         ]
         for run in runs
@@ -46,7 +46,7 @@ def comparison_blocks(comparison: BenchComparison, *, public: bool) -> Iterator[
     ]
     gains = [found for row in bench.rows for found in row.gains if found]
     interval = " (95% interval)" if any(found.low for found in gains) else ""
-    header = ["test", "settings", *labels, *(f"{label} / A{interval}" for label in labels[1:])]
+    header = ["test", "settings", *labels, *(f"{label} / {labels[0]}{interval}" for label in labels[1:])]
     yield Table("Results, tok/s", header, rows, 2)
     if any(found.within_noise for found in gains):
         yield Sentence("An interval that includes 1 cannot be told from noise. More repeats narrow it.", "note")
@@ -54,5 +54,6 @@ def comparison_blocks(comparison: BenchComparison, *, public: bool) -> Iterator[
         yield _DRIFT
     if bench.repeats_assumed:
         yield from repeats_notes(run.tool for run in runs)
-    unmatched = [[row.run, row.test, row.label, fixed(row.tokens_per_s, 2)] for row in bench.unmatched]
+    titles = {run.label: run.title for run in runs}
+    unmatched = [[titles[row.run], row.test, row.label, fixed(row.tokens_per_s, 2)] for row in bench.unmatched]
     yield Table("Rows with no match", ["run", "test", "settings", "tok/s"], unmatched, 3)

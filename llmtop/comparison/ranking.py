@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from llmtop.comparison.close_calls import Standing, by_floor, by_prefill
 from llmtop.comparison.gains import Pair, estimate, more_to_settle
+from llmtop.comparison.ladder import unit_of
 from llmtop.comparison.result import Compared, ComparedRun
 from llmtop.comparison.sides import Side
 from llmtop.comparison.verdicts import cache_shift, settling, spoiled_sentences, with_interval
@@ -57,42 +58,57 @@ def gates(first: Side, other: Side, pair: Pair) -> list[SampleFigure]:
 
 def spoiled_conclusion(figure: SampleFigure, runs: Sequence[ComparedRun], sides: Sequence[Side]) -> str:
     """Names no winner, since a spoiled run may have been the best. The others can still be told apart."""
-    again = listed([side.label for side in sides if side.is_spoiled])
+    again = listed([side.title for side in sides if side.is_spoiled])
     text = f"{spoiled_sentences(sides)} There is no winner until {again} can be run undisturbed."
     rest = ranked([None if side.is_spoiled else estimate(side.batches, figure) for side in sides])
     if len(rest.order) < 2 or rest.tied or (lead := rest.leads[rest.order[1]]) is None:
         return text
-    leader, second = (runs[index].label for index in rest.order[:2])
+    leader, second = (runs[index].title for index in rest.order[:2])
     return f"{text} Of the others, {leader} is ahead of {second} ({with_interval(lead)})."
 
 
 def standing(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRun], sides: Sequence[Side]) -> Standing:
-    names = [f"{run.label} ({run.setup})" if run.setup else run.label for run in runs]
+    names = [f"{run.label} ({run.setup})" if run.setup and not run.given_name else run.title for run in runs]
     is_open = len(ranking.order) < len(sides) or any(lead and lead.is_open for lead in ranking.leads.values())
     decided = by_floor(sides, ranking, names) if is_open and ranking.best is None else None
     if decided is None and figure is DECODE:
         decided = by_prefill(sides, ranking, names)
-    return decided or Standing(ranking.best, ranking.tied, _conclusion(figure, ranking, runs, sides, names))
+    words = conclusion(figure, ranking, runs, sides, names)
+    return decided or Standing(ranking.best, ranking.tied, words, is_level=bool(ranking.tied) and not is_open)
 
 
-def _conclusion(
+def speed_words(figure: SampleFigure, run: ComparedRun) -> str:
+    return f"{figure.text(run.rate.value, run.rate.is_estimate)} {unit_of(figure)}"
+
+
+def _with_lead(index: int, ranking: Ranking, runs: Sequence[ComparedRun]) -> str:
+    lead = ranking.leads[index]
+    return runs[index].title + (f" ({with_interval(lead)})" if lead else "")
+
+
+def _open_rival(ranking: Ranking) -> int | None:
+    return next((index for index, lead in ranking.leads.items() if lead and lead.is_open), None)
+
+
+def lead_words(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRun]) -> str:
+    """Says who leads, where that does not make a winner."""
+    leader = runs[ranking.order[0]]
+    leads = f"No winner yet: {leader.title} leads at {speed_words(figure, leader)}"
+    rival = _open_rival(ranking)
+    return f"{leads}." if rival is None else f"{leads}, but cannot be told from {_with_lead(rival, ranking, runs)}."
+
+
+def conclusion(
     figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRun], sides: Sequence[Side], names: Sequence[str]
 ) -> str:
     if len(ranking.order) < 2:
         return "There is no winner: the runs have no rate that is known of all and can be ranked."
-
-    def with_margin(index: int) -> str:
-        lead = ranking.leads[index]
-        return runs[index].label + (f" ({with_interval(lead)})" if lead else "")
-
     leader, second, *_ = ranking.order
-    unit = "tok/s in all" if figure is AGGREGATE else "tok/s"
-    speed = f"{figure.text(runs[leader].rate.value, runs[leader].rate.is_estimate)} {unit}"
+    speed = speed_words(figure, runs[leader])
     if not ranking.tied:
-        return f"{names[leader]} wins, at {speed}, ahead of {with_margin(second)}."
-    tied = listed([names[index] for index in ranking.tied])
-    rival = next((index for index, lead in ranking.leads.items() if lead and lead.is_open), None)
+        return f"{names[leader]} wins, at {speed}, ahead of {_with_lead(second, ranking, runs)}."
+    rival = _open_rival(ranking)
     if rival is None:
-        return f"{tied} tie: they are level, within 5% of {speed}."
-    more = settling(more_to_settle(sides[leader].batches, sides[rival].batches, figure))
-    return f"{tied} tie: {runs[leader].label} leads at {speed}, but cannot be told from {with_margin(rival)}.{more}"
+        return f"{listed([names[index] for index in ranking.tied])} tie: they are level, within 5% of {speed}."
+    more = more_to_settle(sides[leader].batches, sides[rival].batches, figure)
+    return lead_words(figure, ranking, runs) + settling(ranking.leads[rival], more)

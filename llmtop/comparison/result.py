@@ -8,7 +8,7 @@ from llmtop.figures.catalogue import AGGREGATE, DECODE, SampleFigure
 from llmtop.figures.json_form import json_keys
 from llmtop.figures.stats import Gain
 from llmtop.findings.reported import ReportedFinding
-from llmtop.model.host.usage import Disturbance
+from llmtop.records import Disturbance, Ending
 from llmtop.reports.report import SCHEMA
 
 
@@ -36,6 +36,7 @@ class RankedRate(NamedTuple):
     is_estimate: bool
 
 
+@json_keys(optional=["parameters", "cells", "failure", "rounds", "dropped"])
 @dataclass(frozen=True, kw_only=True)
 class ComparedRun:
     label: str
@@ -57,6 +58,51 @@ class ComparedRun:
     gated_by: Sequence[str]
     more_to_settle: MoreWork | None
     disturbance: Disturbance | None = None
+    # As in a `Side`.
+    given_name: str = ""
+    completed: int | None = None
+    failed: int = 0
+    # Only a benchmark's runs have these. `failure` says why one could not do the whole load.
+    parameters: Mapping[str, str] | None = None
+    cells: Sequence["Cell"] | None = None
+    failure: str | None = None
+    # The rounds that count, and whether it was measured no further since it had clearly lost.
+    rounds: int | None = None
+    dropped: bool | None = None
+
+    @property
+    def title(self) -> str:
+        return self.given_name or self.label
+
+    @property
+    def row_name(self) -> str:
+        """Its setup, after its letter if the sentences go by that."""
+        if self.given_name or self.cells:
+            return self.setup
+        return f"{self.label}: {self.setup}" if self.setup else self.label
+
+    @property
+    def failed_share(self) -> float:
+        return self.failed / (self.failed + (self.completed or 0)) if self.failed else 0.0
+
+
+class Cell(NamedTuple):
+    """One setup's figures at one point of a benchmark's grid. The streams and the depth are as they were asked for."""
+
+    streams: int
+    depth: int
+    decode_tps: float | None
+    aggregate_tps: float | None
+    prefill_tps: float | None
+    ttft_s: float | None
+    # The mean, as the server counted them.
+    prompt_tokens: float | None
+    acceptance: float | None
+    # Where the server tells no times of its own, the prefill rate is the prompt's size over the client's wait.
+    prefill_is_estimate: bool
+    # In the rate that ranks the runs, over the first run that has one here.
+    gain: Gain | None
+    failure: str | None
 
 
 class NextDraft(NamedTuple):
@@ -64,7 +110,10 @@ class NextDraft(NamedTuple):
     decode_tps_estimate: float | None
     acceptance_by_position: Sequence[float]
     acceptance_is_estimate: bool
-    position_cost_s: float
+    # None where the step times lie on no line. Nothing is forecast then.
+    position_cost_s: float | None
+    # Each length that was tried, with the time of its step.
+    step_s: Sequence[tuple[int, float]] = ()
 
 
 class ComparedAtDepth(NamedTuple):
@@ -95,6 +144,7 @@ class SpeculationGain(NamedTuple):
         return Gain(self.gain, self.low, self.high)
 
 
+@json_keys(optional=["settled", "rounds", "ending", "command"])
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     schema: int = SCHEMA
@@ -117,6 +167,14 @@ class Comparison:
     speculation_by_depth: Sequence[SpeculationGain]
     # Indices into `runs`: those that the host or heat disturbed. With any, there is no `best`.
     spoiled: Sequence[int] = ()
+    # Whether those that tie are shown to be within 5%, and not just too close to tell.
+    is_level: bool = False
+    workload: str | None = None
+    # Only a benchmark has these.
+    settled: bool | None = None
+    rounds: int | None = None
+    ending: Ending | None = None
+    command: str | None = None
 
     def is_judged(self, index: int) -> bool:
         """Whether a run is held against the first. It is not if either is spoiled."""

@@ -29,7 +29,9 @@ def rigs_of(sides: Sequence[Side]) -> Rigs:
     flags = differing_flags([side.figures.setup for side in sides])
     differences: dict[str, list[str]] = {row: [side.rig[row] or UNKNOWN for side in sides] for row in rows}
     differences |= {flag: [value or UNKNOWN for value in values] for flag, values in flags.items()}
-    return Rigs(_shared(sides), differences, _names(sides, rows, flags))
+    return Rigs(
+        _shared([side for side in sides if side.figures.engine] or sides), differences, _names(sides, rows, flags)
+    )
 
 
 def _shared(sides: Sequence[Side]) -> dict[str, str]:
@@ -42,6 +44,11 @@ def _shared(sides: Sequence[Side]) -> dict[str, str]:
     return shared | ({"Flags": flags} if flags else {})
 
 
+def _without(side: Side, sides: Sequence[Side]) -> str:
+    """Names a side that was given none of the flags that differ."""
+    return "no drafter" if not side.drafts and any(other.drafts for other in sides) else "defaults"
+
+
 def _names(sides: Sequence[Side], rows: Sequence[RigRow], flags: dict[str, list[str | None]]) -> list[str]:
     marks_differ = len({side.mark for side in sides}) > 1
 
@@ -52,7 +59,7 @@ def _names(sides: Sequence[Side], rows: Sequence[RigRow], flags: dict[str, list[
         parts = [
             _FOLDERS.sub("", side.mark or "") if marks_differ else "",
             *row_words(side.rig, (row for row in naming_rows if row in rows)),
-            "defaults" if own and not given else given,
+            given or (_without(side, sides) if own else ""),
         ]
         return " · ".join(dict.fromkeys(filter(None, parts)))
 

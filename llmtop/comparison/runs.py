@@ -1,6 +1,7 @@
 """Runs side by side: how much they differ, how sure that is, and why."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from llmtop.comparison import gains, ranking, verdicts
@@ -24,7 +25,7 @@ from llmtop.figures.catalogue import AGGREGATE, DECODE, SampleFigure, depth_labe
 from llmtop.figures.pool import Pool, by_concurrency, by_depth
 from llmtop.figures.stats import gain, interval, ranked, value_of
 from llmtop.model.requests.request import Request
-from llmtop.units import fixed
+from llmtop.units import fixed, plural
 
 # Workloads whose medians differ by more than this factor, and this many tokens, are not alike.
 _UNLIKE = 1.5
@@ -34,16 +35,20 @@ _WORKLOAD: dict[str, tuple[Callable[[Request], float | None], float]] = {
     "reply tokens": (lambda request: request.generated, _UNLIKE_TOKENS),
     "streams": (lambda request: request.peak_streams, 0),
 }
-_SHORTFALLS = {DECODE.key: "decodes at {:.1%} of A's rate", AGGREGATE.key: "generates {:.1%} of A's rate in all"}
+# In a sweep, a setup with a longer name than this goes by its letter.
+_LONGEST_TITLE = 40
 
 _Split = dict[int, Batches]
 
 
-def _batched(split: dict[int, Pool]) -> _Split:
-    return {level: Batches(pool) for level, pool in split.items()}
+def _batched(side: Side, split: Callable[[Pool], dict[int, Pool]]) -> _Split:
+    if side.rounds is None:
+        return {level: side.in_batches(pool) for level, pool in split(side.pool).items()}
+    rounds = [split(pool) for pool in side.rounds]
+    return {level: Batches.of_rounds([one[level] for one in rounds if level in one]) for level in _levels(rounds)}
 
 
-def _levels(splits: Sequence[_Split]) -> list[int]:
+def _levels(splits: Sequence[Mapping[int, object]]) -> list[int]:
     return sorted({level for split in splits for level in split})
 
 
@@ -63,13 +68,29 @@ def _unlike(first: Side, other: Side) -> Iterator[str]:
         if not (one and two and max(one, two) > _UNLIKE * min(one, two) and abs(one - two) > least):
             continue
         fewer = first if one < two else other
-        medians = f"{fixed(one)} {what} in {first.label}, {fixed(two)} in {other.label}"
+        medians = f"{fixed(one)} {what} in {first.title}, {fixed(two)} in {other.title}"
         if what != "streams" or not _is_held_by_slots(fewer, min(one, two)):
             yield f"The workloads are not alike: the median is {medians}."
         elif fewer.figures.time.queued_s is None:
             yield f"The workloads are not alike, unless clients waited for a slot: the median is {medians}."
     if not (first.pool.requests and other.pool.requests):
-        yield f"{first.label} and {other.label} do not both tell their requests' sizes, so the workloads may differ."
+        yield f"{first.title} and {other.title} do not both tell their requests' sizes, so the workloads may differ."
+
+
+def _workload(sides: Sequence[Side]) -> str | None:
+    pool = Pool([request for side in sides for request in side.pool.requests])
+    if not pool.requests:
+        return None
+    counts = sorted({len(side.pool.requests) for side in sides})
+    each = plural(counts[0], "request") if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,} requests"
+    medians = (f"{what} {fixed(found)}" for what, (value, _) in _WORKLOAD.items() if (found := pool.median(value)))
+    return f"{each} a setup; at the median, {', '.join(medians)}"
+
+
+def _drift_caveat(sides: Sequence[Side], standing: Standing) -> list[str]:
+    if standing.best is None or not any(side.misses_drift for side in sides):
+        return []
+    return ["With under three launches of each, this does not cover how much one launch differs from the next."]
 
 
 def _speculation(first: Side, other: Side, depths: dict[str, _Split]) -> Iterator[SpeculationGain]:
@@ -84,7 +105,7 @@ def _speculation(first: Side, other: Side, depths: dict[str, _Split]) -> Iterato
 def _notices(sides: Sequence[Side]) -> list[str]:
     """Returns the runs' notices. The sides of a sweep share one run, so its notices stand once."""
     found = (
-        text if side.origin else f"{side.label}: {text}"
+        text if side.origin else f"{side.title}: {text}"
         for side in sides
         for text in (*side.report.notices, *side.notices)
     )
@@ -92,12 +113,20 @@ def _notices(sides: Sequence[Side]) -> list[str]:
 
 
 def _warnings(sides: Sequence[Side], speculation: Sequence[SpeculationGain]) -> list[str]:
+    titles = {side.label: side.title for side in sides}
+    failures = [
+        f"{side.title} {verdicts.failed_words(totals.failed, totals.completed)}, which its rates leave out."
+        for side in sides
+        if (totals := side.figures.totals).failed
+    ]
     losses = [
-        f"Speculation slows {row.on} down at depth {depth_label(row.depth)}: {row.gain:.2f}× of {row.off}."
+        f"Speculation slows {titles[row.on]} down at depth {depth_label(row.depth)}: "
+        f"{row.gain:.2f}× of {titles[row.off]}."
         for row in speculation
         if row.with_interval.verdict == "lower"
     ]
-    return [*(text for other in sides[1:] for text in _unlike(sides[0], other)), *losses, *_notices(sides)]
+    unlike = [text for other in sides[1:] for text in _unlike(sides[0], other)]
+    return [*failures, *unlike, *losses, *_notices(sides)]
 
 
 class _Judgement(NamedTuple):
@@ -144,20 +173,35 @@ def _run(side: Side, setup: str, judgement: _Judgement, ranked_by: SampleFigure)
         gated_by=[figure.key for figure in judgement.gates],
         more_to_settle=judgement.more,
         disturbance=figures.disturbance,
+        given_name=side.given_name,
+        completed=figures.totals.completed,
+        failed=figures.totals.failed or 0,
     )
 
 
-def compare(sides: Sequence[Side]) -> Comparison:
+def named_by_setup(sides: Sequence[Side]) -> Sequence[Side]:
+    """Has a sweep's sentences name its setups, as a post needs, and not give their letters."""
+    names = rigs_of(sides).names
+    if max(map(len, names)) > _LONGEST_TITLE:
+        return sides
+    return [replace(side, given_name=name) for side, name in zip(sides, names, strict=True)]
+
+
+def compare(sides: Sequence[Side], ranked_by: SampleFigure | None = None) -> Comparison:
+    """Sets each side against the first. Unless `ranked_by` is given, the load decides which rate ranks them."""
+    rigs = rigs_of(sides)
     first, *others = sides
     overall = gains.overall(sides)
-    ranked_by, order = ranking.rank(sides, overall)
-    rigs = rigs_of(sides)
+    if ranked_by is None:
+        ranked_by, order = ranking.rank(sides, overall)
+    else:
+        order = ranked([estimate(side.batches, ranked_by) for side in sides])
     judgements = [_judge(first, other, Pair(overall, index)) for index, other in enumerate(others, 1)]
     runs = [_run(*parts, ranked_by) for parts in zip(sides, rigs.names, [_Judgement(), *judgements], strict=True)]
     streams = by_depth(first.pool)[0]
-    depths = {side.label: _batched(by_depth(side.pool, streams)[1]) for side in sides}
+    depths = {side.label: _batched(side, lambda pool: by_depth(pool, streams)[1]) for side in sides}
     bands = list(depths.values())
-    loads = [_batched(by_concurrency(side.pool)) for side in sides]
+    loads = [_batched(side, by_concurrency) for side in sides]
     speculation = [row for other in others for row in _speculation(first, other, depths)]
     spoiled = [index for index, side in enumerate(sides) if side.is_spoiled]
     if spoiled:
@@ -171,7 +215,7 @@ def compare(sides: Sequence[Side]) -> Comparison:
         ranked_by=ranked_by.key,
         best=standing.best,
         tied=standing.tied,
-        conclusion=standing.conclusion,
+        conclusion=" ".join([standing.conclusion, *_drift_caveat(sides, standing)]),
         next_draft=next_draft_length(sides, order.order[0]) if order.order else None,
         verdicts=[judgement.verdict for judgement in judgements],
         warnings=_warnings(sides, speculation),
@@ -186,18 +230,6 @@ def compare(sides: Sequence[Side]) -> Comparison:
         ],
         speculation_by_depth=speculation,
         spoiled=spoiled,
+        is_level=standing.is_level,
+        workload=_workload(sides),
     )
-
-
-def below(comparison: Comparison, percent: float) -> list[str]:
-    """Returns a sentence for each run that fails `--fail-below`. A spoiled run cannot, and nor can any against one."""
-    failures = []
-    for index, run in enumerate(comparison.runs[1:], 1):
-        if not comparison.is_judged(index):
-            continue
-        for key in run.gated_by or [DECODE.key]:
-            found = comparison.overall[key].gains[index]
-            if found and found.falls_below(percent):
-                failures.append(f"{run.label} {_SHORTFALLS[key].format(found.value)}, below {percent:g}%")
-                break
-    return failures

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from llmtop.errors import UserError
-from llmtop.figures.batches import Batches
+from llmtop.figures.batches import MIN_LAUNCHES, Batches
 from llmtop.figures.launch import SetupFigures
 from llmtop.figures.measuring import measured_servers
 from llmtop.figures.pool import Pool
@@ -32,10 +32,29 @@ class Side:
     origin: str = ""
     # Only a log of intervals has one.
     floor: RateFloor | None = None
+    # What sentences call it in place of its letter: the user's own name for it, or what sets it apart in a sweep.
+    given_name: str = ""
+    # It is a part of a launch, which the other sides share.
+    is_mark: bool = False
+    # A benchmark's samples, which together are `pool`.
+    rounds: Sequence[Pool] | None = None
+
+    @property
+    def title(self) -> str:
+        return self.given_name or self.label
+
+    @property
+    def misses_drift(self) -> bool:
+        """Whether its samples cannot show how much one launch differs from the next."""
+        return self.rounds is None and not self.is_mark and len(self.figures.launches) < MIN_LAUNCHES
+
+    def in_batches(self, pool: Pool) -> Batches:
+        """Batches some of its samples."""
+        return Batches(pool, "within a launch" if self.misses_drift else "fixed")
 
     @cached_property
     def batches(self) -> Batches:
-        return Batches(self.pool)
+        return self.in_batches(self.pool) if self.rounds is None else Batches.of_rounds(self.rounds)
 
     @cached_property
     def rig(self) -> dict[RigRow, str]:

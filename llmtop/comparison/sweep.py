@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
+from llmtop.comparison.rigs import rigs_of
 from llmtop.comparison.sides import MAX_SIDES, Side, has_rate, letter, nothing_to_compare, undisturbed
 from llmtop.errors import UserError
 from llmtop.figures.launch import CacheUse, SetupFigures
@@ -15,6 +17,7 @@ from llmtop.figures.server import ServerFigures
 from llmtop.figures.time_account import TimeAccount
 from llmtop.model.launches.setup import as_flags
 from llmtop.model.requests.totals import Totals
+from llmtop.records import Disturbance
 from llmtop.reports.report import report_of_measured
 from llmtop.run import Run
 from llmtop.units import plural
@@ -61,9 +64,9 @@ def _mark_rows(row: _Row, notices: list[str]) -> list[_Row]:
     return [row._replace(pool=pool, mark=mark or "before the mark") for mark, pool in marked.items()]
 
 
-def _under_mark(whole: SetupFigures, row: _Row) -> SetupFigures:
+def under_mark(whole: SetupFigures, pool: Pool, disturbance: Disturbance | None) -> SetupFigures:
     """Drops what is kept by launch, such as the queue. A mark has its own energy only with its own power limit."""
-    own = by_power_limit(row.pool)
+    own = by_power_limit(pool)
     limits = [found for found in whole.by_power_limit if found.power_limit_w in own]
     is_all_at_limit = len(limits) == 1 and limits[0].samples == len(own[limits[0].power_limit_w].samples)
     return replace(
@@ -76,7 +79,7 @@ def _under_mark(whole: SetupFigures, row: _Row) -> SetupFigures:
         acceptance_by_position=[],
         started_at=None,
         time_of_day=None,
-        disturbance=row.measured.disturbance_under(row.launches, _main_mark(row.pool)),
+        disturbance=disturbance,
     )
 
 
@@ -133,10 +136,36 @@ def sides_of(name: str, run: Run, warmup: int, notices: Sequence[str]) -> list[S
     for index, row in enumerate(rows[-MAX_SIDES:]):
         figures = row.measured.setup_figures(row.launches)
         if are_marks:
-            figures = _under_mark(figures, row)
+            figures = under_mark(figures, row.pool, row.measured.disturbance_under(row.launches, _main_mark(row.pool)))
         origin = f"launch {row.server.launch_numbers(row.launches)}"
         if len(servers) > 1:
             origin = f"server {servers.index(row.measured) + 1}, {origin}"
         floor = rate_floor(row.measured, row.launches, row.pool)
-        sides.append(Side(letter(index), name, row.pool, figures, report, row.server.notices, row.mark, origin, floor))
+        side = Side(letter(index), name, row.pool, figures, report, row.server.notices, row.mark, origin, floor)
+        sides.append(replace(side, is_mark=are_marks))
     return sides
+
+
+def swept_sides(name: str, run: Run, warmup: int) -> list[Side]:
+    """Returns the sides of a run that tried one setup after another, and none for any other run.
+
+    Servers that ran at once, a router's models and a server that was only restarted are no sweep.
+    """
+    try:
+        sides = sides_of(name, run, warmup, [])
+    except UserError:
+        return []
+    if len({side.mark for side in sides}) > 1:
+        return sides
+    return sides if rigs_of(sides).differences and not _serve_together(run) else []
+
+
+def _serve_together(run: Run) -> bool:
+    """Whether its models are a router's or loaded on demand, or any two of its servers began while the other worked."""
+    servers = [server for server in run.session.servers if server.active_at]
+    if any(server.lifecycle.loads_on_demand for server in servers):
+        return True
+    return any(
+        (other.first_time or 0.0) < (one.active_at or 0.0) and (one.first_time or 0.0) < (other.active_at or 0.0)
+        for one, other in combinations(servers, 2)
+    )

@@ -4,32 +4,20 @@ from collections.abc import Iterator, Sequence
 from typing import Never
 
 from llmtop.comparison.draft_length import draft_advice
-from llmtop.comparison.result import Compared, ComparedRun, Comparison, RankedRate
-from llmtop.comparison.verdicts import as_change, as_factor
+from llmtop.comparison.ladder import unit_of
+from llmtop.comparison.post import place_of, post_blocks
+from llmtop.comparison.result import Compared, ComparedRun, Comparison
+from llmtop.comparison.verdicts import as_change, as_factor, with_margin
 from llmtop.figures import catalogue
 from llmtop.figures.catalogue import ACCEPTANCE, AGGREGATE, DECODE, ENERGY, FELT_TTFT, PER_STREAM, Figure, depth_label
 from llmtop.figures.dates import shown_start
-from llmtop.reports.document import Block, Heading, Sentence, Table
-from llmtop.units import UNKNOWN, fixed, rate
+from llmtop.findings.registry import CAUSED_BY_SWEEPS
+from llmtop.reports.document import Block, Heading, Sentence, Table, with_data
+from llmtop.reports.tables.findings import finding_blocks
+from llmtop.units import UNKNOWN, fixed
 
 # A sweep of more has too many columns for the tables that give each run two.
 _MAX_DETAILED = 4
-
-
-def _with_margin(found: RankedRate) -> str:
-    text = rate(found.value, found.is_estimate)
-    if found.low is None or found.high is None:
-        return text
-    # Half the interval, which reaches a little further above the rate than below it.
-    return f"{text} ± {rate((found.high - found.low) / 2)}"
-
-
-def _place(comparison: Comparison, index: int) -> str:
-    if index in comparison.spoiled:
-        return "spoiled"
-    if index == comparison.best:
-        return "best"
-    return "tie" if index in comparison.tied else ""
 
 
 def _ranking_row(comparison: Comparison, index: int) -> list[str]:
@@ -40,24 +28,25 @@ def _ranking_row(comparison: Comparison, index: int) -> list[str]:
     in_all = comparison.ranking_figure is AGGREGATE
     has_gain = index > 0 and comparison.is_judged(index)
     return [
-        run.label,
+        run.title,
         run.setup,
         fixed(run.samples),
-        _with_margin(run.rate),
+        with_margin(run.rate),
         as_change(comparison.overall[comparison.ranked_by].gains[index]) if has_gain else "",
         cell(PER_STREAM, run.rate.is_estimate) if in_all else UNKNOWN,
         cell(FELT_TTFT, run.wait_is_estimate) if in_all else UNKNOWN,
         cell(ACCEPTANCE),
         cell(ENERGY),
-        _place(comparison, index),
+        fixed(run.failed) if run.failed else "",
+        place_of(comparison, index),
     ]
 
 
 def _ranking_table(comparison: Comparison) -> Table:
     """Returns a row for each run, with its rate and that rate's interval."""
-    unit = "tok/s in all" if comparison.ranking_figure is AGGREGATE else "tok/s"
+    unit = unit_of(comparison.ranking_figure)
     headings = (figure.heading for figure in (PER_STREAM, FELT_TTFT, ACCEPTANCE, ENERGY))
-    header = ["", "setup", "n", f"{unit} ± 95%", "gain on A", *headings, ""]
+    header = ["", "setup", "n", f"{unit} ± 95%", f"gain on {comparison.runs[0].title}", *headings, "failed", ""]
     return Table("", header, [_ranking_row(comparison, index) for index in range(len(comparison.runs))], text_columns=2)
 
 
@@ -72,7 +61,12 @@ def _row(name: str, found: Compared, figure: Figure[Never], estimated: bool = Fa
 def _overall_rows(comparison: Comparison) -> list[list[str]]:
     overall = comparison.overall
     figures: list[Figure[Never]] = [*catalogue.SAMPLE_FIGURES, ENERGY]
-    return [_row(figure.label, overall[figure.key], figure) for figure in figures if figure.key in overall]
+    rows = [_row(figure.label, overall[figure.key], figure) for figure in figures if figure.key in overall]
+    if any(run.failed for run in comparison.runs):
+        rows.append(
+            ["failed requests", *(fixed(run.failed) for run in comparison.runs), *[""] * (len(comparison.runs) - 1)]
+        )
+    return rows
 
 
 def _time_rows(comparison: Comparison) -> list[list[str]]:
@@ -95,11 +89,35 @@ def _warning_kinds(run: ComparedRun) -> str:
     return ", ".join(dict.fromkeys(finding.kind for finding in run.findings if finding.severity != "info"))
 
 
+def _findings_of_sweep(comparison: Comparison) -> Iterator[Block]:
+    findings = [
+        one for one in comparison.runs[0].findings if one.severity != "info" and one.kind not in CAUSED_BY_SWEEPS
+    ]
+    # Most come again in every launch.
+    first_of_each = {finding.kind: finding for finding in reversed(findings)}
+    if findings:
+        yield Heading("Findings")
+        yield from finding_blocks([one for one in findings if first_of_each[one.kind] is one], {})
+
+
+def sweep_blocks(comparison: Comparison, *, public: bool) -> Iterator[Block]:
+    """Yields a sweep's post and, unless it is to be posted, what else the user should know."""
+    if public:
+        yield from post_blocks(comparison)
+        return
+    for block in with_data(post_blocks(comparison)):
+        # As text, a table with no title has no room around it.
+        yield from (Sentence(""), block, Sentence("")) if isinstance(block, Table) else [block]
+    if comparison.next_draft:
+        yield from (Sentence(""), Sentence(draft_advice(comparison.next_draft)))
+    yield from _findings_of_sweep(comparison)
+
+
 def _runs_table(runs: Sequence[ComparedRun], *, public: bool) -> Table:
     listed = [
         [
-            run.label,
-            "" if public else run.name,
+            run.title,
+            "" if public or run.given_name else run.name,
             run.model or UNKNOWN,
             shown_start(run),
             _warning_kinds(run),
@@ -111,7 +129,7 @@ def _runs_table(runs: Sequence[ComparedRun], *, public: bool) -> Table:
 
 
 def _details(comparison: Comparison, labels: Sequence[str]) -> Iterator[Block]:
-    columns = [*labels, *(f"{label} / A (95% interval)" for label in labels[1:])]
+    columns = [*labels, *(f"{label} / {labels[0]} (95% interval)" for label in labels[1:])]
     yield Table("Overall", ["", *columns], _overall_rows(comparison))
     yield Table("Where the time of a request went", ["", *columns], _time_rows(comparison))
     if len(depths := comparison.by_depth) > 1:
@@ -123,10 +141,11 @@ def _details(comparison: Comparison, labels: Sequence[str]) -> Iterator[Block]:
         yield Table("Aggregate rate by concurrency, tok/s", ["streams", *columns], rows)
         rows = [_row(str(row.streams), row.decode_tps, DECODE) for row in levels]
         yield Table("Per-stream rate by concurrency, tok/s", ["streams", *columns], rows)
+    by_letter = {run.label: run.title for run in comparison.runs}
     gains = [
         [
             depth_label(row.depth),
-            f"{row.on} / {row.off}",
+            f"{by_letter[row.on]} / {by_letter[row.off]}",
             as_factor(row.with_interval),
             "below 1" if row.below_one else "",
         ]
@@ -146,8 +165,11 @@ def _verdicts(comparison: Comparison, *, has_told_of_spoiled: bool) -> Iterator[
 def comparison_blocks(comparison: Comparison, *, public: bool = False) -> Iterator[Block]:
     """Yields the whole comparison. A `public` one names no host and no file."""
     runs = comparison.runs
-    labels = [run.label for run in runs]
+    labels = [run.title for run in runs]
     is_sweep = comparison.is_sweep
+    if comparison.command or (is_sweep and public):
+        yield from sweep_blocks(comparison, public=public)
+        return
     is_detailed = not is_sweep or len(runs) <= _MAX_DETAILED
     yield Heading("Sweep" if is_sweep else "Comparison")
     is_ranked = bool(comparison.conclusion) and (is_sweep or len(runs) > 2)
@@ -164,11 +186,11 @@ def comparison_blocks(comparison: Comparison, *, public: bool = False) -> Iterat
     yield from (Sentence(warning, "warning") for warning in comparison.warnings)
     if not is_sweep:
         yield _runs_table(runs, public=public)
-    elif kinds := _warning_kinds(runs[0]):
-        yield Sentence(f"Findings during the sweep: {kinds}. llmtop report explains them.", "note")
     if comparison.rig:
         yield Table("The same in all", (), list(comparison.rig.items()))
     if is_detailed:
         differences = [[key, *values] for key, values in comparison.rig_differences.items()]
         yield Table("What differs between the rigs", ["", *labels], differences, len(labels) + 1)
         yield from _details(comparison, labels)
+    if is_sweep:
+        yield from _findings_of_sweep(comparison)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from llmtop.comparison.gains import Pair
-from llmtop.comparison.result import MoreWork
+from llmtop.comparison.result import MoreWork, RankedRate
 from llmtop.comparison.sides import Side
 from llmtop.figures.catalogue import (
     AGGREGATE,
@@ -17,9 +17,9 @@ from llmtop.figures.catalogue import (
     SampleFigure,
 )
 from llmtop.figures.gpu import gpus_used
-from llmtop.figures.stats import Gain
+from llmtop.figures.stats import NO_CHANGE, Gain, GainVerdict, is_useful
 from llmtop.host_words import disturbance_words
-from llmtop.units import UNKNOWN, duration, listed, percent, plural
+from llmtop.units import UNKNOWN, duration, fixed, listed, percent, plural, rate
 
 # A factor that explains this share of a difference is said to explain all of it.
 _ALL_OF_IT = 0.9
@@ -29,9 +29,13 @@ _CAPPED_SHARE = 0.5
 _CACHE_SHIFT = 0.1
 # A wait from polls has no interval, so only a large change in it is called one.
 _WAIT_SHIFT = 1.25
+_DOUBTS: dict[GainVerdict, str] = {"too few": "too few samples", "drift": "may be drift"}
 
 
-def settling(more: MoreWork | None) -> str:
+def settling(found: Gain | None, more: MoreWork | None) -> str:
+    """Says what would settle an open question."""
+    if found and found.verdict == "drift":
+        return " One launch can differ from the next by that much; three launches of each would settle it."
     if more is None:
         return ""
     if more.requests is None:
@@ -63,28 +67,29 @@ def drafting_last(first: Side, other: Side) -> tuple[Side, Side]:
 
 
 def cause(first: Side, other: Side) -> str:
-    limits = {side.label: side.rig["Power limit"] for side in (first, other)}
+    limits = {side.title: side.rig["Power limit"] for side in (first, other)}
     if len(set(limits.values()) - {"", UNKNOWN}) == 2 and (_was_capped(first) or _was_capped(other)):
         held = other if _was_capped(other) else first
         free = first if held is other else other
-        return f" {held.label} was held at {limits[held.label]}, {free.label} at {limits[free.label]}."
+        return f" {held.title} was held at {limits[held.title]}, {free.title} at {limits[free.title]}."
     if len({first.rig["CPU"], other.rig["CPU"]} - {""}) == 2:
-        return f" {first.label} had {first.rig['CPU']}; {other.label} had {other.rig['CPU']}."
+        return f" {first.title} had {first.rig['CPU']}; {other.title} had {other.rig['CPU']}."
     if first.drafts != other.drafts:
         off, on = drafting_last(first, other)
-        return f" Speculation was on in {on.label}, and off in {off.label}."
+        return f" Speculation was on in {on.title}, and off in {off.title}."
     return ""
 
 
 def _one_stream(first: Side, other: Side, pair: Pair, more: MoreWork | None) -> str:
     found = pair.gain(DECODE)
     if found is None:
-        return f"{other.label} cannot be compared with {first.label}."
+        return f"{other.title} cannot be compared with {first.title}."
     if found.is_real:
-        return f"{other.label} is {faster(found)}{_split_of(pair, found)}.{cause(first, other)}"
+        return f"{other.title} is {faster(found)}{_split_of(pair, found)}.{cause(first, other)}"
     if found.is_open:
-        return f"Cannot tell whether {other.label} differs from {first.label} ({with_interval(found)}).{settling(more)}"
-    return f"{other.label} decodes as fast as {first.label}, within noise ({with_interval(found)})."
+        cannot_tell = f"Cannot tell whether {other.title} differs from {first.title} ({with_interval(found)})."
+        return cannot_tell + settling(found, more)
+    return f"{other.title} decodes as fast as {first.title}, within noise ({with_interval(found)})."
 
 
 def _rate_sentence(lead: str, label: str, pair: Pair, figure: SampleFigure) -> str:
@@ -114,12 +119,12 @@ def _wait_sentence(first: Side, other: Side, pair: Pair) -> str:
 
 
 def _under_load(first: Side, other: Side, pair: Pair, more: MoreWork | None) -> Iterator[str]:
-    yield _rate_sentence("In all", other.label, pair, AGGREGATE)
-    yield _rate_sentence("Per stream", other.label, pair, DECODE)
+    yield _rate_sentence("In all", other.title, pair, AGGREGATE)
+    yield _rate_sentence("Per stream", other.title, pair, DECODE)
     yield _wait_sentence(first, other, pair)
     if (found := pair.gain(AGGREGATE) or pair.gain(DECODE)) and found.is_real:
         yield cause(first, other).strip()
-    yield settling(more).strip()
+    yield settling(found, more).strip()
 
 
 def cache_shift(hit_rates: tuple[float | None, float | None], found: Gain | None) -> float:
@@ -135,27 +140,31 @@ def cache_sentence(other: Side, pair: Pair) -> str:
     if not shift:
         return ""
     before, after = map(percent, pair.values(CACHE_HIT_RATE))
-    text = f"In {other.label} the cache hit rate {'rose' if shift > 0 else 'fell'} from {before} to {after}"
+    text = f"In {other.title} the cache hit rate {'rose' if shift > 0 else 'fell'} from {before} to {after}"
     if None in pair.values(MEAN_TTFT):
         return f"{text}."
     before, after = map(duration, pair.values(MEAN_TTFT))
     return f"{text}, and the mean TTFT went from {before} to {after}."
 
 
+def failed_words(failed: int, completed: int | None) -> str:
+    return f"failed {failed:,} of {plural(failed + (completed or 0), 'request')}"
+
+
 def spoiled_sentences(sides: Iterable[Side]) -> str:
-    found = ((side.label, side.figures.disturbance) for side in sides)
+    found = ((side.title, side.figures.disturbance) for side in sides)
     return " ".join(f"{label} is spoiled: {disturbance_words(one)}." for label, one in found if one)
 
 
 def spoiled_verdict(first: Side, other: Side) -> str:
-    again = listed([side.label for side in (first, other) if side.is_spoiled])
-    cannot = f"{other.label} cannot be compared with {first.label}; run {again} again."
+    again = listed([side.title for side in (first, other) if side.is_spoiled])
+    cannot = f"{other.title} cannot be compared with {first.title}; run {again} again."
     return f"{spoiled_sentences([first, other])} {cannot}"
 
 
 def verdict(first: Side, other: Side, pair: Pair, more: MoreWork | None, *, loaded: bool) -> str:
     if pair.is_identical:
-        return f"{other.label} is the same as {first.label} in every figure."
+        return f"{other.title} is the same as {first.title} in every figure."
     sentences = list(_under_load(first, other, pair, more)) if loaded else [_one_stream(first, other, pair, more)]
     return " ".join(filter(None, [*sentences, cache_sentence(other, pair)]))
 
@@ -165,6 +174,8 @@ def _size(value: float) -> str:
 
 
 def change(value: float) -> str:
+    if abs(value - 1) < NO_CHANGE:
+        return "0%"
     return ("+" if value >= 1 else "−") + _size(value)
 
 
@@ -173,18 +184,29 @@ def faster(gain: Gain) -> str:
 
 
 def with_interval(gain: Gain) -> str:
-    if gain.low is None or gain.high is None:
+    if gain.low is None or gain.high is None or gain.verdict == "too few":
         return f"{change(gain.value)}; too few independent samples for an interval"
     return f"{change(gain.value)}; 95% interval {change(gain.low)} to {change(gain.high)}"
+
+
+def with_margin(found: RankedRate) -> str:
+    text = rate(found.value, found.is_estimate)
+    if found.value is None or found.low is None or found.high is None:
+        return text
+    if not is_useful(found.low, found.high):
+        return f"{text} (too few samples)"
+    # Half the interval, which reaches a little further above the rate than below it.
+    margin = (found.high - found.low) / 2
+    return f"{text} ± {rate(margin) if '.' in text else fixed(math.ceil(margin))}"
 
 
 def as_change(gain: Gain | None) -> str:
     """Writes it briefly, as in `+12% (noise)`."""
     if gain is None:
         return UNKNOWN
-    if gain.is_real:
+    if gain.is_real or abs(gain.value - 1) < NO_CHANGE:
         return change(gain.value)
-    return f"{change(gain.value)} ({'too few' if gain.verdict == 'too few' else 'noise'})"
+    return f"{change(gain.value)} ({_DOUBTS.get(gain.verdict, 'noise')})"
 
 
 def as_factor(gain: Gain | None, places: int = 2) -> str:
@@ -192,8 +214,10 @@ def as_factor(gain: Gain | None, places: int = 2) -> str:
     if gain is None:
         return UNKNOWN
     if gain.verdict == "too few":
-        return f"{gain.value:.{places}f}× (no interval)"
+        return f"{gain.value:.{places}f}× (too few samples)"
     if gain.low == gain.high == 1:
         return "the same"
     text = f"{gain.value:.{places}f}× ({gain.low:.{places}f} to {gain.high:.{places}f})"
+    if gain.verdict == "drift":
+        return f"{text} may be drift"
     return f"{text} within noise" if gain.within_noise else text

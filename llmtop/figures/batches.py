@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import chain
 from typing import TypeVar
 
-from llmtop.figures.pool import Pool
-from llmtop.figures.stats import Ratio
+from llmtop.figures.pool import Pool, joined
+from llmtop.figures.stats import Ratio, Sampling
 from llmtop.model.requests.request import Request
 from llmtop.model.speed.decode_pace import Pace
 
@@ -23,7 +23,7 @@ MAX_BATCHES = 5
 # Under a load that never pauses, a cluster ends once each stream has had this many turns. Few of them then cross a cut.
 _TURNS = 3
 # With fewer, the scatter between launches says too little to stand alone.
-_MIN_LAUNCHES = 3
+MIN_LAUNCHES = 3
 
 
 def _span(sample: Request | Pace) -> tuple[float | None, float | None]:
@@ -70,7 +70,7 @@ def _by_launch(requests: Sequence[Request]) -> list[list[Request]] | None:
     Returns None if the launches are few, or one of them holds most of the requests.
     """
     sizes = Counter(request.launch for request in requests)
-    if len(sizes) < _MIN_LAUNCHES or 2 * max(sizes.values()) > len(requests):
+    if len(sizes) < MIN_LAUNCHES or 2 * max(sizes.values()) > len(requests):
         return None
     launches: dict[int, list[Request]] = {number: [] for number in sizes}
     for request in requests:
@@ -79,11 +79,21 @@ def _by_launch(requests: Sequence[Request]) -> list[list[Request]] | None:
 
 
 class Batches:
-    def __init__(self, pool: Pool) -> None:
+    """A pool in batches. A benchmark gives its own `rounds`, each of which is one."""
+
+    def __init__(self, pool: Pool, sampling: Sampling = "fixed", rounds: Sequence[Pool] = ()) -> None:
         self.pool = pool
+        self.sampling = sampling
+        self._rounds = rounds
+
+    @classmethod
+    def of_rounds(cls, rounds: Sequence[Pool]) -> "Batches":
+        return cls(joined(rounds), "rounds", rounds)
 
     @cached_property
     def parts(self) -> list[Pool]:
+        if self._rounds:
+            return list(self._rounds)
         if requests := self.pool.requests:
             return [Pool(batch) for batch in _merged(_by_launch(requests) or _clusters(requests))]
         return [Pool([], batch) for batch in _merged(_clusters(self.pool.paces))]

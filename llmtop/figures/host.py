@@ -7,9 +7,9 @@ from typing import Literal, get_args
 
 from llmtop.figures.placement import has_weights_on_cpu, leaves_the_cpu_idle
 from llmtop.model.host.delays import DelayCause
-from llmtop.model.host.usage import Disturbance, ProgramUse, WorkSums, summed
+from llmtop.model.host.usage import ProgramUse, WorkSums, summed
 from llmtop.model.launches.launch import Launch
-from llmtop.records import MachineState, Program
+from llmtop.records import Disturbance, MachineState, Program
 
 Processor = Literal["cpu", "gpu"]
 

@@ -16,11 +16,11 @@ from llmtop.figures.latency import Latency
 from llmtop.figures.requests import Pooled
 from llmtop.figures.stats import Spread
 from llmtop.figures.time_account import TimeAccount
-from llmtop.model.host.usage import Disturbance
 from llmtop.model.launches.setup import Setup
 from llmtop.model.requests.totals import Totals
 from llmtop.model.speed.decode_pace import counted_steps
 from llmtop.model.speed.drafting import is_synthetic
+from llmtop.records import Disturbance
 from llmtop_parsers.events import CacheAction, EngineName, Facts, Offload
 
 

@@ -39,12 +39,13 @@ from llmtop.figures.power_limits import rate_kept
 from llmtop.figures.requests import pooled
 from llmtop.figures.stats import ratio, spread, value_of
 from llmtop.figures.time_account import time_account
-from llmtop.model.host.usage import Disturbance, summed
+from llmtop.model.host.usage import summed
 from llmtop.model.launches.launch import Launch
 from llmtop.model.launches.setup import are_alike
 from llmtop.model.requests.totals import Totals, sum_of
 from llmtop.model.server import Server
 from llmtop.model.session import Session
+from llmtop.records import Disturbance
 from llmtop_parsers.events import Histogram
 
 _NO_CEILING = Ceiling(None, None, None, None, None, False, None, None)

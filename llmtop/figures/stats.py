@@ -12,10 +12,20 @@ _TINY = 1e-18
 # Two values are level if the whole interval of their gain lies within this factor.
 LEVEL = 1.05
 # A change under this would be printed as 0.0%.
-_NO_CHANGE = 0.0005
+NO_CHANGE = 0.0005
+# The speeds of two launches with the same settings differ by up to this factor.
+LAUNCH_DRIFT = 1.1
+# An interval whose ends lie further apart than this factor says nothing that is worth printing.
+_WIDEST_USEFUL = 3.0
+# Whoever looks after each round and stops at a clear answer has many chances to be wrong. So the look after n rounds
+# may take only this risk divided by n. tests/bench/test_stopping.py shows what that adds up to.
+_RISK_OF_LOOKS = 0.04
 
-# "unsure" has an interval that is too wide to tell, and "too few" has none.
-GainVerdict = Literal["higher", "lower", "level", "unsure", "too few"]
+# "unsure" has an interval that is too wide to tell, and "too few" has none of any use.
+# "drift" is clear of the noise within two launches, but not of how much one launch differs from the next.
+GainVerdict = Literal["higher", "lower", "level", "unsure", "too few", "drift"]
+# Samples "within a launch" miss the drift between launches. Those of "rounds" are looked at again as each is added.
+Sampling = Literal["fixed", "within a launch", "rounds"]
 
 
 class Spread(NamedTuple):
@@ -78,7 +88,7 @@ def ratio(pairs: Iterable[tuple[float | None, float | None]]) -> Ratio | None:
     return Ratio(sum(tops) / whole, tops, bottoms) if (whole := sum(bottoms)) else None
 
 
-def value_of(ratio: Ratio | None) -> float | None:
+def value_of(ratio: "Estimate | None") -> float | None:
     return ratio.value if ratio else None
 
 
@@ -89,9 +99,10 @@ def student_t(freedom: float) -> float:
     return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 3.2 / freedom**3
 
 
-def _reach(freedom: float, variance: float) -> float:
-    # The cap keeps a wild sample from overflowing.
-    return math.exp(min(100.0, student_t(freedom) * math.sqrt(variance)))
+def _t_at_risk(freedom: float, risk: float) -> float:
+    """Returns the t that is passed, up or down, with this chance. It is Wallace's approximation, which errs high."""
+    normal = statistics.NormalDist().inv_cdf(1 - risk / 2) * (8 * freedom + 3) / (8 * freedom + 1)
+    return math.sqrt(freedom * math.expm1(normal**2 / freedom))
 
 
 class Estimate(Protocol):
@@ -105,15 +116,45 @@ class Estimate(Protocol):
     def variance(self) -> float | None: ...
 
 
+class Sampled(NamedTuple):
+    """An `Estimate` that says how its samples were taken. Any other counts as "fixed"."""
+
+    value: float
+    n: int
+    variance: float | None
+    sampling: Sampling
+
+
+def _is_sampled(sampling: Sampling, *estimates: Estimate) -> bool:
+    return any(isinstance(one, Sampled) and one.sampling == sampling for one in estimates)
+
+
+def _reach(freedom: float, variance: float, *estimates: Estimate) -> float:
+    """Returns the factor from a value to either end of its interval."""
+    if _is_sampled("rounds", *estimates):
+        t = _t_at_risk(freedom, _RISK_OF_LOOKS / min(one.n for one in estimates))
+    else:
+        t = student_t(freedom)
+    # The cap keeps a wild sample from overflowing.
+    return math.exp(min(100.0, t * math.sqrt(variance)))
+
+
+def is_useful(low: float, high: float) -> bool:
+    return high <= _WIDEST_USEFUL * low
+
+
 def interval(estimate: Estimate | None) -> tuple[float, float] | tuple[None, None]:
     """Returns the 95% interval of the value."""
     if estimate is None or (variance := estimate.variance) is None:
         return None, None
-    reach = _reach(estimate.n - 1, variance)
+    reach = _reach(estimate.n - 1, variance, estimate)
     return estimate.value / reach, estimate.value * reach
 
 
-@json_keys(properties=["within_noise"], renamed={"value": "gain"})
+_with_keys_of_a_gain = json_keys(properties=["within_noise", "verdict"], renamed={"value": "gain"})
+
+
+@_with_keys_of_a_gain
 class Gain(NamedTuple):
     """How many times the first value the second is, with a 95% interval where there can be one."""
 
@@ -129,9 +170,11 @@ class Gain(NamedTuple):
     def verdict(self) -> GainVerdict:
         if self.low is None or self.high is None:
             return "too few"
+        if self.within_noise and not is_useful(self.low, self.high):
+            return "too few"
         if self.within_noise:
             return "level" if self.low >= 1 / LEVEL and self.high <= LEVEL else "unsure"
-        if abs(self.value - 1) < _NO_CHANGE:
+        if abs(self.value - 1) < NO_CHANGE:
             return "level"
         return "higher" if self.value > 1 else "lower"
 
@@ -142,11 +185,24 @@ class Gain(NamedTuple):
     @property
     def is_open(self) -> bool:
         """Whether it is neither shown to differ, nor shown to be level."""
-        return self.verdict in ("unsure", "too few")
+        return self.verdict in ("unsure", "too few", "drift")
 
     def falls_below(self, percent: float) -> bool:
         """Whether it fails that gate. Only noise that is shown to explain a fall excuses it."""
         return 100 * self.value < percent and not self.within_noise
+
+    def is_unsure_of(self, percent: float) -> bool:
+        """Whether it is neither shown to be a fall below that gate, nor shown to pass it."""
+        if self.falls_below(percent):
+            return not self.is_real
+        return self.low is None or 100 * self.low < percent
+
+
+@_with_keys_of_a_gain
+class _GainWithinDrift(Gain):
+    @property
+    def verdict(self) -> GainVerdict:
+        return "drift"
 
 
 def gain(first: Estimate | None, second: Estimate | None) -> Gain | None:
@@ -159,11 +215,14 @@ def gain(first: Estimate | None, second: Estimate | None) -> Gain | None:
     if one is None or two is None:
         return Gain(value, None, None)
     variance = one + two
-    if variance < _TINY:
-        return Gain(value, value, value)
-    freedom = variance**2 / (one**2 / (first.n - 1) + two**2 / (second.n - 1))
-    reach = _reach(freedom, variance)
-    return Gain(value, value / reach, value * reach)
+    reach = 1.0
+    if variance >= _TINY:
+        freedom = variance**2 / (one**2 / (first.n - 1) + two**2 / (second.n - 1))
+        reach = _reach(freedom, variance, first, second)
+    found = Gain(value, value / reach, value * reach)
+    is_small = value / reach < LAUNCH_DRIFT and value * reach > 1 / LAUNCH_DRIFT
+    may_be_drift = found.is_real and is_small and _is_sampled("within a launch", first, second)
+    return _GainWithinDrift(*found) if may_be_drift else found
 
 
 class Ranking(NamedTuple):

@@ -77,6 +77,10 @@ Kind = Literal[
     "improved",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# A sweep stops its servers and changes their speed on purpose, and its ranking says what came of that.
+CAUSED_BY_SWEEPS: frozenset[Kind] = frozenset({"server_down", "slower_than_before", "step_rate_drop", "improved"})
+# The load of `llmtop bench` keeps the cache from serving it, and holds no conversation.
+CAUSED_BY_UNCACHED_LOAD: frozenset[Kind] = frozenset({"prompt_reprocessing", "prefix_cache_misses", "context_filling"})
 
 _about = partial(fixed, estimated=True)
 _about_share = partial(percent, estimated=True)

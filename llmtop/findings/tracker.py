@@ -1,6 +1,7 @@
 """Runs the registry's rules, and gives out what they have found, ranked and with their next steps."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from itertools import product
 
 from llmtop.findings.by_subject import GpuFindings, ServerFindings
@@ -52,6 +53,10 @@ class Tracker:
         self._settings = settings
         self._servers: dict[Server, ServerFindings] = {}
         self._gpus: dict[Gpu, GpuFindings] = {}
+
+    def mute(self, kinds: Iterable[str]) -> None:
+        """Mutes more kinds, on the servers and GPUs that are yet to be judged."""
+        self._settings = replace(self._settings, mute=self._settings.mute.union(kinds))
 
     def findings(self, subjects: Iterable[Subject] | None = None) -> list[Finding]:
         """Returns the gravest first; of equals, those that are current, and then causes before their symptoms."""

@@ -51,6 +51,12 @@ class Entry(NamedTuple):
             return None
 
     @property
+    def bench(self) -> str | None:
+        """What came of it in a few words, if it stands for a whole run of `llmtop bench`."""
+        outcome = self.summary.get("bench")
+        return printable(outcome) if isinstance(outcome, str) else None
+
+    @property
     def known_facts(self) -> int:
         return len(self.settings) + bool(self.model) + bool(self.build)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from llmtop.errors import UserError
 from llmtop.history.entry import Sighting, is_watched
-from llmtop.records import LogEntries, Mark, Record, Status, Tick
+from llmtop.records import LogEntries, Mark, Record, Status, Tick, Trial
 from llmtop.run import Run
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Keeper:
             self._batch_entries += len(record.entries)
             if self._batch_entries > _BATCH_ENTRIES:
                 self._pass_through_log(record.time)
-        elif isinstance(record, Mark) or (isinstance(record, Status) and record.state in ("down", "ended")):
+        elif isinstance(record, Mark | Trial) or (isinstance(record, Status) and record.state in ("down", "ended")):
             self._summary_at = min(self._summary_at, record.time + _SETTLE_S)
 
     def save_to(self, file: BinaryIO) -> None:
@@ -158,7 +158,8 @@ class Keeper:
 
         A saved log alone is not kept.
         """
-        if not self._is_live and self._session.live and any(map(is_watched, self._session.servers)):
+        session = self._session
+        if not self._is_live and session.live and (session.sweep or any(map(is_watched, session.servers))):
             self._is_live = True
             self._hand_over()
             self._jobs.put(self._writer.go_to_disk)

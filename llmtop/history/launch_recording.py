@@ -8,7 +8,7 @@ from llmtop.errors import UserError
 from llmtop.history.cutting import Cut, Stretch
 from llmtop.history.entry import Entry, Watch
 from llmtop.history.folder import Folder, run_of, unbroken_rows
-from llmtop.history.parts import PartHeader
+from llmtop.history.parts import JoinedParts, PartHeader
 from llmtop.history.store import Store
 from llmtop.history.union import Union
 from llmtop.recording import Recording, is_recording
@@ -120,9 +120,18 @@ class LaunchRecording(Recording):
         self.unread_entries = sum(one.stretch.unread_entries for one in self._cuts)
 
 
-def resolve(name: str, store: Store | None = None) -> LaunchRecording:
-    """Returns the recording of the launch that `name`, @last or @ID, stands for."""
+def _whole_run(entry: Entry, folder: Folder) -> Recording:
+    parts = next(iter(unbroken_rows(folder.parts(run_of(entry.recording)))), [])
+    if not parts or not is_recording(parts[0]) or PartHeader.of(parts[0]).preamble:
+        raise _gone(entry, "has been pruned")
+    return JoinedParts(parts)
+
+
+def resolve(name: str, store: Store | None = None) -> Recording:
+    """Returns the recording of the launch or the benchmark that `name`, @last or @ID, stands for."""
     store = store or Store()
     store.recover(thorough=False)
     entry = store.find(name)
+    if entry.bench:
+        return _whole_run(entry, store.folder)
     return LaunchRecording(entry, store.watches(entry), Shelf(store.folder))

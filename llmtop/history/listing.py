@@ -23,4 +23,5 @@ def stored_launch(store: Store, entry: Entry) -> StoredLaunch:
         listed_at=local_time(entry.time),
         has_recording=store.has_recording(entry),
         is_disturbed=bool(entry.summary.get("is_disturbed")),
+        bench=entry.bench,
     )

@@ -20,6 +20,8 @@ def subject_of(record: rec.Record) -> tuple[str, ...] | None:
         return "placement", record.group, record.child
     if isinstance(record, rec.LogAxis):
         return "axis", record.group
+    if isinstance(record, rec.Sweep):
+        return ("sweep",)
     return ("mark",) if isinstance(record, rec.Mark) else None
 
 

@@ -23,6 +23,9 @@ def sightings_in(parts: Sequence[Path]) -> list[Sighting]:
     records = recording.records()
     for record in islice(records, recording.header.preamble):
         run.apply(record)
+    if run.session.sweep:
+        # These are a benchmark's later parts, which say too little of it alone.
+        return []
     offsets = recording.number_offsets(run.session)
     for record in records:
         run.apply(record)

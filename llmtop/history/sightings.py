@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from llmtop.figures.json_form import to_json
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.speed_profile import SpeedProfile
+from llmtop.figures.trials import server_of, sweep_results
 from llmtop.history.entry import Clue, Entry, ServerKey, Sighting
 from llmtop.history.holdings import LOG_IS_OVER, Holdings, log_work_in
+from llmtop.history.sweep_sighting import SWEEP_KEY, sweep_sighting
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
@@ -184,8 +186,13 @@ class Sighter:
         self._session = run.session
         self._tracker = run.tracker
         self._given: dict[tuple[ServerKey, int], object] = {}
+        self._trials_given = 0
 
     def changed(self, wanted: Callable[[Server, Launch], bool]) -> list[tuple[ServerKey, Launch]]:
+        if sweep := self._session.sweep:
+            has_result = any(not cell.failure for trial in sweep.trials for cell in trial.cells)
+            is_due = has_result and self._trials_given != len(sweep.trials)
+            return [(SWEEP_KEY, server_of(self._session, "").launch)] if is_due else []
         found = []
         for key, server in self._session.by_key.items():
             remarks = self._remarks(server)
@@ -215,10 +222,14 @@ class Sighter:
         return counts
 
     def forget_current(self) -> None:
+        self._trials_given = 0
         for key, server in self._session.by_key.items():
             self._given.pop((key, server.launch.number), None)
 
     def sight(self, launches: Sequence[tuple[ServerKey, Launch]], recording: str) -> list[Sighting]:
+        if launches and (results := sweep_results(self._session)):
+            self._trials_given = len(results.trials)
+            return [sweep_sighting(results, recording)]
         servers = self._session.by_key
         measured = {key: MeasuredServer(self._session, servers[key]) for key in {key for key, _ in launches}}
         remarks = {key: self._remarks(servers[key]) for key in measured}

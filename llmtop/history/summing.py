@@ -30,6 +30,10 @@ def sum_up_due(
     shelf = None
     left_bytes = math.inf if thorough else _QUICK_BYTES
     for entry, revision in due:
+        if entry.bench:
+            # It has one watch, and is no launch that could be cut out of that.
+            store.settle(entry, revision)
+            continue
         if shelf is None or (shelf.is_full and thorough):
             shelf = Shelf(store.folder, _SHARED_BYTES) if len(due) > 1 else Shelf(store.folder)
         watches = store.watches(entry)

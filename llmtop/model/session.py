@@ -13,6 +13,7 @@ from llmtop.model.host_readings import read_gpus_at_work, read_host
 from llmtop.model.launches.demand_loads import RouterLoads
 from llmtop.model.log_events import caught_up, read_event
 from llmtop.model.server import Retention, Server
+from llmtop.model.sweep import SweepLog
 from llmtop.model.watch_changes import read_watch_change
 from llmtop_parsers import events as ev
 from llmtop_parsers.engines import ROUTES
@@ -33,6 +34,8 @@ class Session:
         self.live = False
         self.axes: dict[str, rec.LogAxis] = {}
         self.marks: list[rec.Mark] = []
+        # Only a run of `llmtop bench` has one.
+        self.sweep: SweepLog | None = None
         self.gpus: dict[tuple[str, str], Gpu] = {}
         self.gpu_status: dict[str, rec.Status] = {}
         self.skipped_servers = False
@@ -79,6 +82,8 @@ class Session:
                 server.clock.axis = record
         elif isinstance(record, rec.Mark):
             self._mark(record)
+        elif isinstance(record, rec.OfSweep):
+            self._read_sweep(record)
         else:
             for server in self._servers.values():
                 server.count_from_here()
@@ -262,6 +267,12 @@ class Session:
             server.launch.intervals.before_mark = mark.time, server.ledger.mark
             server.ledger.mark = mark.label
             server.note("mark", mark.label)
+
+    def _read_sweep(self, record: rec.OfSweep) -> None:
+        if isinstance(record, rec.Sweep):
+            self.sweep = SweepLog(record) if record.setups and record.streams and record.depths else None
+        elif self.sweep:
+            self.sweep.take(record)
 
     def _read_host(self, reading: rec.HostReading) -> None:
         server = self.find(reading.group, reading.child)

@@ -40,7 +40,7 @@ def _comparison_bars(row: MatchedTest, runs: Sequence[BenchRun]) -> list[Bar]:
     for index, (run, value, gain) in enumerate(zip(runs, row.values, row.gains, strict=True)):
         low = before * gain.low if before and gain and gain.low else None
         high = before * gain.high if before and gain and gain.high else None
-        text = f"{run.label}  {rate(value)}   {as_change(gain) if gain else ''}"
+        text = f"{run.title}  {rate(value)}   {as_change(gain) if gain else ''}"
         colour = canvas.colour(index - 1) if index else canvas.FAINT
         bars.append(Bar("" if index else _name(row), value, low, high, text, colour, is_grouped=index > 0))
     return bars
@@ -72,6 +72,6 @@ def draw_run(bench: BenchFigures) -> Figure:
 def draw_comparison(comparison: BenchComparison) -> Figure:
     runs = comparison.runs
     first, *others = runs
-    title = f"Before ({first.label}) and after ({', '.join(run.label for run in others)})"
-    note = f"Whiskers are 95% intervals of the change from {first.label}, where the tool gives repeats."
+    title = f"Before ({first.title}) and after ({', '.join(run.title for run in others)})"
+    note = f"Whiskers are 95% intervals of the change from {first.title}, where the tool gives repeats."
     return _draw(title, note, [(row.test, _comparison_bars(row, runs)) for row in comparison.bench.rows])

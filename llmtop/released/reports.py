@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TextIO
 
 from llmtop.commands import report as report_command
-from llmtop.comparison import runs, sides, tables
+from llmtop.comparison import gate, runs, sides, tables
 from llmtop.comparison.result import Comparison
 from llmtop.figures import gpu as gpu_figures
 from llmtop.figures.dates import Start
@@ -113,7 +113,7 @@ def compare(sides: Sequence[Side]) -> Data:
 
 
 def below(comparison: Data, percent: float) -> list[str]:
-    return runs.below(from_json(Comparison, comparison), percent)
+    return [check.text for check in gate.checks_of(from_json(Comparison, comparison), percent) if check.fails]
 
 
 def comparison_blocks(comparison: Data, *, public: bool = False) -> Iterator[Block]:

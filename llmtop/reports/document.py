@@ -36,7 +36,13 @@ class Table(NamedTuple):
     text_columns: int = 1
 
 
-Block = Heading | Sentence | Table
+class Code(NamedTuple):
+    """A command, which is never wrapped, so that it can be copied."""
+
+    text: str
+
+
+Block = Heading | Sentence | Table | Code
 StyledLine = Sequence[tuple[str, str]]
 
 
@@ -70,6 +76,9 @@ def write_markdown(blocks: Iterable[Block], out: TextIO) -> None:
             parts.append(f"## {_escape(block.text)}")
         elif isinstance(block, Sentence):
             parts.append(f"*{_escape(block.text)}*" if block.tone == "note" else _escape(block.text))
+        elif isinstance(block, Code):
+            # An indented block has no fence that its text could close.
+            parts.append(textwrap.indent(block.text, "    "))
         else:
             width = len(block.rows[0])
             rule = ["---" if x < block.text_columns or not block.header else "---:" for x in range(width)]
@@ -129,6 +138,9 @@ def write_lines(lines: Iterable[StyledLine], out: TextIO) -> None:
 def _text_lines(block: Block, width: int) -> Iterator[tuple[str, str]]:
     if isinstance(block, Sentence):
         yield from ((GAP + line, _STYLES[block.tone]) for line in wrapped(block.text, width - len(GAP)))
+        return
+    if isinstance(block, Code):
+        yield from ((GAP + line, "dim") for line in block.text.splitlines())
         return
     title, style = (block.text, "bold underline") if isinstance(block, Heading) else (block.title, "bold")
     if title:

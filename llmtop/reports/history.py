@@ -72,6 +72,8 @@ class StoredLaunch:
     has_recording: bool
     # Other programs, paging or heat held it back.
     is_disturbed: bool = False
+    # What came of it, if it is a whole run of `llmtop bench`.
+    bench: str | None = None
 
     @property
     def name(self) -> str:
@@ -91,12 +93,13 @@ def _shared_settings(launches: Sequence[StoredLaunch]) -> dict[str | None, Flags
     """Returns, for each model with several launches, the flags that all of them had."""
     by_model: dict[str | None, list[Mapping[str, str]]] = defaultdict(list)
     for launch in launches:
-        by_model[launch.model].append(launch.settings)
+        if not launch.bench:
+            by_model[launch.model].append(launch.settings)
     return {model: shared_settings(settings) for model, settings in by_model.items() if len(settings) > 1}
 
 
 def _own_settings(launch: StoredLaunch, shared: dict[str | None, Flags]) -> str:
-    return launch.flags_beyond(shared.get(launch.model, {}))
+    return launch.bench or launch.flags_beyond(shared.get(launch.model, {}))
 
 
 def _started(launch: StoredLaunch) -> str:
@@ -132,7 +135,10 @@ def _advice(launches: Sequence[StoredLaunch], has_more: bool) -> Iterator[str]:
             f"These are the newest {len(launches)}. "
             "--since and --model narrow the list, and every other --format has them all."
         )
-    if names := [f"@{launch.id}" for launch in launches if launch.has_recording][-2:]:
+    kept = [launch for launch in launches if launch.has_recording]
+    if benches := [launch for launch in kept if launch.bench]:
+        yield f"A bench lists its winner's rates. For its table: llmtop compare @{benches[-1].id}"
+    if names := [f"@{launch.id}" for launch in kept if not launch.bench][-2:]:
         advice = f"Replay one with llmtop {names[-1]}, or read its report with llmtop report {names[-1]}."
         if len(names) > 1:
             advice += f" To compare: llmtop compare {' '.join(names)}"
@@ -206,6 +212,7 @@ def _csv_rows(launches: Sequence[StoredLaunch]) -> Iterator[Iterable[object]]:
         *(figure.key for figure in _CSV_RATES),
         "is_estimate",
         "is_disturbed",
+        "bench",
     )
     for launch in launches:
         yield (
@@ -222,6 +229,7 @@ def _csv_rows(launches: Sequence[StoredLaunch]) -> Iterator[Iterable[object]]:
             *(figure.read(launch.overall) for figure in _CSV_RATES),
             launch.overall.is_estimate,
             launch.is_disturbed,
+            launch.bench,
         )
 
 

@@ -15,7 +15,7 @@ from llmtop.sources import discovery
 from llmtop.sources.config_files import command_line_of
 from llmtop.sources.discovery import ProcessTable, ServerProcess
 from llmtop.sources.http.sleep_guard import Signs
-from llmtop.sources.hub import Hub, next_tick, off_loop
+from llmtop.sources.hub import Hub, Nudge, off_loop, seconds_to_tick
 from llmtop.sources.locating import locate
 from llmtop.sources.logs.feed import LogFeed
 from llmtop.sources.logs.file import Progress
@@ -68,6 +68,7 @@ class Attachment:
         self.start: Start | None = None
         # Set once what the server did before we began to watch has been read.
         self.caught_up = asyncio.Event()
+        self.poll_is_due = Nudge()
         self.log = target.log
         self.endpoint = target.endpoint
         self._hub = hub
@@ -88,12 +89,18 @@ class Attachment:
         self._last_pid = process.process.pid
         self._children = {}
         self._family = [process.process]
-        self._hub.process_found.set()
+        self._hub.host_is_due.set()
         self._looked_at = None
         if given := self.target.endpoint:
             self.endpoint = replace(given, prefix=given.prefix or process.launch.api_prefix)
         if self.target.log is None:
             self.log = process.log or self.log
+
+    def move_to(self, endpoint: Endpoint | None, api_key: str | None = None) -> None:
+        """Takes the address of a server that a benchmark has started or, with None, is about to stop."""
+        self.target = replace(self.target, endpoint=endpoint, api_key=api_key)
+        self.endpoint = endpoint
+        self._looked_at = None
 
     def families(self) -> dict[str, list[psutil.Process]]:
         """Returns the processes of each model behind a router, by its name, and under no name all the rest."""
@@ -141,24 +148,26 @@ class Attachment:
         connection: Connection | None = None
         async with contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             while True:
-                await self._refresh()
-                if self.log and (self.log != log or (writer != self._last_pid and await self._check_new_writer())):
-                    if follower:
-                        follower.cancel()
-                    log = self.log
-                    follower = await self._start_following(log, tasks)
-                writer = self._last_pid
-                if self.endpoint != endpoint:
-                    if self._options.on_screen and self._hub.state(self.target.name, "log") in ("ok", "saved"):
-                        # The screen can show what the log held before the HTTP library is loaded.
-                        await self._hub.wait_for_first_frame()
-                    await stack.aclose()
-                    endpoint = self.endpoint
-                    connection = self._connect(_WATCH_TIMEOUT_S, self._hub.now)
-                    self._hub.live.set()
-                    if connection:
-                        stack.push_async_callback(connection.aclose)
-                await self._poll_and_wait(connection)
+                with self.poll_is_due.round():
+                    await self._refresh()
+                    if self.log and (self.log != log or (writer != self._last_pid and await self._check_new_writer())):
+                        if follower:
+                            follower.cancel()
+                        log = self.log
+                        follower = await self._start_following(log, tasks)
+                    writer = self._last_pid
+                    if self.endpoint != endpoint:
+                        if self._options.on_screen and self._hub.state(self.target.name, "log") in ("ok", "saved"):
+                            # The screen can show what the log held before the HTTP library is loaded.
+                            await self._hub.wait_for_first_frame()
+                        await stack.aclose()
+                        endpoint = self.endpoint
+                        connection = self._connect(_WATCH_TIMEOUT_S, self._hub.now)
+                        self._hub.live.set()
+                        if connection:
+                            stack.push_async_callback(connection.aclose)
+                    took = await self._poll(connection)
+                await self._wait(took)
                 # After the first poll, so that the screen's first frame does not share the processor with it.
                 self._model_files.read_new(tasks)
 
@@ -216,7 +225,8 @@ class Attachment:
             return False
         return feed.is_refused
 
-    async def _poll_and_wait(self, connection: "Connection | None") -> None:
+    async def _poll(self, connection: "Connection | None") -> float:
+        """Returns how long it took."""
         started = self._hub.now()
         if self._options.past_requests:
             self.caught_up.set()
@@ -226,15 +236,17 @@ class Attachment:
             if not self.caught_up.is_set():
                 await connection.poller.finish()
         self.caught_up.set()
-        took = self._hub.now() - started
+        return self._hub.now() - started
+
+    async def _wait(self, took: float) -> None:
         # A reply that waited behind a prefill cost the server nothing, and the decode that follows is worth seeing.
         was_behind_batch = self.target.name in self._hub.behind_batch
         self._hub.behind_batch.discard(self.target.name)
         if took < self._options.interval or was_behind_batch:
-            await next_tick(self._options.interval)
+            await self.poll_is_due.sleep(seconds_to_tick(self._options.interval))
         else:
             # A server that is slow to answer gets as long again before it is asked once more.
-            await asyncio.sleep(min(took, _MAX_BACK_OFF_S))
+            await self.poll_is_due.sleep(min(took, _MAX_BACK_OFF_S))
 
     async def _refresh(self) -> None:
         """Looks for the server's process when that is due, and reports any change."""
@@ -286,7 +298,7 @@ class Attachment:
         self._children = {key: one for key, one in self._children.items() if key[0] != child}
         self._children[child, port] = found
         if found:
-            self._hub.process_found.set()
+            self._hub.host_is_due.set()
             settings = command_line_of(found, owner.engine).settings
             placement = Placement(self._hub.now(), self.target.name, child, True, (found.pid,), all_flags_read=True)
             self._model_files.place(placement._replace(settings=settings, started_at=start_time(found)), found)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from llmtop.records import Record, State, Status
@@ -17,6 +17,36 @@ _Result = TypeVar("_Result")
 _FIRST_FRAME_S = 0.4
 
 
+class Nudge:
+    """Brings the next round of some periodic work forward, and lets the caller wait for that round."""
+
+    def __init__(self) -> None:
+        self._is_due = asyncio.Event()
+        self._next_round = asyncio.Event()
+
+    def set(self) -> None:
+        self._is_due.set()
+
+    async def wait_for_round(self) -> None:
+        self.set()
+        await self._next_round.wait()
+
+    @contextlib.contextmanager
+    def round(self) -> Iterator[None]:
+        self._is_due.clear()
+        this_round = self._next_round
+        self._next_round = asyncio.Event()
+        try:
+            yield
+        finally:
+            this_round.set()
+
+    async def sleep(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._is_due.wait()
+
+
 class Hub:
     def __init__(self, sink: Sink, backlog: Backlog | None = None) -> None:
         self.backlog = backlog
@@ -26,8 +56,8 @@ class Hub:
         self.live = asyncio.Event()
         # Set once any server turns out to be on this machine.
         self.local = asyncio.Event()
-        # Set each time that a server's process is found.
-        self.process_found = asyncio.Event()
+        # Set to have the host read at once, as when a server's process is found.
+        self.host_is_due = Nudge()
         # The servers whose latest poll waited for a long batch, while they answered otherwise.
         self.behind_batch: set[str] = set()
         # Set once the screen has drawn what it had at its start.

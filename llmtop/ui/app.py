@@ -16,9 +16,11 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.command import Provider
 from textual.driver import Driver
+from textual.geometry import Size
 from textual.message import Message
 
 from llmtop.errors import UserError
+from llmtop.playback.bench import BenchPlayback
 from llmtop.playback.live import LivePlayback
 from llmtop.playback.protocol import Playback
 from llmtop.playback.replay import ReplayPlayback
@@ -28,6 +30,7 @@ from llmtop.signals import on_stop_signal
 from llmtop.snapshot import ServerView, Snapshot, following, snapshot_of
 from llmtop.sources.hub import next_tick
 from llmtop.sources.logs.file import POLL_S
+from llmtop.ui import bench_strip
 from llmtop.ui.builders import PANELS
 from llmtop.ui.command_palette import Commands, CommandScreen
 from llmtop.ui.input_queue import InputQueue, is_input, points_at_removed_widget
@@ -40,6 +43,7 @@ from llmtop_widgets.palette import DARK, LIGHT, Palette
 from llmtop_widgets.panel import Panel
 
 if TYPE_CHECKING:
+    from llmtop.bench.progress import Progress
     from llmtop.comparison.result import Comparison
     from llmtop.playback.demo import DemoPlayback
     from llmtop_widgets.listing_view import ListingView
@@ -133,6 +137,17 @@ class MonitorApp(App[None]):
         return servers[min(self.state.server, len(servers) - 1)] if servers else None
 
     @property
+    def bench(self) -> "Progress | None":
+        """The benchmark that is running, even while a launch of the history is replayed."""
+        feed = self.set_aside[0] if self.set_aside else self.feed
+        return feed.progress if isinstance(feed, BenchPlayback) else None
+
+    @property
+    def room(self) -> Size:
+        """The size that the pages are laid out for."""
+        return Size(self.size.width, max(0, self.size.height - bench_strip.HEIGHT)) if self.bench else self.size
+
+    @property
     def panels(self) -> "dict[str, Panel | ListingView]":
         """Every panel, by name. Those that are not on the screen are empty."""
         shown = self._page.panels if self._page else {}
@@ -148,6 +163,9 @@ class MonitorApp(App[None]):
     def _stop_on(self, number: int) -> None:
         # An interrupt is the user's way to quit, as Ctrl-C is.
         self._stop(0 if number == signal.SIGINT else 128 + number)
+
+    def leave(self) -> None:
+        self._stop(0)
 
     def _stop(self, status: int) -> None:
         """Exits between two events, ahead of those that wait. In the middle of one, its page would be half built."""
@@ -199,7 +217,7 @@ class MonitorApp(App[None]):
         snapshot = snapshot_of(run)
         before = self._rest
         self._rest = (snapshot.at_rest(), run, *current[2:])
-        if only_news and self._rest[0] and self._rest == before:
+        if only_news and not self.bench and self._rest[0] and self._rest == before:
             return
         self._drawn = current
         self.snapshot = snapshot

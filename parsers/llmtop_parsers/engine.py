@@ -1,5 +1,6 @@
 """All that llmtop knows of one engine. Each file or folder of `engines/` fills in one `Engine`."""
 
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -69,6 +70,17 @@ class Gaps(NamedTuple):
     cancelled: str | None = None
 
 
+class Benchmarking(NamedTuple):
+    """What `llmtop bench` adds to the servers that it starts, and to its requests."""
+
+    # What turns the metrics on. A variable gets through a wrapper script, and no flag does.
+    metrics_variable: str | None = None
+    metrics_flag: str | None = None
+    port_variable: str | None = None
+    # Members of a request that make each reply as long as was asked, and have each prompt read whole.
+    request_options: Mapping[str, bool] = MappingProxyType({})
+
+
 class Engine(NamedTuple):
     # No other path of a server is ever requested.
     routes: tuple[Route, ...]
@@ -111,3 +123,4 @@ class Engine(NamedTuple):
     gaps: Gaps = Gaps()
     # It may run a llama-server inside, whose lines then fill its gaps.
     runs_llama_server: bool = False
+    benchmarking: Benchmarking = Benchmarking()

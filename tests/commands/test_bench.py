@@ -216,7 +216,8 @@ def test_no_run_is_best_where_each_wins_a_test(saved):
 
 @pytest.mark.parametrize(("percent", "status"), [(75, 0), (99, 1)])
 def test_fail_below_ignores_what_noise_explains(percent, status, saved):
-    done = llmtop("compare", saved(BEFORE), saved(AFTER), "--fail-below", percent)
+    before = table("tg128 | 100.00 ± 1.00", "pp512 | 900.00 ± 90.00")
+    done = llmtop("compare", saved(before), saved(AFTER), "--fail-below", percent)
     assert (done.returncode, "tg128 at 80.0%" in done.stderr, "pp512" in done.stderr) == (status, bool(status), False)
     assert "assume 5 repeats" in done.stdout
 

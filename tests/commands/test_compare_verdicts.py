@@ -162,7 +162,8 @@ def test_a_sweep_pools_repeats_and_names_its_rows_by_the_flags():
     assert found["best"] == 1 and found["conclusion"].startswith("B (--ubatch-size 64) wins, at 100 tok/s")
     assert found["warnings"] == ["Left out, with no completed request to compare: 1 launch (--ubatch-size 9)."]
     posted = written(found, "markdown")
-    assert "| Model | alpha |" in posted and "| Flags | --threads 4 |" in posted and "someone" not in posted
+    assert "Rig: alpha" in posted and posted.endswith("\n    --threads 4\n") and "someone" not in posted
+    assert "| B: --ubatch-size 64 | 100 ± 1 | +100% |" in posted
 
 
 def test_rows_that_cannot_be_told_apart_tie():

@@ -91,6 +91,18 @@ if sys.argv[1] == "before.json":
 """
 
 
+BENCHED = """
+set -e
+ip link set lo up
+OLLAMA_CONTEXT_LENGTH=512 ollama serve > ollama.log 2>&1 &
+trap 'kill $!' EXIT
+for _ in $(seq 100); do ollama list > /dev/null 2>&1 && break; sleep 0.2; done
+ollama create tiny > /dev/null 2>&1
+{llmtop} bench 11434 --tokens 16 --depth 0,8k --max-time 8 --format json
+kill -0 $!
+"""
+
+
 def run_beside_ollama(script, kind, tmp_path, monkeypatch):
     isolated = ["unshare", "--net", "--map-root-user"]
     if (
@@ -109,6 +121,7 @@ def run_beside_ollama(script, kind, tmp_path, monkeypatch):
     return done.stdout
 
 
+@pytest.mark.untimed
 def test_ollama_generates_and_its_requests_are_counted(tmp_path, monkeypatch):
     (tmp_path / "client.py").write_text(CLIENT)
     run_beside_ollama(GENERATING, "smol", tmp_path, monkeypatch)
@@ -136,6 +149,7 @@ def test_reloads_for_each_num_ctx_cost_what_the_client_waited_and_end_once_it_st
         assert finding["cost_s"] == pytest.approx(clocked_s, rel=0.2)
 
 
+@pytest.mark.untimed
 def test_the_fix_for_a_cut_prompt_as_given_lets_the_model_see_all_of_it(tmp_path, monkeypatch):
     (tmp_path / "client.py").write_text(LONG_CLIENT)
     run_beside_ollama(FOLLOWING_A_FIX, "smol", tmp_path, monkeypatch)
@@ -147,6 +161,14 @@ def test_the_fix_for_a_cut_prompt_as_given_lets_the_model_see_all_of_it(tmp_path
     assert "2 → 0 since OLLAMA_CONTEXT_LENGTH 256 → 4096" in of_kind(summary, "improved")["message"]
 
 
+def test_ollama_is_benched_by_its_url(tmp_path, monkeypatch):
+    (run,) = json.loads(run_beside_ollama(BENCHED, "dense", tmp_path, monkeypatch))["runs"]
+    short, too_deep = run["cells"]
+    assert run["model"] == "tiny:latest" and short["decode_tps"] > short["aggregate_tps"] > 0
+    assert "context of 512 tokens has no room" in too_deep["failure"]
+
+
+@pytest.mark.untimed
 def test_ollama_is_found_and_tells_what_is_loaded(tmp_path, monkeypatch):
     output = run_beside_ollama(SCRIPT, "dense", tmp_path, monkeypatch)
     empty, unloaded, loaded = (json.loads(line)["servers"] for line in output.splitlines())

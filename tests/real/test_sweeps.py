@@ -1,7 +1,6 @@
-"""The manual's sweep, run on real llama-servers, against what their client measured."""
+"""Sweeps on real llama-servers, against their client's clock. `benchmarks/sweeps.py` runs longer ones."""
 
 import json
-import os
 import re
 import shlex
 import sys
@@ -9,82 +8,108 @@ import sys
 import pytest
 
 from tests.support import llama
-from tests.support.tools import REPOSITORY, free_port, llmtop
+from tests.support.bench_runs import benched, benched_beside_busy_loops, drafting, errors, server, trials_in
+from tests.support.host_trials import CORES
+from tests.support.tools import free_port, llmtop, report, warnings_of
 
 pytestmark = pytest.mark.real
 
-LOOP = re.search(r"```sh\n(.*?)```", (REPOSITORY / "docs/tuning.md").read_text(), re.DOTALL)[1]
 CLIENT = """
-import json, os, sys, time
-from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
+import json, sys, time
+from urllib.request import ProxyHandler, Request, build_opener
 
-clients, requests, tokens = map(int, sys.argv[1:])
+def ask():
+    body = json.dumps({"prompt": "bal der fin", "n_predict": 30, "ignore_eos": True}).encode()
+    return json.load(build_opener(ProxyHandler({})).open(Request(sys.argv[1] + "/completion", body)))["timings"]
 
-def ask(seed):
-    body = {"prompt": "bal der fin", "n_predict": tokens, "ignore_eos": True, "temperature": 0.2, "seed": seed}
-    began = time.monotonic()
-    connection = HTTPConnection("127.0.0.1", int(os.environ["PORT"]), timeout=60)
-    connection.request("POST", "/completion", json.dumps(body))
-    timings = json.load(connection.getresponse())["timings"]
-    decode_s = timings["predicted_ms"] / 1000
-    return timings["predicted_n"], decode_s, time.monotonic() - began - decode_s
-
-began = time.monotonic()
-with ThreadPoolExecutor(clients) as pool:
-    generated, decode_s, waited_s = map(sum, zip(*pool.map(ask, range(requests))))
-seconds = time.monotonic() - began
-told = {"in_all": generated / seconds, "per_stream": generated / decode_s, "wait": waited_s / requests}
-print(json.dumps(told), file=open("client.jsonl", "a"))
+for _ in range(200):
+    try:
+        told = [ask() for _ in range(5)]
+        break
+    except OSError:
+        time.sleep(0.1)
+print(json.dumps([sum(one[key] for one in told) for key in ("predicted_n", "predicted_ms")]), file=open("told", "a"))
 """
 
 
-def swept(folder, loop, model, *load):
-    llama.require(9222)
-    (folder / "client.py").write_text(CLIENT)
-    client = shlex.join([sys.executable, "client.py", *map(str, load)])
-    for name, text in (("try-each.sh", loop), ("load.sh", f"#!/bin/sh\nexec {client}\n")):
-        (folder / name).write_text(text)
-        (folder / name).chmod(0o755)
-    environment = os.environ | {
-        "PATH": f"{llama.program(9222).parent}{os.pathsep}{os.environ['PATH']}",
-        "MODEL": str(llama.model(model)),
-        "PORT": str(free_port()),
-        "LLAMA_ARG_THREADS": "1",
-        "LLAMA_ARG_CTX_SIZE": "4096",
-        "no_proxy": "127.0.0.1",
-    }
-    done = llmtop("record", "-o", "sweep.jsonl.gz", "--", "./try-each.sh", cwd=folder, env=environment, timeout=180)
-    assert done.returncode == 0, done.stderr
-    comparison = json.loads(llmtop("compare", folder / "sweep.jsonl.gz", "--format", "json").stdout)
-    assert all(run["started_at"] and run["samples"] == load[1] for run in comparison["runs"])
-    return comparison, [json.loads(line) for line in (folder / "client.jsonl").read_text().splitlines()]
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.gz"
 
 
-def test_the_winner_of_three_draft_lengths_is_the_clients(tmp_path):
-    comparison, told = swept(tmp_path, LOOP, "mtp", 1, 8, 80)
-    assert [run["setup"] for run in comparison["runs"]] == [f"--spec-draft-n-max {length}" for length in (1, 2, 4)]
-    rates = [one["per_stream"] for one in told]
-    assert [run["rate"]["value"] for run in comparison["runs"]] == pytest.approx(rates, rel=0.01)
-    assert rates.index(max(rates)) in (comparison["tied"] or [comparison["best"]])
-    assert len(comparison["next_draft"]["acceptance_by_position"]) == 4
-    posted = llmtop("compare", tmp_path / "sweep.jsonl.gz", "--format", "markdown").stdout
-    assert "| Model | mtp" in posted and "--threads 1" in posted
-    assert not re.search(rf"127\.0\.0\.1|localhost|sweep\.jsonl|server\.log|{tmp_path}|{llama.PROGRAMS}", posted)
+@pytest.fixture
+def two_prompts(tmp_path):
+    (tmp_path / "prompts").write_text("bal der fin\ngol sun tar\n")
+    return ["--prompts", tmp_path / "prompts"]
 
 
-def test_a_sweep_of_slots_agrees_with_the_clients_throughput_and_wait(tmp_path):
-    loop = re.sub(r"(?m)^for .*", "for n in 1 8; do try -np $n; done", LOOP)
-    comparison, (one, eight) = swept(tmp_path, loop, "dense", 8, 80, 60)
-    assert [run["setup"] for run in comparison["runs"]] == ["--parallel 1", "--parallel 8"]
-    assert comparison["ranked_by"] == "aggregate_tps"
-    assert comparison["overall"]["aggregate_tps"]["values"] == pytest.approx([one["in_all"], eight["in_all"]], rel=0.25)
-    assert comparison["overall"]["decode_tps"]["values"] == pytest.approx(
-        [one["per_stream"], eight["per_stream"]], rel=0.01
+@pytest.fixture
+def client(tmp_path, monkeypatch):
+    (tmp_path / "client.py").write_text(CLIENT)
+    monkeypatch.chdir(tmp_path)
+    return shlex.join([sys.executable, "client.py"])
+
+
+def test_draft_lengths(path, two_prompts):
+    found = benched(path, "-L", "n", "1,4", *two_prompts, "--max-time", 7, *drafting("{n}"))
+    assert errors(path, found, "decode_tps") == pytest.approx([0, 0], abs=0.03)
+    assert [run["settings"]["--spec-draft-n-max"] for run in found["runs"]] == ["1", "4"]
+    summary = report(path)
+    assert warnings_of(summary) - {"speculation_ineffective"} == set()
+    # The log has the same requests, at the same rates.
+    logged = [row["decode_tps"] for row in summary["servers"][0]["requests"] if row["mark"] == "n=1"]
+    told = [one.decode_tps for trial in trials_in(path) if trial.setup == 0 for one in trial.cells[0].exchanges]
+    assert logged[: len(told)] == pytest.approx(told, rel=0.001)
+
+
+def test_slots(path):
+    found = benched(
+        path, "-L", "np", "1,8", "--streams", 8, "--max-time", 10, *server("dense", "-np", "{np}", "-c", 4096)
     )
-    if comparison["best"] is not None:
-        assert (comparison["best"] == 1) == (eight["in_all"] > one["in_all"])
-    assert comparison["overall"]["felt_ttft_s"]["values"][0] == pytest.approx(one["wait"], rel=0.35)
-    (verdict,) = comparison["verdicts"]
-    assert one["wait"] > 2 * eight["wait"] and "Clients wait less" in verdict
-    assert re.search(r"Per stream, B is \d+% slower", verdict)
+    one, eight = (run["cells"][0] for run in found["runs"])
+    assert errors(path, found, "decode_tps") == pytest.approx([0, 0], abs=0.03)
+    assert found["ranked_by"] == "aggregate_tps"
+    assert one["decode_tps"] > 2 * eight["decode_tps"] and one["ttft_s"] > 1.5 * eight["ttft_s"]
+
+
+def test_a_ladder(path, two_prompts):
+    found = benched(
+        path, "--depth", "512,2k,8k", *two_prompts, "--max-time", 10, *server("dense", "-np", 1, "-c", 4096)
+    )
+    *cells, too_deep = found["runs"][0]["cells"]
+    assert errors(path, found, "decode_tps") == pytest.approx([0, 0], abs=0.03)
+    assert [cell["prompt_tokens"] for cell in cells] == pytest.approx([512, 2048], rel=0.05)
+    assert {one.cached for trial in trials_in(path) for cell in trial.cells for one in cell.exchanges} == {0}
+    assert "context of 4,096 tokens has no room" in too_deep["failure"]
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="needs Linux, and two cores")
+def test_a_busy_loop_that_comes_and_goes_does_not_choose_the_winner(path, two_prompts):
+    options = ["-L", "n", "1,8", *two_prompts, "--tokens", 64, "--max-time", 90]
+    found = benched_beside_busy_loops(path, options, drafting("{n}"), after_trials=1, for_trials=2)
+    assert (found["best"], found["settled"], found["spoiled"]) == (0, True, [])
+    assert any(trial.disturbance for trial in trials_in(path))
+    assert "Left out as spoiled" in found["warnings"][0]
+
+
+@pytest.mark.untimed
+def test_the_users_own_load_is_measured_by_the_servers_log(path, client, tmp_path):
+    command = server("dense", "-c", 512, "--flash-attn", "{fa}")
+    found = benched(path, "-L", "fa", "off,sideways", "--load", f"{client} {{url}}", *command)
+    tokens, milliseconds = map(sum, zip(*map(json.loads, (tmp_path / "told").read_text().splitlines()), strict=True))
+    good, bad = found["runs"]
+    assert (good["samples"], good["rate"]["value"]) == (15, pytest.approx(1000 * tokens / milliseconds, rel=0.001))
+    assert "--flash-attn" in bad["failure"] and found["best"] == 0
+
+
+@pytest.mark.untimed
+def test_record_around_a_scripts_sweep_prints_the_ranking(path, client, tmp_path):
+    port = free_port()
+    command = shlex.join(map(str, server("dense", "-c", 512, "--port", port)[1:]))
+    turn = f"{command} -ub $n >> log 2>&1 & {client} http://127.0.0.1:{port}; sleep 3; kill $!; wait"
+    done = llmtop("record", "-o", path, "--", "sh", "-c", f"for n in 64 128; do {turn}; done")
+    assert done.returncode == 0 and len(done.stdout.splitlines()) < 20
+    assert re.findall(r"(?m)^  --ubatch-size (\d+)  ", done.stdout) == ["64", "128"]
+    posted = llmtop("compare", path, "--format", "markdown").stdout
+    assert "Rig: dense" in posted and "--threads 1" in posted
+    assert not re.search(rf"127\.0\.0\.1|localhost|run\.gz|{tmp_path}|{llama.PROGRAMS}", posted)

@@ -4,14 +4,11 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from llmtop.model.host.delays import DelayCause, Delays
 from llmtop.model.series import Series
-from llmtop.records import HostReading
-
-# What may come and go by itself. Threads and a quota are a part of how the server was set up.
-DisturbanceCause = Literal["programs", "paging", "heat"]
+from llmtop.records import Disturbance, HostReading
 
 # Launches with the same settings differ by up to a tenth anyway.
 _DISTURBED_SHARE = 0.1
@@ -49,12 +46,6 @@ class HostHistory(NamedTuple):
     # The cores that the server used, and the share of its time at work that it lost.
     cores: Series
     lost: Series
-
-
-class Disturbance(NamedTuple):
-    cause: DisturbanceCause
-    # Of the time at work: the share that was lost or, for heat, in which a card was held back.
-    share: float
 
 
 @dataclass(slots=True)
@@ -97,6 +88,9 @@ class WorkSums:
     def add(self, other: "WorkSums") -> None:
         for name in self.__slots__:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def since(self, earlier: "WorkSums") -> "WorkSums":
+        return WorkSums(**{name: getattr(self, name) - getattr(earlier, name) for name in self.__slots__})
 
     def lost_share(self, *causes: DelayCause) -> float:
         return sum(self.lost_s[cause] for cause in causes) / self.seconds if self.seconds else 0.0

@@ -1,7 +1,5 @@
 """Reads the host of each local server, off the event loop."""
 
-import asyncio
-import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -148,11 +146,9 @@ async def watch_host(hub: Hub, table: ProcessTable, families_now: Callable[[], F
     """Emits readings until it is cancelled."""
     reader = HostReader(table)
     while True:
-        hub.process_found.clear()
-        families = families_now()
-        for reading in await off_loop(partial(reader.read, families)) if families else ():
-            hub.emit(reading._replace(time=hub.now()))
+        with hub.host_is_due.round():
+            families = families_now()
+            for reading in await off_loop(partial(reader.read, families)) if families else ():
+                hub.emit(reading._replace(time=hub.now()))
         # A launch of a sweep may be over in seconds, so a new process is read at once.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds_to_tick(_TICK_S) + (_CALM_S - _TICK_S if reader.is_calm else 0.0)):
-                await hub.process_found.wait()
+        await hub.host_is_due.sleep(seconds_to_tick(_TICK_S) + (_CALM_S - _TICK_S if reader.is_calm else 0.0))

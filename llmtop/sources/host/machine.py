@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+import re
 import sys
 import warnings
 
 import psutil
 
 from llmtop.records import MachineState
+from llmtop.sources.host.procfs import contents
 from llmtop.sources.process import read_or
+from llmtop_parsers.text import printable
 
 # Time that a hypervisor took, or that went on waiting for a disk, is no program's.
 _BUSY_TIMES = ("user", "nice", "system", "irq", "softirq")
@@ -26,6 +29,12 @@ def _swap() -> tuple[int | None, int | None]:
         swap = psutil.swap_memory()
         return swap.used, swap.sin if sys.platform == "linux" else None
     return None, None
+
+
+def processor_name() -> str:
+    """Returns the CPU's name, where Linux tells it."""
+    found = re.search(rb"^model name\s*: (.+)", contents("/proc/cpuinfo"), re.MULTILINE)
+    return printable(" ".join(found[1].decode(errors="replace").split())) if found else ""
 
 
 class Machine:

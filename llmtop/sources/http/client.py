@@ -39,6 +39,12 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def headers_for(endpoint: Endpoint, api_key: str | None) -> dict[str, str]:
+    if credentials := endpoint.credentials:
+        return _HEADERS | {"Authorization": f"Basic {base64.b64encode(':'.join(credentials).encode()).decode()}"}
+    return _HEADERS | ({"Authorization": f"Bearer {api_key}"} if api_key else {})
+
+
 class Client:
     """The HTTP client of one endpoint.
 
@@ -117,11 +123,6 @@ class Client:
             self._staying[target].add_done_callback(forget)
         return asyncio.shield(self._staying[target])
 
-    def _headers(self) -> dict[str, str]:
-        if credentials := self._endpoint.credentials:
-            return _HEADERS | {"Authorization": f"Basic {base64.b64encode(':'.join(credentials).encode()).decode()}"}
-        return _HEADERS | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
-
     @staticmethod
     def load_streaming() -> None:
         """Loads the libraries that `stream` needs. On a busy machine that takes too long to do under a timeout."""
@@ -136,7 +137,9 @@ class Client:
 
         limits = {"timeout": {"connect": CONNECT_S}}
         with suppress(httpx.HTTPError, httpx.InvalidURL):
-            request = httpx.Request("GET", self._endpoint.url + path, headers=self._headers(), extensions=limits)
+            request = httpx.Request(
+                "GET", self._endpoint.url + path, headers=headers_for(self._endpoint, self.api_key), extensions=limits
+            )
             # Plain HTTP has no certificate to verify, and need not wait for the trusted ones to load.
             tls = self._transport.tls or False
             async with httpx.AsyncHTTPTransport(uds=self._endpoint.socket, verify=tls) as transport:
@@ -147,7 +150,7 @@ class Client:
                         yield chunk
 
     def _get(self, target: str, timeout: float | None) -> Answer:
-        with self._transport.get(target, self._headers(), timeout) as reply:
+        with self._transport.get(target, headers_for(self._endpoint, self.api_key), timeout) as reply:
             self._has_timed_out = False
             deadline = time.monotonic() + self.timeout
             if reply.status != 200:

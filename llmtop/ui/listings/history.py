@@ -58,7 +58,8 @@ def load_rows(store: Store | None = None) -> list[Row]:
         before = latest.get(entry.model) if entry.model else None
         changes = differences(before, now) if before and now else None
         rows.append(Row(entry, stored_launch(store, entry), changes))
-        latest[entry.model] = now
+        if not entry.bench:
+            latest[entry.model] = now
     return rows[::-1]
 
 
@@ -68,6 +69,8 @@ def _started(entry: Entry) -> str:
 
 
 def _changes(row: Row) -> Cell:
+    if row.launch.bench:
+        return row.launch.bench, "text"
     if row.changes is None:
         return as_flags(row.entry.settings), "dim"
     return (", ".join(row.changes), "text") if row.changes else ("nothing known", "dim")

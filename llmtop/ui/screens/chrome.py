@@ -12,6 +12,7 @@ from textual.widgets import Input
 from llmtop.input_problems import skipped_servers
 from llmtop.snapshot import ServerView
 from llmtop.ui import bars, keys, layout, pages
+from llmtop.ui.bench_strip import bench_strip
 from llmtop.ui.headline import is_saved, offers_fix
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.text import printable
@@ -39,6 +40,7 @@ class Chrome(Screen[None], inherit_bindings=False):
         self.page_name = page_name
         self._header = Panel("header", id="header")
         self._headline = Panel("headline", id="headline")
+        self._bench = Panel("bench", id="bench")
         self._footer = FittingFooter(kept=len(keys.ALWAYS))
         self._fitted_height = 0
         self._was_shown = False
@@ -66,6 +68,8 @@ class Chrome(Screen[None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         self._fit_height()
         yield self._header
+        if self.monitor.bench:
+            yield self._bench
         yield self._headline
         yield from self.compose_body()
         yield self._footer
@@ -86,7 +90,7 @@ class Chrome(Screen[None], inherit_bindings=False):
         raise NotImplementedError
 
     def _fit_height(self) -> None:
-        height = self.monitor.size.height
+        height = self.monitor.room.height
         if height != self._fitted_height:
             self._fitted_height = height
             self.set_class(height >= layout.ROOMY_HEIGHT, "roomy")
@@ -117,6 +121,8 @@ class Chrome(Screen[None], inherit_bindings=False):
         notices = app.feed.notices + skipped_servers(app.feed.run.session)
         whole_run = view is None and self.is_all_saved
         self._header.draw(lambda size: bars.header(view, place, badges, Room(*size)), app.palette)
+        if progress := app.bench:
+            self._bench.draw(lambda size: bench_strip(progress, size.width), app.palette)
         self._headline.draw(
             lambda size: bars.headline(view, findings, notices, Room(*size), watching=bool(count), whole_run=whole_run),
             app.palette,
@@ -124,7 +130,7 @@ class Chrome(Screen[None], inherit_bindings=False):
 
     def draw_all_gpus(self, panel: Panel, rows_above: int) -> None:
         snapshot = self.monitor.snapshot
-        if rows := layout.gpu_rows(self.monitor.size.height, len(snapshot.gpus), rows_above):
+        if rows := layout.gpu_rows(self.monitor.room.height, len(snapshot.gpus), rows_above):
             panel.styles.height = rows
             panel.draw(lambda size: pages.all_gpus(snapshot, room_in(size)), self.monitor.palette)
         else:

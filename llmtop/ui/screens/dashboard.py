@@ -81,7 +81,7 @@ class Enlarged(_PanelPage, inherit_bindings=False):
         yield self._panel
 
     def draw_body(self) -> None:
-        if not layout.has_body(self.monitor.size):
+        if not layout.has_body(self.monitor.room):
             self._panel.hide()
         elif self.view:
             self.draw_panel(self._panel, self.view)
@@ -128,7 +128,7 @@ class Dashboard(_PanelPage, inherit_bindings=False):
     def draw_body(self) -> None:
         view = self.view
         needs = layout.needs_of(view) if view else None
-        arrangement = layout.arrange(self.monitor.size, needs) if needs else layout.Arrangement(frozenset())
+        arrangement = layout.arrange(self.monitor.room, needs) if needs else layout.Arrangement(frozenset())
         if (arrangement, needs) != self._arranged:
             self._arranged = arrangement, needs
             self._arrange_panels(arrangement, needs.gpus if needs else 0)

@@ -52,7 +52,7 @@ class ListPage(Page, inherit_bindings=False):
         raise NotImplementedError
 
     def draw_body(self) -> None:
-        self.list.display = layout.has_body(self.monitor.size)
+        self.list.display = layout.has_body(self.monitor.room)
         self.list.draw(self.listing, self.monitor.palette)
 
     def chosen(self) -> Hashable | None:

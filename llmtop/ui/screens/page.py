@@ -40,7 +40,7 @@ class Page(Chrome, inherit_bindings=False):
             "pause": self._replay is None,
             "server": servers > 1,
             "overview": servers > 1,
-            "demo": servers == 0 and isinstance(self.monitor.feed, LivePlayback),
+            "demo": servers == 0 and isinstance(self.monitor.feed, LivePlayback) and not self.monitor.bench,
             "leave_replay": self.monitor.set_aside is not None,
         }
         return offered.get(action, True)

@@ -1,6 +1,6 @@
 """llama.cpp's llama-server, and its fork ik_llama.cpp."""
 
-from llmtop_parsers.engine import Engine
+from llmtop_parsers.engine import Benchmarking, Engine
 from llmtop_parsers.engines.llama_cpp import controls, flags, http, log
 
 ENGINE = Engine(
@@ -17,4 +17,9 @@ ENGINE = Engine(
     controls=controls.CONTROLS,
     reads_config=True,
     log_rules=log.SERVER_RULES,
+    benchmarking=Benchmarking(
+        metrics_variable="LLAMA_ARG_ENDPOINT_METRICS",
+        port_variable="LLAMA_ARG_PORT",
+        request_options={"ignore_eos": True, "cache_prompt": False},
+    ),
 )

@@ -1,6 +1,6 @@
 """SGLang."""
 
-from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine, Gaps
+from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Benchmarking, Engine, Gaps
 from llmtop_parsers.engines.sglang import flags, http, log
 from llmtop_parsers.engines.vllm.http import MODELS
 
@@ -20,6 +20,7 @@ ENGINE = Engine(
     log_rules=log.RULES,
     log_rewrites=log.REWRITES,
     has_private_sockets=True,
+    benchmarking=Benchmarking(metrics_flag="--enable-metrics", request_options={"ignore_eos": True}),
     gaps=Gaps(failed="SGLang does not count errors", cancelled="SGLang lists aborts only after the first"),
     advice=Advice(
         more_cache="Raise --mem-fraction-static, or lower --max-running-requests.",

@@ -1,6 +1,6 @@
 """vLLM."""
 
-from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Engine, Gaps
+from llmtop_parsers.engine import PYTHON_COMMAND, PYTHON_PROCESS, Advice, Benchmarking, Engine, Gaps
 from llmtop_parsers.engines.vllm import flags, http, log
 
 ENGINE = Engine(
@@ -20,6 +20,7 @@ ENGINE = Engine(
     log_rewrites=log.REWRITES,
     logs_to_stdout=True,
     has_private_sockets=True,
+    benchmarking=Benchmarking(request_options={"ignore_eos": True}),
     gaps=Gaps(cancelled="vLLM does not count a client that disconnects"),
     advice=Advice(
         more_cache="Raise --gpu-memory-utilization, or lower --max-num-seqs.",

@@ -1,0 +1,1 @@
+"""`llmtop bench`: the only part of llmtop that starts a server or sends it work."""

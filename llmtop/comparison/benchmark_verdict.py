@@ -1,0 +1,116 @@
+"""A benchmark's answer in words: who won, where another is ahead, and why it ended."""
+
+from collections.abc import Iterator, Sequence
+
+from llmtop.comparison import ranking
+from llmtop.comparison.close_calls import Standing
+from llmtop.comparison.gains import estimate
+from llmtop.comparison.ladder import point_words
+from llmtop.comparison.result import ComparedRun
+from llmtop.comparison.sides import Side
+from llmtop.comparison.standings import Standings, ranking_figure
+from llmtop.comparison.verdicts import change, spoiled_sentences
+from llmtop.figures.catalogue import PREFILL, SampleFigure
+from llmtop.figures.stats import LEVEL, Gain, Ranking, ranked
+from llmtop.figures.trials import Point, SweepResults
+from llmtop.units import listed, plural
+
+# Where prompts take less of the requests' time than this, their rate is no reason to choose a setup.
+_LEAST_PREFILL_SHARE = 0.1
+_UNSETTLED = {"time": "Not settled when --max-time ran out", "failed": "Not settled"}
+
+
+def _is_clear(lead: Gain | None) -> bool:
+    """Whether a lead is sure to be over 5%. A side question needs that, or asking many would breed false answers."""
+    return lead is not None and lead.low is not None and lead.low > LEVEL
+
+
+def _among(results: SweepResults, setups: Sequence[int], points: Sequence[Point], figure: SampleFigure) -> Ranking:
+    batches = (setup.batches(points) if index in setups else None for index, setup in enumerate(results.setups))
+    return ranked([estimate(one, figure) for one in batches])
+
+
+def _prefill_matters(side: Side) -> bool:
+    prompts_s = sum(one.prompt_seconds or 0.0 for one in side.pool.requests)
+    replies_s = sum(one.decode_seconds or 0.0 for one in side.pool.requests)
+    return prompts_s > _LEAST_PREFILL_SHARE * (prompts_s + replies_s)
+
+
+def _upsets(results: SweepResults, order: Sequence[int], sides: Sequence[Side]) -> Iterator[str]:
+    """Tells where another setup is clearly ahead of the leader."""
+    leader = order[0]
+    found: dict[int, list[str]] = {}
+    for point in results.points if len(results.points) > 1 else ():
+        here = _among(results, order, [point], ranking_figure(results))
+        if _is_clear(lead := here.leads.get(leader)) and lead:
+            found.setdefault(here.order[0], []).append(f"{point_words(point, results.grid)} ({change(lead.value)})")
+    prefill = _among(results, order, results.points, PREFILL)
+    if _is_clear(lead := prefill.leads.get(leader)) and lead and _prefill_matters(sides[leader]):
+        found.setdefault(prefill.order[0], []).append(f"in prefill ({change(lead.value)})")
+    for index, places in found.items():
+        yield f"{sides[index].title} is ahead of {sides[leader].title} {listed(places)}."
+
+
+def _by_prefill(results: SweepResults, tied: Sequence[int], sides: Sequence[Side]) -> Standing | None:
+    """Breaks a tie in favour of the setup that clearly reads prompts fastest."""
+    prefill = _among(results, tied, results.points, PREFILL)
+    if len(prefill.order) < len(tied) or not all(map(_is_clear, prefill.leads.values())):
+        return None
+    best, second, *_ = prefill.order
+    lead = prefill.leads[second]
+    if lead is None or not _prefill_matters(sides[second]):
+        return None
+    level = f"{listed([sides[index].title for index in tied])} are level otherwise"
+    return Standing(
+        best, [], f"{sides[best].title} wins on prefill, at {change(lead.value)} on {sides[second].title}; {level}."
+    )
+
+
+def _alone(run: ComparedRun, figure: SampleFigure, others: Sequence[ComparedRun]) -> str:
+    speed = ranking.speed_words(figure, run)
+    if not others:
+        return f"{run.setup} gives {speed}." if run.setup else f"It gives {speed}."
+    did = "could do" if all(one.failure for one in others) else "did"
+    return f"{run.title} gives {speed}, and no other setup {did} the whole load."
+
+
+def _ending(results: SweepResults, standings: Standings) -> str:
+    if standings.is_settled:
+        return f"Settled after {plural(results.round, 'round')}."
+    if not results.trials:
+        return f"{_UNSETTLED.get(results.ending or '', 'Stopped')}, before the first result."
+    return f"{_UNSETTLED.get(results.ending or '', 'Stopped before it was settled')}, in round {results.round}."
+
+
+def _outcome(
+    results: SweepResults, standings: Standings, runs: Sequence[ComparedRun], sides: Sequence[Side]
+) -> Standing:
+    order = standings.ranking.order
+    figure = ranking_figure(results)
+    if spoiled := [side for side, run in zip(sides, runs, strict=True) if side.is_spoiled and not run.failure]:
+        return Standing(None, [], f"{spoiled_sentences(spoiled)} No undisturbed round was had in time.")
+    if not order:
+        return Standing(None, [], "No setup did the whole load." if len(runs) > 1 else "It did not do the whole load.")
+    if len(order) == 1:
+        others = [run for index, run in enumerate(runs) if index != order[0]]
+        return Standing(
+            order[0] if others and standings.is_settled else None, [], _alone(runs[order[0]], figure, others)
+        )
+    if not standings.is_settled:
+        return Standing(None, standings.ranking.tied, ranking.lead_words(figure, standings.ranking, runs))
+    tied = standings.ranking.tied
+    if tied and (decided := _by_prefill(results, tied, sides)):
+        return decided
+    names = [run.title for run in runs]
+    words = ranking.conclusion(figure, standings.ranking, runs, sides, names)
+    return Standing(standings.ranking.best, tied, words, is_level=bool(tied))
+
+
+def standing(
+    results: SweepResults, standings: Standings, runs: Sequence[ComparedRun], sides: Sequence[Side]
+) -> Standing:
+    found = _outcome(results, standings, runs, sides)
+    order = standings.ranking.order
+    upsets = _upsets(results, order, sides) if order and found.best in (None, order[0]) else ()
+    ending = "" if results.ending == "failed" else _ending(results, standings)
+    return found._replace(conclusion=" ".join(filter(None, [found.conclusion, *upsets, ending])))
