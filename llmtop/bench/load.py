@@ -15,9 +15,6 @@ from llmtop.records import Exchange
 Body = Mapping[str, object]
 
 _WARM_UP_TOKENS = 32
-# From this depth on, reading a prompt takes longer than its reply does, and one of code and one of prose must do.
-_DEEP = 2048
-_DEEP_REQUESTS = 2
 # The padding is tried at this length, which fits any context, and then at one that gives up to this many tokens.
 _FIRST_SAMPLE_CHARACTERS = 200
 _MAX_SAMPLE_TOKENS = 4096
@@ -48,8 +45,7 @@ def _after(start: str, prompt: Prompt) -> Prompt:
 
 def request_count(point: Point, prompts: Prompts) -> int:
     """Returns how many requests a launch gets at a point. Every stream gets as many, so that none ends alone."""
-    least = min(_DEEP_REQUESTS, prompts.least_sent) if point.depth >= _DEEP else prompts.least_sent
-    return point.streams * math.ceil(least / point.streams)
+    return point.streams * math.ceil(prompts.least_sent / point.streams)
 
 
 class Load:

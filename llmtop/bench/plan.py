@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from llmtop.bench.filling import PLACEHOLDER, fill, fill_command, fill_script
 from llmtop.bench.load import request_count
-from llmtop.bench.prompts import BUILT_IN, Prompts
+from llmtop.bench.prompts import Prompts
 from llmtop.bench.public import Censor, command_line
 from llmtop.comparison.sides import MAX_SIDES
 from llmtop.errors import UserError
@@ -163,7 +163,7 @@ class Plan:
     def _check_load(self) -> None:
         used = PLACEHOLDER.findall(self.load_script)
         given = dict(self.options)
-        if self.prompts is not BUILT_IN:
+        if "--prompts" in given:
             raise UserError("--prompts is for llmtop's own load, which --load takes the place of")
         for name in LOAD_NAMES:
             if name in self.parameters:

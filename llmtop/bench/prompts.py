@@ -51,6 +51,9 @@ def _from_user(text: str) -> Prompt:
 
 
 BUILT_IN = Prompts(list(map(_from_user, _BUILT_IN)), _BUILT_IN_AT_ONE_STREAM, "llmtop's prompts of code and prose")
+# A padded prompt takes longer to read than its reply does, so one of code and one of prose must do. Every depth gets
+# the same two, or a change of text would pass for an effect of depth.
+BUILT_IN_FOR_DEPTHS = BUILT_IN._replace(least_sent=2)
 
 
 def _is_message(value: Any) -> bool:

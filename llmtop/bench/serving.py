@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from pathlib import PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 import httpx
@@ -56,6 +56,8 @@ class Servers:
         self._clock = clock
         self._on_output = on_output
         self._has_started_one = False
+        # The Unix socket that our running server was seen to hold.
+        self._socket: str | None = None
         self.patience_s = max(plan.max_time_s / len(plan.setups), min(plan.max_time_s / 2, _LEAST_PATIENCE_S))
 
     def _environment(self) -> dict[str, str]:
@@ -72,7 +74,7 @@ class Servers:
     async def _start(self, words: Sequence[str]) -> Supervised:
         if not words:
             raise TrialError("its command is empty")
-        engine = engine_of_command(PurePath(words[0]).name, words)
+        engine = engine_of_command(Path(words[0]).name, words)
         flag = ENGINES[engine].benchmarking.metrics_flag if engine else None
         if self._plan.endpoint:
             await self._wait_until_free(self._plan.endpoint)
@@ -86,6 +88,13 @@ class Servers:
             if self._clock() > deadline:
                 raise TrialError("another server answers at the URL already")
             await asyncio.sleep(_SLOWEST_LOOK_S)
+
+    def _remove_socket(self) -> None:
+        """llama-server leaves its socket's file behind, and the next launch could not bind it."""
+        with contextlib.suppress(OSError):
+            if self._socket and Path(self._socket).is_socket():
+                Path(self._socket).unlink()
+        self._socket = None
 
     def _key(self, found: Address, words: Sequence[str]) -> str | None:
         """Returns the server's own key or, where its process is hidden in a container, the one in its command."""
@@ -130,6 +139,7 @@ class Servers:
             words = fill_command(self._plan.command, setup.values)
             process = await self._start(words) if self._plan.command else None
             if process:
+                stack.callback(self._remove_socket)
                 stack.push_async_callback(process.stop)
             found, models = await self._wait_until_up(process, words)
             if process is None:
@@ -139,6 +149,7 @@ class Servers:
             ):
                 raise TrialError(f"another program listens on port {found.endpoint.port} too")
             else:
+                self._socket = None if self._plan.endpoint else found.endpoint.socket
                 stack.callback(self._watch.let_go)
                 await self._watch.follow(found, self._key(found, words))
             client = await stack.enter_async_context(contextlib.aclosing(self._client(found, words)))

@@ -13,7 +13,7 @@ from llmtop import defaults, plots
 from llmtop.bench import plan as plans
 from llmtop.bench.plan import Plan
 from llmtop.bench.progress import Progress
-from llmtop.bench.prompts import BUILT_IN, read_prompts
+from llmtop.bench.prompts import BUILT_IN, BUILT_IN_FOR_DEPTHS, read_prompts
 from llmtop.bench.rounds import run_rounds
 from llmtop.bench.trial import Trials
 from llmtop.commands import setup
@@ -69,6 +69,8 @@ def _plan(arguments: Namespace, target: Target) -> Plan:
     tokens = plans.parse_numbers("--tokens", arguments.tokens or str(_DEFAULT_TOKENS), 1, _MAX_TOKENS, "256")
     if len(tokens) > 1:
         raise UserError("--tokens takes one number")
+    depths = plans.parse_numbers("--depth", arguments.depth or "0", 0, plans.MAX_DEPTH, "1k,16k,64k")
+    built_in = BUILT_IN_FOR_DEPTHS if any(depths) else BUILT_IN
     plan = Plan(
         parameters=plans.parse_parameters(arguments.parameters),
         command=arguments.command,
@@ -78,9 +80,9 @@ def _plan(arguments: Namespace, target: Target) -> Plan:
         load_script=arguments.load or "",
         model=arguments.model or "",
         streams=plans.parse_numbers("--streams", arguments.streams or "1", 1, plans.MAX_STREAMS, "1,8,32"),
-        depths=plans.parse_numbers("--depth", arguments.depth or "0", 0, plans.MAX_DEPTH, "1k,16k,64k"),
+        depths=depths,
         tokens=tokens[0],
-        prompts=read_prompts(Path(arguments.prompts)) if arguments.prompts else BUILT_IN,
+        prompts=read_prompts(Path(arguments.prompts)) if arguments.prompts else built_in,
         max_time_s=_max_time(arguments.max_time),
         options=[(f"--{name}", value) for name in _SHAPING if (value := getattr(arguments, name))],
     )

@@ -17,7 +17,6 @@ from llmtop.units import listed, plural
 
 # Where prompts take less of the requests' time than this, their rate is no reason to choose a setup.
 _LEAST_PREFILL_SHARE = 0.1
-_UNSETTLED = {"time": "Not settled when --max-time ran out", "failed": "Not settled"}
 
 
 def _is_clear(lead: Gain | None) -> bool:
@@ -77,9 +76,10 @@ def _alone(run: ComparedRun, figure: SampleFigure, others: Sequence[ComparedRun]
 def _ending(results: SweepResults, standings: Standings) -> str:
     if standings.is_settled:
         return f"Settled after {plural(results.round, 'round')}."
-    if not results.trials:
-        return f"{_UNSETTLED.get(results.ending or '', 'Stopped')}, before the first result."
-    return f"{_UNSETTLED.get(results.ending or '', 'Stopped before it was settled')}, in round {results.round}."
+    if results.ending == "failed":
+        return ""
+    how = "Not settled when --max-time ran out" if results.ending == "time" else "Stopped before it was settled"
+    return f"{how}, in round {max(1, results.round)}."
 
 
 def _outcome(
@@ -90,7 +90,9 @@ def _outcome(
     if spoiled := [side for side, run in zip(sides, runs, strict=True) if side.is_spoiled and not run.failure]:
         return Standing(None, [], f"{spoiled_sentences(spoiled)} No undisturbed round was had in time.")
     if not order:
-        return Standing(None, [], "No setup did the whole load." if len(runs) > 1 else "It did not do the whole load.")
+        if results.ending == "failed":
+            return Standing(None, [], "Every setup failed." if len(runs) > 1 else "It failed.")
+        return Standing(None, [], "No setup got through the whole load." if results.trials else "")
     if len(order) == 1:
         others = [run for index, run in enumerate(runs) if index != order[0]]
         return Standing(
@@ -112,5 +114,5 @@ def standing(
     found = _outcome(results, standings, runs, sides)
     order = standings.ranking.order
     upsets = _upsets(results, order, sides) if order and found.best in (None, order[0]) else ()
-    ending = "" if results.ending == "failed" else _ending(results, standings)
+    ending = _ending(results, standings)
     return found._replace(conclusion=" ".join(filter(None, [found.conclusion, *upsets, ending])))

@@ -48,7 +48,7 @@ def _overall(comparison: Comparison, index: int, figure: Figure[Never], estimate
 
 def base_of(comparison: Comparison) -> ComparedRun:
     """Returns the run that the gains are on."""
-    measured = (run for run in comparison.runs if run.cells and run.rate.value and not run.disturbance)
+    measured = (run for run in comparison.runs if run.cells and _has_figures(run) and not run.disturbance)
     return next(measured, comparison.runs[0])
 
 
@@ -148,19 +148,21 @@ def _table(comparison: Comparison) -> Table:
 
 
 def _how_to_read(comparison: Comparison) -> Iterator[str]:
-    if len(comparison.runs) > 1:
+    if sum(_has_figures(run) and not run.disturbance for run in comparison.runs) > 1:
         yield f"Gains are on {base_of(comparison).title}."
     if comparison.ranking_figure is AGGREGATE:
         yield "The rate in all counts the time of prompts too."
-    if ladder_of(comparison):
+    if not ladder_of(comparison):
+        if any("±" in with_margin(run.rate) for run in comparison.runs):
+            yield "± is a 95% interval."
+    elif any(run.rate.value for run in comparison.runs):
         yield "The verdict's rate is of the whole load."
-    elif any(run.rate.high for run in comparison.runs):
-        yield "± is a 95% interval."
 
 
 def post_blocks(comparison: Comparison) -> Iterator[Block]:
     yield Sentence(comparison.conclusion, "warning" if comparison.spoiled else "plain")
-    yield _table(comparison)
+    if len(comparison.runs) > 1 or _has_figures(comparison.runs[0]):
+        yield _table(comparison)
     yield from (Sentence(warning, "warning") for warning in comparison.warnings)
     rig = [words.format(comparison.rig[row]) for row, words in _RIG_WORDS.items() if row in comparison.rig]
     if rig:

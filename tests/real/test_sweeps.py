@@ -103,6 +103,15 @@ def test_the_users_own_load_is_measured_by_the_servers_log(path, client, tmp_pat
 
 
 @pytest.mark.untimed
+def test_a_server_on_a_unix_socket_with_a_key_is_launched_again(path, two_prompts, tmp_path_factory):
+    socket = tmp_path_factory.mktemp("s") / "llama.sock"
+    command = server("dense", "-c", 512, "--host", socket, "--api-key", "SECRET")
+    found = benched(path, "-L", "ub", "64,none", *two_prompts, "--tokens", 8, *command, "-ub", "{ub}")
+    assert (found["best"], found["rounds"], socket.exists()) == (0, 3, False)
+    assert "SECRET" not in json.dumps(found)
+
+
+@pytest.mark.untimed
 def test_record_around_a_scripts_sweep_prints_the_ranking(path, client, tmp_path):
     port = free_port()
     command = shlex.join(map(str, server("dense", "-c", 512, "--port", port)[1:]))
