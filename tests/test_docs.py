@@ -20,7 +20,9 @@ def page(name):
     return PAGES[REPOSITORY / "docs" / f"{name}.md"]
 
 
-@pytest.mark.parametrize("command", ["", "demo", "doctor", "report", "record", "compare", "history", "mark", "export"])
+@pytest.mark.parametrize(
+    "command", ["", "demo", "doctor", "report", "record", "bench", "compare", "history", "mark", "export"]
+)
 def test_every_option_is_described(command):
     options = set(re.findall(r"^  (--[\w-]+)", llmtop(*command.split(), "--help").stdout, re.MULTILINE))
     assert options and options - {"--version"} <= set(re.findall(r"--[\w-]+", "".join(PAGES.values())))

@@ -29,6 +29,16 @@ def _among(results: SweepResults, setups: Sequence[int], points: Sequence[Point]
     return ranked([estimate(one, figure) for one in batches])
 
 
+def _by_prefill_rate(results: SweepResults, setups: Sequence[int]) -> Ranking:
+    """Only prompts that were read alone count. Several at once each seem slower, though together they may be faster."""
+
+    def is_alone(point: Point) -> bool:
+        pools = (results.setups[index].batches([point]).pool for index in setups)
+        return all(request.peak_streams == 1 for pool in pools for request in pool.requests)
+
+    return _among(results, setups, list(filter(is_alone, results.points)), PREFILL)
+
+
 def _prefill_matters(side: Side) -> bool:
     prompts_s = sum(one.prompt_seconds or 0.0 for one in side.pool.requests)
     replies_s = sum(one.decode_seconds or 0.0 for one in side.pool.requests)
@@ -43,7 +53,7 @@ def _upsets(results: SweepResults, order: Sequence[int], sides: Sequence[Side]) 
         here = _among(results, order, [point], ranking_figure(results))
         if _is_clear(lead := here.leads.get(leader)) and lead:
             found.setdefault(here.order[0], []).append(f"{point_words(point, results.grid)} ({change(lead.value)})")
-    prefill = _among(results, order, results.points, PREFILL)
+    prefill = _by_prefill_rate(results, order)
     if _is_clear(lead := prefill.leads.get(leader)) and lead and _prefill_matters(sides[leader]):
         found.setdefault(prefill.order[0], []).append(f"in prefill ({change(lead.value)})")
     for index, places in found.items():
@@ -52,7 +62,7 @@ def _upsets(results: SweepResults, order: Sequence[int], sides: Sequence[Side]) 
 
 def _by_prefill(results: SweepResults, tied: Sequence[int], sides: Sequence[Side]) -> Standing | None:
     """Breaks a tie in favour of the setup that clearly reads prompts fastest."""
-    prefill = _among(results, tied, results.points, PREFILL)
+    prefill = _by_prefill_rate(results, tied)
     if len(prefill.order) < len(tied) or not all(map(_is_clear, prefill.leads.values())):
         return None
     best, second, *_ = prefill.order

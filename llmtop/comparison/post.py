@@ -76,7 +76,8 @@ def _row(comparison: Comparison, index: int) -> list[str]:
         with_margin(run.rate),
         as_change(gain) if gain else "",
         _overall(comparison, index, PER_STREAM, run.rate.is_estimate) if in_all else UNKNOWN,
-        prefill,
+        # A prompt that is read beside others only seems slow.
+        UNKNOWN if in_all else prefill,
         wait,
         _overall(comparison, index, ACCEPTANCE),
         _overall(comparison, index, ENERGY),
@@ -113,7 +114,7 @@ def _cell_row(cell: Cell, run: ComparedRun, in_all: bool) -> list[str]:
     return [
         DECODE.text(cell.decode_tps, run.rate.is_estimate),
         AGGREGATE.text(cell.aggregate_tps, run.rate.is_estimate) if in_all else UNKNOWN,
-        PREFILL.text(cell.prefill_tps, cell.prefill_is_estimate),
+        PREFILL.text(cell.prefill_tps, cell.prefill_is_estimate) if cell.streams == 1 else UNKNOWN,
         duration(cell.ttft_s),
         ACCEPTANCE.text(cell.acceptance),
     ]

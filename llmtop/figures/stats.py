@@ -129,12 +129,8 @@ def _is_sampled(sampling: Sampling, *estimates: Estimate) -> bool:
     return any(isinstance(one, Sampled) and one.sampling == sampling for one in estimates)
 
 
-def _reach(freedom: float, variance: float, *estimates: Estimate) -> float:
+def _reach(t: float, variance: float) -> float:
     """Returns the factor from a value to either end of its interval."""
-    if _is_sampled("rounds", *estimates):
-        t = _t_at_risk(freedom, _RISK_OF_LOOKS / min(one.n for one in estimates))
-    else:
-        t = student_t(freedom)
     # The cap keeps a wild sample from overflowing.
     return math.exp(min(100.0, t * math.sqrt(variance)))
 
@@ -147,7 +143,7 @@ def interval(estimate: Estimate | None) -> tuple[float, float] | tuple[None, Non
     """Returns the 95% interval of the value."""
     if estimate is None or (variance := estimate.variance) is None:
         return None, None
-    reach = _reach(estimate.n - 1, variance, estimate)
+    reach = _reach(student_t(estimate.n - 1), variance)
     return estimate.value / reach, estimate.value * reach
 
 
@@ -218,7 +214,9 @@ def gain(first: Estimate | None, second: Estimate | None) -> Gain | None:
     reach = 1.0
     if variance >= _TINY:
         freedom = variance**2 / (one**2 / (first.n - 1) + two**2 / (second.n - 1))
-        reach = _reach(freedom, variance, first, second)
+        risk = _RISK_OF_LOOKS / min(first.n, second.n)
+        t = _t_at_risk(freedom, risk) if _is_sampled("rounds", first, second) else student_t(freedom)
+        reach = _reach(t, variance)
     found = Gain(value, value / reach, value * reach)
     is_small = value / reach < LAUNCH_DRIFT and value * reach > 1 / LAUNCH_DRIFT
     may_be_drift = found.is_real and is_small and _is_sampled("within a launch", first, second)
