@@ -271,7 +271,8 @@ def _parse(command: str, words: list[str]) -> argparse.Namespace:
     parser = _parser(command)
     arguments, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
-        parser.error(f"unrecognized arguments: {' '.join(map(without_value, unknown))}")
+        hint = "; put -- before the server's command" if command == "bench" and arguments.sources else ""
+        parser.error(f"unrecognized arguments: {' '.join(map(without_value, unknown))}{hint}")
     return arguments
 
 

@@ -278,6 +278,10 @@ class CellRun(NamedTuple):
     ended: float = 0.0
     exchanges: tuple[Exchange, ...] = ()
     failure: str = ""
+    # Under the user's own load: the numbers of the server's last request before it, and of the last one in it.
+    # A log's times may lag by more than lies between those and the warm-up.
+    after_request: int = 0
+    last_request: int = 0
 
 
 # What may come and go by itself. Threads and a quota are a part of how the server was set up.
@@ -301,6 +305,8 @@ class Trial(NamedTuple):
     disturbance: Disturbance | None = None
     # The model that served it, behind a router.
     child: str = ""
+    # The number of the server's launch.
+    launch: int = 0
 
 
 # "failed" means that no setup could do the whole load.

@@ -48,6 +48,11 @@ def addresses_of(family: Sequence[psutil.Process]) -> list[Address]:
     return [Address(found, server)] if is_held else []
 
 
+def is_taken(port: int) -> bool:
+    sockets = listeners(read_or([], partial(psutil.net_connections, "tcp")))
+    return any(one.laddr and one.laddr.port == port for one in sockets)
+
+
 def is_shared(endpoint: Endpoint, family: Sequence[psutil.Process]) -> bool:
     """Whether another program listens on the same port, as some builds of llama-server allow. It would get our load."""
     ours = {process.pid for process in family}

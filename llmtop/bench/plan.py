@@ -120,7 +120,7 @@ class Plan:
         for name, values in self._public_values.items():
             yield from ("-L", name, ",".join(value.replace(",", "\\,") for value in values))
         for flag, value in self.options:
-            yield from (flag, self.censor.word(value) if flag in ("--prompts", "--model") else self.censor.text(value))
+            yield from (flag, self.censor.script(value) if flag in ("--setup", "--load") else self.censor.word(value))
         if self.endpoint:
             yield "URL"
         if self.command:
@@ -132,7 +132,7 @@ class Plan:
         counts = sorted({request_count(point, self.prompts) for point in self.grid})
         requests = plural(counts[0], "request") if len(counts) == 1 else f"{counts[0]} to {counts[-1]} requests"
         depths = [tokens_in_k(depth) for depth in self.depths if depth]
-        padded = f", padded to {listed(depths)} tokens" if depths else ""
+        padded = f", {'bare and ' if 0 in self.depths else ''}padded to {listed(depths)} tokens" if depths else ""
         at_once = "one at a time" if list(self.streams) == [1] else f"{listed(list(map(str, self.streams)))} at a time"
         return f"{self.prompts.description}{padded}, uncached; {requests} of {plural(self.tokens, 'token')}, {at_once}"
 
@@ -182,6 +182,8 @@ class Plan:
         unfilled -= self.parameters.keys()
         if unfilled and self.unused_parameters:
             raise UserError(f"nothing has {{{self.unused_parameters[0]}}}, and no -L fills {{{min(unfilled)}}}")
+        if bare := [name for name in sorted(unfilled) if f"{{{name}}}" in self.command]:
+            raise UserError(f"no -L fills {{{bare[0]}}}; give its values, as in -L {bare[0]} 1,2,4")
         if self.command:
             self._check_programs()
 

@@ -34,10 +34,10 @@ _LOG_PREFIX = re.compile(r"^(?:[\d.]+ )?[EWI] (?:srv +)?|^error: ")
 
 
 def telling_line(lines: Sequence[str]) -> str:
-    """Returns the line of a program's output that best says why it failed."""
+    """Returns the line of a program's output that best says why it failed. It is empty if none reads like an error."""
     texts = [" ".join(line.split()) for line in lines if line.strip()]
     found = (text for pattern in _ERRORS for text in texts if pattern.search(text))
-    return _LOG_PREFIX.sub("", next(found, texts[-1] if texts else ""))
+    return _LOG_PREFIX.sub("", next(found, ""))
 
 
 def ending_words(what: str, status: int, line: str = "") -> str:
@@ -105,8 +105,9 @@ class Supervised:
     async def wait(self) -> int:
         return await off_loop(self._wait)
 
-    async def last_lines(self) -> list[str]:
-        await self.wait()
+    @property
+    def last_lines(self) -> list[str]:
+        """Whole once `wait` has returned."""
         return list(self._lines)
 
     async def stop(self) -> None:
@@ -134,4 +135,5 @@ async def run_setup(script: str) -> tuple[int, str]:
                     read_or(None, process.terminate)
             raise
         output.seek(max(0, output.seek(0, os.SEEK_END) - CHUNK_BYTES))
-        return status, telling_line(output.read().decode(errors="replace").splitlines())
+        lines = output.read().decode(errors="replace").strip().splitlines()
+        return status, telling_line(lines) or "".join(lines[-1:])

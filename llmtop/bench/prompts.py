@@ -82,6 +82,8 @@ def _parse(text: str, *, is_named_json: bool) -> list[Prompt]:
     if isinstance(whole, list | dict):
         items = [whole] if _prompt_in(whole) or isinstance(whole, dict) else whole
         values = [(f"item {number}", item) for number, item in enumerate(items, 1)]
+    elif lines and lines[0][1] in ("[", "{"):
+        raise ValueError("it begins as one JSON document, and is not valid JSON")
     elif is_named_json or any(isinstance(_json_in(line), dict) for _, line in lines):
         values = [(place, _json_in(line)) for place, line in lines]
     else:

@@ -13,6 +13,9 @@ from llmtop_parsers.text import printable
 _URL = re.compile(r"\b[a-z][a-z0-9+]{1,9}://[^\s'\"]+")
 _IP_ADDRESS = re.compile(r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?![\w.])")
 _ROOTED = re.compile(r"(?:[A-Za-z]:|~\w*|\.{1,2}|\$\w+)?[/\\]")
+_HOME = re.compile(r"(?:[A-Za-z]:)?[/\\](?:home|Users)[/\\][^/\\]+[/\\]?")
+# A sentence, JSON, a here-document, or the flag with which sudo reads a password from a pipe.
+_FREE_TEXT = re.compile(r"\s|\"|^<<|^-S$")
 _NAMES_A_HOST = ("--host", "--rpc", "ssh", "OLLAMA_HOST")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.+)", re.DOTALL)
 _WORD = re.compile(r"[^\s'\"=,;<>|&()]+")
@@ -27,7 +30,10 @@ def _parts(path: str) -> list[str]:
 
 def _words_of(script: str) -> list[str]:
     with contextlib.suppress(ValueError):
-        return shlex.split(script)
+        lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        lexer.commenters = ""
+        return list(lexer)
     return script.split()
 
 
@@ -73,6 +79,8 @@ class Censor:
         """Keeps a path from its first placeholder on, since that is what differs."""
         if not self._is_path(word):
             return word
+        if _HOME.fullmatch(word):
+            return "~"
         parts = _parts(word)
         first = next((index for index, part in enumerate(parts) if PLACEHOLDER.search(part)), len(parts) - 1)
         return "/".join(parts[first:])
@@ -84,6 +92,13 @@ class Censor:
             r"""(["'])([/~][^"']*)\1""", lambda found: found[1] + self._without_folders(found[2]) + found[1], text
         )
         return printable(_WORD.sub(lambda found: self._without_folders(found[0]), text))
+
+    def script(self, script: str) -> str:
+        """A script with free text in it may hold a prompt or a password anywhere, so only its program is shown."""
+        words = _words_of(script)
+        if any(_FREE_TEXT.search(word) and not self._is_path(word) for word in words):
+            return f"{self.word(words[0])} …"
+        return self.text(script)
 
     def word(self, word: str) -> str:
         """Unlike in a text, a space or a comma here may be a part of a path."""

@@ -44,7 +44,7 @@ async def _run_round(trials: Trials, number: int, setups: Sequence[int]) -> None
         elif trial.disturbance and not results.failure_of(results.setups[index]):
             progress.tell(f"{name or 'the round'} is run again, since {disturbance_words(trial.disturbance)}")
             waiting.append(index)
-        elif len(results.trials) == 1:
+        elif len(results.trials) == 1 and results.setups[index].rounds(results.points):
             _warn_of_short_time(trials, trials.monitor.hub.now() - started)
     progress.end_round()
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -109,12 +110,21 @@ class Servers:
             return [Address(self._plan.endpoint)]
         return await off_loop(lambda: address.addresses_of(process.family() if process else []))
 
+    async def _why_it_ended(self, process: Supervised, words: Sequence[str]) -> str:
+        status = await process.wait()
+        line = self._plan.censor.text(telling_line(process.last_lines))
+        # llama-server may exit before it has written the line that says so.
+        if (port := parse_command(words, {}).port) and await off_loop(partial(address.is_taken, port)):
+            line = f"another program listens on port {port}"
+        elif status == 0:
+            line = "it must stay in the foreground while it serves"
+        return ending_words("before it served, the command", status, line)
+
     async def _wait_until_up(self, process: Supervised | None, words: Sequence[str]) -> tuple[Address, list[str]]:
         started = self._clock()
         while True:
             if process and process.status is not None:
-                line = self._plan.censor.text(telling_line(await process.last_lines()))
-                raise TrialError(ending_words("before it served, the command", process.status, line))
+                raise TrialError(await self._why_it_ended(process, words))
             addresses = await self._addresses(process)
             for found in addresses:
                 async with contextlib.aclosing(self._client(found, words)) as client:

@@ -80,7 +80,8 @@ class _Trial:
     def _record(self, failure: str = "") -> Trial:
         disturbance = self._watch.work().since(self._work_before).disturbance if self._work_before else None
         child = self._watch.child(self._model)
-        trial = Trial(self._now(), self._index, self._number, tuple(self._cells), failure, disturbance, child)
+        launch = self._watch.launch(self._model)
+        trial = Trial(self._now(), self._index, self._number, tuple(self._cells), failure, disturbance, child, launch)
         self._shared.monitor.hub.emit(trial)
         return trial
 
@@ -193,21 +194,21 @@ class _Trial:
         }
         script = fill_script(self._plan.load_script, {**self._setup.values, **{k: str(v) for k, v in given.items()}})
         failed_before = self._watch.failed_requests()
-        started = self._now()
+        cell = CellRun(*point, started=self._now(), after_request=self._watch.last_request(self._model))
         command = Supervised(script, {}, shows_errors=not self._progress.is_on_screen)
         try:
             status = await command.wait()
         finally:
             await command.stop()
         await self._watch.catch_up()
-        ended = self._now()
+        cell = cell._replace(ended=self._now(), last_request=self._watch.last_request(self._model))
         if status:
             raise RequestError(ending_words("--load", status))
         if failed := self._watch.failed_requests() - failed_before:
             raise RequestError(f"{plural(failed, 'request')} of --load failed")
-        if not self._watch.has_rate(self._model, started, ended):
+        if not self._watch.has_rate(self._model, cell):
             raise RequestError("the server's log and metrics show no reply to --load")
-        return CellRun(*point, started, ended)
+        return cell
 
     @contextlib.asynccontextmanager
     async def _watching_for_a_hang(self) -> AsyncIterator[None]:

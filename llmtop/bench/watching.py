@@ -6,11 +6,11 @@ import contextlib
 from llmtop.bench.address import Address
 from llmtop.figures.context_room import whole_context
 from llmtop.figures.pool import measured
-from llmtop.figures.trials import Point, served_within, server_of
+from llmtop.figures.trials import Point, served_in, server_of
 from llmtop.model.host.usage import WorkSums, summed
 from llmtop.model.server import Server
 from llmtop.monitor import Monitor
-from llmtop.records import BENCH_GROUP
+from llmtop.records import BENCH_GROUP, CellRun
 from llmtop.sources.logs.file import POLL_S
 from llmtop.units import plural, tokens_in_k
 from llmtop_parsers.engine import Benchmarking
@@ -108,8 +108,14 @@ class Watch:
     def failed_requests(self) -> int:
         return sum(server.totals().failed or 0 for server in self._servers.values())
 
-    def has_rate(self, model: str, start: float, end: float) -> bool:
-        return served_within(measured(self._server(model), 0), start, end).decode is not None
+    def launch(self, model: str) -> int:
+        return self._server(model).launch.number
+
+    def last_request(self, model: str) -> int:
+        return max((request.number for request in self._server(model).requests), default=0)
+
+    def has_rate(self, model: str, cell: CellRun) -> bool:
+        return served_in(measured(self._server(model), 0), cell).decode is not None
 
     async def until_hung(self) -> None:
         while True:

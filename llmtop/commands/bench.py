@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from llmtop import defaults, plots
 from llmtop.bench import plan as plans
+from llmtop.bench.filling import PLACEHOLDER
 from llmtop.bench.plan import Plan
 from llmtop.bench.progress import Progress
 from llmtop.bench.prompts import BUILT_IN, BUILT_IN_FOR_DEPTHS, read_prompts
@@ -34,6 +36,7 @@ from llmtop.sources.host.machine import processor_name
 from llmtop.sources.spec import LogSpec, Target, give_gpu_urls, give_keys, parse_targets
 from llmtop.when import seconds_in
 
+_SIGNALLED = 128
 _DEFAULT_TOKENS = 128
 _MAX_TOKENS = 1 << 20
 _MAX_TIME_S = 7 * 86_400
@@ -43,6 +46,12 @@ _NO_SERVER = "give the server's command after --, or the URL of one that is runn
 
 def _target(arguments: Namespace) -> Target:
     """Returns the one server to watch. The log of one that we start comes through a pipe."""
+    if arguments.parameters and arguments.command and any(source.isdecimal() for source in arguments.sources):
+        raise UserError(
+            "-L takes its values with commas and no spaces, as in -L n 1,2,4; a port must be HOST:PORT here"
+        )
+    if any(PLACEHOLDER.search(source) for source in arguments.sources):
+        raise UserError("-L does not fill a URL: bench loads one server. To set two side by side, let it start them")
     targets = parse_targets(arguments.sources)
     if len(targets) > 1:
         raise UserError("bench loads one server; to set two side by side, start them with -L")
@@ -98,7 +107,7 @@ async def _run_watched(trials: Trials, show: Callable[[], BenchPlayback] | None,
     def stop(number: int | None = None) -> None:
         nonlocal status
         if not rounds.done() and not rounds.cancelling():
-            status = 128 + number if number else status
+            status = _SIGNALLED + number if number else status
             rounds.cancel()
 
     with on_stop_signal(stop):
@@ -110,8 +119,8 @@ async def _run_watched(trials: Trials, show: Callable[[], BenchPlayback] | None,
                 app = app_for(show(), arguments)
                 rounds.add_done_callback(lambda _: app.leave())
                 await app.run_async()
-                status = app.return_code or status
-                stop()
+                # Leaving the screen early is an interrupt, and a shell's loop should see it as one.
+                stop(app.return_code - _SIGNALLED if app.return_code else signal.SIGINT)
             await asyncio.wait([rounds])
         finally:
             stop()
@@ -126,9 +135,9 @@ def _measure(arguments: Namespace, plan: Plan, target: Target, this_run: Run) ->
     if is_on_screen:
         take_terminal()
     with contextlib.ExitStack() as stack:
-        recorder = (
-            stack.enter_context(contextlib.closing(open_recorder(arguments, [target]))) if arguments.output else None
-        )
+        recorder = None
+        if arguments.output:
+            recorder = stack.enter_context(contextlib.closing(open_recorder(arguments, [target])))
         history = stack.enter_context(setup.keeping_history(arguments, this_run, on_screen=is_on_screen))
         from_servers, to_monitor = os.pipe()
         log = stack.enter_context(os.fdopen(to_monitor, "wb", buffering=0))
@@ -172,9 +181,8 @@ def run(arguments: Namespace) -> int:
     plan = _plan(arguments, target)
     inputs = [*setup.files_of([target]), *filter(None, [arguments.prompts])]
     plots.check(arguments.plot, inputs)
-    if arguments.output and os.path.realpath(arguments.output) in map(
-        os.path.realpath, [*inputs, arguments.plot or ""]
-    ):
+    in_use = map(os.path.realpath, filter(None, [*inputs, arguments.plot]))
+    if arguments.output and os.path.realpath(arguments.output) in in_use:
         raise UserError(f"-o {arguments.output}: that file is in use here; choose another name for the recording")
     setup.run_async(check_logs([target]))
     this_run = Run(setup.settings_from(arguments), Retention(None if plan.load_script else defaults.MAX_REQUESTS))

@@ -9,7 +9,7 @@ from llmtop import plots
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers
 from llmtop.comparison import llama_bench, llama_bench_tables
-from llmtop.comparison.benchmark import benchmark_comparison
+from llmtop.comparison.benchmark import benchmark_comparison, leading_side
 from llmtop.comparison.gate import checks_of
 from llmtop.comparison.llama_bench import BenchComparison, BenchSide
 from llmtop.comparison.result import Comparison
@@ -37,8 +37,10 @@ def _read(index: int, source: str, arguments: Namespace, *, embedded: bool) -> S
     notices = setup.read_to_end(this_run, targets, Options(), embedded=embedded)
     if this_run.bench and (report := report_of(this_run, 0, notices)).bench:
         return [BenchSide(name, report, report.bench, given_name)]
-    if len(arguments.runs) == 1 and (results := sweep_results(this_run.session)):
-        return benchmark_comparison(name, this_run, results, notices)
+    if results := sweep_results(this_run.session):
+        if len(arguments.runs) == 1:
+            return benchmark_comparison(name, this_run, results, notices)
+        return [replace(leading_side(index, name, this_run, results, notices), given_name=given_name)]
     check_answers(this_run.session, targets, watched=True)
     if len(arguments.runs) == 1:
         sides = sides_of(name, this_run, arguments.warmup, notices)

@@ -8,7 +8,7 @@ from llmtop.comparison.gains import compared, estimate
 from llmtop.comparison.ladder import point_words
 from llmtop.comparison.result import Cell, Comparison
 from llmtop.comparison.runs import compare
-from llmtop.comparison.sides import Side, letter
+from llmtop.comparison.sides import Side, letter, nothing_to_compare
 from llmtop.comparison.standings import ranking_figure, standings_of
 from llmtop.comparison.sweep import under_mark
 from llmtop.figures.catalogue import SampleFigure
@@ -38,6 +38,18 @@ def _side(index: int, name: str, results: SweepResults, report: Report) -> Side:
         disturbance=setup.disturbance,
     )
     return Side(letter(index), name, pool, figures, report, origin="bench", given_name=title, rounds=rounds)
+
+
+def leading_side(index: int, name: str, run: Run, results: SweepResults, notices: Sequence[str]) -> Side:
+    """Returns the side that stands for a benchmark beside other runs: its fastest setup, with the same figures."""
+    order = standings_of(results).ranking.order
+    spoiled = [at for at, setup in enumerate(results.setups) if setup.disturbance and setup.rounds(results.points)]
+    if (chosen := next(iter([*order, *spoiled]), None)) is None:
+        raise nothing_to_compare(name, 0)
+    if len(results.setups) > 1:
+        notices = [*notices, f"It holds several setups; only {results.plan.setups[chosen].name} is used."]
+    side = _side(chosen, name, results, report_of(run, 0, notices))
+    return replace(side, label=letter(index), origin="", given_name="")
 
 
 def _cell(point: Point, setup: SetupResults, gain: Gain | None) -> Cell:

@@ -1,6 +1,6 @@
 """A benchmark's answer in words: who won, where another is ahead, and why it ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from llmtop.comparison import ranking
 from llmtop.comparison.close_calls import Standing
@@ -45,19 +45,22 @@ def _prefill_matters(side: Side) -> bool:
     return prompts_s > _LEAST_PREFILL_SHARE * (prompts_s + replies_s)
 
 
-def _upsets(results: SweepResults, order: Sequence[int], sides: Sequence[Side]) -> Iterator[str]:
-    """Tells where another setup is clearly ahead of the leader."""
-    leader = order[0]
-    found: dict[int, list[str]] = {}
-    for point in results.points if len(results.points) > 1 else ():
-        here = _among(results, order, [point], ranking_figure(results))
-        if _is_clear(lead := here.leads.get(leader)) and lead:
-            found.setdefault(here.order[0], []).append(f"{point_words(point, results.grid)} ({change(lead.value)})")
-    prefill = _by_prefill_rate(results, order)
-    if _is_clear(lead := prefill.leads.get(leader)) and lead and _prefill_matters(sides[leader]):
-        found.setdefault(prefill.order[0], []).append(f"in prefill ({change(lead.value)})")
-    for index, places in found.items():
-        yield f"{sides[index].title} is ahead of {sides[leader].title} {listed(places)}."
+def _exceptions(results: SweepResults, order: Sequence[int], sides: Sequence[Side], *, has_won: bool) -> Iterator[str]:
+    """Tells where another setup is clearly ahead of the leader and, unless that has won anyway, where it is ahead."""
+    figure = ranking_figure(results)
+    points = results.points if len(results.points) > 1 else ()
+    places = {point_words(point, results.grid): _among(results, order, [point], figure) for point in points}
+    if _prefill_matters(sides[order[0]]):
+        places["in prefill"] = _by_prefill_rate(results, order)
+    found: dict[tuple[int, int], list[str]] = {}
+    for place, here in places.items():
+        if len(here.order) < 2 or (here.order[0] == order[0] and has_won):
+            continue
+        behind = here.order[1] if here.order[0] == order[0] else order[0]
+        if (lead := here.leads.get(behind)) and _is_clear(lead):
+            found.setdefault((here.order[0], behind), []).append(f"{place} ({change(lead.value)})")
+    for (ahead, behind), where in found.items():
+        yield f"{sides[ahead].title} is ahead of {sides[behind].title} {listed(where)}."
 
 
 def _by_prefill(results: SweepResults, tied: Sequence[int], sides: Sequence[Side]) -> Standing | None:
@@ -79,8 +82,8 @@ def _alone(run: ComparedRun, figure: SampleFigure, others: Sequence[ComparedRun]
     speed = ranking.speed_words(figure, run)
     if not others:
         return f"{run.setup} gives {speed}." if run.setup else f"It gives {speed}."
-    did = "could do" if all(one.failure for one in others) else "did"
-    return f"{run.title} gives {speed}, and no other setup {did} the whole load."
+    rest = "could do the whole load" if all(one.failure for one in others) else "has a result yet"
+    return f"{run.title} gives {speed}, and no other setup {rest}."
 
 
 def _ending(results: SweepResults, standings: Standings) -> str:
@@ -122,7 +125,9 @@ def standing(
     results: SweepResults, standings: Standings, runs: Sequence[ComparedRun], sides: Sequence[Side]
 ) -> Standing:
     found = _outcome(results, standings, runs, sides)
-    order = standings.ranking.order
-    upsets = _upsets(results, order, sides) if order and found.best in (None, order[0]) else ()
+    exceptions: Iterable[str] = ()
+    # A winner on prefill has been explained already.
+    if standings.ranking.order and found.best in (None, standings.ranking.best):
+        exceptions = _exceptions(results, standings.ranking.order, sides, has_won=found.best is not None)
     ending = _ending(results, standings)
-    return found._replace(conclusion=" ".join(filter(None, [found.conclusion, *upsets, ending])))
+    return found._replace(conclusion=" ".join(filter(None, [found.conclusion, *exceptions, ending])))

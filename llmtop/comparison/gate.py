@@ -33,7 +33,7 @@ def _of_run(comparison: Comparison, index: int, percent: float) -> list[Check]:
     checks = []
     if run.failure:
         checks.append(Check(f"{run.title}: {run.failure}"))
-    elif run.failed_share > first.failed_share:
+    elif run.failed and run.failed_share > first.failed_share:
         checks.append(Check(f"{run.title} {failed_words(run.failed, run.completed)}"))
     if not comparison.is_judged(index):
         return [*checks, Check(f"{run.title} or {first.title} is spoiled", fails=False, is_unsure=True)]

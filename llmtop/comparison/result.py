@@ -61,7 +61,7 @@ class ComparedRun:
     # As in a `Side`.
     given_name: str = ""
     completed: int | None = None
-    failed: int = 0
+    failed: int | None = None
     # Only a benchmark's runs have these. `failure` says why one could not do the whole load.
     parameters: Mapping[str, str] | None = None
     cells: Sequence["Cell"] | None = None

@@ -175,7 +175,7 @@ def _run(side: Side, setup: str, judgement: _Judgement, ranked_by: SampleFigure)
         disturbance=figures.disturbance,
         given_name=side.given_name,
         completed=figures.totals.completed,
-        failed=figures.totals.failed or 0,
+        failed=figures.totals.failed,
     )
 
 

@@ -149,15 +149,14 @@ def sides_of(name: str, run: Run, warmup: int, notices: Sequence[str]) -> list[S
 def swept_sides(name: str, run: Run, warmup: int) -> list[Side]:
     """Returns the sides of a run that tried one setup after another, and none for any other run.
 
-    Servers that ran at once, a router's models and a server that was only restarted are no sweep.
+    Servers that ran at once, a router's models, a plain restart and the marked phases of one launch are no sweep.
     """
     try:
         sides = sides_of(name, run, warmup, [])
     except UserError:
         return []
-    if len({side.mark for side in sides}) > 1:
-        return sides
-    return sides if rigs_of(sides).differences and not _serve_together(run) else []
+    marks_name_launches = not sides[0].is_mark and len({side.mark for side in sides}) > 1
+    return sides if (marks_name_launches or rigs_of(sides).differences) and not _serve_together(run) else []
 
 
 def _serve_together(run: Run) -> bool:

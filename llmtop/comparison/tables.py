@@ -91,7 +91,10 @@ def _warning_kinds(run: ComparedRun) -> str:
 
 def _findings_of_sweep(comparison: Comparison) -> Iterator[Block]:
     # A benchmark's row has said why its server failed.
-    told = {*CAUSED_BY_SWEEPS, *(["server_error"] if any(run.failure for run in comparison.runs) else [])}
+    told = {
+        *CAUSED_BY_SWEEPS,
+        *(["server_error", "server_hung"] if any(run.failure for run in comparison.runs) else []),
+    }
     findings = [one for one in comparison.runs[0].findings if one.severity != "info" and one.kind not in told]
     # Most come again in every launch.
     first_of_each = {finding.kind: finding for finding in reversed(findings)}

@@ -71,10 +71,11 @@ def blank_server() -> MeasuredServer:
     return MeasuredServer(session, server_of(session, ""))
 
 
-def served_within(pool: Pool, start: float, end: float) -> Pool:
+def served_in(pool: Pool, cell: CellRun) -> Pool:
+    """Returns those of a server's samples that came of the user's own load in a cell."""
     if pool.requests:
-        return Pool([request for request in pool.requests if start < (request.ended or 0.0) <= end])
-    return Pool([], (pace for pace in pool.paces if start < pace.end <= end))
+        return Pool([request for request in pool.requests if cell.after_request < request.number <= cell.last_request])
+    return Pool([], (pace for pace in pool.paces if cell.started < pace.end <= cell.ended))
 
 
 def client_wait(pool: Pool) -> Ratio | None:
@@ -103,7 +104,7 @@ class SetupResults:
     def _pool(self, trial: Trial, cell: CellRun) -> Pool:
         if self._served is None:
             return Pool([_request(exchange, cell) for exchange in cell.exchanges])
-        return served_within(self._served[trial.child], cell.started, cell.ended)
+        return served_in(self._served[trial.child], cell)
 
     @cached_property
     def _pools(self) -> list[dict[Point, Pool]]:
@@ -143,9 +144,8 @@ class SetupResults:
     @property
     def launches(self) -> list[int]:
         """The indices of the launches that its counted trials ran on."""
-        starts = [launch.began or 0.0 for launch in self.measured.launches]
-        found = {max(0, sum(start <= trial.time for start in starts) - 1) for trial in self.counted}
-        return sorted(found) or [0]
+        numbers = {trial.launch for trial in self.counted}
+        return [index for index, launch in enumerate(self.measured.launches) if launch.number in numbers] or [0]
 
 
 class SweepResults:

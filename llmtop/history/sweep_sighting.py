@@ -24,6 +24,8 @@ def _outcome(results: SweepResults, standings: Standings) -> str:
     what = f"bench of {plural(len(names), 'setup')}"
     if not standings.is_settled:
         return f"{what}, not settled"
+    if len(order) == 1:
+        return f"{what}: all but {names[order[0]]} failed"
     if tied := standings.ranking.tied:
         return f"{what}: {listed([names[index] for index in tied])} are level"
     return f"{what}: {names[order[0]]} is fastest"

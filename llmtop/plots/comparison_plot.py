@@ -14,6 +14,7 @@ from llmtop.plots.intervals import Bar
 from llmtop.units import listed, rate
 
 _LADDER_IN = 5.0
+_LONGEST_OUTCOME = 45
 _UNITS = {DECODE: "decode, tok/s per stream", AGGREGATE: "tok/s, all streams together"}
 
 
@@ -41,9 +42,10 @@ def _outcome(comparison: Comparison) -> str:
     if comparison.spoiled:
         return f"no winner, with {listed([labels[index] for index in comparison.spoiled])} spoiled"
     if len(labels) == 1:
-        return "its rate"
+        return comparison.runs[0].setup or "speed"
     if comparison.tied:
-        return f"{', '.join(labels[index] for index in comparison.tied)} cannot be told apart"
+        tied = f"{', '.join(labels[index] for index in comparison.tied)} cannot be told apart"
+        return tied if len(tied) <= _LONGEST_OUTCOME and not ladder_of(comparison) else "no clear winner overall"
     return "no clear winner" if comparison.best is None else f"{labels[comparison.best]} is fastest"
 
 

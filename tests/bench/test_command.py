@@ -58,6 +58,8 @@ def test_a_sweep_from_the_command_to_the_post_and_the_history(tmp_path, diary):
             (r["rate"], r["cells"]) for r in found["runs"]
         ]
         assert again["conclusion"] == found["conclusion"]
+    beside = json.loads(llmtop("compare", recording, "@last", "--format", "json").stdout)
+    assert [run["rate"] for run in beside["runs"]] == [found["runs"][1]["rate"]] * 2
     post = llmtop("compare", recording, "--format", "markdown").stdout
     assert post.startswith("r=150 wins, at 150 tok/s") and "| r=150 | 150 ± " in post and "| +50% |" in post
     assert post.endswith(" chat_server.py --rate {r} --diary diary --api-key YOUR_API_KEY\n")
@@ -91,8 +93,8 @@ def test_a_ladder_has_a_line_for_each_setup_and_tells_where_the_loser_is_ahead(t
     script = script.replace("{r}", "$r").replace("{d}", "$d")
     options = ["-L", "build", "even,fast", "--depth", "1k,2k", "--format", "markdown", "--plot", plot]
     post = bench(*options, "--", "sh", "-c", script, "{build}").stdout
-    assert "| tok/s at depth | 1k | 2k |  |" in post and "| fast | 200, +100% | 40.0, −33% | best |" in post
-    assert "even is ahead of fast at depth 2k (+50%)." in post
+    assert "| tok/s at depth | 1k | 2k |  |" in post and "| fast | 200, +100% | 40.0, −33% |  |" in post
+    assert post.startswith("even wins, at 75.0 tok/s") and "fast is ahead of even at depth 1k (+100%)." in post
     assert len(post.splitlines()) <= 14 and "+100%" in plot.read_text()
 
 
@@ -124,19 +126,22 @@ def test_a_running_server_gets_the_setups_in_turn_and_is_left_running(tmp_path, 
 def test_a_server_with_no_timings_is_timed_by_the_client(running):
     url, _ = running("--fault", "untimed", "--rate", 50, "--models", "one,two")
     assert "name one with --model: one, two" in bench(url).stdout
-    found = benched("--model", "two", "--streams", "1,4", "--tokens", 9, "--max-time", 6, url)
+    found = benched("--model", "two", "--streams", "1,4", "--tokens", 9, "--max-time", 12, url)
     one, four = found["runs"][0]["cells"]
-    # A busy machine makes the stand-in's sleeps longer.
-    assert 20 < one["decode_tps"] < 60 and one["ttft_s"] > 0.05 and one["prefill_is_estimate"]
-    assert four["prefill_tps"] is None and four["aggregate_tps"] > 1.5 * one["aggregate_tps"]
+    # A busy machine moves these a lot. test_verdict.py has the exact sums.
+    assert 10 < one["decode_tps"] < 100 and one["ttft_s"] > 0.05 and one["prefill_is_estimate"]
+    assert four["prefill_tps"] is None and four["aggregate_tps"] > one["aggregate_tps"]
 
 
 def test_no_load_goes_to_a_server_that_holds_the_commands_port(diary, running):
     url, _ = running()
     flags = ["--port", url.rpartition(":")[2]]
-    for options, says in (([], "Address already in use"), ([url], "another server answers at the URL already")):
+    for options, says in (
+        ([], "another program listens on port"),
+        ([url], "another server answers at the URL already"),
+    ):
         done = bench(*options, server=flags)
-        assert done.returncode == 2 and says.lower() in done.stdout.lower()
+        assert done.returncode == 2 and says in done.stderr
     assert entries(diary, "body") == []
 
 
@@ -160,6 +165,10 @@ def test_the_time_limit_ends_it_and_says_so(diary):
         ("--max-time soon -- true", "--max-time takes"),
         ("--load true --streams 4 -- true", "has no {streams}"),
         ("1 2", "bench loads one server"),
+        ("-L n 1 2 4 -- true {n}", "with commas"),
+        ("-- true {n}", "no -L fills {n}"),
+        ("llama-server -m model.gguf", "put -- before"),
+        ("-L p 1,2 http://127.0.0.1:{p}", "does not fill a URL"),
     ],
 )
 def test_a_wrong_request_is_refused_before_anything_runs(arguments, says):

@@ -71,7 +71,22 @@ def test_a_command_loses_its_folders_hosts_keys_and_prompts():
 
 def test_a_script_loses_them_too():
     script = "/home/me/bin/load.py --api-key hunter22 --to http://10.0.0.2:80/v1 > '/home/me/my logs/out.txt'"
-    assert Censor([], [script], {}).text(script) == "load.py --api-key YOUR_API_KEY --to URL > 'out.txt'"
+    assert Censor([], [script], {}).script(script) == "load.py --api-key YOUR_API_KEY --to URL > 'out.txt'"
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"),
+    [
+        ("""curl {url} -d '{"messages":[{"content":"SECRET"}]}'""", "curl …"),
+        ("./ask.py {url} 'a SECRET prompt'", "ask.py …"),
+        ("echo SECRET | sudo -S nvidia-smi -pl {w}", "echo …"),
+        ("ask <<END\nSECRET\nEND", "ask …"),
+        ("export HF_TOKEN=SECRET; cd /home/bob", "export HF_TOKEN=YOUR_HF_TOKEN; cd ~"),
+        ("sudo nvidia-smi -pl {w}", "sudo nvidia-smi -pl {w}"),
+    ],
+)
+def test_a_script_that_may_hold_a_prompt_or_a_password_does_not_show_it(script, shown):
+    assert Censor([], [script], {}).script(script) == shown
 
 
 @pytest.mark.parametrize(

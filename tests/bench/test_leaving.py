@@ -44,6 +44,6 @@ def test_the_screen_shows_the_round_and_gives_way_to_the_result(tmp_path, key):
         terminal.shows("left at most")
         (stalled,) = wait_for(lambda: entries(diary, "stalled"))
         terminal.press(key)
-        assert terminal.process.wait(30) == 0 and not is_running(stalled["pid"])
+        assert terminal.process.wait(30) == 130 and not is_running(stalled["pid"])
         wait_for(lambda: "Stopped before it was settled" in " ".join(terminal.text.split()))
         assert terminal.restored and "Traceback" not in terminal.text

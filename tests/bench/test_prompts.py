@@ -34,6 +34,7 @@ def test_every_form_gives_the_same_prompts(tmp_path, form, encoding, end):
     [
         ('{"prompt": "SECRET"}\n{"prompt": "SECRET', "line 2 must be JSON"),
         ('{"question": "SECRET"}\n{"question": "SECRET"}', "line 1 must be JSON"),
+        ('[\n"SECRET",\n]', "not valid JSON"),
         (" \n", "no prompt"),
         ("SECRET Grüße".encode("cp1252"), "not UTF-8"),
     ],

@@ -36,6 +36,12 @@ def test_prefill_counts_only_where_prompts_are_read_alone(streams, best):
     assert (found.settled, found.best, "prefill" in found.conclusion) == (True, best, best is not None)
 
 
+def test_without_the_servers_timings_the_figures_are_the_clients():
+    exchange = Exchange(sent=1, first_token=1.5, ended=3.5, generated=101, prompt_tokens=1100, cached=100)
+    (cell,) = judged([Trial(4, 0, 1, (CellRun(1, 0, 1, 3.5, (exchange,)),))], ending="time").runs[0].cells
+    assert (cell.decode_tps, cell.aggregate_tps, cell.prefill_tps, cell.ttft_s) == pytest.approx((50, 40.4, 2000, 0.5))
+
+
 def test_a_spoiled_turn_counts_for_nothing():
     clean = [trial(n, at, 120 - 20 * n) for at in (1, 2, 3) for n in (0, 1)]
     found = judged([trial(0, 1, 10, disturbance=BUSY), *clean])
@@ -56,5 +62,5 @@ def test_two_rounds_make_no_winner():
 def test_the_sample_of_the_third_recording_format_gives_the_manuals_post():
     sample = REPOSITORY / "tests/data/recordings/version-3.jsonl.gz"
     found = json.loads(llmtop("compare", sample, "--format", "json").stdout)
-    assert (found["best"], found["rounds"], found["warnings"]) == (0, 3, [])
+    assert (found["best"], found["rounds"], found["warnings"]) == (0, 7, [])
     assert llmtop("compare", sample, "--format", "markdown").stdout in (REPOSITORY / "docs/tuning.md").read_text()

@@ -19,7 +19,7 @@ import json, sys, time
 from urllib.request import ProxyHandler, Request, build_opener
 
 def ask():
-    body = json.dumps({"prompt": "bal der fin", "n_predict": 30, "ignore_eos": True}).encode()
+    body = json.dumps({"prompt": "bal der fin", "n_predict": 10, "ignore_eos": True}).encode()
     return json.load(build_opener(ProxyHandler({})).open(Request(sys.argv[1] + "/completion", body)))["timings"]
 
 for _ in range(200):
