@@ -7,12 +7,13 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/llmtop demo
 
-# Most tests on real servers run alone, since they need a core to themselves.
+# Real tests that judge a speed get a core each, and those that need more run alone.
 # Tests start llmtop hundreds of times, and where Python is told to keep no bytecode it would compile it each time.
 test: .venv/installed-dev
 	@$(BIN)/python -m compileall -q llmtop parsers widgets compat tests/support
 	$(BIN)/pytest -q -n 4 --dist loadgroup -m "not real or untimed"
-	$(BIN)/pytest -q -m "real and not untimed"
+	$(BIN)/pytest -q -n 2 -m "real and not untimed and not alone"
+	$(BIN)/pytest -q -m "alone and not untimed"
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

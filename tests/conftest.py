@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.support import isolation, llama
+from tests.support.host_trials import CORES, on_cores
 from tests.support.stand_in import StandIn
 from tests.support.tools import REPOSITORY, missing
 
@@ -52,6 +53,18 @@ def _isolated(monkeypatch, tmp_path_factory, nvml_folder):
         monkeypatch.delenv(name, raising=False)
     time.tzset()
     monkeypatch.setattr(psutil, "process_iter", isolation.own_processes)
+
+
+@pytest.fixture(autouse=True)
+def _own_core(request):
+    """Keeps real tests that judge a speed, and run side by side, off each other's cores."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if not (worker and CORES and "real" in marks) or marks & {"untimed", "alone"}:
+        yield
+        return
+    with on_cores([CORES[int(worker.removeprefix("gw")) % len(CORES)]]):
+        yield
 
 
 @pytest.fixture

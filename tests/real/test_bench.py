@@ -9,7 +9,8 @@ import llmtop as api
 from tests.support import llama
 from tests.support.tools import llmtop, missing
 
-pytestmark = [pytest.mark.real, pytest.mark.untimed]
+# On a busy core, llama-batched-bench may exit before it has printed its last row.
+pytestmark = [pytest.mark.real, pytest.mark.alone]
 
 
 def command(build, *flags, tool="llama-bench"):

@@ -173,12 +173,15 @@ ROWS = {
 }
 
 
+def marks_of(row):
+    if row.kind == "cpu_contention":
+        return pytest.mark.alone
+    return () if row.kind in TIMED_KINDS else pytest.mark.untimed
+
+
 # The others judge no speed, and so may share the cores.
 TIMED_KINDS = ("queueing", "cpu_contention", "speculation_ineffective")
-CASES = [
-    pytest.param(row, id=name, marks=() if row.kind in TIMED_KINDS else pytest.mark.untimed)
-    for name, row in ROWS.items()
-]
+CASES = [pytest.param(row, id=name, marks=marks_of(row)) for name, row in ROWS.items()]
 # What else runs on the machine is not up to the fix.
 BY_THE_MACHINE = ("cpu_contention", "step_rate_drop", "slower_than_before")
 

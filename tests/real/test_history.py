@@ -1,5 +1,6 @@
 import json
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -21,6 +22,7 @@ def test_a_killed_server_whose_log_is_wiped_is_whole_in_the_history(llama_server
         for tokens in (30, 40, 50):
             server.complete(tokens)
         told.append(server.told())
+        wait_for(lambda: any(map(partial(has_caught_up, server), recorded_parts())))
         wait_for(lambda: [entry for entry in Store().launches() if entry.totals["completed"]])
         server.kill()
         server.timings.clear()
@@ -55,12 +57,16 @@ def has_caught_up(server, part):
     return False
 
 
+def recorded_parts():
+    folder = Store().folder
+    return {part for part in folder.part_names() if is_recording(folder.recordings / part)}
+
+
 def watch(server, *sources, during):
     earlier = set(Store().folder.part_names())
 
     def is_recorded():
-        parts = set(Store().folder.part_names()) - earlier
-        return any(is_recording(Store().folder.recordings / part) and has_caught_up(server, part) for part in parts)
+        return any(has_caught_up(server, part) for part in recorded_parts() - earlier)
 
     with Terminal(*sources) as screen:
         wait_for(is_recorded)

@@ -22,7 +22,11 @@ from tests.support.host_trials import (
 )
 from tests.support.tools import llmtop, report
 
-pytestmark = [pytest.mark.real, pytest.mark.skipif(len(CORES) < 2, reason="needs Linux, and two cores")]
+pytestmark = [
+    pytest.mark.real,
+    pytest.mark.alone,
+    pytest.mark.skipif(len(CORES) < 2, reason="needs Linux, and two cores"),
+]
 OURS = CORES[:1]
 SERVERS = CORES[-1:]
 HOST_KINDS = ("cpu_contention", "paging")

@@ -161,6 +161,7 @@ def test_the_fix_for_a_cut_prompt_as_given_lets_the_model_see_all_of_it(tmp_path
     assert "2 → 0 since OLLAMA_CONTEXT_LENGTH 256 → 4096" in of_kind(summary, "improved")["message"]
 
 
+@pytest.mark.alone
 def test_ollama_is_benched_by_its_url(tmp_path, monkeypatch):
     (run,) = json.loads(run_beside_ollama(BENCHED, "dense", tmp_path, monkeypatch))["runs"]
     short, too_deep = run["cells"]

@@ -10,7 +10,7 @@ import pytest
 from tests.support import llama
 from tests.support.tools import free_port, llmtop
 
-pytestmark = [pytest.mark.real, pytest.mark.untimed]
+pytestmark = pytest.mark.real
 
 SCRIPT = """
 import subprocess, sys, time, httpx

@@ -12,7 +12,7 @@ from tests.support.bench_runs import benched, benched_beside_busy_loops, draftin
 from tests.support.host_trials import CORES
 from tests.support.tools import free_port, llmtop, report, warnings_of
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.alone]
 
 CLIENT = """
 import json, sys, time

@@ -13,7 +13,7 @@ from tests.support.llama import model
 from tests.support.screen import watching
 from tests.support.tools import missing, picked, report, warnings_of
 
-pytestmark = [pytest.mark.real, pytest.mark.untimed]
+pytestmark = pytest.mark.real
 TOKENS = 20
 
 
