@@ -17,6 +17,8 @@ from tests.support.recordings import scenario, simulated_records, write_recordin
 from tests.support.wrapping import wrapped
 
 seeded = pytest.mark.parametrize("seed", range(25))
+# Each of these draws every page, which takes over a second.
+seeded_for_the_screen = pytest.mark.parametrize("seed", range(10))
 
 
 def entries_of(chunks):
@@ -54,12 +56,12 @@ def test_a_wrapper_cut_off_by_the_block_gives_what_it_does_by_the_line(source, m
     assert by_block == entries_of([data])
 
 
-@seeded
+@seeded_for_the_screen
 def test_no_log_raises_or_reaches_the_terminal(seed):
     assert damage.CONTROLS.isdisjoint(damage.use_log(damage.damaged_log(random.Random(seed))))
 
 
-@seeded
+@seeded_for_the_screen
 def test_no_recording_raises_or_reaches_the_terminal(seed, tmp_path):
     data = damage.damaged_recording(random.Random(seed))
     assert damage.CONTROLS.isdisjoint(damage.use_recording(data, tmp_path / "run.gz"))

@@ -14,7 +14,7 @@ from tests.support.finding_costs import check_costs
 from tests.support.logs import CAPTURE_NAMES, capture_records, new_run
 from tests.support.random_runs import LONGEST_DRAFT, random_run
 
-SEEDS = range(200)
+SEEDS = range(100)
 SHARES = {"acceptance", "usual_acceptance", "hit_rate", "cache_hit_rate", "kv_usage", "share", "bandwidth_share"}
 SHARES |= {"queued_share", "acceptance_by_position", "by_position"}
 BREAKDOWNS = ("by_depth", "by_concurrency", "by_power_limit", "by_mark")

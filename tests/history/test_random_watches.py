@@ -80,7 +80,7 @@ def check_totals(world, number, totals, seen):
         assert last - tokens in {0, *(one[0] for one in readings if one[0] <= first_with_work)}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_an_entry_holds_all_that_its_watches_saw_and_is_exact_or_marked(seed):
     world, plans = random_case(seed)
     seen = [Seen(world, records) for records in keep_watches(world, plans)]

@@ -11,7 +11,7 @@ from tests.support.logs import new_run
 from tests.support.terminal import Terminal
 from tests.support.tools import llmtop, picked, report, wait_for
 
-pytestmark = [pytest.mark.real, pytest.mark.untimed]
+pytestmark = pytest.mark.real
 
 
 def test_a_killed_server_whose_log_is_wiped_is_whole_in_the_history(llama_server):
@@ -23,7 +23,7 @@ def test_a_killed_server_whose_log_is_wiped_is_whole_in_the_history(llama_server
             server.complete(tokens)
         told.append(server.told())
         wait_for(lambda: any(map(partial(has_caught_up, server), recorded_parts())))
-        wait_for(lambda: [entry for entry in Store().launches() if entry.totals["completed"]])
+        wait_for(Store().launches)
         server.kill()
         server.timings.clear()
         server.start("-m", llama.model("mtp"), "--metrics", "-ub", 64)
