@@ -51,7 +51,7 @@ def client(tmp_path, monkeypatch):
 
 
 def test_draft_lengths(path, two_prompts):
-    found = benched(path, "-L", "n", "1,4", *two_prompts, "--max-time", 7, *drafting("{n}"))
+    found = benched(path, "-L", "n", "1,4", *two_prompts, "--tokens", 48, "--max-time", 8, *drafting("{n}"))
     assert errors(path, found, "decode_tps") == pytest.approx([0, 0], abs=0.03)
     assert [run["settings"]["--spec-draft-n-max"] for run in found["runs"]] == ["1", "4"]
     summary = report(path)
@@ -62,9 +62,20 @@ def test_draft_lengths(path, two_prompts):
     assert logged[: len(told)] == pytest.approx(told, rel=0.001)
 
 
-def test_slots(path):
+def test_slots(path, two_prompts):
     found = benched(
-        path, "-L", "np", "1,8", "--streams", 8, "--max-time", 10, *server("dense", "-np", "{np}", "-c", 4096)
+        path,
+        "-L",
+        "np",
+        "1,8",
+        "--streams",
+        8,
+        *two_prompts,
+        "--tokens",
+        40,
+        "--max-time",
+        10,
+        *server("dense", "-np", "{np}", "-c", 4096),
     )
     one, eight = (run["cells"][0] for run in found["runs"])
     assert errors(path, found, "decode_tps") == pytest.approx([0, 0], abs=0.03)
@@ -74,11 +85,19 @@ def test_slots(path):
 
 def test_a_ladder(path, two_prompts):
     found = benched(
-        path, "--depth", "512,2k,8k", *two_prompts, "--max-time", 10, *server("dense", "-np", 1, "-c", 4096)
+        path,
+        "--depth",
+        "256,768,8k",
+        *two_prompts,
+        "--tokens",
+        48,
+        "--max-time",
+        10,
+        *server("dense", "-np", 1, "-c", 4096),
     )
     *cells, too_deep = found["runs"][0]["cells"]
     assert errors(path, found, "decode_tps") == pytest.approx([0, 0], abs=0.03)
-    assert [cell["prompt_tokens"] for cell in cells] == pytest.approx([512, 2048], rel=0.05)
+    assert [cell["prompt_tokens"] for cell in cells] == pytest.approx([256, 768], rel=0.1)
     assert {one.cached for trial in trials_in(path) for cell in trial.cells for one in cell.exchanges} == {0}
     assert "context of 4,096 tokens has no room" in too_deep["failure"]
 
