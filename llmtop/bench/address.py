@@ -4,7 +4,7 @@ import socket
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -48,16 +48,19 @@ def addresses_of(family: Sequence[psutil.Process]) -> list[Address]:
     return [Address(found, server)] if is_held else []
 
 
-def is_taken(port: int) -> bool:
+def _listeners_on(port: int) -> list[Any]:
     sockets = listeners(read_or([], partial(psutil.net_connections, "tcp")))
-    return any(one.laddr and one.laddr.port == port for one in sockets)
+    return [one for one in sockets if one.laddr and one.laddr.port == port]
+
+
+def is_taken(port: int) -> bool:
+    return bool(_listeners_on(port))
 
 
 def is_shared(endpoint: Endpoint, family: Sequence[psutil.Process]) -> bool:
     """Whether another program listens on the same port, as some builds of llama-server allow. It would get our load."""
     ours = {process.pid for process in family}
-    sockets = listeners(read_or([], partial(psutil.net_connections, "tcp")))
-    rivals = [one for one in sockets if one.laddr and one.laddr.port == endpoint.port and one.pid not in ours]
+    rivals = [one for one in _listeners_on(endpoint.port) if one.pid not in ours]
     return any(one.laddr.ip in (endpoint.host, "0.0.0.0", "::") for one in rivals)
 
 

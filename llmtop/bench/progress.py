@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from llmtop.comparison.gains import compared, estimate
 from llmtop.comparison.ladder import unit_of
-from llmtop.comparison.standings import ranking_figure, standings_of
+from llmtop.comparison.standings import standings_of
 from llmtop.comparison.verdicts import change
 from llmtop.figures.trials import SweepResults
 from llmtop.units import elapsed, rate
@@ -31,7 +31,7 @@ def _entrants(results: SweepResults) -> list[Entrant]:
     """Returns the setups that have been tried, the leader first."""
     standings = standings_of(results)
     order = standings.ranking.order
-    rates = [estimate(setup.batches(results.points), ranking_figure(results)) for setup in results.setups]
+    rates = [estimate(setup.batches(results.points), results.ranking_figure) for setup in results.setups]
     values, gains, _ = compared(rates, order[0] if order else 0)
     entrants = []
     for index in [*order, *(index for index in range(len(rates)) if index not in order)]:
@@ -43,7 +43,7 @@ def _entrants(results: SweepResults) -> list[Entrant]:
         elif setup.disturbance:
             entrants.append(Entrant(name, "", "spoiled"))
         elif index in order[:1]:
-            entrants.append(Entrant(name, f"{rate(values[index])} {unit_of(ranking_figure(results))}", "leads"))
+            entrants.append(Entrant(name, f"{rate(values[index])} {unit_of(results.ranking_figure)}", "leads"))
         elif gain:
             entrants.append(Entrant(name, change(gain.value), "dropped" if index in standings.beaten else "open"))
     return entrants

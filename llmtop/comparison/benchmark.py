@@ -9,7 +9,7 @@ from llmtop.comparison.ladder import point_words
 from llmtop.comparison.result import Cell, Comparison
 from llmtop.comparison.runs import compare
 from llmtop.comparison.sides import Side, letter, nothing_to_compare
-from llmtop.comparison.standings import ranking_figure, standings_of
+from llmtop.comparison.standings import standings_of
 from llmtop.comparison.sweep import under_mark
 from llmtop.figures.catalogue import SampleFigure
 from llmtop.figures.pool import joined
@@ -105,7 +105,7 @@ def _rig(shared: dict[str, str], results: SweepResults) -> dict[str, str]:
 def benchmark_comparison(name: str, run: Run, results: SweepResults, notices: Sequence[str] = ()) -> Comparison:
     report = report_of(run, 0, notices)
     sides = [_side(index, name, results, report) for index in range(len(results.setups))]
-    figure = ranking_figure(results)
+    figure = results.ranking_figure
     standings = standings_of(results)
     comparison = compare(sides, figure)
     columns = [_cells_at(point, results.setups, figure) for point in results.grid]

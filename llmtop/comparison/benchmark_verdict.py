@@ -8,7 +8,7 @@ from llmtop.comparison.gains import estimate
 from llmtop.comparison.ladder import point_words
 from llmtop.comparison.result import ComparedRun
 from llmtop.comparison.sides import Side
-from llmtop.comparison.standings import Standings, ranking_figure
+from llmtop.comparison.standings import Standings
 from llmtop.comparison.verdicts import change, spoiled_sentences
 from llmtop.figures.catalogue import PREFILL, SampleFigure
 from llmtop.figures.stats import LEVEL, Gain, Ranking, ranked
@@ -47,7 +47,7 @@ def _prefill_matters(side: Side) -> bool:
 
 def _exceptions(results: SweepResults, order: Sequence[int], sides: Sequence[Side], *, has_won: bool) -> Iterator[str]:
     """Tells where another setup is clearly ahead of the leader and, unless that has won anyway, where it is ahead."""
-    figure = ranking_figure(results)
+    figure = results.ranking_figure
     points = results.points if len(results.points) > 1 else ()
     places = {point_words(point, results.grid): _among(results, order, [point], figure) for point in points}
     if _prefill_matters(sides[order[0]]):
@@ -99,7 +99,7 @@ def _outcome(
     results: SweepResults, standings: Standings, runs: Sequence[ComparedRun], sides: Sequence[Side]
 ) -> Standing:
     order = standings.ranking.order
-    figure = ranking_figure(results)
+    figure = results.ranking_figure
     if spoiled := [side for side, run in zip(sides, runs, strict=True) if side.is_spoiled and not run.failure]:
         return Standing(None, [], f"{spoiled_sentences(spoiled)} No undisturbed round was had in time.")
     if not order:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from llmtop.comparison.gains import estimate
 from llmtop.figures.batches import MIN_LAUNCHES
-from llmtop.figures.catalogue import AGGREGATE, DECODE, SampleFigure
 from llmtop.figures.stats import LEVEL, Estimate, Ranking, interval, ranked
 from llmtop.figures.trials import SetupResults, SweepResults
 
@@ -48,19 +47,8 @@ def stand(rates: Sequence[Estimate | None], running: Sequence[int]) -> Standings
     return Standings(ranking, contenders if new or unsure else [], beaten)
 
 
-def ranking_figure(results: SweepResults) -> SampleFigure:
-    """Returns the rate in all where requests overlap, and otherwise the decode rate."""
-    pools = [pool for setup in results.setups for pool in setup.rounds(results.points)]
-    overlap = max(results.plan.streams) > 1 or any(
-        (one.peak_streams or 1) > 1 for pool in pools for one in pool.samples
-    )
-    # Replies of one token have no decode rate, and counters that were read once no rate in all.
-    has_decode = all(pool.decode for pool in pools)
-    return AGGREGATE if (overlap or not has_decode) and all(pool.aggregate for pool in pools) else DECODE
-
-
 def standings_of(results: SweepResults) -> Standings:
-    figure = ranking_figure(results)
+    figure = results.ranking_figure
 
     def rate(setup: SetupResults) -> Estimate | None:
         return None if setup.disturbance else estimate(setup.batches(results.points), figure)

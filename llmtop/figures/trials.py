@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from llmtop.figures.batches import Batches
+from llmtop.figures.catalogue import AGGREGATE, DECODE, SampleFigure
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.pool import Pool, by_mark, joined, measured
 from llmtop.figures.stats import Ratio, ratio
@@ -171,6 +172,17 @@ class SweepResults:
         """The points that the setups are ranked on: all but those that every one of them failed at."""
         started = [setup for setup in self.setups if setup.counted or not setup.failure]
         return [point for point in self.grid if any(point not in setup.failures for setup in started)]
+
+    @cached_property
+    def ranking_figure(self) -> SampleFigure:
+        """The rate in all where requests overlap, and otherwise the decode rate."""
+        pools = [pool for setup in self.setups for pool in setup.rounds(self.points)]
+        overlap = max(self.plan.streams) > 1 or any(
+            (one.peak_streams or 1) > 1 for pool in pools for one in pool.samples
+        )
+        # Replies of one token have no decode rate, and counters that were read once no rate in all.
+        has_decode = all(pool.decode for pool in pools)
+        return AGGREGATE if (overlap or not has_decode) and all(pool.aggregate for pool in pools) else DECODE
 
     def _failures_of(self, setup: SetupResults) -> Iterator[str]:
         yield setup.failure
