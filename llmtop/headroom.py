@@ -73,13 +73,13 @@ def fit_rows(fit: Fit | None, engine: str | None) -> dict[str, str]:
         return {"More context": "unknown: it needs the model's sizes, and the free VRAM with its cache on the GPU"}
     free = f"~{units.size(fit.free_bytes)}, by the log of the load" if fit.is_from_log else units.size(fit.free_bytes)
     if fit.kept_free_bytes:
-        free += f"; ~{units.size(fit.usable_bytes)} after --fit keeps {units.size(fit.kept_free_bytes)} on each card"
+        free += f"; --fit keeps {units.size(fit.kept_free_bytes)} free on each card"
     elif fit.usable_bytes < 0.99 * fit.free_bytes:
         free += f"; ~{units.size(fit.usable_bytes)} until one card is full"
     if fit.kv_bytes_per_token is None or fit.more_context is None:
         return {"More context": "unknown: this model's KV cache cannot be worked out", "Free VRAM": free}
-    beyond = f" beyond today's {fit.context:,}" if fit.context else ""
-    rows = {"More context": f"{units.count(fit.more_context, estimated=True)} tokens{beyond}, if the model allows"}
-    if fit.more_context_at_q8_0 is not None:
+    more = f"{units.count(fit.more_context, estimated=True)} more tokens fit, if the model allows"
+    rows = {"More context": more if fit.more_context else "none fits"}
+    if fit.more_context_at_q8_0:
         rows["Quantised"] = f"{units.count(fit.more_context_at_q8_0, estimated=True)} more with {q8_0_cache(engine)}"
     return rows | {"Free VRAM": free, "KV cache": f"{fit.kv_bytes_per_token / 1024:,.1f} KiB a token"}

@@ -217,8 +217,8 @@ ACCEPTANCE = _listed(
 AGGREGATE = _listed(
     SampleFigure(
         key="aggregate_tps",
-        label="aggregate, tok/s",
-        short_label="aggregate tok/s",
+        label="all streams, tok/s",
+        short_label="tok/s in all",
         format=units.rate,
         metric=Metric("gauge", "decode_tokens_per_second", "The rate of all streams now."),
         read=lambda pooled: pooled.aggregate_tps,
@@ -264,7 +264,7 @@ TTFT = _listed(
     )
 )
 MEAN_TTFT = _listed(
-    SampleFigure(key="mean_ttft_s", label="mean TTFT", format=units.duration, of_pool=lambda pool: pool.ttft)
+    SampleFigure(key="mean_ttft_s", label="first token, mean", format=units.duration, of_pool=lambda pool: pool.ttft)
 )
 MEDIAN_TTFT = _listed(
     SampleFigure(
@@ -274,7 +274,7 @@ MEDIAN_TTFT = _listed(
 TPOT = _listed(
     SampleFigure(
         key="tpot_s",
-        label="TPOT, ms",
+        label="per token, ms",
         format=_milliseconds,
         of_pace=lambda pace: _divided(pace.stream_seconds or None, pace.tokens),
     )
@@ -289,7 +289,7 @@ ENERGY = Figure[Overall | AtPowerLimit](
 MEAN_POWER = Figure[Overall | AtPowerLimit](key="mean_power_w", label="draw, W", read=lambda row: row.mean_power_w)
 RATE_KEPT = Figure[AtDepth](key="rate_kept", label="rate kept", format=_SHARE, read=lambda row: row.rate_kept)
 STEP_RATE_KEPT = Figure[AtPowerLimit](
-    key="rate_kept", label="steps/s kept", format=_SHARE, read=lambda row: row.rate_kept
+    key="rate_kept", label="speed kept", format=_SHARE, read=lambda row: row.rate_kept
 )
 
 BUSY = Figure[TimeAccount](
@@ -334,15 +334,14 @@ ALL_PREFILL = TimePart(
 TIME_PARTS = (DECODING, NEW_PREFILL, REPEATED_PREFILL, ALL_PREFILL)
 QUEUED = Figure[TimeAccount](
     key="queued_s",
-    label="queued, besides",
-    short_label="queued",
+    label="queued",
     format=units.duration,
     metric=Metric("counter", "queued_seconds", "Time that requests waited; an estimate."),
     read=lambda time: time.queued_s,
 )
 STALLED = Holdup(
     key="stalled_s",
-    label="decoding, the part stalled",
+    label="of that, stalled",
     short_label="stalled",
     format=units.duration,
     metric=Metric("counter", "decode_stalled_seconds", "Decode time spent waiting for others' prompts; an estimate."),
@@ -351,7 +350,7 @@ STALLED = Holdup(
 )
 LOADING = Holdup(
     key="load_s",
-    label="loading, besides",
+    label="loading the model",
     short_label="loading",
     format=units.duration,
     metric=Metric("counter", "load_seconds", "Time spent loading the model."),
@@ -359,7 +358,7 @@ LOADING = Holdup(
 )
 CACHE_SAVES = Holdup(
     key="cache_save_s",
-    label="prompt cache saves, besides",
+    label="saving the prompt cache",
     short_label="cache saves",
     format=units.duration,
     metric=Metric("counter", "cache_save_seconds", "Time spent saving and restoring the prompt cache."),
@@ -370,7 +369,7 @@ BESIDE_BUSY = (LOADING, CACHE_SAVES)
 HOLDUPS = (STALLED, *BESIDE_BUSY)
 FELT_TTFT = Figure[TimeAccount](
     key="felt_ttft_s",
-    label="felt TTFT",
+    label="first token",
     format=units.duration,
     metric=Metric("gauge", "felt_time_to_first_token_seconds", "With the queue, a load and a cache save, if any."),
     read=lambda time: time.felt_ttft_s,

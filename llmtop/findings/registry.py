@@ -39,7 +39,7 @@ from llmtop.findings.speed.speculation import speculation_ineffective, with_fina
 from llmtop.findings.speed.step_rate import step_rate_drop
 from llmtop.findings.wording import Phrase
 from llmtop.model.launches.launch import Launch
-from llmtop.units import cores, duration, fixed, percent, rate, size
+from llmtop.units import cores, duration, fixed, percent, size
 
 # Causes stand before their symptoms. Rules run in this order, and among equal severities the earlier has the headline.
 Kind = Literal[
@@ -85,28 +85,26 @@ CAUSED_BY_UNCACHED_LOAD: frozenset[Kind] = frozenset({"prompt_reprocessing", "pr
 _about = partial(fixed, estimated=True)
 _about_share = partial(percent, estimated=True)
 _about_time = partial(duration, estimated=True)
-_about_rate = partial(rate, estimated=True)
 
 
 class Evidence(TypedDict, total=False):
     """The figures behind a verdict, under their JSON keys. Kinds share them, so that a key has one meaning.
 
-    The screen lists those that have a phrase. The others are codes, or are always given in full by the message.
+    The screen lists those that have a phrase. The others are codes, are given by the message wherever they bear on it,
+    or are only of use to a program.
     One named `usual_KEY` is shown beside `KEY`.
     """
 
     # Speed and drafts
     acceptance: Annotated[float | None, Phrase("{} of drafts accepted", percent, is_polled=True)]
-    acceptance_per_token: Annotated[float, Phrase("{} accepted per token", _about_share)]
-    ceiling_share: Annotated[float | None, Phrase("{} of the ceiling", _about_share)]
-    ceiling_steps_per_s: Annotated[float | None, Phrase("a ceiling of {} steps/s", _about_rate)]
     changed: Annotated[str | None, Phrase("changed: {}", str)]
     drafts: Annotated[int, Phrase("over {} drafts", fixed)]
     earlier_days: Annotated[int, Phrase("earlier days compared: {}", fixed)]
     steps: Annotated[int, Phrase("over {} steps", fixed)]
-    steps_per_s: Annotated[float | None, Phrase("{} steps/s", rate, is_polled=True)]
-    tokens_per_step: Annotated[float | None, Phrase("{} tokens a step", partial(fixed, places=2), is_polled=True)]
+    acceptance_per_token: float
     accepted: float
+    ceiling_share: float | None
+    ceiling_steps_per_s: float | None
     decode_tps: float
     drafted: float
     drafted_by_statistics: float
@@ -119,8 +117,10 @@ class Evidence(TypedDict, total=False):
     prefill_tps: float
     requests_without_drafts: int
     slot: int
+    steps_per_s: float | None
     streams: int
     supported: str
+    tokens_per_step: float | None
     undrafted_tps: float
     useful_positions: int
     usual_acceptance: float | None
@@ -157,22 +157,20 @@ class Evidence(TypedDict, total=False):
     allowed_cores: Annotated[int | None, Phrase("it may use {}", cores)]
     disk_read_bytes_per_s: Annotated[float | None, Phrase("{}/s from the disk", size)]
     lost_share: Annotated[float, Phrase("{} of its time lost", _about_share)]
-    major_faults_per_s: Annotated[float, Phrase("{} major faults a second", fixed)]
     workers: Annotated[int, Phrase("threads at work: {}", fixed)]
     bound_by: str | None
     busiest: str | None
     host_seen: bool
     lacking_bytes: int | None
+    major_faults_per_s: float
     quota_cores: float | None
     swapped_bytes: int | None
 
     # Errors, context, cache, queue and placement
-    graph_splits: Annotated[int | None, Phrase("graph splits: {}", fixed)]
     layers_asked: Annotated[str | None, Phrase("layers asked for: {}", str)]
     mean_wait_s: Annotated[float | None, Phrase("a mean wait of {}", _about_time)]
     prompt_tokens: Annotated[int | None, Phrase("a prompt of {} tokens", fixed)]
     queued_s: Annotated[float, Phrase("{} of waiting in all", _about_time)]
-    reloads: Annotated[int, Phrase("reloads: {}", fixed)]
     seconds: Annotated[float, Phrase("a queue for {}", duration)]
     shifts: Annotated[int, Phrase("context shifts: {}", fixed)]
     slot_context: Annotated[int | None, Phrase("{} tokens to a slot", fixed)]
@@ -184,6 +182,7 @@ class Evidence(TypedDict, total=False):
     context_tokens: int
     during: str | None
     failed: int
+    graph_splits: int | None
     growth_tokens: int
     hit_rate: float
     kv_usage: float | None
@@ -198,6 +197,7 @@ class Evidence(TypedDict, total=False):
     purges: int
     queued: float | None
     refused: int
+    reloads: int
     replies_cut: int
     reply_tokens: int
     requests: int

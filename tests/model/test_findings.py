@@ -94,8 +94,14 @@ def test_idle_draft_positions_are_a_note():
 def test_slower_steps_with_no_cause():
     message = only(summary_of(log_of(*[GOOD] * 5, *[SLOW] * 3)), "step_rate_drop")["message"]
     assert message == (
-        "Decode fell 43%: steps/s 25.0 → 14.3, tokens/step unchanged. No cause was seen. Not seen: the host; the GPU."
+        "Decode fell 43%: steps/s 25.0 → 14.3, tokens/step unchanged. No cause was seen. "
+        "llmtop could not see the host or the GPU."
     )
+
+
+def test_slower_steps_with_no_drafter_are_told_as_a_rate():
+    log = log_of(*[{"drafted": 0, "seconds": 2.0}] * 5, *[{"drafted": 0, "seconds": 4.0}] * 3)
+    assert only(summary_of(log), "step_rate_drop")["message"].startswith("Decode fell 50%: 100.0 → 50.0 tok/s. No")
 
 
 def test_slower_steps_name_the_power_cap():

@@ -179,7 +179,7 @@ def test_a_cause_that_rests_on_one_prompt_says_so():
 
 def test_a_stated_cause_is_a_fact_everywhere():
     found = summary([ask(9000), ask(9000, shared=8990, lines=[NO_CHECKPOINT])])
-    assert "Cause: a hybrid" in finding_of(found)["message"]
+    assert "Cause: the model had no checkpoint" in finding_of(found)["message"]
     assert column(found, "reread_cause_is_stated") == [None, True]
     assert "likely" not in text_of(found).lower()
 
@@ -236,4 +236,4 @@ def test_the_command_line_settles_what_the_log_hides(settings, reason):
 
 def test_a_log_that_hides_checkpoints_fits_two_causes():
     message = finding_of(summary([ask(9000), ask(9000, shared=8990)]))["message"]
-    assert re.search("Likely cause: prompt caching is off, or a hybrid.*-lv 4", message)
+    assert re.search("Likely cause: prompt caching is off, or the model.*-lv 4", message)

@@ -105,7 +105,7 @@ def test_a_cache_that_spares_more_than_it_costs_is_kept():
 def test_a_load_is_beside_the_busy_time():
     run = run_of(log_of(request(0, 1)))
     run.session.servers[0].launch.load_s = 6.0
-    assert "Busy 2.1 s Loading, besides 6.0 s" in text_report(summarise(run))
+    assert "Busy 2.1 s Loading the model 6.0 s" in text_report(summarise(run))
     assert "+ 6.0 s loading" in text_of(time_bar(view_in(run), Room(80, 1)), 80)
 
 

@@ -10,5 +10,5 @@ async def test_the_ceiling_and_what_fits():
         await screen.shows("936 GB/s ÷ 16.", "decode")
         assert "16.09 GB of weights" in screen.text and "in each of 2 streams" in screen.text
         await screen.press("escape", "3")
-        await screen.shows("~85.2k tokens beyond today's 131,072", "gpu")
+        await screen.shows("~85.2k more tokens fit", "gpu")
         assert "more with -ctk q8_0 -ctv q8_0" in screen.text

@@ -99,7 +99,7 @@ async def test_the_first_screen_of_an_agents_log_tells_of_the_time_read_again():
 def test_a_finding_is_told_in_words_with_its_cost_and_episodes():
     view = view_of(log_of(*[{}] * 24, *[BAD_DRAFTS] * 6, *[{}] * 40, *[BAD_DRAFTS] * 9))
     text = words(findings(view, WIDTH, ViewState()))
-    assert "1.11 tokens a step (usually 2.22)" in text and "=" not in text
+    assert "6% of drafts accepted (usually 61%)" in text and "=" not in text
     assert re.search(
         r"Cost ~[\d.]+ s in all, ~[\d.]+ s in the worst episode When 2 episodes: .* to the log's end", text
     )
@@ -109,7 +109,7 @@ def test_figures_from_polls_are_marked():
     view = view_of(log_of(*[{}] * 24, *[BAD_DRAFTS] * 6))
     first = view.findings[0]
     view = replace(view, findings=[first._replace(worst=first.worst._replace(is_estimate=True))])
-    assert "~1.11 tokens a step (usually 2.22)" in words(findings(view, WIDTH, ViewState()))
+    assert "~6% of drafts accepted (usually 61%)" in words(findings(view, WIDTH, ViewState()))
 
 
 def test_each_finding_is_one_row_with_a_command_to_copy():

@@ -13,6 +13,8 @@ RUN = 3
 # Samples a little short of the threshold do not break a run, or a finding would flap around it.
 NEAR = 0.75
 _UNCHANGED = 0.1
+# With more tokens a step than this, drafts were accepted.
+_UNDRAFTED = 1.01
 
 # A factor's usual value, and its present one.
 Factor = tuple[float, float] | None
@@ -25,6 +27,11 @@ def factor_text(name: str, change: Factor, mark: str) -> str:
     if abs(now / usual - 1) < _UNCHANGED:
         return f"{name} unchanged"
     return f"{name} {usual:.1f} → {mark}{now:.1f}"
+
+
+def has_drafts(per_step: tuple[float, float]) -> bool:
+    """Without drafts a step is a token, and the two factors say no more than the rate."""
+    return max(per_step) > _UNDRAFTED
 
 
 def fall_of(*changes: Factor) -> float:

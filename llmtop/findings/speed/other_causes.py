@@ -90,7 +90,7 @@ def gpu_cause(context: ServerContext, before: SpeedProfile) -> Cause | None:
 
 def _unseen_host(server: Server) -> str:
     if server.launch.host.latest and not server.launch.host.latest.knows_waits:
-        return "waits for a CPU and paging, which only Linux tells"
+        return "waits for the CPU and the disk (only Linux tells those)"
     return "the host"
 
 
@@ -113,7 +113,7 @@ def no_cause(context: ServerContext, host: HostPart) -> str:
     if ruled_out:
         sentences.append(f"Ruled out: {'; '.join(ruled_out)}.")
     if unseen:
-        sentences.append(f"Not seen: {'; '.join(unseen)}.")
+        sentences.append(f"llmtop could not see {' or '.join(unseen)}.")
     return " ".join(sentences)
 
 

@@ -9,7 +9,7 @@ from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Evidence, Finding, Loss, Severity, Verdict
 from llmtop.findings.settings import Settings
-from llmtop.findings.speed.factors import factor_evidence, factor_text, is_outdated
+from llmtop.findings.speed.factors import factor_evidence, factor_text, has_drafts, is_outdated
 from llmtop.findings.speed.other_causes import Cause, HostPart, gpu_cause, host_in_launch, most_while_disturbed
 from llmtop.findings.speed.usual_day import Against, AnyComparison, PastLaunch, usual_day
 from llmtop.findings.wording import Tense, Words, tensed
@@ -198,7 +198,7 @@ def _factors(found: Comparison) -> tuple[str, Evidence]:
     per_step = found.tokens / found.reference_steps, found.tokens / found.steps
     step_rate = found.reference_steps / found.reference_seconds, found.steps / found.seconds
     text = f" ({factor_text('steps/s', step_rate, '')}, {factor_text('tokens/step', per_step, '')})"
-    return text if max(per_step) > 1.01 else "", factor_evidence(per_step, step_rate)
+    return text if has_drafts(per_step) else "", factor_evidence(per_step, step_rate)
 
 
 def _verdict(wording: _Wording, slowdown: _Slowdown, severity: Severity) -> Verdict:

@@ -5,7 +5,16 @@ from statistics import fmean
 
 from llmtop.findings.context import ServerContext
 from llmtop.findings.finding import Verdict
-from llmtop.findings.speed.factors import NEAR, RUN, factor_evidence, factor_text, fall_of, is_outdated, losses_of
+from llmtop.findings.speed.factors import (
+    NEAR,
+    RUN,
+    factor_evidence,
+    factor_text,
+    fall_of,
+    has_drafts,
+    is_outdated,
+    losses_of,
+)
 from llmtop.findings.speed.other_causes import host_during, no_cause, where_to_look
 from llmtop.findings.wording import Tense, Words, tensed
 from llmtop.model.speed.baselines import StepSample, Track
@@ -54,9 +63,12 @@ def step_rate_drop(context: ServerContext) -> Verdict | None:
     fall = fall_of(per_step, step_rate)
     lead = f"Decode fell {mark}{fall:.0%}" if fall > 0 else "Steps got slower"
     point = f"{lead}: {factor_text('steps/s', step_rate, mark)}"
+    factors = f"{point}, {factor_text('tokens/step', per_step, mark)}."
+    if not has_drafts(per_step):
+        point = f"{lead}: {step_rate[0]:.1f} → {mark}{step_rate[1]:.1f} tok/s"
+        factors = f"{point}."
 
     def words(tense: Tense) -> Words:
-        factors = f"{point}, {factor_text('tokens/step', per_step, mark)}."
         if cause is None:
             return Words(f"{factors} {no_cause(context, host)}", f"{point}, with no cause seen.")
         return Words(f"{factors} At the same time: {tense(cause.message, cause.in_the_past().message)}", f"{point}.")

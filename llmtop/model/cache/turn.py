@@ -15,7 +15,7 @@ CAUSE_WORDS: dict[Cause, str] = {
     "evicted": "the prompt cache evicted the conversation",
     "cache_full": "the KV cache ran full, and the server dropped the conversation",
     "cache_off": "prompt caching is off",
-    "no_checkpoint": "a hybrid or SWA model had no checkpoint to resume from",
+    "no_checkpoint": "the model had no checkpoint to resume from",
 }
 CLIENT_CAUSES: tuple[Cause, ...] = ("prompt_changed", "history_trimmed")
 # With these, the server itself says how much of the prompt it held. For the others, that is inferred from sizes.
