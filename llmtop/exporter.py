@@ -1,4 +1,4 @@
-"""A run as Prometheus metrics. An unknown figure has no series. docs/prometheus.md lists them all."""
+"""A run as Prometheus metrics. An unknown figure has no series. docs/formats.md lists them all."""
 
 from collections.abc import Iterable, Iterator
 from typing import Never, TypeVar, cast, get_args

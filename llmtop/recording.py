@@ -1,4 +1,4 @@
-"""The recording format: gzipped JSON Lines, one record a line. docs/recordings.md describes it."""
+"""The recording format: gzipped JSON Lines, one record a line. docs/formats.md describes it."""
 
 import contextlib
 import functools

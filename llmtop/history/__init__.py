@@ -1,1 +1,1 @@
-"""What llmtop keeps of past launches: their recordings, and an index. docs/history.md describes it."""
+"""What llmtop keeps of past launches: their recordings, and an index. docs/watching.md describes it."""

@@ -131,6 +131,7 @@ def test_the_exporter_gives_the_reports_figures_and_each_metric_is_in_the_manual
     summary = summarise(run)
     assert values["llmtop_host_cpu_wait_seconds_total", None] == summary["servers"][0]["host"]["cpu_wait_s"]
     assert values["llmtop_host_lost_seconds_total", "programs"] == pytest.approx(summary["findings"][0]["cost_s"])
-    listed = re.findall(r"`(\w+?)(?:_total)?[`{]", (REPOSITORY / "docs/prometheus.md").read_text())
+    table = (REPOSITORY / "docs/formats.md").read_text().partition("each after `host_`")[2].partition("\n\n")[0]
+    listed = re.findall(r"`(\w+?)(?:_total)?[`{]", table)
     assert len(families) == 14 and {family.name.removeprefix("llmtop_host_") for family in families} <= set(listed)
     assert "ffmpeg" not in repr(families)

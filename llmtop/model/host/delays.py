@@ -1,4 +1,4 @@
-"""Prices one reading of the host: how long the server's work stood still, and for what. docs/host.md has the trials."""
+"""Prices one reading of the host: how long the server's work stood still, and for what."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
