@@ -228,7 +228,7 @@ def test_a_drop_is_charged_only_with_what_the_host_leaves():
     ("options", "ending"),
     [
         ({}, "Ruled out: other programs on the CPU; a lack of cores; paging."),
-        ({"beside": gpu()}, "paging; the GPU's power limit, heat and clocks. llmtop could not see other work on the GPU."),
+        ({"beside": gpu()}, "the GPU's power limit, heat and clocks. llmtop could not see other work on the GPU."),
         ({"active_threads": None}, "could not see waits for the CPU and the disk (only Linux tells those) or the GPU."),
         ({"host": False}, "llmtop could not see the host or the GPU."),
     ],
