@@ -147,7 +147,9 @@ def _on_outage(server: Server, outage: Outage) -> Verdict | None:
         return Verdict("server_down", "info", message, "None needed.", evidence, revises=True)
     if outage.orderly:
         return Verdict("server_down", "info", "The server was shut down.", "None needed.", evidence)
-    if server.phase == "loading":
+    # The log tells that the next process is ready a moment before a poll can.
+    ready_at = server.lifecycle.ready_at or 0.0
+    if server.phase == "loading" or (ready_at > outage.began and now - ready_at < _DOWN_S):
         return None
     step = "Start it again; llmtop reconnects by itself."
     verdict = Verdict("server_down", "critical", "The server has stopped answering.", step, evidence)
