@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from llmtop.figures.dates import Start, start_of
 from llmtop.figures.json_form import json_keys
 from llmtop.findings.finding import Evidence, Finding, Kind, Severity
 from llmtop.findings.precedence import gravest_first
+from llmtop.findings.registry import ROWS
 from llmtop.model.server import Server
 from llmtop.model.session import Session
 from llmtop.model.wall_clock import Moment
 from llmtop_parsers.fix import Fix
+
+State = Severity | Literal["cleared"]
 
 
 @json_keys(optional=["launches"])
@@ -27,6 +31,9 @@ class ReportedFinding:
     # How many launches it covers, where that is more than one.
     launches: int | None
     open: bool
+    # How it stands now, and that in a line. `severity` and `message` are of its worst moment.
+    state: State
+    summary: str
     # In seconds since the run began.
     start_s: float | None
     end_s: float | None
@@ -50,6 +57,18 @@ def _date(server: Server | None, time: float | None) -> Start:
     return start_of(server.moment(next(began_by_then, server.launches[0]).number, time))
 
 
+def state_of(finding: Finding) -> State:
+    """A warning that has eased to a note has cleared, though it is still open."""
+    has_eased = finding.worst.gravity and not finding.verdict.gravity
+    return finding.verdict.severity if finding.is_open and not has_eased else "cleared"
+
+
+def _summary(finding: Finding) -> str:
+    state = state_of(finding)
+    words = f"{ROWS[finding.worst.kind].title}." if state == "cleared" else finding.verdict.message
+    return f"{state.capitalize()} on {finding.subject}: {words}"
+
+
 def _reported(finding: Finding, origin: float | None, server: Server | None) -> ReportedFinding:
     def since_start(time: float | None) -> float | None:
         return None if time is None or origin is None else round(max(0.0, time - origin), 3)
@@ -66,6 +85,8 @@ def _reported(finding: Finding, origin: float | None, server: Server | None) -> 
         launch=None if server is None or finding.launch is None else finding.launch - server.launches[0].number,
         launches=finding.launches if finding.launches > 1 else None,
         open=finding.is_open,
+        state=state_of(finding),
+        summary=_summary(finding),
         start_s=since_start(finding.spans[0][0]),
         end_s=since_start(finding.spans[-1][1]),
         started_at=start.started_at,
