@@ -138,9 +138,18 @@ def _add_fail_on(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
 
 
+def _add_on_finding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--on-finding",
+        metavar="COMMAND",
+        help="run this shell command when a warning opens or clears; its standard input gets the finding as JSON",
+    )
+
+
 def _screen_options(parser: argparse.ArgumentParser) -> None:
     _add_sources(parser)
     _add_screen(parser)
+    _add_on_finding(parser)
     parser.add_argument("--record", dest="output", metavar="FILE", help="also save the run")
     _add_force(parser)
     _add_history_switch(parser)
@@ -166,6 +175,7 @@ def _record_options(parser: argparse.ArgumentParser) -> None:
     _add_force(parser)
     _add_history_switch(parser)
     _add_fail_on(parser)
+    _add_on_finding(parser)
 
 
 def _bench_options(parser: argparse.ArgumentParser) -> None:
@@ -226,6 +236,7 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--listen", default="127.0.0.1:9877", metavar="HOST:PORT", help="default %(default)s; a bare port is loopback"
     )
+    _add_on_finding(parser)
     _add_history_switch(parser)
 
 

@@ -1,6 +1,7 @@
 """llmtop export"""
 
 import asyncio
+import contextlib
 import sys
 from argparse import Namespace
 
@@ -8,9 +9,11 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from llmtop.alerts.teller import Teller
 from llmtop.commands import setup
 from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.checks import check_logs
+from llmtop.commands.streams import errors_in_background
 from llmtop.errors import UserError
 from llmtop.exporter import Exporter
 from llmtop.model.server import Retention
@@ -73,7 +76,12 @@ def run(arguments: Namespace) -> int:
         if not isinstance(record, Reply):
             exporter.count_new_requests()
 
-    with setup.keeping_history(arguments, this_run) as history:
+    with (
+        errors_in_background(),
+        contextlib.closing(Teller(this_run, setup.finding_command(arguments))) as teller,
+        setup.keeping_history(arguments, this_run) as history,
+    ):
         monitor = setup.live_monitor(this_run, targets, setup.options_from(arguments), keep, history)
+        teller.follow(monitor)
         setup.run_async(setup.watch_while(monitor, _serve(monitor, exporter, *address)))
     return 0

@@ -12,16 +12,19 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from llmtop.alerts.teller import Teller
 from llmtop.commands import setup
 from llmtop.commands.bench_input import refuse_table
 from llmtop.commands.bench_output import is_bench, keeping_results
 from llmtop.commands.checks import check_answers, check_logs
 from llmtop.commands.mark_inbox import taking_marks
 from llmtop.commands.report import show_report, status_for
+from llmtop.commands.streams import errors_in_background
 from llmtop.comparison.runs import compare, named_by_setup
 from llmtop.comparison.sweep import swept_sides
 from llmtop.comparison.tables import sweep_blocks
 from llmtop.errors import UserError
+from llmtop.figures.measuring import measured_servers
 from llmtop.findings.registry import CAUSED_BY_SWEEPS
 from llmtop.findings.reported import ReportedFinding
 from llmtop.monitor import Monitor
@@ -29,7 +32,7 @@ from llmtop.recording import Recorder
 from llmtop.records import Record
 from llmtop.redaction import cannot_run
 from llmtop.reports.output import write_blocks
-from llmtop.reports.report import report_of
+from llmtop.reports.report import report_of_measured
 from llmtop.run import Run
 from llmtop.signals import on_stop_signal
 from llmtop.sources.spec import Target
@@ -100,15 +103,53 @@ async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
 
 def _show(this_run: Run, arguments: Namespace) -> Sequence[ReportedFinding]:
     """Prints the report or, for people to read after a script's sweep, the ranking. Returns the findings that count."""
-    report = report_of(this_run, arguments.warmup)
-    sides = swept_sides(arguments.output, this_run, arguments.warmup) if arguments.command else []
+    servers = measured_servers(this_run.session, arguments.warmup)
+    report = report_of_measured(this_run, servers, [])
+    sides = swept_sides(arguments.output, this_run, servers, report) if arguments.command else []
     if sides and arguments.format in ("text", "markdown"):
         blocks = sweep_blocks(compare(named_by_setup(sides)), public=arguments.format == "markdown")
         write_blocks(blocks, arguments.format, sys.stdout)
         print(f"llmtop: llmtop report {shlex.quote(arguments.output)} has each launch's figures", file=sys.stderr)
     else:
         show_report(report, arguments.format)
+    # The report should not wait for the user's command.
+    sys.stdout.flush()
     return [finding for finding in report.findings if not sides or finding.kind not in CAUSED_BY_SWEEPS]
+
+
+def _record(this_run: Run, targets: Sequence[Target], teller: Teller, arguments: Namespace) -> int:
+    command = arguments.command
+    with (
+        contextlib.closing(open_recorder(arguments, targets)) as recorder,
+        setup.keeping_history(arguments, this_run) as history,
+    ):
+        options = setup.options_from(arguments, past_requests=not command)
+        monitor = setup.live_monitor(this_run, targets, options, partial(_keep_or_tell, recorder), history)
+        teller.follow(monitor)
+        if not command and not arguments.duration:
+            print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
+        for path in _awaited_logs(targets).values():
+            print(f"llmtop: {path} does not exist yet; it is followed once the command creates it", file=sys.stderr)
+        work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)
+        status = setup.run_async(setup.watch_while(monitor, work)) or 0
+    if history:
+        from llmtop.history.earlier_days import recall_at_end
+
+        recall_at_end(this_run, history.ids)
+    this_run.finish()
+    teller.look(is_last=True)
+    if not command:
+        check_answers(this_run.session, targets, watched=True)
+    elif is_bench(command) and not any(result.row for result in this_run.bench):
+        print(f"llmtop: {command[0]} printed no result on its standard output", file=sys.stderr)
+    findings = _show(this_run, arguments)
+    # Callers from before --fail-on do not set it.
+    status = status or status_for(findings, getattr(arguments, "fail_on", None))
+    _tell_of_missing_logs(monitor, targets)
+    if recorder.failure:
+        print(f"llmtop: {recorder.failure}", file=sys.stderr)
+        return status or 2
+    return status
 
 
 def run(arguments: Namespace) -> int:
@@ -122,32 +163,5 @@ def run(arguments: Namespace) -> int:
     if not setup.recording_in(targets):
         refuse_table(targets)
         setup.run_async(check_logs(targets))
-    with (
-        contextlib.closing(open_recorder(arguments, targets)) as recorder,
-        setup.keeping_history(arguments, this_run) as history,
-    ):
-        options = setup.options_from(arguments, past_requests=not command)
-        monitor = setup.live_monitor(this_run, targets, options, partial(_keep_or_tell, recorder), history)
-        if not command and not arguments.duration:
-            print(f"llmtop: recording to {recorder.path}; Ctrl-C ends it", file=sys.stderr)
-        for path in _awaited_logs(targets).values():
-            print(f"llmtop: {path} does not exist yet; it is followed once the command creates it", file=sys.stderr)
-        work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)
-        status = setup.run_async(setup.watch_while(monitor, work)) or 0
-    if history:
-        from llmtop.history.earlier_days import recall_at_end
-
-        recall_at_end(this_run, history.ids)
-    this_run.finish()
-    if not command:
-        check_answers(this_run.session, targets, watched=True)
-    elif is_bench(command) and not any(result.row for result in this_run.bench):
-        print(f"llmtop: {command[0]} printed no result on its standard output", file=sys.stderr)
-    findings = _show(this_run, arguments)
-    # Callers from before --fail-on do not set it.
-    status = status or status_for(findings, getattr(arguments, "fail_on", None))
-    _tell_of_missing_logs(monitor, targets)
-    if recorder.failure:
-        print(f"llmtop: {recorder.failure}", file=sys.stderr)
-        return status or 2
-    return status
+    with errors_in_background(), contextlib.closing(Teller(this_run, setup.finding_command(arguments))) as teller:
+        return _record(this_run, targets, teller, arguments)

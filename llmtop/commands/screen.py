@@ -108,7 +108,14 @@ def run(arguments: Namespace) -> int:
         this_run = new_run()
         history = stack.enter_context(setup.keeping_history(arguments, this_run, on_screen=True))
         monitor = setup.live_monitor(this_run, targets, options, recorder.keep if recorder else None, history)
-        status = show(LivePlayback(monitor, recorder, history), arguments, min(1.0, arguments.interval))
+        teller = None
+        if command := setup.finding_command(arguments):
+            # Loaded here, since few screens have a command to run.
+            from llmtop.alerts.teller import Teller
+
+            teller = stack.enter_context(contextlib.closing(Teller(this_run, command, on_screen=True)))
+            teller.follow(monitor)
+        status = show(LivePlayback(monitor, recorder, history, teller), arguments, min(1.0, arguments.interval))
     piped = [one.target.name for one in monitor.attachments if one.log and one.log.names == ("-",)]
     if piped and monitor.hub.state(piped[0], "log") in ("ok", "waiting"):
         print("llmtop: the command before the pipe is still running; Ctrl-C ends it", file=sys.stderr)

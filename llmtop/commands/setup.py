@@ -35,10 +35,17 @@ _LONG_FILE_BYTES = 8 << 20
 _RECORDING_WEIGHT = 50
 
 
-def settings_from(arguments: Namespace) -> Settings:
+def _usual_config() -> Path | None:
+    """A config may name a command to run, so none is taken from a path that depends on the working directory."""
     # Unlike Path.home, this does not raise for a user who has no home.
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
-    path = Path(arguments.config or folder / "llmtop" / "config.toml")
+    folders = map(Path, [os.environ.get("XDG_CONFIG_HOME", ""), os.path.expanduser("~/.config")])  # noqa: PTH111
+    return next((folder / "llmtop" / "config.toml" for folder in folders if folder.is_absolute()), None)
+
+
+def settings_from(arguments: Namespace) -> Settings:
+    path = Path(arguments.config) if arguments.config else _usual_config()
+    if path is None:
+        return Settings()
     try:
         return parse_settings(webencodings.decode(path.read_bytes(), "utf-8")[0])
     except OSError as error:
@@ -119,6 +126,13 @@ def keeping_history(arguments: Namespace, run: Run, *, on_screen: bool = False) 
         keeper.close()
         for notice in keeper.notices if on_screen else ():
             tell(notice)
+
+
+def finding_command(arguments: Namespace) -> str:
+    """Returns the command to run on a finding, if any. An empty --on-finding turns off the config's."""
+    # Callers from before --on-finding do not set it.
+    given: str | None = getattr(arguments, "on_finding", None)
+    return (settings_from(arguments).on_finding if given is None else given).strip()
 
 
 def live_monitor(

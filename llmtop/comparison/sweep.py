@@ -18,7 +18,7 @@ from llmtop.figures.time_account import TimeAccount
 from llmtop.model.launches.setup import as_flags
 from llmtop.model.requests.totals import Totals
 from llmtop.records import Disturbance
-from llmtop.reports.report import report_of_measured
+from llmtop.reports.report import Report, report_of_measured
 from llmtop.run import Run
 from llmtop.units import plural
 
@@ -118,7 +118,10 @@ def _idle_launches(servers: Sequence[ServerFigures], rows: Sequence[_Row]) -> It
 
 def sides_of(name: str, run: Run, warmup: int, notices: Sequence[str]) -> list[Side]:
     servers = measured_servers(run.session, warmup)
-    report = report_of_measured(run, servers, notices)
+    return _sides(name, servers, report_of_measured(run, servers, notices), warmup)
+
+
+def _sides(name: str, servers: Sequence[MeasuredServer], report: Report, warmup: int = 0) -> list[Side]:
     rows = [row for pair in zip(servers, report.servers, strict=True) for row in _launch_rows(*pair)]
     if not rows:
         raise nothing_to_compare(name, warmup)
@@ -146,13 +149,13 @@ def sides_of(name: str, run: Run, warmup: int, notices: Sequence[str]) -> list[S
     return sides
 
 
-def swept_sides(name: str, run: Run, warmup: int) -> list[Side]:
+def swept_sides(name: str, run: Run, servers: Sequence[MeasuredServer], report: Report) -> list[Side]:
     """Returns the sides of a run that tried one setup after another, and none for any other run.
 
     Servers that ran at once, a router's models, a plain restart and the marked phases of one launch are no sweep.
     """
     try:
-        sides = sides_of(name, run, warmup, [])
+        sides = _sides(name, servers, report)
     except UserError:
         return []
     marks_name_launches = not sides[0].is_mark and len({side.mark for side in sides}) > 1

@@ -32,9 +32,11 @@ class Settings:
     # Shares of the server's time at work. A desktop, or a client on the same cores, takes up to a tenth.
     cpu_contention: float = 0.15
     paging: float = 0.15
+    # A shell command.
+    on_finding: str = ""
 
 
-_TOP_KEYS = ["mute", "history", "history_megabytes"]
+_TOP_KEYS = ["mute", "history", "history_megabytes", "on_finding"]
 _THRESHOLDS = [field.name for field in fields(Settings) if field.name not in _TOP_KEYS]
 _MAX_MEGABYTES = 1_000_000
 
@@ -67,7 +69,10 @@ def parse_settings(text: str) -> Settings:
             raise _unknown("kind of finding", kind, list(KINDS))
     for key, value in thresholds.items():
         _check_threshold(key, value)
-    return Settings(frozenset(mute), **thresholds, **_history_settings(document))
+    command = document.get("on_finding", "")
+    if not isinstance(command, str) or "\0" in command:
+        raise ValueError("'on_finding' must be a shell command, as one string")
+    return Settings(frozenset(mute), **thresholds, **_history_settings(document), on_finding=command)
 
 
 def _history_settings(document: dict[str, Any]) -> dict[str, Any]:

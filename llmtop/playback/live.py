@@ -1,16 +1,28 @@
 """Live sources, for the screen."""
 
+from typing import TYPE_CHECKING
+
 from llmtop.history.keeper import Keeper
 from llmtop.monitor import Monitor
 from llmtop.recording import Recorder
 from llmtop.run import Run
 
+if TYPE_CHECKING:
+    from llmtop.alerts.teller import Teller
+
 
 class LivePlayback:
-    def __init__(self, monitor: Monitor, recorder: Recorder | None = None, history: Keeper | None = None) -> None:
+    def __init__(
+        self,
+        monitor: Monitor,
+        recorder: Recorder | None = None,
+        history: Keeper | None = None,
+        teller: "Teller | None" = None,
+    ) -> None:
         self.monitor = monitor
         self.history = history
         self._recorder = recorder
+        self._teller = teller
 
     @property
     def run(self) -> Run:
@@ -23,6 +35,7 @@ class LivePlayback:
     @property
     def notices(self) -> list[str]:
         failures = [self._recorder.failure] if self._recorder and self._recorder.failure else []
+        failures += self._teller.notices if self._teller else []
         hub = self.monitor.hub
         of_history = self.history.notices if self.history else []
         return failures + hub.lags.notices(hub.now()) + of_history + self.monitor.backlog.notices

@@ -9,6 +9,8 @@ import pytest
 from llmtop.comparison.runs import compare, named_by_setup
 from llmtop.comparison.sweep import sides_of, swept_sides
 from llmtop.figures.json_form import to_json
+from llmtop.figures.measuring import measured_servers
+from llmtop.reports.report import report_of
 from tests.commands.test_bench import table
 from tests.commands.test_compare_verdicts import PLAIN, compared, drafted, launch, steady, swept, with_commands, written
 from tests.support.logs import log_of, run_of
@@ -135,8 +137,13 @@ def test_a_sweep_over_depths_is_posted_as_a_ladder():
 
 def test_a_restart_with_no_change_is_no_sweep():
     log = launch(steady()) * 2
-    assert swept_sides("run", with_commands(run_of(log), {"--threads": "1"}, {"--threads": "1"}), 0) == []
-    assert len(swept_sides("run", with_commands(run_of(log), {"--threads": "1"}, {"--threads": "2"}), 0)) == 2
+
+    def sides(*settings):
+        run = with_commands(run_of(log), *settings)
+        return swept_sides("run", run, measured_servers(run.session), report_of(run))
+
+    assert sides({"--threads": "1"}, {"--threads": "1"}) == []
+    assert len(sides({"--threads": "1"}, {"--threads": "2"})) == 2
 
 
 def test_record_fails_on_a_finding_unless_its_command_failed_first(tmp_path):
