@@ -8,9 +8,9 @@ demo: .venv/installed
 	@$(BIN)/llmtop demo
 
 # Real tests that judge a speed get a core each, and those that need more run alone.
-# Tests start llmtop hundreds of times, and where Python is told to keep no bytecode it would compile it each time.
+# Where Python is told to keep no bytecode, it would compile llmtop at each start, and the tests in each worker.
+test: export PYTHONDONTWRITEBYTECODE =
 test: .venv/installed-dev
-	@$(BIN)/python -m compileall -q llmtop parsers widgets compat tests/support
 	$(BIN)/pytest -q -n 4 --dist loadgroup -m "not real or untimed"
 	$(BIN)/pytest -q -n 2 -m "real and not untimed and not alone"
 	$(BIN)/pytest -q -m "alone and not untimed"

@@ -1,20 +1,39 @@
 """Keeps every test away from this machine's processes, GPUs and settings."""
 
 import ctypes
+import gc
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support import isolation, llama
+from tests.support import isolation, llama, tools
 from tests.support.host_trials import CORES, on_cores
 from tests.support.stand_in import StandIn
 from tests.support.tools import REPOSITORY, missing
 
 _LAB = REPOSITORY / "tests/lab"
+
+
+def pytest_configure():
+    """The garbage collector runs as seldom as it does in llmtop."""
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    """It need not walk thousands of collected tests again and again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def machines_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("machines")
 
 
 @pytest.fixture(scope="session")
@@ -31,8 +50,9 @@ def nvml_folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _isolated(monkeypatch, tmp_path_factory, nvml_folder):
-    folder = tmp_path_factory.mktemp("machine")
+def _isolated(monkeypatch, tmp_path_factory, machines_folder, nvml_folder):
+    # To number a new folder, pytest would list all the earlier ones.
+    folder = Path(tempfile.mkdtemp(dir=machines_folder))
     (folder / "nvml").write_text("init !12\n")
     environment = {
         isolation.ROOT_PID: os.getpid(),
@@ -53,6 +73,12 @@ def _isolated(monkeypatch, tmp_path_factory, nvml_folder):
         monkeypatch.delenv(name, raising=False)
     time.tzset()
     monkeypatch.setattr(psutil, "process_iter", isolation.own_processes)
+
+
+@pytest.fixture(autouse=True)
+def _quick_starts(request, monkeypatch):
+    """Real tests start llmtop as a user does, and on their own cores. The others need not wait for it to load."""
+    monkeypatch.setattr(tools, "may_fork", sys.platform == "linux" and not request.node.get_closest_marker("real"))
 
 
 @pytest.fixture(autouse=True)

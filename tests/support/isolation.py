@@ -12,8 +12,12 @@ def own_processes(*_, **__):
     return iter(psutil.Process(int(os.environ[ROOT_PID])).children(recursive=True))
 
 
-if __name__ == "__main__":
-    from llmtop.cli import main
+def main(words):
+    from llmtop import cli
 
     psutil.process_iter = own_processes
-    sys.exit(main())
+    return cli.main(words)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -11,14 +11,21 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forking import run_forked
+
 REPOSITORY = Path(__file__).parents[2]
 LLMTOP = [sys.executable, "-m", "tests.support.isolation"]
+# conftest.py sets this for each test.
+may_fork = False
 
 
-def llmtop(*arguments, **options):
-    """The real command, in a process of its own."""
-    options = {"timeout": 60, "text": True} | ({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options
-    return subprocess.run([*LLMTOP, *map(str, arguments)], capture_output=True, **options)
+def llmtop(*arguments, timeout=60, **options):
+    """The real command, in a process of its own. Any option but `input` and `cwd` gets it a new interpreter too."""
+    words = list(map(str, arguments))
+    if may_fork and options.keys() <= {"input", "cwd"}:
+        return run_forked(words, timeout=timeout, **options)
+    options = {"text": True} | ({} if "input" in options else {"stdin": subprocess.DEVNULL}) | options
+    return subprocess.run([*LLMTOP, *words], capture_output=True, timeout=timeout, **options)
 
 
 def report(*arguments, **options):
