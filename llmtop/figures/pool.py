@@ -254,10 +254,6 @@ def by_power_limit(pool: Pool) -> dict[int, Pool]:
     return _in_order(pool, lambda sample: sample.power_limit_w)
 
 
-def by_slot(pool: Pool) -> dict[int, Pool]:
-    return _in_order(pool, lambda sample: sample.slot if isinstance(sample, Request) else None)
-
-
 def by_mark(pool: Pool) -> dict[str | None, Pool]:
     groups = _split(pool, lambda sample: sample.mark)
     return groups if set(groups) - {None} else {}

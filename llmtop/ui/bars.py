@@ -41,14 +41,32 @@ def _shown_sources(view: ServerView) -> list[Status]:
     return [status for status in (view.sources.get("log"), *routes, view.gpu_status) if status]
 
 
+def _draft_words(view: ServerView) -> str:
+    facts = view.facts
+    if not (facts.drafter or facts.speculative or view.totals.draft_generated):
+        return ""
+    kind = (facts.drafter or "").replace("draft-mtp", "MTP").replace("draft-", "")
+    length = f"of {facts.draft_length}" if facts.draft_length else ""
+    return " ".join(filter(None, [kind, "drafts", length]))
+
+
+def _context_words(view: ServerView) -> str:
+    facts = view.facts
+    if not (facts.slots and facts.slot_context):
+        return ""
+    context = f"{units.count(facts.slot_context)} context"
+    return (
+        context
+        if facts.slots == 1
+        else f"{facts.slots} slots, {context}{' each' if facts.shared_context is False else ''}"
+    )
+
+
 def _details(view: ServerView) -> list[str]:
     facts = view.facts
-    drafter = (facts.drafter or "").replace("draft-mtp", "MTP")
-    if not drafter and (facts.speculative or view.totals.draft_generated):
-        drafter = "draft"
     words = [
-        f"{drafter} n={facts.draft_length}" if drafter and facts.draft_length else drafter,
-        f"{facts.slots} × {units.count(facts.slot_context)}" if facts.slots and facts.slot_context else "",
+        _draft_words(view),
+        _context_words(view),
         f"{view.engine} router" if view.is_router else view.engine or "",
         view.name if facts.model and view.name != facts.model else "",
     ]
@@ -148,6 +166,7 @@ def headline(
     *,
     watching: bool,
     whole_run: bool = False,
+    with_step: bool = True,
 ) -> Frame:
     """Draws the worst news: a warning, any trouble with the input, or that all is calm.
 
@@ -166,7 +185,7 @@ def headline(
     lines: list[Line] = []
     if warnings:
         lines.append(_worst_news(warnings, room.width, view))
-        if not troubles:
+        if with_step and not troubles:
             lines.append(_next_step(warnings[0].verdict, room.width))
     lines += [[(f" ! {trouble}", "warn")] for trouble in troubles]
     calm = _calm(view, findings) if watching else []

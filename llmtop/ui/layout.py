@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from textual.geometry import Size
 
 from llmtop.snapshot import ServerView
-from llmtop.ui.parts import host_matters
+from llmtop.ui.headline import is_saved
+from llmtop.ui.parts import host_matters, may_draft
 from llmtop_compat import keep_old_names
 
 # From these heights on, the screen has a row of keys, a time bar, a second row of headline, and a taller top row.
@@ -14,6 +15,11 @@ KEYS_HEIGHT = 8
 _TIME_BAR_HEIGHT = 12
 ROOMY_HEIGHT = 30
 _TALL_HEIGHT = 50
+# From this height on, a headline that has a second row takes it from the panels.
+LENDING_HEIGHT = 16
+# Under this width, a few slots give way to the requests, whose table shows those that are running too.
+_SLOTS_WIDTH = 100
+_USUAL_SLOTS = 4
 # These four are as in app.tcss.
 _CACHE_HEIGHT = 7
 _MIN_TIMELINE = 6
@@ -44,17 +50,6 @@ class Arrangement(NamedTuple):
     slots_height: int | None = None
 
 
-def _may_draft(view: ServerView) -> bool:
-    """Whether the server may speculate. It is False once it is clear that it does not."""
-    if view.facts.speculative:
-        return True
-    if view.per_request:
-        decoded_without_drafts = bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
-        return view.facts.speculative is None and not decoded_without_drafts
-    several_a_step = any(rates and (rates.tokens_per_step or 1) > 1 for rates in (view.rates, view.last_finished))
-    return several_a_step or bool(view.totals.draft_generated)
-
-
 def needs_of(view: ServerView) -> Needs:
     gpus = len(view.gpus)
     if not gpus and view.gpu_status is not None and view.gpu_status.state in ("down", "slow"):
@@ -62,9 +57,11 @@ def needs_of(view: ServerView) -> Needs:
     # Counters alone tell of no single request, and nor do some engines' logs.
     requests = view.per_request and (bool(view.requests or view.slots) or not view.totals.generated_tokens)
     slots = len(view.slots)
-    if not slots and (requests or view.latencies):
+    if requests and is_saved(view) and all(slot.phase == "idle" for slot in view.slots):
+        slots = 0  # They would only say that the log has ended.
+    elif not slots and (requests or view.latencies):
         slots = 1
-    needs = Needs(gpus, slots, _may_draft(view), requests)
+    needs = Needs(gpus, slots, may_draft(view), requests)
     if view.host is None:
         return needs
     return needs._replace(host="panel" if not gpus or host_matters(view) else "line")
@@ -106,6 +103,8 @@ def _bottom_row(width: int, height: int, needs: Needs, above: set[str]) -> set[s
         return shown
     if needs.host == "panel" and "host" not in above:
         return {*shown, "low-host"}
+    if width < _SLOTS_WIDTH and needs.requests and needs.slots <= _USUAL_SLOTS:
+        return shown
     if needs.slots:
         shown.add("slots")
     slots_in_a_row = max(1, int(width * 0.42) // _SLOT_CELL_WIDTH)
@@ -148,7 +147,7 @@ def arrange(screen: Size, needs: Needs) -> Arrangement:
     shown.add("timeline")
     if rest < _MIN_TIMELINE + _MIN_BOTTOM:
         return Arrangement(frozenset(shown), top)
-    if needs.host == "line" and rest > _MIN_TIMELINE + _MIN_BOTTOM:
+    if needs.host == "line" and screen.height >= ROOMY_HEIGHT and rest > _MIN_TIMELINE + _MIN_BOTTOM:
         shown.add("host-line")
         rest -= 1
     bottom_height = int(rest * _BOTTOM_SHARE)

@@ -33,6 +33,17 @@ def is_open(view: ServerView, *kinds: Kind) -> bool:
     return any(finding.verdict.kind in kinds for finding in urgent(view.findings))
 
 
+def may_draft(view: ServerView) -> bool:
+    """Whether the server may speculate. It is False once it is clear that it does not."""
+    if view.facts.speculative:
+        return True
+    if view.per_request:
+        decoded_without_drafts = bool(view.totals.generated_tokens) and view.totals.draft_generated == 0
+        return view.facts.speculative is None and not decoded_without_drafts
+    several_a_step = any(rates and (rates.tokens_per_step or 1) > 1 for rates in (view.rates, view.last_finished))
+    return several_a_step or bool(view.totals.draft_generated)
+
+
 def host_matters(view: ServerView) -> bool:
     """Whether the host is at fault, or does some of the work, and so has earned more than a line."""
     figures = view.host and view.host.figures
@@ -42,6 +53,10 @@ def host_matters(view: ServerView) -> bool:
 def urgent(findings: Sequence[Finding]) -> list[Finding]:
     """The open warnings and worse. The first is the headline."""
     return [finding for finding in findings if finding.is_open and finding.verdict.severity != "info"]
+
+
+def queued_words(view: ServerView) -> Span:
+    return f"{view.queued} queued", "warn" if is_open(view, "queueing") else "dim"
 
 
 def total(view: ServerView, figure: str) -> str:

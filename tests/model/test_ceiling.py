@@ -17,7 +17,7 @@ from llmtop.ui.panels.decode import decode
 from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.log import LogParser
 from tests.support.logs import log_of, new_run, run_of, stamp, summary_of
-from tests.support.panels import drawn, view_in
+from tests.support.panels import enlarged, view_in
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -130,7 +130,7 @@ def test_a_ceiling_that_the_run_exceeds_is_unknown():
     server = summary["servers"][0]
     assert (server["ceiling"]["steps_per_s"], server["ceiling"]["share"]) == (None, None)
     assert "unknown: the run is faster than 320 GB/s ÷ 8.72 GB a step" in text_of(summary)
-    assert "ceiling unknown: the run exceeds it" in drawn(decode, view_in(run), height=9)
+    assert "unknown: the run is faster than" in enlarged(decode, view_in(run))
 
 
 def test_the_plot_draws_no_ceiling_that_the_run_exceeds():

@@ -139,7 +139,7 @@ async def test_discovery_finds_a_later_server_with_its_log_and_key_and_follows_a
         await asyncio.to_thread(server.ready)
         await finished(server.in_background((120,)))
         await screen.shows("log ●  metrics ●  slots ●", "header")
-        await screen.shows("MTP n=2", "header")
+        await screen.shows("MTP drafts of 2", "header")
 
         cut_off = server.in_background((5000,))
         await screen.shows("1 running")

@@ -50,4 +50,4 @@ async def test_the_wait_is_what_four_clients_on_one_slot_felt(llama_server, toke
         if with_log:
             felt_s = account["server_ttft_s"] + sum(waits) / len(waits)
             assert account["felt_ttft_s"] == pytest.approx(felt_s, rel=0.25)
-            await screen.shows("felt", "decode")
+            await screen.shows("with the wait", "decode")

@@ -8,6 +8,7 @@ from llmtop.ui.screens.help import help_listing
 from llmtop_widgets.lines import width_of
 from tests.support.logs import log_of
 from tests.support.mouse import wheel
+from tests.support.recordings import scenario
 from tests.support.screen import StillDemo, showing, watching
 from tests.support.stand_in import llama_routes
 from tests.support.terminal import Terminal
@@ -184,8 +185,8 @@ async def test_the_wheel_zooms_and_scrolls_and_a_heading_sorts():
         await screen.shows("1 min", "timeline")
         await screen.pilot.double_click(offset=screen.where("Requests"))
         await screen.until(lambda: screen.app.state.page == "requests")
-        await screen.pilot.click(offset=screen.where("gen"))
-        await screen.shows("↓gen")
+        await screen.pilot.click(offset=screen.where("reply"))
+        await screen.shows("↓reply")
         await wheel(screen.pilot, (20, 10), 2)
         assert screen.app.screen.rows.top > 0
 
@@ -204,7 +205,7 @@ async def test_a_shrinking_terminal_drops_panels_in_a_fixed_order():
     kept = {
         (200, 60): "decode draft gpu timeline time_bar slots requests cache events",
         (140, 44): "decode draft gpu timeline time_bar slots requests cache",
-        (80, 24): "decode draft gpu timeline time_bar slots requests",
+        (80, 24): "decode draft gpu timeline time_bar requests",
         (60, 20): "decode draft timeline time_bar requests",
         (40, 15): "decode timeline time_bar",
         (40, 10): "decode",
@@ -218,13 +219,10 @@ async def test_a_shrinking_terminal_drops_panels_in_a_fixed_order():
             assert sum(place.area for place in places.values()) == size[0] * (size[1] - 1)
 
 
-async def test_a_lone_slot_is_a_strip_above_the_requests_where_there_is_room(tmp_path):
-    log = tmp_path / "server.log"
-    log.write_text(log_of(*[{"drafted": 0}] * 20))
-    async with watching(log) as screen:
-        await screen.shows("20 done")
+async def test_a_lone_slot_is_a_strip_above_the_requests_where_there_is_room():
+    async with showing(StillDemo(scenario=scenario(draft_length=0))) as screen:
         await screen.until(lambda: screen.app.panels["slots"].place.size == (140, 4))
         assert screen.app.panels["requests"].place.width == 140
-        await screen.pilot.resize_terminal(80, 24)
+        await screen.pilot.resize_terminal(120, 24)
         await screen.until(lambda: screen.app.panels["slots"].place.y == screen.app.panels["requests"].place.y)
         assert screen.app.panels["slots"].place.height == screen.app.panels["requests"].place.height

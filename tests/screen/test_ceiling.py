@@ -1,11 +1,11 @@
-"""The ceiling is one row of the Decode panel, and its arithmetic and what fits are one key away."""
+"""The ceiling and what fits are one key away."""
 
 from tests.support.screen import StillDemo, showing
 
 
 async def test_the_ceiling_and_what_fits():
     async with showing(StillDemo()) as screen:
-        assert "steps/s ceiling" in screen.panel("decode") and "GB/s" not in screen.text
+        assert "ceiling" not in screen.text and "bandwidth" not in screen.text
         await screen.press("1")
         await screen.shows("936 GB/s ÷ 16.", "decode")
         assert "16.09 GB of weights" in screen.text and "in each of 2 streams" in screen.text

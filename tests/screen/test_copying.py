@@ -115,8 +115,6 @@ async def test_the_footer_offers_the_key_only_while_there_is_a_fix(monkeypatch):
         await screen.shows("y copy fix")
         await screen.press("y")
         assert screen.app.clipboard == "--flag 1"
-        await screen.press("f")
-        await screen.shows("y copies the fix")
 
 
 async def test_a_containers_log_tells_where_the_change_goes(monkeypatch, fake_command, tmp_path):

@@ -21,17 +21,18 @@ async def test_with_no_gpu_it_has_that_panels_place(size):
 
 
 @pytest.mark.parametrize("size", SIZES)
-async def test_with_layers_on_the_cpu_it_has_a_panel_beside_the_gpus_and_a_lane(size):
+async def test_with_layers_on_the_cpu_it_has_a_panel_beside_the_gpus(size):
     rig = Rig().launch(log=["load_tensors: offloaded 30/49 layers to GPU"]).serve(10, beside=GPU)
     async with showing(Still(rig.run()), size) as screen:
         assert "3 GPU" in screen.text and "the GPU sets the pace" in screen.panel("host")
+        await screen.press("4")
         assert "cores" in screen.panel("timeline")
 
 
 @pytest.mark.parametrize("size", SIZES)
-async def test_beside_a_gpu_it_is_one_line_and_no_lane(size):
+async def test_beside_a_gpu_it_is_one_line_at_most_and_no_lane(size):
     async with showing(Still(Rig().launch().serve(10, beside=GPU).run()), size) as screen:
-        assert "8 host  1.0 of 8 cores · 8.0 GiB in RAM · 20.0 GiB available" in screen.text
+        assert ("8 host  1.0 of 8 cores · 8.0 GiB in RAM · 20.0 GiB available" in screen.text) == (size != (80, 24))
         assert "8 Host" not in screen.text and "cores" not in screen.panel("timeline")
         assert "7 Requests" in screen.text
 
@@ -46,11 +47,18 @@ async def test_at_fault_it_grows_into_a_panel_and_a_lane_with_the_headlines_figu
 
 
 @pytest.mark.parametrize("size", SIZES)
-async def test_enlarged_it_has_the_threads_the_memory_and_the_programs(size):
+async def test_enlarged_it_has_the_threads_and_the_programs(size):
     async with showing(Still(run_until(BUSY_LOOPS, 20)), size) as screen:
         await screen.press("8")
-        for words in ("1 of 8 at work", "66% waited", "mapped files", "spinner", "1 of 2 cores"):
+        for words in ("1 of 8 at work", "66% waited", "spinner", "1 of 2 cores"):
             assert words in screen.text
+
+
+async def test_enlarged_it_has_the_servers_memory_only_once_that_runs_short():
+    for swapped in (0, 1 << 30):
+        async with showing(Still(Rig().launch().serve(3, swapped_bytes=swapped).run())) as screen:
+            await screen.press("8")
+            assert ("in swap" in screen.text) == ("The server's memory" in screen.text) == bool(swapped)
 
 
 async def test_a_programs_name_stays_text():

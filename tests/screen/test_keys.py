@@ -54,9 +54,9 @@ async def test_zoom_and_cursor():
 async def test_sorting_and_a_requests_details():
     async with showing(StillDemo()) as screen:
         await screen.press("r", *"ssss")
-        assert column(screen, "gen") == sorted(column(screen, "gen"), reverse=True) != []
+        assert column(screen, "reply") == sorted(column(screen, "reply"), reverse=True) != []
         await screen.press("S")
-        assert column(screen, "gen") == sorted(column(screen, "gen"))
+        assert column(screen, "reply") == sorted(column(screen, "reply"))
         await screen.press("end", "enter")
         assert "eval time" in screen.panel("detail") and "steps/s ×" in screen.panel("detail")
         await screen.press("escape")
@@ -148,9 +148,3 @@ async def test_the_overviews_warning_opens_the_findings_of_the_server_that_it_na
         else:
             await screen.press("f")
         assert "2/2" in screen.panel("header") and "Acceptance drop" in screen.panel("findings")
-
-
-async def test_the_cache_shows_its_limit_before_it_holds_anything(tmp_path):
-    (tmp_path / "s.log").write_text("srv    load_model: prompt cache is enabled, size limit: 8192 MiB\n" + log_of({}))
-    async with watching(tmp_path / "s.log") as screen:
-        await screen.shows("limit 8.0 GiB", "cache")

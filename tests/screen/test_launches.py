@@ -29,7 +29,7 @@ async def test_a_saved_log_shows_its_last_launch_that_did_work(tmp_path):
     (tmp_path / "s.log").write_text(launch("fast", *[FAST] * 5) + launch("slow", *[SLOW] * 2) + launch("unused"))
     async with watching(tmp_path / "s.log", size=(80, 24)) as screen:
         await screen.shows("slow · launch 2 of 3", "header")
-        assert "25.0 tok/s" in screen.panel("decode") and "TTFT 70 ms" in screen.panel("decode")
+        assert "25.0 tok/s" in screen.panel("decode") and "70 ms" in screen.panel("requests")
         assert "2 done in this launch" in screen.panel("requests")
         assert "── restarted as launch 2" in screen.panel("requests")
         assert screen.panel("timeline").count("▶") == 3 and "▶ launch" in screen.panel("timeline")

@@ -99,17 +99,14 @@ async def test_the_first_screen_of_an_agents_log_tells_of_the_time_read_again():
 def test_a_finding_is_told_in_words_with_its_cost_and_episodes():
     view = view_of(log_of(*[{}] * 24, *[BAD_DRAFTS] * 6, *[{}] * 40, *[BAD_DRAFTS] * 9))
     text = words(findings(view, WIDTH, ViewState()))
-    assert "6% of drafts accepted (usually 61%)" in text and "=" not in text
-    assert re.search(
-        r"Cost ~[\d.]+ s in all, ~[\d.]+ s in the worst episode When 2 episodes: .* to the log's end", text
-    )
+    assert "61%" in text and "=" not in text
+    assert re.search(r"Cost ~[\d.]+ s in all, ~[\d.]+ s in the worst episode When 2 times: .* to the log's end", text)
 
 
-def test_figures_from_polls_are_marked():
+def test_a_finding_of_one_moment_has_one_time():
     view = view_of(log_of(*[{}] * 24, *[BAD_DRAFTS] * 6))
-    first = view.findings[0]
-    view = replace(view, findings=[first._replace(worst=first.worst._replace(is_estimate=True))])
-    assert "~6% of drafts accepted (usually 61%)" in words(findings(view, WIDTH, ViewState()))
+    view = replace(view, findings=[view.findings[0]._replace(spans=((339.0, 339.2),))])
+    assert words(findings(view, WIDTH, ViewState())).endswith(f"When at {view.clock.text(339)}")
 
 
 def test_each_finding_is_one_row_with_a_command_to_copy():
@@ -130,10 +127,10 @@ def test_events_wrap_on_the_page_and_in_the_panel(width):
     assert events_panel(view, Room(width, 30), ViewState()).lines == list(listing.lines)
 
 
-def test_the_narrowest_requests_panel_keeps_the_prompts_figures():
+def test_the_narrowest_requests_panel_keeps_the_rate_and_the_acceptance():
     header, row = texts(table.requests(view_of(log_of({"cached": 900})), Room(42, 5), ViewState()).lines, 42)
-    assert header.split()[:4] == ["prompt", "cached", "tok/s", "TTFT"]
-    assert row.split() == ["~940", "~900", "50.0", "40", "ms"]
+    assert header.split()[:4] == ["prompt", "tok/s", "accept", "TTFT"]
+    assert row.split() == ["~940", "50.0", "61%", "40", "ms"]
 
 
 def test_requests_have_a_time_and_restarts_a_divider():

@@ -64,14 +64,14 @@ def test_an_unloaded_model_has_no_rate():
 
 def test_one_of_a_thing_is_singular_and_a_sentence_has_one_full_stop():
     text = enlarged(decode, view_in(run_of(log_of({}))))
-    assert "1 request " in text and "1 stream " in text and not re.search(r"\b1 (requests|streams)", text)
+    assert "1 request " in text and not re.search(r"\b1 (requests|streams)", text)
     assert input_problems.describe(Status(0, "", "", "log", "down", "no permissions.")).endswith(" permissions.")
 
 
 def test_draft_says_why_only_the_first_position_shows(demo):
     view = replace(demo, by_position=(0.8,), facts=demo.facts._replace(draft_length=4))
-    assert "this build counts only position 1" in drawn(draft, view) and "This build" in enlarged(draft, view)
-    assert "build" not in drawn(draft, replace(view, facts=demo.facts._replace(draft_length=1)))
+    assert "token 1" not in drawn(draft, view) and "This build" in enlarged(draft, view)
+    assert "build" not in enlarged(draft, replace(view, facts=demo.facts._replace(draft_length=1)))
 
 
 @pytest.mark.parametrize("per_request", [True, False])
@@ -83,14 +83,14 @@ def test_draft_keeps_the_totals_when_the_latest_work_drafted_nothing(per_request
     assert "whole run" in text and "50% accepted" in text and "90 of 180" in text
 
 
-def test_the_rate_and_acceptance_by_depth_and_slot():
+def test_the_rate_and_acceptance_by_prompt_size():
     shallow = {"prompt": 500, "seconds": 4.0, "accepted": 135}
     deep = {"prompt": 8000, "seconds": 8.0, "accepted": 45, "slot": 1}
     view = view_in(run_of(log_of(shallow, shallow, deep)))
     rates = enlarged(decode, view)
     assert re.search(r"≤1k ━+ 50.0  2 requests", rates) and re.search(r"~8k ━+─+ 25.0  1 request", rates)
     shares = enlarged(draft, view)
-    assert re.search(r"≤1k \S+ 75%", shares) and re.search(r"slot 1 \S+ 25%", shares)
+    assert re.search(r"≤1k \S+ 75%", shares) and re.search(r"~8k \S+ 25%", shares)
 
 
 def test_earlier_launches_stand_under_the_shown_one():
@@ -103,14 +103,10 @@ def test_earlier_launches_stand_under_the_shown_one():
     assert re.search(r"launch 2 \S+ 25.0 .*64.*\nlaunch 1 \S+ 50.0", text)
 
 
-def test_the_costliest_miss_comes_first():
-    view = view_in(run_of(log_of({"prompt": 2000}, {"prompt": 9000}, {})))
-    for request, cause in zip(view.requests, ("evicted", "slot_taken"), strict=False):
-        request.miss_cause = cause
-        request.missed_tokens = request.processed
+def test_the_costliest_cause_of_re_reads_comes_first():
     causes = {"evicted": CauseTotals(1, 2000, 2.0), "slot_taken": CauseTotals(1, 9000, 9.0)}
-    text = enlarged(cache, replace(view, missed_requests=2, miss_causes=causes))
-    worst, other = (row for row in text.splitlines() if "task" in row)
+    text = enlarged(cache, replace(view_in(run_of(log_of({}))), missed_requests=2, miss_causes=causes))
+    worst, other = (row for row in text.splitlines() if row.startswith("1 request"))
     assert "~9.0 s" in worst and CAUSE_WORDS["slot_taken"] in worst and "~2.0 s" in other
 
 
@@ -120,8 +116,14 @@ def test_the_parts_of_the_vram_count_once(demo):
     memory = {"CUDA0": {"weights": 12 * GIB, "kv": 4 * GIB}, "CPU_Mapped": {"weights": 3 * GIB}}
     view = replace(demo, gpus=[card._replace(sample=sample, server_bytes=18 * GIB)], memory=memory)
     text = enlarged(gpu, view)
-    parts = dict(re.findall(r"(weights|KV cache|server's rest|others|free) +[━─]+ +(\S+) GiB", text))
-    assert parts == {"weights": "12.0", "KV cache": "4.0", "server's rest": "2.0", "others": "2.0", "free": "4.0"}
+    parts = dict(re.findall(r"(weights|KV cache|rest of server|other programs|free) +[━─]+ +(\S+) GiB", text))
+    assert parts == {
+        "weights": "12.0",
+        "KV cache": "4.0",
+        "rest of server": "2.0",
+        "other programs": "2.0",
+        "free": "4.0",
+    }
     assert "Power and clock" in text and "What else fits?" in text
 
 

@@ -36,14 +36,14 @@ def without_stamps(log):
     return replace(view_of(run_of(bare)), clock=Clock("requests"))
 
 
-def lanes(view, width=136, height=16):
-    """The rows of each lane, by its label. The axis is left out."""
+def lanes(view, width=136, height=16, page="timeline"):
+    """The rows of each lane, by its label. The axis, and the rows between lanes, are left out."""
     found = {}
-    for line in timeline(view, Room(width, height), ViewState()).lines:
+    for line in timeline(view, Room(width, height), ViewState(page=page)).lines:
         row = "".join(text for text, _ in line)
         if (label := row[:LABEL_WIDTH].strip()) in LABELS:
             rows = found.setdefault(label, [])
-        if line[-1][1].startswith("bold"):
+        if line[-1][1].startswith("bold") and line[-1][1] != "bold dim":
             rows.append(row)
     return found
 
@@ -91,7 +91,7 @@ def test_prompts_read_again_differ_from_new_ones_without_colour():
 def test_without_stamps_a_request_is_as_wide_as_it_took():
     view = without_stamps(log_of({"seconds": 1}, {"prompt": 9000, "seconds": 1}, {"seconds": 1}))
     top_row = lanes(view, LABEL_WIDTH + 100 + SCALE_WIDTH)["prefill"][0]
-    assert top_row.count("█") == pytest.approx(75, abs=2)
+    assert top_row.count("▅") == pytest.approx(75, abs=2)
 
 
 def test_a_prefill_shows_while_it_runs_and_stays_where_it_was():
@@ -119,11 +119,13 @@ def test_steady_lanes_get_one_row_and_an_empty_queue_none():
     assert [len(shown[label]) for label in ("power", "temp")] == [1, 1]
     assert reading(shown["temp"]) == "77 °C"
     assert "queued" not in shown
+    assert "temp" not in lanes(view_of(StillDemo(100, scenario=steady).run), height=40, page=None)
 
 
 def test_in_little_room_the_telling_lanes_win():
     view = view_of(StillDemo(56).run)
     assert list(lanes(view, 76, 7)) == ["tok/s", "prefill", "accepted", "power"]
+    assert list(lanes(view, 76, 5)) == ["tok/s", "power"]
     assert list(lanes(view, 76, 2)) == ["tok/s"]
 
 

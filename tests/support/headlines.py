@@ -5,7 +5,6 @@ import re
 from rich.cells import cell_len
 
 from llmtop.findings.wording import HEADLINE_WIDTH
-from llmtop.ui.listings.findings import in_words
 
 _PRESENT = re.compile(r" (is|are|has) ")
 _SHELL = re.compile(r"nvidia-smi -i|sudo |powerprofilesctl")
@@ -13,7 +12,6 @@ _SHELL = re.compile(r"nvidia-smi -i|sudo |powerprofilesctl")
 
 def check_wording(verdict):
     assert 0 < cell_len(verdict.short) <= HEADLINE_WIDTH, verdict.short
-    assert "=" not in in_words(verdict)
     if verdict.command or _SHELL.search(verdict.next_step):
         assert verdict.command and verdict.command in verdict.next_step
     if verdict.kind not in ("server_error", "gpu_error"):

@@ -23,11 +23,23 @@ def roles(line):
 
 
 def test_a_line_tells_unknown_from_zero_and_stays_in_its_lane():
-    assert plot([None, 0, 4, 8, 99]) == [" ▁▄██"]
+    assert plot([None, 0, 4, 8, 99]) == [" ▁▃▅▅"]
     assert plot([None, 0, 4, 4.5], steady=True) == [" ▁──"]
-    assert plot([None, 0, 99], rows=2) == ["  ▔", " ▁ "]
-    assert plot([-99, 8], rows=2) == [" ▔", "▁ "]
-    assert plot([2, 4, 6, 8], rows=2) == ["  ━▔", "━▔  "]
+    assert plot([None, 0, 99], rows=2) == ["  ━", " ▁ "]
+    assert plot([-99, 8], rows=2) == [" ━", "▁ "]
+    assert plot([2, 4, 6, 8], rows=2) == ["  ▂━", "━▔  "]
+
+
+def test_a_lane_may_begin_above_zero():
+    assert plot([71, 85, 100], rows=2, bottom=70, top=100) == ["  ━", "▁▔ "]
+    assert text(draw_lanes([lane([71], bottom=70, top=100, scale="100")], 2, (), None)[1]).startswith("70–100")
+
+
+@pytest.mark.parametrize(("rows", "blank"), [(4, 0), (8, 1)])
+def test_a_full_lane_is_level_with_its_label_and_clear_of_the_one_above(rows, blank):
+    lines = [text(line) for line in draw_lanes([lane([0]), lane([8], label="power")], rows, (), None)]
+    y = next(y for y, line in enumerate(lines) if line.startswith("power"))
+    assert lines[y][LABEL_WIDTH] == "━" and lines[y - 1 - blank][LABEL_WIDTH] == "▁"
 
 
 def test_a_body_is_only_a_background_so_that_no_lane_is_a_slab():
@@ -38,11 +50,11 @@ def test_a_body_is_only_a_background_so_that_no_lane_is_a_slab():
 
 def test_a_chart_draws_its_limit_its_cursor_and_its_dividers():
     assert plot([2, 2, 2], rows=2, cursor=1, limits=[6, 6, 6]) == ["┄│┄", "━━━"]
-    assert plot([2, None, 6], rows=2, dividers=[1, 2]) == [" ┊━", "━┊┊"]
+    assert plot([2, None, 6], rows=2, dividers=[1, 2]) == [" ┊▂", "━┊┊"]
 
 
 def test_the_hatched_part_of_a_bar_differs_without_colour():
-    assert plot([0, 8, 8, 8, 1], rows=2, bars=True, hatched=[0, 0, 4, 8, 1]) == [" ██▒ ", " █▒▒░"]
+    assert plot([0, 8, 8, 8, 1], rows=2, bars=True, hatched=[0, 0, 4, 8, 1]) == [" ▅▅▒ ", " █▒▒░"]
 
 
 @pytest.mark.parametrize("rows", [2, 3, 9])

@@ -1,4 +1,4 @@
-"""Series stacked on one time axis. Each starts at zero, and an unknown value is a gap."""
+"""Series stacked on one time axis. An unknown value is a gap."""
 
 import functools
 import math
@@ -22,6 +22,10 @@ _LINE = "▁▂▂━━━▔▔"
 _BODY = 12
 _BLOCK = 50
 _BAR = 70
+# In eighths of a row. A full lane ends level with its own label, and clear of the lane above.
+_HEADROOM = 3
+# With this many rows to each lane, a blank one between them can be spared.
+_ROWS_FOR_GAPS = 3.5
 
 
 class Lane(NamedTuple):
@@ -44,6 +48,8 @@ class Lane(NamedTuple):
     hatch_role: str = "warn"
     # Its values hardly differ, so it gets one row, with a level line.
     steady: bool = False
+    # The value at its foot, for a figure such as a temperature, which never comes near zero.
+    bottom: float = 0.0
 
 
 def plot_width(width: int) -> int:
@@ -132,12 +138,13 @@ def _bar_column(level: int, hatched: int, height: int, roles: tuple[str, str], s
     return _packed(cells)
 
 
-def _eighths(values: Sequence[float | None], top: float, height: int) -> list[int | None]:
+def _eighths(values: Sequence[float | None], lane: Lane, height: int) -> list[int | None]:
     if not any(values):
         return [None if value is None else 0 for value in values]
-    most = 8 * height
-    scale = most / top
-    levels = [None if value is None else math.ceil(value * scale - 0.01) for value in values]
+    most = 8 * height - _HEADROOM
+    bottom = lane.bottom
+    scale = most / (lane.top - bottom)
+    levels = [None if value is None else math.ceil((value - bottom) * scale - 0.01) for value in values]
     known = list(filter(None, levels))
     if known and (max(known) > most or min(known) < 0):
         return [level and max(0, min(most, level)) for level in levels]
@@ -153,10 +160,10 @@ def _roles(lane: Lane) -> list[str]:
 
 
 def _columns(lane: Lane, height: int, shaded: Sequence[bool]) -> list[_Column]:
-    levels = _eighths(lane.values, lane.top, height)
+    levels = _eighths(lane.values, lane, height)
     shades = chain(shaded, repeat(False))
     if lane.bars:
-        hatched = chain(_eighths(lane.hatched, lane.top, height), repeat(0))
+        hatched = chain(_eighths(lane.hatched, lane, height), repeat(0))
         roles = lane.role, lane.hatch_role
         return [
             _bar_column(level or 0, part or 0, height, roles, shade)
@@ -164,7 +171,7 @@ def _columns(lane: Lane, height: int, shaded: Sequence[bool]) -> list[_Column]:
         ]
     if height == 1:
         return list(map(_lone_cell, levels, repeat(lane.steady), _roles(lane), shades))
-    limits = chain(_eighths(lane.limits, lane.top, height), repeat(None))
+    limits = chain(_eighths(lane.limits, lane, height), repeat(None))
     return list(map(_line_column, levels, limits, repeat(height), _roles(lane), shades))
 
 
@@ -198,7 +205,7 @@ def _lane_rows(
     if cursor is not None:
         columns[cursor] = _with_rule(columns[cursor], "│", "text")[0], _code("text") * height
     chars, codes = map("".join, zip(*columns, strict=True))
-    labels = [(lane.label, "dim"), (f"0–{lane.scale}", "dim/60")]
+    labels = [(lane.label, "dim"), (f"{lane.bottom:g}–{lane.scale}", "dim/60")]
     lines: list[Line] = []
     for y in range(height):
         label, role = labels[y] if y < len(labels) else _BLANK
@@ -214,8 +221,12 @@ def draw_lanes(
     lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor: int | None, dividers: Collection[int] = ()
 ) -> list[Line]:
     """Draws the lanes, sharing the rows out by weight. Lanes that do not fit are dropped from the end."""
+    gaps = max(0, len(lanes) - 1) if rows >= _ROWS_FOR_GAPS * len(lanes) else 0
     lines: list[Line] = []
-    for lane, height in zip(lanes, _heights(lanes, rows), strict=False):
+    for lane, height in zip(lanes, _heights(lanes, rows - gaps), strict=False):
+        if gaps and lines:
+            blank = Lane("", "", [None] * len(lane.values), 1.0, "", "dim")
+            lines += _lane_rows(blank, 1, shaded, cursor, dividers)
         lines += _lane_rows(lane, height, shaded, cursor, dividers)
     return lines
 

@@ -10,7 +10,10 @@ Cell = Span | Bar
 
 
 class Column(NamedTuple):
-    """A table's column. One of text is aligned left. The highest `drop` goes first when there is no room."""
+    """A table's column. One of text is aligned left. The highest `drop` goes first when there is no room.
+
+    One with no width is left out.
+    """
 
     title: str
     width: int
@@ -22,7 +25,7 @@ class Column(NamedTuple):
 @functools.lru_cache(maxsize=32)
 def lay_out(columns: tuple[Column, ...], width: int) -> dict[int, int]:
     """The width of each column that is kept, by its index."""
-    kept = dict(enumerate(columns))
+    kept = {index: column for index, column in enumerate(columns) if column.width}
     while len(kept) > 1 and sum(column.width + 1 for column in kept.values()) - 1 > width:
         del kept[max(kept, key=lambda index: (kept[index].drop, index))]
     spare = max(0, width + 1 - sum(column.width + 1 for column in kept.values()))
@@ -61,7 +64,7 @@ def draw_table(
     header: list[Cell] = [(column.title, "dim") for column in columns]
     if sorted_by:
         header[sorted_by[0]] = ("↓" if sorted_by[1] else "↑") + columns[sorted_by[0]].title, "bold text"
-    lines: list[Line] = [_draw_row(columns, tuple(row), width) for row in (header, *rows)]
+    lines: list[Line] = [draw_row(columns, tuple(row), width) for row in (header, *rows)]
     if selected is not None and 0 <= selected < len(rows):
         lines[selected + 1] = [(text, f"{role} on selected") for text, role in fit(lines[selected + 1], width)]
     return lines
@@ -69,7 +72,7 @@ def draw_table(
 
 # Most rows are the same from one refresh to the next, though they may have moved.
 @functools.lru_cache(maxsize=256)
-def _draw_row(columns: tuple[Column, ...], row: tuple[Cell, ...], width: int) -> Line:
+def draw_row(columns: tuple[Column, ...], row: tuple[Cell, ...], width: int) -> Line:
     spans: list[Span] = []
     for index, taken in lay_out(columns, width).items():
         # Text that follows a number needs a space on its left, which a number gets by being aligned right.

@@ -24,7 +24,7 @@ _COLUMNS = (
     Column("prompt", 6),
     Column("reused", 6),
     Column("", 8, drop=1, text=True, grows=True),
-    Column("diverged", 8, drop=3),
+    Column("changed at", 10, drop=3),
     Column("TTFT", 7, drop=4),
     Column("lost", 8),
     Column("why", 22, text=True, grows=True),

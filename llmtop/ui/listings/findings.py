@@ -1,9 +1,9 @@
 """Every finding in full: what happened, what to do, what it cost and when."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable
 
-from llmtop.findings.finding import Finding, Kind, Verdict
-from llmtop.findings.registry import PHRASES, ROWS
+from llmtop.findings.finding import Finding, Kind
+from llmtop.findings.registry import ROWS
 from llmtop.findings.wording import cost_words
 from llmtop.snapshot import ServerView
 from llmtop.ui.headline import is_saved, launch_words, ranked
@@ -13,9 +13,8 @@ from llmtop.ui.state import ViewState
 from llmtop_widgets.lines import Gap, Line, Span
 from llmtop_widgets.listing import Listing
 
-_LISTED_EPISODES = 6
-_LABEL_WIDTH = 11
-_COPY_HINT = "y copies the fix, inside the server's own command where that is known."
+_LISTED_EPISODES = 3
+_LABEL_WIDTH = 8
 _NOTHING = (
     "Nothing has been found. llmtop looks for falls in speed, prompts that are read again, queues, full contexts, "
     "errors, and GPUs that are capped, hot or full."
@@ -27,19 +26,21 @@ def key_of(finding: Finding) -> tuple[str, Kind, int | None]:
 
 
 def _episode(view: ServerView, start: float, end: float | None) -> str:
-    if end is not None:
-        return f"{view.clock.text(start)} to {view.clock.text(end)}"
-    return f"{view.clock.text(start)} to the log's end" if is_saved(view) else f"since {view.clock.text(start)}"
+    began = view.clock.text(start)
+    if end is None:
+        return f"{began} to the log's end" if is_saved(view) else f"since {began}"
+    ended = view.clock.text(end)
+    return f"at {began}" if ended == began else f"{began} to {ended}"
 
 
 def _episodes(finding: Finding, view: ServerView) -> str:
-    times = f"{finding.times:,} episodes" if finding.times > 1 else ""
+    times = f"{finding.times:,} times" if finding.times > 1 else ""
     if view.clock.axis == "requests":
         return times
     spans = finding.spans[-_LISTED_EPISODES:]
     listed = ", ".join(_episode(view, *span) for span in spans)
     if len(spans) < finding.times:
-        return f"{times} from {view.clock.text(finding.spans[0][0])}; the last {len(spans)}: {listed}"
+        return f"{times} since {view.clock.text(finding.spans[0][0])}; the latest: {listed}"
     return f"{times}: {listed}" if times else listed
 
 
@@ -56,7 +57,8 @@ def _heading(finding: Finding, view: ServerView) -> Line:
     return [
         (f"{sign} ", role),
         (ROWS[verdict.kind].title, f"bold {name_role}"),
-        (f"  {verdict.kind}", "dim"),
+        # It is muted by this name.
+        (f"  {verdict.kind}", "dim/60"),
         Gap(),
         (" · ".join(words), "dim"),
     ]
@@ -73,14 +75,12 @@ def _lines(finding: Finding, view: ServerView, width: int) -> list[Line]:
     for label, text, role in (
         ("Next", step, "rate"),
         ("", f"$ {verdict.command}" if verdict.command else "", "bold rate"),
-        ("", _COPY_HINT if verdict.fix else "", "dim"),
         (
             "Cost",
             cost_words(finding.cost_s, finding.worst.cost_s, finding.times, is_least=finding.worst.costs_more),
             "text",
         ),
         ("When", _episodes(finding, view), "dim"),
-        ("Figures", in_words(verdict), "dim"),
     ):
         if text:
             lines += labelled(_label(label), text, role, width)
@@ -107,16 +107,3 @@ def findings(view: ServerView, width: int, state: ViewState) -> Listing:
         lines += [*own, []]
         keys += [*[key_of(finding)] * len(own), None]
     return Listing(lines[:-1], heading, _corner(view), keys=keys[:-1])
-
-
-def _phrases(evidence: Mapping[str, object], is_estimate: bool) -> Iterator[str]:
-    for key, value in evidence.items():
-        if value and (phrase := PHRASES.get(key)):
-            mark = "~" if is_estimate and phrase.is_polled else ""
-            usual = evidence.get(f"usual_{key}")
-            beside = "" if usual is None else f" (usually {phrase.show(usual)})"
-            yield phrase.words.format(mark + phrase.show(value)) + beside
-
-
-def in_words(verdict: Verdict) -> str:
-    return " · ".join(_phrases(verdict.evidence, verdict.is_estimate))

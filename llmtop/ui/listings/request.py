@@ -27,26 +27,28 @@ def _course(one: Request, view: ServerView) -> _Facts:
     yield "Status", status + (f": {one.error}" if one.error else "")
     if place := place_of(view, one.launch):
         yield "Launch", f"{place} of {len(view.launches)}"
-    streams = f"at most {plural(one.peak_streams, 'stream')} running"
-    if view.clock.axis == "requests":
-        yield "Load", streams
-    elif one.ended is None:
-        yield "Time", f"since {view.clock.text(one.started)}, with {streams}"
-    else:
-        yield "Time", f"{view.clock.text(one.started)} to {view.clock.text(one.ended)}, with {streams}"
+    if view.clock.axis != "requests":
+        began = view.clock.text(one.started)
+        ended = view.clock.text(one.ended)
+        if one.ended is None:
+            yield "Time", f"since {began}"
+        else:
+            yield "Time", began if began == ended else f"{began} to {ended}"
+    if one.peak_streams > 1:
+        yield "Beside it", f"up to {plural(one.peak_streams - 1, 'other request')}"
 
 
 def _prompt(one: Request, view: ServerView) -> _Facts:
     estimate = one.cached_is_estimate
     if one.prompt_tokens is not None or one.cached is not None or one.processed is not None:
-        parts = f"{fixed(one.cached, estimated=estimate)} cached, {fixed(one.processed)} processed"
+        parts = f"{fixed(one.cached, estimated=estimate)} reused, {fixed(one.processed)} read"
         yield "Prompt", f"{fixed(one.prompt_tokens, estimated=estimate)} tokens: {parts}"
     if one.prompt_seconds is not None:
-        yield "Prefill", f"{PREFILL.request_text(one)} tok/s; TTFT {TTFT.request_text(one)}, once in its slot"
+        yield "Prefill", f"{TTFT.request_text(one)}, at {PREFILL.request_text(one)} tok/s"
     if turn := one.turn:
         where = ""
         if turn.diverged_at is not None:
-            where = f"; it diverged at token ~{turn.diverged_at:,}"
+            where = f"; its prompt changed at token ~{turn.diverged_at:,}"
         yield "Turn", f"{turn.number} of conversation {turn.conversation}{where}"
     if one.missed_tokens:
         why = f": {one.reread.reason.in_full()}" if one.reread else ""
@@ -61,11 +63,11 @@ def _reply(one: Request) -> _Facts:
         yield "Decode", f"{tokens} {'token' if tokens == '1' else 'tokens'}{took}"
     if (speed := rate_text(one)) != UNKNOWN:
         factors = f" = {STEPS.request_text(one)} steps/s × {TOKENS_PER_STEP.request_text(one)} tokens/step"
-        yield "Rate", f"{speed} tok/s{factors if one.steps_per_s else ''}"
+        yield "Rate", f"{speed} tok/s{factors if one.steps_per_s and one.drafted else ''}"
     if one.drafted:
         yield "Draft", f"{fixed(one.accepted)} of {fixed(one.drafted)} accepted ({ACCEPTANCE.request_text(one)})"
     if one.by_position:
-        yield "Positions", "  ".join(map(percent, one.by_position))
+        yield "By position", "  ".join(map(percent, one.by_position))
 
 
 def request(view: ServerView, width: int, state: ViewState) -> Listing:

@@ -10,8 +10,8 @@ from llmtop_widgets.listing import ByIndex, Listing
 from llmtop_widgets.table import column_at
 
 
-def sort_column_at(view: ServerView, width: int, x: int) -> int | None:
-    return column_at(table.columns_for(view), width, x)
+def sort_column_at(view: ServerView, state: ViewState, width: int, x: int) -> int | None:
+    return column_at(table.columns_for(view, state), width, x)
 
 
 def requests(view: ServerView, width: int, state: ViewState) -> Listing:
@@ -19,15 +19,16 @@ def requests(view: ServerView, width: int, state: ViewState) -> Listing:
     if not view.requests:
         return Listing(paragraph(table.why_empty(view), "dim", width), heading)
     rows = table.rows_of(view, state)
+    columns = table.columns_for(view, state)
 
     def line(y: int) -> Line:
-        return table.line_of(rows[y], view, width)
+        return table.line_of(rows[y], view, columns, width)
 
     return Listing(
         ByIndex(len(rows), line),
         heading,
         table.outcomes(view),
         table.order_words(state),
-        [table.header(view, width, state)],
+        [table.header(columns, width, state)],
         [None if isinstance(row, table.Restart) else row.number for row in rows],
     )

@@ -16,8 +16,8 @@ _COLUMNS = (
     Column("model", 14, drop=1, text=True, grows=True),
     Column("tok/s", 6),
     Column("accept", 6, drop=2),
-    Column("run", 3),
-    Column("wait", 4, drop=4),
+    Column("running", 7),
+    Column("queued", 6, drop=4),
     Column("state", 20, text=True, grows=True),
 )
 

@@ -12,7 +12,7 @@ from llmtop_widgets.panel import Frame
 
 
 def _metered(label: str, share: float, role: str, figure: str) -> Line:
-    return [(label.ljust(7), "dim"), Bar((Part(share, role),)), (figure.rjust(5), "text")]
+    return [(label.ljust(10), "dim"), Bar((Part(share, role),)), (figure.rjust(5), "text")]
 
 
 def _limit_bytes(view: ServerView) -> int | None:
@@ -26,17 +26,16 @@ def _meters(view: ServerView) -> list[Line]:
         lines.append(_metered("reused", view.cache_hit_rate, "power", share))
     if view.kv_usage is not None:
         role = "warn" if is_open(view, "kv_pressure") else "heat"
-        lines.append(_metered("KV", view.kv_usage, role, units.percent(view.kv_usage)))
+        lines.append(_metered("KV cache", view.kv_usage, role, units.percent(view.kv_usage)))
     if view.cache_state and (limit_bytes := _limit_bytes(view)):
         used = view.cache_state.size_bytes / limit_bytes
-        lines.append(_metered("stored", used, "heat", units.percent(used)))
+        lines.append(_metered("RAM cache", used, "heat", units.percent(used)))
     return lines
 
 
 def _summary(view: ServerView, room: Room) -> list[Line]:
-    actions = view.cache_actions
     lines = _meters(view)
-    if view.totals.preemptions is not None:
+    if view.totals.preemptions:
         ink = "warn" if is_open(view, "kv_pressure") else "text"
         lines.append([(total(view, f"{view.totals.preemptions:,}"), ink), (" preempted", "dim")])
     if view.missed_requests:
@@ -48,26 +47,23 @@ def _summary(view: ServerView, room: Room) -> list[Line]:
             for words in (f"{noun} read again", " read again")
         ]
         lines.append(first_that_fits(room.width, *wordings))
-    # Newer builds print these only at -lv 4, so none seen is not the same as none.
-    if view.cache_state or actions:
-        checkpoints = actions.get("checkpoint", 0)
-        noun = " checkpoint  " if checkpoints == 1 else " checkpoints  "
-        lines.append(
-            [(f"{checkpoints}", "text"), (noun, "dim"), (f"{actions.get('evict', 0)}", "text"), (" evicted", "dim")]
-        )
-    elif view.engine == "llama.cpp" and (not lines or len(lines) + 2 <= room.height):
-        fix = fix_for(view, "log") or "start llama-server with -lv 4"
-        lines += explanation(f"For checkpoints and evictions, {fix}.", room)
-    return lines
+    if evicted := view.cache_actions.get("evict"):
+        lines.append([(f"{evicted:,}", "text"), (" evicted from RAM", "dim")])
+    return lines or explanation(_why_empty(view), room)
+
+
+def _why_empty(view: ServerView) -> str:
+    fix = fix_for(view, "log")
+    return f"To see how much of each prompt is reused, {fix}." if fix else "No prompt has been read yet."
 
 
 def _footer(view: ServerView, width: int) -> Line:
     stored = view.cache_state
     limit_bytes = _limit_bytes(view)
     if stored is None:
-        return [(f"limit {units.size(limit_bytes)}", "dim")] if limit_bytes else []
+        return []
     size = units.size(stored.size_bytes) + (f" of {units.size(limit_bytes)}" if limit_bytes else "")
-    return first_that_fits(width, [(f"{units.plural(stored.prompts, 'prompt')}, {size}", "dim")], [(size, "dim")])
+    return first_that_fits(width, [(f"{units.plural(stored.prompts, 'prompt')} in RAM, {size}", "dim")], [])
 
 
 def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
@@ -75,6 +71,5 @@ def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
         from llmtop.ui.panels.enlarged.cache import enlarged_cache
 
         lines = enlarged_cache(view, room, partial(_summary, view))
-    else:
-        lines = _summary(view, room)
-    return Frame(lines, title("cache", "Cache"), (), _footer(view, room.width - 2))
+        return Frame(lines, title("cache", "Cache"), (), _footer(view, room.width - 2))
+    return Frame(_summary(view, room), title("cache", "Cache"))

@@ -1,12 +1,12 @@
 """The Decode panel: the rate, or the prefill that it waits for."""
 
-from llmtop import headroom, units
+from llmtop import units
 from llmtop.figures.catalogue import DECODE, PREFILL, STEPS, TOKENS_PER_STEP, TTFT
 from llmtop.figures.rates import Rates
 from llmtop.snapshot import Prefill, ServerView
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.figure import basis_corner, big_figure
-from llmtop.ui.parts import BIG_ROOM, is_big, is_open, title, total
+from llmtop.ui.parts import BIG_ROOM, is_big, is_open, may_draft, queued_words, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Gap, Line, Part, Span, first_that_fits
 from llmtop_widgets.panel import Frame
@@ -21,6 +21,9 @@ def _split(view: ServerView, width: int, each: Line) -> Line:
     if rates.tokens_per_step is None and view.last_finished and view.last_finished.tokens_per_step:
         rates = view.last_finished
         lead = "last "
+    if rates.tokens_per_step is None or (rates.tokens_per_step <= 1 and not may_draft(view)):
+        # Without drafts a step is a token.
+        return each
     steps = (
         STEPS.short_text(rates.steps_per_s, rates.estimated),
         "warn" if is_open(view, "step_rate_drop") else "text",
@@ -29,54 +32,49 @@ def _split(view: ServerView, width: int, each: Line) -> Line:
         TOKENS_PER_STEP.short_text(rates.tokens_per_step, rates.estimated),
         "warn" if is_open(view, "acceptance_drop") else "text",
     )
-    wordings = ((" steps/s × ", " tok/step"), (" steps/s × ", " tok"), (" steps/s × ", ""), ("/s × ", ""))
+    wordings = ((" steps/s × ", " tok/step"), (" steps/s × ", " tok"), (" steps/s × ", ""))
     factors: list[Line] = [[(lead, "dim"), steps, (by, "dim"), tokens, (unit, "dim")] for by, unit in wordings]
     if not each:
-        return first_that_fits(width, *factors)
+        return first_that_fits(width, *factors, [])
     joint = " · " if lead else " = ", "dim"
     return first_that_fits(width, *([*each, joint, *line] for line in factors), each)
 
 
-def _queued_prompt_line(view: ServerView, prefill: tuple[str, str], width: int) -> Line:
-    """The server's own time to the first token, and the one that clients feel."""
+def _ttft_with_wait(view: ServerView, width: int) -> Line:
+    """Returns the time to the first token as clients see it, and the server's own beside it."""
     own = units.duration(view.server_ttft_s, not view.per_request), "text"
-    felt = units.duration(view.felt_ttft_s, view.per_request), "warn" if is_open(view, "queueing") else "text"
-    both: Line = [("TTFT ", "dim"), own, (", felt ", "dim"), felt]
+    whole = units.duration(view.felt_ttft_s, view.per_request), "warn" if is_open(view, "queueing") else "text"
+    lead: Line = [("TTFT ", "dim"), whole]
     return first_that_fits(
         width,
-        [("prefill ", "dim"), prefill, (" tok/s   ", "dim"), *both],
-        [("pp ", "dim"), prefill, ("  ", "dim"), *both],
-        both,
-        [("TTFT felt ", "dim"), felt],
+        [*lead, (" with the wait, ", "dim"), own, (" without", "dim")],
+        [*lead, (" with the wait", "dim")],
+        [*lead, (" with wait", "dim")],
+        lead,
     )
 
 
 def _prompt_line(view: ServerView, width: int) -> Line:
-    prefill = (PREFILL.short_text(view.prefill_tps), "text")
     if view.felt_ttft_s is not None:
-        return _queued_prompt_line(view, prefill, width)
-    ttft = (TTFT.short_text(view.ttft_s), "text")
-    name = "mean TTFT" if view.basis == "whole log" else "TTFT"
-    return first_that_fits(
-        width,
-        [("prefill ", "dim"), prefill, (f" tok/s   {name} ", "dim"), ttft],
-        [("prefill ", "dim"), prefill, (f"/s  {name} ", "dim"), ttft],
-        [("prefill ", "dim"), prefill, ("/s  TTFT ", "dim"), ttft],
-        [("pp ", "dim"), prefill, (" TTFT ", "dim"), ttft],
-    )
+        return _ttft_with_wait(view, width)
+    prefill: Line = [("prefill ", "dim"), (PREFILL.short_text(view.prefill_tps), "text"), (" tok/s", "dim")]
+    ttft: Line = [
+        ("mean TTFT " if view.basis == "whole log" else "TTFT ", "dim"),
+        (TTFT.short_text(view.ttft_s), "text"),
+    ]
+    if view.prefill_tps is None:
+        return [] if view.ttft_s is None else ttft
+    return prefill if view.ttft_s is None else first_that_fits(width, [*prefill, ("   ", "dim"), *ttft], prefill)
 
 
 def _load(view: ServerView, width: int) -> Line:
     if view.running is None or view.basis == "whole log" or (view.prefill and not view.running):
         return []
-    if not view.running:
-        return [("idle", "dim")]
     running = f"{view.running} running", "dim"
-    if view.queued is None:
-        return [running]
-    queued = f"{view.queued} queued", "warn" if is_open(view, "queueing") else "dim"
-    short = [(f"{view.running} run · ", "dim"), queued] if view.queued else [running]
-    return first_that_fits(width, [running, (" · ", "dim"), queued], short)
+    if not view.queued:
+        return [running if view.running else ("idle", "dim")]
+    queued = queued_words(view)
+    return first_that_fits(width, [running, (" · ", "dim"), queued], [queued])
 
 
 def _rate_role(view: ServerView) -> str:
@@ -104,24 +102,6 @@ def _work_done(view: ServerView, width: int) -> list[Line]:
             [(total(view, units.count(totals.generated_tokens_estimate, estimated=True)), "text"), (" tokens", "dim")]
         ]
     return []
-
-
-def _ceiling(view: ServerView, width: int) -> Line:
-    """Returns the line on the ceiling, which is empty where there is none to tell of."""
-    ceiling = view.ceiling
-    if ceiling and ceiling.cpu_weights_bytes and ceiling.bandwidth:
-        size = f"~{units.size(ceiling.cpu_weights_bytes)}", "text"
-        return first_that_fits(width, [("bound by ", "dim"), size, (" on the CPU", "dim")], [size, (" on CPU", "dim")])
-    if ceiling and ceiling.is_exceeded:
-        return first_that_fits(width, [(headroom.EXCEEDED, "dim")], [("ceiling unknown", "dim")])
-    if ceiling is None or not ceiling.steps_per_s:
-        return []
-    most = units.rate(ceiling.steps_per_s, estimated=True)
-    if not ceiling.share:
-        return [(f"ceiling {most} steps/s", "dim")]
-    share = units.percent(ceiling.share, estimated=True), "text"
-    wordings = (f" of the {most} steps/s ceiling", f" of ceiling {most}/s", " of ceiling")
-    return first_that_fits(width, *([share, (words, "dim")] for words in wordings))
 
 
 def _notable_prefill(view: ServerView) -> Prefill | None:
@@ -194,31 +174,23 @@ def _rate_lines(view: ServerView, room: Room) -> list[Line]:
     if not is_big(room):
         main = figure, f"bold {role}"
         whole: Line = [main, (" tok/s in all " if several else " tok/s", "dim"), Gap(), *each]
-        return [
-            first_that_fits(room.width, whole, [main, (" tok/s ", "dim"), Gap(), *each]),
-            _split(view, room.width, []),
-        ]
+        first = first_that_fits(room.width, whole, [main, (" tok/s ", "dim"), Gap(), *each])
+        return [first, *filter(None, [_split(view, room.width, [])])]
     # Nothing but its own label stands beside the main figure.
     unit: Line = [("tok/s", "text")]
     beside = [[], [], unit]
     if several:
         streams = [(f"all {view.streams} streams", "dim")]
         beside = [[], unit, first_that_fits(room.width - 3 * len(figure) - 2, streams, [("in all", "dim")])]
-    return [*big_figure(figure.replace(",", ""), role, beside, room), _split(view, room.width, each)]
+    return [*big_figure(figure.replace(",", ""), role, beside, room), *filter(None, [_split(view, room.width, each)])]
 
 
-def _summary(view: ServerView, room: Room, *, with_ceiling: bool) -> list[Line]:
+def _summary(view: ServerView, room: Room) -> list[Line]:
     prefill = _notable_prefill(view)
     if prefill and view.rate_now is None:
         return _prefill_lines(view, prefill, room)
-    lines = _rate_lines(view, room)
-    if prefill:
-        lines.append(_prefill_beside_decode(prefill, room.width))
-    elif view.per_request or view.latencies:
-        lines.append(_prompt_line(view, room.width))
-    # The ceiling takes the row of the totals, which the enlarged panel keeps.
-    ceiling = _ceiling(view, room.width) if with_ceiling else []
-    return lines + ([ceiling] if ceiling else _work_done(view, room.width))
+    prompt = _prefill_beside_decode(prefill, room.width) if prefill else _prompt_line(view, room.width)
+    return [*_rate_lines(view, room), *filter(None, [prompt]), *_work_done(view, room.width)]
 
 
 def _corner(view: ServerView) -> Line:
@@ -232,10 +204,8 @@ def decode(view: ServerView, room: Room, state: ViewState) -> Frame:
         from llmtop.ui.panels.enlarged.decode import enlarged_decode
 
         lines = enlarged_decode(
-            view,
-            room,
-            lambda part: _summary(view, Room(part.width, min(part.height, BIG_ROOM.height)), with_ceiling=False),
+            view, room, lambda part: _summary(view, Room(part.width, min(part.height, BIG_ROOM.height)))
         )
     else:
-        lines = _summary(view, room, with_ceiling=True)
+        lines = _summary(view, room)
     return Frame(lines, title("decode", "Decode"), _corner(view), _load(view, room.width - 2))

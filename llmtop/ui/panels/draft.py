@@ -8,7 +8,7 @@ from llmtop.ui.panels.figure import basis_corner, big_figure, last_corner
 from llmtop.ui.parts import BIG_ROOM, explanation, fix_for, is_big, is_open, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.engines import ENGINES
-from llmtop_widgets.lines import Bar, Gap, Line, Part, first_that_fits
+from llmtop_widgets.lines import Bar, Line, Part, first_that_fits
 from llmtop_widgets.panel import Frame
 
 _WHOLE_RUN: Line = [("whole run", "dim")]
@@ -48,19 +48,19 @@ def _why_no_acceptance(view: ServerView, rates: Rates | None) -> str:
     return "Shown when a request ends." + (f" To see it live, {fix}." if fix else "")
 
 
-def _positions(shares: tuple[float, ...], rows: int, role: str) -> list[Line]:
-    if len(shares) <= rows:
+def _positions(shares: tuple[float, ...], room: Room, role: str) -> list[Line]:
+    """Draws how often each position of a draft was accepted: as bars, or in one row where those do not fit."""
+    if len(shares) > room.height:
+        figures = " ".join(f"{share * 100:.0f}" for share in shares)
         return [
-            [
-                (f"pos {position:<{len(str(len(shares)))}} ", "dim"),
-                Bar((Part(share, role),)),
-                (f" {share:4.0%}", "text"),
-            ]
-            for position, share in enumerate(shares, 1)
+            first_that_fits(
+                room.width, [("% by position ", "dim"), (figures, "text")], [("% ", "dim"), (figures, "text")]
+            )
         ]
-    blocks = " ".join("▁▂▃▄▅▆▇█"[min(7, int(share * 8))] for share in shares)
-    figures = " ".join(f"{share * 100:.0f}" for share in shares)
-    return [[("pos ", "dim"), (blocks, role)], [("  % ", "dim"), (figures, "text")]]
+    return [
+        [(f"token {position} ", "dim"), Bar((Part(share, role),)), (f" {share:4.0%}", "text")]
+        for position, share in enumerate(shares, 1)
+    ]
 
 
 def _counts_only_first(view: ServerView) -> bool:
@@ -75,37 +75,39 @@ def _figure(view: ServerView, room: Room) -> list[Line]:
     share, estimated, corner = _acceptance(view)
     figure = ACCEPTANCE.short_text(share, estimated)
     usual: Line = (
-        [("usual ", "dim"), (ACCEPTANCE.short_text(view.usual_acceptance), "text")] if view.usual_acceptance else []
+        [("usually ", "dim"), (ACCEPTANCE.short_text(view.usual_acceptance), "text")] if view.usual_acceptance else []
     )
     role = _role(view)
     ink = "dim" if corner == last_corner(view) and role == "draft" and not view.running else role
     if is_big(room):
         label: Line = [("accepted", "text")]
         return big_figure(figure, ink, [[], label, usual] if usual else [[], [], label], room)
-    main = figure, f"bold {ink}"
-    return [first_that_fits(room.width, [main, (" accepted  ", "dim"), Gap(), *usual], [main, Gap(), *usual])]
+    return [[(figure, f"bold {ink}"), (" accepted", "dim")], usual]
+
+
+def _shows_positions(view: ServerView, room: Room) -> bool:
+    return is_big(room) and len(view.by_position) > 1
 
 
 def _compact(view: ServerView, room: Room) -> list[Line]:
     lines = _figure(view, room)
-    lines += _positions(view.by_position, room.height - len(lines), _role(view))
-    if _counts_only_first(view):
-        wordings = "this build counts only position 1", "build counts only pos 1", "build counts no more"
-        lines.append(first_that_fits(room.width, *([(text, "dim")] for text in wordings)))
+    if _shows_positions(view, room):
+        lines += _positions(view.by_position, Room(room.width, room.height - len(lines)), _role(view))
     return lines
 
 
-def _footer(view: ServerView, width: int, *, is_estimate: bool) -> Line:
+def _footer(view: ServerView, room: Room, *, is_estimate: bool) -> Line:
+    if is_estimate and view.basis == "now" and view.per_request and _shows_positions(view, room):
+        # The server publishes positions only as a request ends, so they lag the figure above them.
+        return first_that_fits(
+            room.width - 2, [("the bars show past requests", "dim")], [("bars of past requests", "dim")]
+        )
     if not view.totals.draft_generated:
         return []
     accepted = total(view, units.count(view.totals.draft_accepted))
     drafted = total(view, units.count(view.totals.draft_generated))
     counts = f"{accepted} of {drafted}", "dim"
-    if is_estimate and view.basis == "now" and view.by_position and view.per_request:
-        # The server publishes positions only as a request ends, so they lag the figure above them.
-        past = "bars: past requests", "dim"
-        return first_that_fits(width, [counts, (" · ", "dim"), past], [past], [("bars: earlier", "dim")])
-    return first_that_fits(width, [counts, (" so far", "dim")], [counts], [])
+    return first_that_fits(room.width - 2, [counts, (" drafted tokens", "dim")], [counts], [])
 
 
 def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
@@ -122,6 +124,5 @@ def draft(view: ServerView, room: Room, state: ViewState) -> Frame:
             lambda part: _figure(view, Room(part.width, min(part.height, BIG_ROOM.height))),
             only_first=_counts_only_first(view),
         )
-    else:
-        lines = _compact(view, room)
-    return Frame(lines, heading, corner, _footer(view, room.width - 2, is_estimate=estimated))
+        return Frame(lines, heading, corner, _footer(view, room, is_estimate=False))
+    return Frame(_compact(view, room), heading, corner, _footer(view, room, is_estimate=estimated))

@@ -13,4 +13,4 @@ def events(view: ServerView, room: Room, state: ViewState) -> Frame:
     notes = event_listing.chosen_notes(view, "notable")
     wrapped = (line for note in notes for line in event_listing.note_lines(note, view, room.width))
     lines = list(islice(wrapped, room.height)) or explanation("Nothing notable has happened.", room)
-    return Frame(lines, title("", "Events"), [(f"notable · {len(notes):,}", "dim")])
+    return Frame(lines, title("", "Events"))

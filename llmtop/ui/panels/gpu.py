@@ -57,7 +57,7 @@ def _memory_meter(gpu: GpuView) -> Bar | Gap:
     return Bar((Part(gpu.server_bytes / total, "heat"), Part((used - gpu.server_bytes) / total, "heat/50")))
 
 
-def _card(gpu: GpuView, width: int) -> list[Line]:
+def _card(gpu: GpuView, width: int, *, in_full: bool) -> list[Line]:
     sample = gpu.sample
     fixed = units.fixed
     if sample.lost:
@@ -90,13 +90,14 @@ def _card(gpu: GpuView, width: int) -> list[Line]:
         f"{units.size(sample.memory_free)} free" if sample.memory_free is not None else "",
         "MIG" if sample.mig else "",
         "unified memory" if sample.unified else "",
-        f"GTT {units.size(sample.borrowed_bytes)}" if sample.borrowed_bytes else "",
-        f"server {units.size(gpu.server_bytes)}" if gpu.server_bytes is not None else "",
+        f"{units.size(sample.borrowed_bytes)} borrowed from RAM" if sample.borrowed_bytes else "",
+    ]
+    details = [
         f"fan {sample.fan:.0%}" if sample.fan is not None else "",
         f"PCIe {sample.pcie_gen} x{sample.pcie_width}" if sample.pcie_gen and sample.pcie_width else "",
         f"memory {sample.memory_clock_mhz} MHz" if sample.memory_clock_mhz else "",
     ]
-    return [*metered_lines(rows), joined_facts(facts, width)]
+    return [*metered_lines(rows), joined_facts(facts + details if in_full else facts, width)]
 
 
 def _row(gpu: GpuView) -> list[Cell]:
@@ -150,7 +151,7 @@ def _energy(joules_per_token: float | None) -> str:
     return units.fixed(joules_per_token, 2 if joules_per_token < 1 else 1, " J/tok", estimated=True)
 
 
-def _cards(view: ServerView, room: Room) -> Frame:
+def _cards(view: ServerView, room: Room, *, in_full: bool = False) -> Frame:
     if not view.gpus:
         return Frame(explanation(_why_none(view), room), title("gpu", "GPU"))
     first = view.gpus[0]
@@ -158,7 +159,7 @@ def _cards(view: ServerView, room: Room) -> Frame:
         f"default {first.sample.default_limit_w:.0f} W" if room.height < 6 and first.restraint == "capped" else "",
         _energy(view.joules_per_token),
         f"{first.sample.clock_mhz} MHz" if room.height < 5 and len(view.gpus) == 1 and first.sample.clock_mhz else "",
-        f"~{view.bandwidth_share:.0%} of memory bandwidth" if view.bandwidth_share else "",
+        f"~{view.bandwidth_share:.0%} of memory bandwidth" if in_full and view.bandwidth_share else "",
     ]
     footer = joined_facts(facts, room.width - 2)
     if len(view.gpus) == 1:
@@ -170,7 +171,7 @@ def _cards(view: ServerView, room: Room) -> Frame:
             title("gpu", f"GPU {first.sample.index}"),
         )
         edge = badge[1].removeprefix("bold ") if badge[0] else "faint"
-        return Frame(_card(first, room.width), heading, [badge] if badge[0] else [], footer, edge)
+        return Frame(_card(first, room.width, in_full=in_full), heading, [badge] if badge[0] else [], footer, edge)
     lines: list[Line] = []
     if room.height < _CARD_ROWS * len(view.gpus):
         lines = gpu_table(view.gpus, room)
@@ -178,7 +179,7 @@ def _cards(view: ServerView, room: Room) -> Frame:
         for one in view.gpus:
             lines += [
                 [(f"GPU {one.sample.index} {_name(one.sample)} ", "bold text"), _badge(one)],
-                *_card(one, room.width),
+                *_card(one, room.width, in_full=in_full),
             ]
     cards = len(view.gpus)
     rows = room.height - 1 if _has_header(cards, room) else room.height
@@ -195,6 +196,6 @@ def gpu(view: ServerView, room: Room, state: ViewState) -> Frame:
     rows = _CARD_ROWS if len(view.gpus) <= 1 else len(view.gpus) + 1
 
     def cards(part: Room) -> Frame:
-        return _cards(view, Room(part.width, min(rows, part.height)))
+        return _cards(view, Room(part.width, min(rows, part.height)), in_full=True)
 
     return cards(room)._replace(lines=enlarged_gpu(view, room, lambda part: list(cards(part).lines)))

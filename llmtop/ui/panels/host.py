@@ -11,6 +11,8 @@ from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line
 from llmtop_widgets.panel import Frame
 
+_OTHERS = "also busy "
+
 
 def _most_cores(reading: HostReading) -> float | None:
     return min(filter(None, (reading.allowed_cores, reading.quota_cores)), default=None)
@@ -29,21 +31,18 @@ def _meters(view: ServerView, host: HostView, reading: HostReading) -> list[Mete
     lost_role = "warn" if is_open(view, *HOST_KINDS) else "heat"
     return [
         ("cores", meter(cores, most_cores, "power"), of_cores),
-        ("lost", meter(lost, 1, lost_role), [(units.percent(lost, estimated=bool(lost)), "text")]),
+        ("time lost", meter(lost, 1, lost_role), [(units.percent(lost, estimated=bool(lost)), "text")]),
         (
-            "mem",
+            "RAM",
             meter(reading.memory_bytes, most_memory, "warn" if is_open(view, "paging") else "heat"),
             out_of(units.gib(reading.memory_bytes), units.gib(most_memory), " GiB"),
         ),
     ]
 
 
-def _machine_facts(reading: HostReading) -> list[str]:
-    machine = reading.machine
-    return [
-        "" if machine.available_bytes is None else f"{units.size(machine.available_bytes)} available",
-        "" if machine.load is None else f"load {machine.load:.1f}",
-    ]
+def _available(reading: HostReading) -> str:
+    available = reading.machine.available_bytes
+    return "" if available is None else f"{units.size(available)} available"
 
 
 def _summary(view: ServerView, host: HostView, reading: HostReading, width: int) -> list[Line]:
@@ -53,9 +52,9 @@ def _summary(view: ServerView, host: HostView, reading: HostReading, width: int)
         f"swap {units.size(reading.swapped_bytes)}" if reading.swapped_bytes else "",
     ]
     others = [f"{program.name} {program.cores:.1f}" for program in reading.programs if program.shares_cores]
-    lines = [*metered_lines(_meters(view, host, reading)), joined_facts([*own, *_machine_facts(reading)], width)]
+    lines = [*metered_lines(_meters(view, host, reading)), joined_facts([*own, _available(reading)], width)]
     if others:
-        lines.append([("busy  ", "dim"), *joined_facts(others, width - len("busy  "))])
+        lines.append([(_OTHERS, "dim"), *joined_facts(others, width - len(_OTHERS))])
     return lines
 
 
@@ -107,6 +106,6 @@ def host_line(view: ServerView, room: Room) -> Frame:
     facts = [
         f"{units.fixed(reading.cores, 1)} of {units.cores(_most_cores(reading))}",
         f"{units.size(reading.memory_bytes)} in RAM",
-        *_machine_facts(reading),
+        _available(reading),
     ]
     return Frame([[(name, "dim"), *joined_facts(facts, room.width - len(name))]])

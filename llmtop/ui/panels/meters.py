@@ -21,10 +21,11 @@ def out_of(value: str, whole: str, unit: str) -> Line:
 def metered_lines(rows: Sequence[MeterRow]) -> list[Line]:
     """Draws the rows with their meters at one width."""
     widest = max(width_of(figure) for *_, figure in rows)
+    label_width = max(len(label) for label, *_ in rows) + 1
     lines: list[Line] = []
     for label, bar, figure in rows:
         padding = widest + 1 - width_of(figure)
-        lines.append([(label.ljust(6), "dim"), bar, (" " * padding, "text"), *figure])
+        lines.append([(label.ljust(label_width), "dim"), bar, (" " * padding, "text"), *figure])
     return lines
 
 

@@ -12,14 +12,16 @@ from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of, restart_words
 from llmtop.ui.listings.text import chosen, rule
-from llmtop.ui.parts import explanation, fix_for, title, total
+from llmtop.ui.parts import explanation, fix_for, is_open, title, total
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line, Span
 from llmtop_widgets.panel import Frame
-from llmtop_widgets.table import Cell, Column, draw_table, first_in_view
+from llmtop_widgets.table import Cell, Column, draw_row, draw_table, first_in_view, lay_out
 
 # Of these, the last sighting is all that we have.
 _WITHOUT_TIMINGS = ("ended", "cancelled")
+_NO_CELL = "", "dim"
+_READ_AGAIN = "read again", "power"
 
 
 class Restart(NamedTuple):
@@ -60,11 +62,13 @@ def _note(request: Request) -> Span:
         return request.status, "rate" if request.status == "running" else "dim"
     if request.overflowed:
         return "cut", "warn"
-    return ("cache miss", "warn") if request.missed_tokens >= NOTABLE_MISS_TOKENS else ("", "dim")
+    return _READ_AGAIN if request.missed_tokens >= NOTABLE_MISS_TOKENS else ("", "dim")
 
 
 def _note_cell(request: Request, view: ServerView) -> Cell:
     note = _note(request)
+    if note == _READ_AGAIN and is_open(view, "prompt_reprocessing"):
+        return note[0], "warn"
     if not note[0] and request.launch != view.launch and (place := place_of(view, request.launch)):
         return f"launch {place}", "dim"
     return note
@@ -92,38 +96,49 @@ def _figure(figure: SampleFigure, width: int, drop: int = 0) -> _Field:
 
 
 _FIELDS = (
-    _Field(Column("time", 8, drop=2), lambda one: one.number, lambda one, view: (_when(one, view), "dim")),
-    _Field(Column("slot", 5, drop=7), lambda one: one.slot, lambda one, _: (units.count(one.slot), "dim")),
+    _Field(Column("time", 8, drop=6), lambda one: one.number, lambda one, view: (_when(one, view), "dim")),
+    _Field(Column("slot", 5, drop=8), lambda one: one.slot, lambda one, _: (units.count(one.slot), "dim")),
     _Field(
         Column("prompt", 7),
         lambda one: one.prompt_tokens,
         lambda one, _: (units.count(one.prompt_tokens, one.cached_is_estimate), "text"),
     ),
     _Field(
-        Column("cached", 7),
+        Column("reused", 7, drop=4),
         lambda one: one.cached,
         lambda one, _: (units.count(one.cached, one.cached_is_estimate), "text" if one.cached else "dim"),
     ),
-    _Field(Column("gen", 5, drop=3), _generated, lambda one, _: (generated_text(one), "text")),
+    _Field(Column("reply", 6, drop=5), _generated, lambda one, _: (generated_text(one), "text")),
     _Field(Column(DECODE.heading, 6), _rate, lambda one, _: (rate_text(one), "rate")),
-    _figure(STEPS, 8, drop=6),
-    _figure(TOKENS_PER_STEP, 9, drop=9),
-    _Field(Column("accept", 7, drop=4), ACCEPTANCE.in_request, _acceptance_cell),
-    _figure(TTFT, 7),
+    _figure(STEPS, 8, drop=7),
+    _figure(TOKENS_PER_STEP, 9, drop=10),
+    _Field(Column("accept", 7, drop=2), ACCEPTANCE.in_request, _acceptance_cell),
+    _figure(TTFT, 7, drop=3),
     _Field(
-        Column("task", 6, drop=8),
+        Column("task", 6, drop=9),
         lambda one: one.task,
         lambda one, _: (units.UNKNOWN if one.task is None else str(one.task), "dim"),
     ),
     _Field(Column("note", 10, drop=1, text=True, grows=True), lambda one: bool(_note(one)[0]), _note_cell),
 )
 COLUMNS = tuple(field.column for field in _FIELDS)
-_NUMBERED_COLUMNS = (COLUMNS[0]._replace(title="#"), *COLUMNS[1:])
+# Without drafts a step is a token, and these say nothing.
+_OF_DRAFTS = {STEPS.heading, TOKENS_PER_STEP.heading, "accept"}
+_ONLY_ON_ITS_PAGE = {"slot", "task", STEPS.heading, TOKENS_PER_STEP.heading}
 
 
-def columns_for(view: ServerView) -> tuple[Column, ...]:
-    """A log with no times has its requests numbered."""
-    return _NUMBERED_COLUMNS if view.clock.axis == "requests" else COLUMNS
+def columns_for(view: ServerView, state: ViewState) -> tuple[Column, ...]:
+    """Returns all the columns, with no width for those that would tell nothing here."""
+    left_out = set() if state.page == "requests" else set(_ONLY_ON_ITS_PAGE)
+    if not any(map(attrgetter("drafted"), reversed(view.requests))):
+        left_out |= _OF_DRAFTS
+    if view.facts.slots == 1 and len(view.launches) < 2:
+        left_out.add("slot")
+    columns = [column._replace(width=0) if column.title in left_out else column for column in COLUMNS]
+    if view.clock.axis == "requests":
+        # A log with no times has its requests numbered.
+        columns[0] = columns[0]._replace(title="#")
+    return tuple(columns)
 
 
 def ordered(view: ServerView, state: ViewState) -> list[Request]:
@@ -172,14 +187,16 @@ def outcomes(view: ServerView) -> Line:
     return spans[1:]
 
 
-def header(view: ServerView, width: int, state: ViewState) -> Line:
-    return draw_table(columns_for(view), [], width, sorted_by=(state.sort, state.descending))[0]
+def header(columns: tuple[Column, ...], width: int, state: ViewState) -> Line:
+    return draw_table(columns, [], width, sorted_by=(state.sort, state.descending))[0]
 
 
-def line_of(row: Request | Restart, view: ServerView, width: int) -> Line:
+def line_of(row: Request | Restart, view: ServerView, columns: tuple[Column, ...], width: int) -> Line:
     if isinstance(row, Restart):
         return rule(restart_words(view, row.launch), width)
-    return draw_table(columns_for(view), [[field.cell(row, view) for field in _FIELDS]], width)[1]
+    shown = lay_out(columns, width)
+    cells = tuple(field.cell(row, view) if index in shown else _NO_CELL for index, field in enumerate(_FIELDS))
+    return draw_row(columns, cells, width)
 
 
 def order_words(state: ViewState) -> Line:
@@ -206,7 +223,8 @@ def requests(view: ServerView, room: Room, state: ViewState) -> Frame:
     height = room.height - 1
     cursor = _cursor(rows, state.request)
     top = first_in_view(state.request_top if cursor is not None else 0, cursor, height, len(rows))
-    lines = [line_of(row, view, room.width) for row in rows[top : top + height]]
+    columns = columns_for(view, state)
+    lines = [line_of(row, view, columns, room.width) for row in rows[top : top + height]]
     if cursor is not None and lines:
         lines[cursor - top] = chosen(lines[cursor - top], room.width)
-    return Frame([header(view, room.width, state), *lines], heading, outcomes(view), order_words(state), top=top)
+    return Frame([header(columns, room.width, state), *lines], heading, outcomes(view), order_words(state), top=top)

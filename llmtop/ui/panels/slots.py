@@ -6,7 +6,7 @@ from llmtop import units
 from llmtop.snapshot import ServerView, SlotView
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.latency import latency
-from llmtop.ui.parts import explanation, fix_for, title
+from llmtop.ui.parts import explanation, fix_for, queued_words, title
 from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Bar, Line, Part, Span, first_that_fits, fit
 from llmtop_widgets.panel import Frame
@@ -19,36 +19,24 @@ _PHASES: dict[str, Span] = {
     "busy": ("B", "text"),
 }
 _NARROWEST_CELL = 6
+_CELL_WITH_FIGURE = 10
+# What the title takes of the top border.
+_TITLE_WIDTH = 11
 _COLUMNS = (
     Column("#", 2),
     Column("phase", 7, text=True),
     Column("tokens", 6, drop=2),
     Column("tok/s", 5),
     Column("context", 8, text=True, grows=True),
-    Column("fill", 5, drop=1),
+    Column("used", 5, drop=1),
 )
 _CONTEXT_COLUMN = [column.title for column in _COLUMNS].index("context")
-# Each part of the context has a glyph of its own, so that they differ without colour too.
-_CACHED = Part(0, "power", "═")
-_PROCESSED = Part(0, "draft", "╍")
-_GENERATED = Part(0, "rate", "━")
-_LEGEND: Line = [
-    span
-    for part, word in ((_CACHED, " cached "), (_PROCESSED, " processed "), (_GENERATED, " generated"))
-    for span in ((part.glyph, part.role), (word, "dim"))
-]
 
 
 def _context_bar(slot: SlotView, context: int | None) -> Bar:
-    request = slot.request
-    if request is None or not context:
+    if slot.request is None or not context:
         return Bar(())
-    generated = request.generated or request.seen_tokens
-    cached = request.cached or 0
-    processed = request.processed or (max(0, request.prompt_size - cached) if request.prompt_size and generated else 0)
-    parts = zip((_CACHED, _PROCESSED, _GENERATED), (cached, processed, generated), strict=True)
-    fade = "/45" if slot.phase == "idle" else ""
-    return Bar(tuple(Part(tokens / context, part.role + fade, part.glyph) for part, tokens in parts))
+    return Bar((Part((slot.request.fill or 0) / context, "heat/45" if slot.phase == "idle" else "heat"),))
 
 
 def _progress(slot: SlotView) -> tuple[str, str]:
@@ -93,7 +81,7 @@ def _cell(slot: SlotView, context: int | None, width: int) -> list[Span]:
     label: list[Span] = [(f"{slot.slot:>2} ", "dim"), _PHASES[slot.phase]]
     if width >= 15:
         return fit([*label, (" ", "dim"), _context_bar(slot, context), figure, ("  ", "dim")], width)
-    return fit([*label, figure] if width >= 10 else label, width)
+    return fit([*label, figure] if width >= _CELL_WITH_FIGURE else label, width)
 
 
 def _letters(slots: list[SlotView], room: Room) -> list[list[Span]]:
@@ -110,8 +98,18 @@ def _letters(slots: list[SlotView], room: Room) -> list[list[Span]]:
     return rows
 
 
-def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
-    """Draws the Slots panel. An engine with no slots has histograms of latency in their place."""
+def _corner(view: ServerView, width: int) -> Line:
+    if view.prefill and not any(slot.prefill for slot in view.slots):
+        # /slots waits behind the prefill, so which slot has it is unknown.
+        return [(f"prefill {prefill_words.elapsed(view.prefill)}", "draft"), (" · as last seen", "dim")]
+    busy = f"{sum(slot.phase != 'idle' for slot in view.slots)} of {len(view.slots)} busy", "dim"
+    if not view.queued:
+        return [busy]
+    return first_that_fits(width - _TITLE_WIDTH, [busy, (" · ", "dim"), queued_words(view)], [queued_words(view)])
+
+
+def _slots(view: ServerView, room: Room) -> Frame:
+    """An engine with no slots has histograms of latency in their place."""
     if not view.per_request:
         return latency(view, room)
     heading = title("slots", "Slots")
@@ -121,17 +119,12 @@ def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
         return Frame(
             explanation(f"No slot is known. To see them, {fix}." if fix else "No slot is known yet.", room), heading
         )
-    busy = sum(slot.phase != "idle" for slot in view.slots)
-    each = f" · {units.count(context)} each" if context and room.width > 40 else ""
-    corner = [(f"{busy} of {len(view.slots)} busy{each}", "dim")]
-    if view.prefill and not any(slot.prefill for slot in view.slots):
-        # /slots waits behind the prefill, so which slot has it is unknown.
-        corner = [(f"prefill {prefill_words.elapsed(view.prefill)}", "draft"), (" · as last seen", "dim")]
+    corner = _corner(view, room.width)
     if len(view.slots) <= room.height:
         lines = draw_table(_COLUMNS, [_row(slot, context, room.width) for slot in view.slots], room.width)
         if len(lines) > room.height:
             del lines[0]  # The table's header gives way to its last row.
-        return Frame(lines, heading, corner, first_that_fits(room.width - 2, _LEGEND, []))
+        return Frame(lines, heading, corner)
     columns = math.ceil(len(view.slots) / room.height)
     rows = math.ceil(len(view.slots) / columns)
     width = room.width // math.ceil(len(view.slots) / rows)
@@ -139,4 +132,16 @@ def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
     if width < _NARROWEST_CELL:
         grid = _letters(view.slots, room)
     key = [span for word in ("decode", "prefill") for span in (_PHASES[word], (f" {word} ", "dim"))]
-    return Frame(grid, heading, corner, [*key, ("· idle", "dim")])
+    key.append(("· idle", "dim"))
+    unit = [("   figures in tok/s", "dim")] if width >= _CELL_WITH_FIGURE else []
+    return Frame(grid, heading, corner, first_that_fits(room.width - 2, [*key, *unit], key))
+
+
+def slots(view: ServerView, room: Room, state: ViewState) -> Frame:
+    if state.page != "slots":
+        return _slots(view, room)
+    from llmtop.ui.panels.enlarged.queue import with_queue
+
+    # Many slots leave half of the rows to the queue.
+    frame = _slots(view, Room(room.width, max(1, room.height // 2)) if view.time.queued_s or view.queued else room)
+    return frame._replace(lines=with_queue(view, room, lambda _: list(frame.lines)))

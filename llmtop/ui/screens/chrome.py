@@ -1,6 +1,6 @@
 """What every page has around its body: the header, the headline, and the footer or a prompt in its place."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
 from textual.app import ComposeResult
@@ -17,7 +17,7 @@ from llmtop.ui.headline import is_saved, offers_fix
 from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.text import printable
 from llmtop_widgets.footer import FittingFooter
-from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Panel
+from llmtop_widgets.panel import MARGIN_X, MARGIN_Y, Frame, Panel
 from llmtop_widgets.prompt import Prompt
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ def room_in(size: Size) -> Room:
 
 class Chrome(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
+    # Its body says what to do, so the headline need not.
+    HAS_ADVICE: ClassVar[bool] = False
 
     def __init__(self, monitor: "MonitorApp", page_name: str | None) -> None:
         super().__init__()
@@ -55,6 +57,12 @@ class Chrome(Screen[None], inherit_bindings=False):
     def view(self) -> ServerView | None:
         """The server that the header and the headline are about."""
         return self.monitor.view
+
+    @property
+    def room(self) -> Size:
+        """The size that the page is laid out for, less a row that it has lent to the headline."""
+        width, height = self.monitor.room
+        return Size(width, height - 1 if self._headline.has_class("two-rows") else height)
 
     @property
     def is_all_saved(self) -> bool:
@@ -123,14 +131,26 @@ class Chrome(Screen[None], inherit_bindings=False):
         self._header.draw(lambda size: bars.header(view, place, badges, Room(*size)), app.palette)
         if progress := app.bench:
             self._bench.draw(lambda size: bench_strip(progress, size.width), app.palette)
-        self._headline.draw(
-            lambda size: bars.headline(view, findings, notices, Room(*size), watching=bool(count), whole_run=whole_run),
-            app.palette,
-        )
+
+        def headline(size: Size) -> Frame:
+            return bars.headline(
+                view,
+                findings,
+                notices,
+                Room(*size),
+                watching=bool(count),
+                whole_run=whole_run,
+                with_step=not self.HAS_ADVICE,
+            )
+
+        width, height = app.room
+        may_borrow = self.page_name in (None, "overview") and layout.LENDING_HEIGHT <= height < layout.ROOMY_HEIGHT
+        self._headline.set_class(may_borrow and len(headline(Size(width, 2)).lines) > 1, "two-rows")
+        self._headline.draw(headline, app.palette)
 
     def draw_all_gpus(self, panel: Panel, rows_above: int) -> None:
         snapshot = self.monitor.snapshot
-        if rows := layout.gpu_rows(self.monitor.room.height, len(snapshot.gpus), rows_above):
+        if rows := layout.gpu_rows(self.room.height, len(snapshot.gpus), rows_above):
             panel.styles.height = rows
             panel.draw(lambda size: pages.all_gpus(snapshot, room_in(size)), self.monitor.palette)
         else:

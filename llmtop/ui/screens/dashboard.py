@@ -128,7 +128,7 @@ class Dashboard(_PanelPage, inherit_bindings=False):
     def draw_body(self) -> None:
         view = self.view
         needs = layout.needs_of(view) if view else None
-        arrangement = layout.arrange(self.monitor.room, needs) if needs else layout.Arrangement(frozenset())
+        arrangement = layout.arrange(self.room, needs) if needs else layout.Arrangement(frozenset())
         if (arrangement, needs) != self._arranged:
             self._arranged = arrangement, needs
             self._arrange_panels(arrangement, needs.gpus if needs else 0)
@@ -206,7 +206,7 @@ class Dashboard(_PanelPage, inherit_bindings=False):
         if click.panel.name != "requests" or self.view is None or not 0 <= row < room.height:
             await super().click_panel(click)
         elif row == 0:
-            self.sort_by(column_at(requests.COLUMNS, room.width, click.x - MARGIN_X) or 0)
+            self.sort_by(column_at(requests.columns_for(self.view, self.state), room.width, click.x - MARGIN_X) or 0)
         elif request := requests.request_at(self.view, self.state, self.state.request_top + row - 1):
             self.state.request = request.number
             self.draw()

@@ -25,10 +25,10 @@ _MOUSE = [
 ]
 _TERMS = [
     ("~  ≥  –", "An estimate; a lower bound; unknown"),
-    ("steps/s", "Passes of the model: hardware, depth and neighbours move it"),
+    ("steps/s", "Passes of the model: hardware, context and other streams move it"),
     ("tok/step", "Tokens from each pass: the drafter and the text move it"),
-    ("pp", "Prefill, or prompt processing, in tokens/s"),
-    ("TTFT", "Time to first token; felt adds the queue, as vLLM and SGLang do"),
+    ("prefill", "Reading the prompt, before the first token"),
+    ("TTFT", "Time to first token"),
 ]
 
 

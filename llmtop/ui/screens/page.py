@@ -8,7 +8,7 @@ from llmtop.playback.replay import ReplayPlayback
 from llmtop.playback.saving import save_run
 from llmtop.ui import timeline_controls
 from llmtop.ui.headline import warnings_in
-from llmtop.ui.panels.requests import COLUMNS
+from llmtop.ui.panels.requests import columns_for
 from llmtop.ui.screens.chrome import Chrome
 from llmtop_widgets.panel import Panel
 
@@ -156,7 +156,9 @@ class Page(Chrome, inherit_bindings=False):
         self.draw()
 
     def action_sort_by_next(self) -> None:
-        self.sort_by((self.state.sort + 1) % len(COLUMNS))
+        if view := self.monitor.view:
+            offered = [index for index, column in enumerate(columns_for(view, self.state)) if column.width]
+            self.sort_by(next((index for index in offered if index > self.state.sort), 0))
 
     def action_reverse(self) -> None:
         self.sort_by(self.state.sort)

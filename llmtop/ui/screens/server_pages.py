@@ -20,6 +20,7 @@ from llmtop_widgets.rows import Rows
 
 class Findings(ListPage, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.of_page(keys.COPY)]
+    HAS_ADVICE = True
 
     def listing_of(self, view: ServerView, width: int) -> Listing:
         return findings.findings(view, width, self.state)
@@ -72,13 +73,14 @@ class Requests(_OfRequests, inherit_bindings=False):
         return requests.requests(view, width, self.state)
 
     def on_listing_view_header_clicked(self, click: ListingView.HeaderClicked) -> None:
-        column = requests.sort_column_at(self.view, self.list.line_width, click.x) if self.view else None
+        column = requests.sort_column_at(self.view, self.state, self.list.line_width, click.x) if self.view else None
         if column is not None:
             self.sort_by(column)
 
 
 class Conversations(_OfRequests, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.of_page(keys.OPEN)]
+    HAS_ADVICE = True
 
     def listing_of(self, view: ServerView, width: int) -> Listing:
         return conversations.conversations(view, width, self.state)

@@ -1,20 +1,15 @@
-"""The Cache panel, enlarged: the costliest misses, and their causes."""
+"""The Cache panel, enlarged: why prompts were read again, and how much of each was reused."""
 
-import heapq
 from functools import partial
-from operator import attrgetter
 
 from llmtop import units
-from llmtop.model.requests.request import Request
 from llmtop.snapshot import ServerView
 from llmtop.ui.panels.enlarged import samples
-from llmtop.ui.panels.enlarged.sections import WIDE, BarRow, Section, arranged, bars, by_column, chart
+from llmtop.ui.panels.enlarged.sections import BarRow, Section, arranged, bars, by_column, chart
 from llmtop.ui.parts import fix_for, is_open
 from llmtop.ui.state import Room
 from llmtop_widgets.chart import Lane, plot_width, round_top
 from llmtop_widgets.lines import Line, wrapped
-
-_MOST_MISSES = 10
 
 
 def _role(view: ServerView) -> str:
@@ -22,6 +17,8 @@ def _role(view: ServerView) -> str:
 
 
 def _causes(view: ServerView, room: Room) -> list[Line]:
+    if not view.missed_requests:
+        return wrapped(_why_no_misses(view), "dim", room.width)
     causes = sorted(view.miss_causes.items(), key=lambda item: -item[1].seconds)
     rows = [
         BarRow(
@@ -35,34 +32,12 @@ def _causes(view: ServerView, room: Room) -> list[Line]:
     return bars("Time lost, by cause", "", rows, _role(view), room)
 
 
-def _miss_row(view: ServerView, request: Request, *, with_tokens: bool) -> BarRow:
-    cause = request.reread.reason.words() if request.reread else ""
-    when = view.clock.text(request.started)
-    name = f"#{request.number}" if request.task is None else f"task {request.task}"
-    tokens = f"{units.count(request.missed_tokens, estimated=True)} tokens"
-    return BarRow(
-        name if when == units.UNKNOWN else f"{when} {name}",
-        request.missed_seconds,
-        units.duration(request.missed_seconds, estimated=True),
-        f"{tokens}: {cause}" if with_tokens else cause,
-    )
-
-
 def _why_no_misses(view: ServerView) -> str:
     if not view.per_request:
-        return "This engine does not tell of single requests, so its misses are unknown."
+        return "This engine does not tell of single requests, so what it read again is unknown."
     if fix := fix_for(view, "log"):
         return f"To see which prompts were read again, {fix}."
     return "No prompt is known to have been read again."
-
-
-def _misses(view: ServerView, room: Room) -> list[Line]:
-    if not view.missed_requests:
-        return wrapped(_why_no_misses(view), "dim", room.width)
-    missed = (request for request in samples.pool_of(view).requests if request.miss_cause)
-    worst = heapq.nlargest(min(_MOST_MISSES, room.height - 1), missed, key=attrgetter("missed_seconds"))
-    rows = [_miss_row(view, request, with_tokens=room.width >= WIDE) for request in worst]
-    return bars("Costliest misses", f"{len(rows)} of {view.missed_requests:,}", rows, _role(view), room)
 
 
 def _each(view: ServerView, room: Room) -> list[Line]:
@@ -83,4 +58,4 @@ def _each(view: ServerView, room: Room) -> list[Line]:
 
 
 def enlarged_cache(view: ServerView, room: Room, summary: Section) -> list[Line]:
-    return arranged([[summary], [partial(_causes, view)], [partial(_misses, view)], [partial(_each, view)]], room)
+    return arranged([[summary], [partial(_causes, view)], [partial(_each, view)]], room)

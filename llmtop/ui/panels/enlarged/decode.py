@@ -23,7 +23,7 @@ def _rate_bars(name: str, remark: str, pools: Mapping[str, Pool], room: Room) ->
         for label, pool in pools.items()
         if pool.decode
     ]
-    return bars(name, remark, rows, "rate", room)
+    return bars(name, remark, rows, "rate", room) if len(rows) > 1 else []
 
 
 def _by_streams(pool: Pool, room: Room) -> list[Line]:
@@ -34,7 +34,7 @@ def _by_streams(pool: Pool, room: Room) -> list[Line]:
 
 def _by_depth(pool: Pool, room: Room) -> list[Line]:
     load, pools = samples.by_depth(pool)
-    return _rate_bars("By prompt depth", f"tok/s {load}", pools, room)
+    return _rate_bars("By prompt size", f"tok/s {load}", pools, room)
 
 
 def _launches(view: ServerView, room: Room) -> list[Line]:
@@ -54,7 +54,7 @@ def _launches(view: ServerView, room: Room) -> list[Line]:
 
 def _ceiling(view: ServerView, room: Room) -> list[Line]:
     has_ceiling = view.ceiling and view.ceiling.steps_per_s
-    remark = "A bound, not a promise. Experts, drafts and small models stay well below." if has_ceiling else ""
+    remark = "Small, MoE and drafting models stay well below it." if has_ceiling else ""
     rows = headroom.ceiling_rows(view.ceiling, rate_is_estimate=bool(view.rates and view.rates.estimated))
     return facts("Is this speed normal?", rows, remark, room.width)
 
@@ -65,7 +65,7 @@ def _each(pool: Pool, room: Room) -> list[Line]:
         return []
     top = round_top(max(filter(None, rates), default=0.0))
     lane = Lane("tok/s", DECODE.short_text(rates[-1]), by_column(rates, room.width), top, units.count(top), "rate")
-    return chart("One by one", which, [lane], room)
+    return chart("Over time", which, [lane], room)
 
 
 def enlarged_decode(view: ServerView, room: Room, summary: Section) -> list[Line]:

@@ -1,4 +1,4 @@
-"""The Draft panel, enlarged: acceptance by position, depth and slot."""
+"""The Draft panel, enlarged: acceptance by position and by prompt size."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -18,10 +18,17 @@ _ONLY_FIRST = "This build of llama-server logs how many drafts had a token accep
 
 def _by_position(view: ServerView, room: Room, *, only_first: bool) -> list[Line]:
     rows = [
-        BarRow(f"pos {place}", share, ACCEPTANCE.short_text(share)) for place, share in enumerate(view.by_position, 1)
+        BarRow(f"token {place}", share, ACCEPTANCE.short_text(share)) for place, share in enumerate(view.by_position, 1)
     ]
-    remark = "of all drafts" if view.basis == "whole log" else "of recent drafts"
-    lines = bars("By position", remark, rows, "draft", room._replace(height=min(room.height, _MOST_POSITIONS + 1)), 1.0)
+    remark = "" if view.basis == "whole log" else "of recent requests"
+    lines = bars(
+        "By position in the draft",
+        remark,
+        rows,
+        "draft",
+        room._replace(height=min(room.height, _MOST_POSITIONS + 1)),
+        1.0,
+    )
     return lines + wrapped(_ONLY_FIRST, "dim", room.width) if only_first else lines
 
 
@@ -31,7 +38,7 @@ def _acceptance_bars(name: str, remark: str, pools: Mapping[str, Pool], room: Ro
         if pool.acceptance:
             figure = ACCEPTANCE.short_text(pool.acceptance.value, pool.is_estimate)
             rows.append(BarRow(label, pool.acceptance.value, figure, samples.size_of(pool)))
-    return bars(name, remark, rows, "draft", room, 1.0)
+    return bars(name, remark, rows, "draft", room, 1.0) if len(rows) > 1 else []
 
 
 def _each(pool: Pool, room: Room) -> list[Line]:
@@ -40,7 +47,7 @@ def _each(pool: Pool, room: Room) -> list[Line]:
         return []
     reading = ACCEPTANCE.short_text(shares[-1], pool.paces[-1].estimated)
     return chart(
-        "One by one",
+        "Over time",
         which,
         [Lane("accepted", reading, by_column(shares, room.width), 1.0, "100%", "draft")],
         room,
@@ -50,11 +57,6 @@ def _each(pool: Pool, room: Room) -> list[Line]:
 def enlarged_draft(view: ServerView, room: Room, summary: Section, *, only_first: bool) -> list[Line]:
     pool = samples.pool_of(view)
     load, depths = samples.by_depth(pool)
-    by_depth = partial(_acceptance_bars, "By prompt depth", load, depths)
-    by_slot = partial(_acceptance_bars, "By slot", "", samples.by_slot(pool))
-    if not pool.requests:
-        by_slot = partial(_acceptance_bars, "By streams", "", samples.by_streams(pool))
-    return arranged(
-        [[summary, partial(_by_position, view, only_first=only_first)], [by_depth, by_slot], [partial(_each, pool)]],
-        room,
-    )
+    by_depth = partial(_acceptance_bars, "By prompt size", load, depths)
+    by_position = partial(_by_position, view, only_first=only_first)
+    return arranged([[summary], [by_position, by_depth], [partial(_each, pool)]], room)

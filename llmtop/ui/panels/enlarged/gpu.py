@@ -32,11 +32,11 @@ def _memory_parts(view: ServerView) -> dict[str, int]:
         parts = {}
         logged = 0
     if server is not None:
-        parts["server's rest" if logged else "server"] = server - logged
+        parts["rest of server" if logged else "server"] = server - logged
     if used is not None and server is None:
         parts["all else" if logged else "in use"] = used - logged
     elif used is not None and server is not None:
-        parts["others"] = used - server
+        parts["other programs"] = used - server
     parts["free"] = _sum_if_known([free_memory(gpu.sample) for gpu in view.gpus]) or 0
     return {name: size for name, size in parts.items() if size > 0}
 
@@ -47,7 +47,7 @@ def _memory(view: ServerView, room: Room) -> list[Line]:
         BarRow(name, size, units.size(size), role="power" if name == "free" else "")
         for name, size in _memory_parts(view).items()
     ]
-    remark = f"of {units.size(whole)}" if whole else "by the log of the load"
+    remark = f"of {units.size(whole)}" if whole else "as the server logged it"
     return bars("Where VRAM goes", remark, rows, "heat", room, whole)
 
 
@@ -82,7 +82,7 @@ def _over_time(view: ServerView, room: Room) -> list[Line]:
         )
     if speeds := [gpu.sample.clock_mhz for gpu in view.gpus if gpu.sample.clock_mhz]:
         top = round_top(max(filter(None, clocks), default=0.0))
-        lanes.append(Lane("clock", f"{fmean(speeds):.0f} MHz", clocks, top, units.count(top), "heat", alarms=held))
+        lanes.append(Lane("MHz", f"{fmean(speeds):.0f}", clocks, top, units.count(top), "heat", alarms=held))
     joined = "; power summed, clocks averaged" if len(view.gpus) > 1 else ""
     return chart("Power and clock", f"the last {span // 60} min{joined}", lanes, room)
 

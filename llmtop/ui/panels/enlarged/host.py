@@ -3,10 +3,10 @@
 from functools import partial
 
 from llmtop import units
-from llmtop.host_words import allowance, machine_words, work_rows
+from llmtop.host_words import allowance, machine_words
 from llmtop.records import HostReading
 from llmtop.snapshot import HostView, ServerView
-from llmtop.ui.panels.enlarged.sections import BarRow, Section, arranged, bars, chart, chart_span, facts, heading
+from llmtop.ui.panels.enlarged.sections import BarRow, Section, arranged, bars, chart, chart_span, heading
 from llmtop.ui.panels.timeline.lanes import cores_lane, lost_lane
 from llmtop.ui.parts import is_open
 from llmtop.ui.state import Room
@@ -15,13 +15,6 @@ from llmtop_widgets.lines import Bar, Line, Part, wrapped
 
 # With more than this, the rest of the page would have no room.
 _MAX_THREADS = 16
-
-
-def _launch(host: HostView, room: Room) -> list[Line]:
-    if host.figures is None:
-        return []
-    rows = {"May use": allowance(host.figures), **work_rows(host.figures)}
-    return facts("This launch", {label: text for label, text in rows.items() if text}, "", room.width)
 
 
 def _threads(view: ServerView, reading: HostReading, room: Room) -> list[Line]:
@@ -40,7 +33,11 @@ def _threads(view: ServerView, reading: HostReading, room: Room) -> list[Line]:
     return lines
 
 
-def _memory(reading: HostReading, room: Room) -> list[Line]:
+def _memory(view: ServerView, reading: HostReading, room: Room) -> list[Line]:
+    """Where the server's memory lies, which matters only once it runs short."""
+    limit = reading.memory_limit_bytes
+    if not (limit or reading.swapped_bytes or is_open(view, "paging")):
+        return []
     mapped = reading.mapped_bytes or 0
     parts = {
         "mapped files": mapped,
@@ -48,7 +45,6 @@ def _memory(reading: HostReading, room: Room) -> list[Line]:
         "in swap": reading.swapped_bytes or 0,
     }
     rows = [BarRow(name, size, units.size(size)) for name, size in parts.items() if size > 0]
-    limit = reading.memory_limit_bytes
     remark = f"limited to {units.size(limit)}" if limit else ""
     return bars("The server's memory", remark, rows, "heat", room, sum(parts.values()))
 
@@ -63,8 +59,11 @@ def _programs(reading: HostReading, room: Room) -> list[Line]:
     return bars(name, "", rows, "heat", room, top) or [heading(name, "none seen busy", room.width)]
 
 
-def _machine(reading: HostReading, room: Room) -> list[Line]:
-    return [heading("The machine", "", room.width), *wrapped(machine_words(reading.machine), "text", room.width)]
+def _machine(host: HostView, reading: HostReading, room: Room) -> list[Line]:
+    lines = [heading("The machine", "", room.width), *wrapped(machine_words(reading.machine), "text", room.width)]
+    if host.figures and (allowed := allowance(host.figures)):
+        lines += wrapped(f"The server may use {allowed}.", "text", room.width)
+    return lines
 
 
 def _over_time(view: ServerView, host: HostView, reading: HostReading, room: Room) -> list[Line]:
@@ -83,9 +82,9 @@ def enlarged_host(view: ServerView, host: HostView, reading: HostReading, room: 
         return _threads(view, reading, Room(part.width, max(2, part.height - 8)))
 
     bands: list[list[Section]] = [
-        [meters, partial(_memory, reading)],
+        [meters, partial(_memory, view, reading)],
         [threads, partial(_programs, reading)],
-        [partial(_launch, host), partial(_machine, reading)],
+        [partial(_machine, host, reading)],
         [partial(_over_time, view, host, reading)],
     ]
     return arranged(bands, room)

@@ -47,11 +47,6 @@ def by_depth(pool: Pool) -> tuple[str, dict[str, Pool]]:
     return f"at {units.plural(streams or 1, 'stream')}", labelled
 
 
-@lru_cache(maxsize=1)
-def by_slot(pool: Pool) -> dict[str, Pool]:
-    return {f"slot {slot}": group for slot, group in pools.by_slot(pool).items()}
-
-
 def size_of(pool: Pool) -> str:
     return units.plural(len(pool.paces), "request" if pool.requests else "interval")
 

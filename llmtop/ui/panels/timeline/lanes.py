@@ -8,6 +8,7 @@ from llmtop import units
 from llmtop.findings.finding import Kind
 from llmtop.model.requests.request import depth_of
 from llmtop.snapshot import ServerView
+from llmtop.ui.headline import warnings_of
 from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values
 from llmtop.ui.panels.timeline.window import Window
@@ -16,12 +17,20 @@ from llmtop_widgets.chart import Lane, round_top
 
 # A lane whose values differ by less than this share of its scale is steady.
 _STEADY_SPREAD = 0.12
-# A card's temperature follows its load, and only a wide swing is news.
-_STEADY_HEAT_SPREAD = 0.25
-# The weight of a lane that shows trouble. From here on a lane gets its second row before a lesser one gets its first.
+# In °C. A card's temperature follows its load, and only a wide swing that ends up warm is news.
+_STEADY_HEAT_SPREAD = 10
+_WARM = 80
+# The temperature's scale begins and ends on a multiple of this, and spans at least three of them.
+_HEAT_STEP = 10
+# From this weight on, a lane gets its second row before a lesser one gets its first.
 _MAJOR_WEIGHT = 1.0
-# Prefill of less than this share of every column would not be seen.
+# The weight of a lane that shows what a warning is about. It is above any other lane's but the rate's.
+_TROUBLE_WEIGHT = 1.5
+# A steady lane of less weight than this is shown only in the enlarged timeline.
+_WORTH_A_LEVEL_LINE = 0.5
+# Prefill of less than this share of every column would not be seen, and of less than that is a level line.
 _LEAST_PREFILL = 0.005
+_SLIGHT_PREFILL = 0.2
 # From this share of the window, prefill is much of where the time goes.
 _HEAVY_PREFILL = 0.08
 # CPU time is counted in ticks, so one busy thread may read as a little over a core.
@@ -32,8 +41,15 @@ def _known(values: Values) -> list[float]:
     return [value for value in values if value is not None]
 
 
-def _is_steady(known: Sequence[float], top: float, spread: float = _STEADY_SPREAD) -> bool:
-    return not known or max(known) - min(known) < spread * top
+def _is_steady(known: Sequence[float], top: float) -> bool:
+    return not known or max(known) - min(known) < _STEADY_SPREAD * top
+
+
+def _for_trouble(lane: Lane, view: ServerView, *kinds: Kind) -> Lane:
+    """Puts the lane first while there is a warning of these kinds. Trouble that holds steady is no less trouble."""
+    if any(finding.verdict.kind in kinds for finding in warnings_of(view)):
+        return lane._replace(weight=_TROUBLE_WEIGHT, steady=False)
+    return lane
 
 
 def _shown(values: Values, cursor: int | None) -> int:
@@ -90,24 +106,26 @@ def _prefill(view: ServerView, columns: ServerColumns, cursor: int | None) -> La
     top = max(1, math.ceil(max(prefill) - 0.25))
     seen = sum(share > 0 or rate is not None for share, rate in zip(prefill, columns.rates, strict=True))
     mean = sum(prefill) / seen
-    shown = mean if cursor is None else prefill[cursor]
-    figure = units.percent(shown) if top == 1 else units.fixed(shown, 1)
-    reading = f"avg {figure}" if cursor is None else figure
-    if cursor is None and view.prefill and (view.prefill.elapsed_s or 0.0) >= prefill_words.NOTABLE_S:
+    # The time bar has the share of the whole launch, and a second one for the span in view would only confuse.
+    reading = ""
+    if cursor is not None:
+        reading = units.percent(prefill[cursor]) if top == 1 else units.fixed(prefill[cursor], 1)
+    elif view.prefill and (view.prefill.elapsed_s or 0.0) >= prefill_words.NOTABLE_S:
         reading = prefill_words.elapsed(view.prefill)
-    weight = 1.1 if mean >= _HEAVY_PREFILL or any(columns.repeated) else 0.3
-    return Lane(
+    lane = Lane(
         "prefill" if top == 1 else "prefills",
         reading,
         prefill,
         top,
         "100%" if top == 1 else str(top),
         "draft",
-        weight,
+        0.9 if mean >= _HEAVY_PREFILL or any(columns.repeated) else 0.3,
         bars=True,
+        steady=max(prefill) < _SLIGHT_PREFILL,
         hatched=columns.repeated,
         hatch_role=repeated_role(view),
     )
+    return _for_trouble(lane, view, "prompt_reprocessing", "decode_stalls", "long_prompt")
 
 
 def _latest_depth(view: ServerView) -> float | None:
@@ -123,9 +141,11 @@ def _latest_depth(view: ServerView) -> float | None:
 def _context(view: ServerView, depths: Values, cursor: int | None) -> Lane | None:
     if not (known := _known(depths)):
         return None
-    top = round_top(max(known))
-    reading = units.count(_latest_depth(view) if cursor is None else depths[cursor])
-    return Lane("context", reading, depths, top, units.count(top), "heat", 0.6, steady=_is_steady(known, top))
+    latest = _latest_depth(view)
+    top = round_top(max(*known, latest or 0.0))
+    reading = units.count(latest if cursor is None else depths[cursor])
+    lane = Lane("context", reading, depths, top, units.count(top), "heat", 0.4, steady=_is_steady(known, top))
+    return _for_trouble(lane, view, "context_overflow", "context_filling")
 
 
 def _acceptance(view: ServerView, window: Window, columns: ServerColumns, cursor: int | None) -> Lane | None:
@@ -139,8 +159,9 @@ def _acceptance(view: ServerView, window: Window, columns: ServerColumns, cursor
         reading = units.percent(view.rates.acceptance, view.rates.estimated)
     dropped = _during(view, window, "acceptance_drop")
     dipped = _during(view, window, "acceptance_drop", notes=True)
-    lane = Lane("accepted", reading, shares, 1.0, "100%", "draft", _MAJOR_WEIGHT if any(dropped) else 0.8)
-    return lane._replace(alarms=dropped, noted=dipped, steady=_is_steady(known, 1.0))
+    steady = _is_steady(known, 1.0)
+    lane = Lane("accepted", reading, shares, 1.0, "100%", "draft", 0.8, alarms=dropped, noted=dipped, steady=steady)
+    return _for_trouble(lane, view, "acceptance_drop", "speculation_ineffective")
 
 
 def _queue(view: ServerView, window: Window, queue: Values, cursor: int | None) -> Lane | None:
@@ -151,8 +172,9 @@ def _queue(view: ServerView, window: Window, queue: Values, cursor: int | None) 
     reading = units.count(view.queued if cursor is None and view.queued is not None else queue[_shown(queue, cursor)])
     waiting = _during(view, window, "queueing")
     # A queue that stands still is no less of a queue.
-    weight = 0.3 if _is_steady(known, top) else 0.9
-    return Lane("queued", reading, queue, top, units.count(top), "heat", weight, alarms=waiting)
+    weight = 0.5 if _is_steady(known, top) else 0.7
+    lane = Lane("queued", reading, queue, top, units.count(top), "heat", weight, alarms=waiting)
+    return _for_trouble(lane, view, "queueing")
 
 
 def server_lanes(view: ServerView, window: Window, columns: ServerColumns, cursor: int | None) -> list[Lane]:
@@ -185,7 +207,7 @@ def host_lanes(view: ServerView, window: Window, cursor: int | None) -> list[Lan
     if alarms := [any(column) for column in zip(*filter(any, faults), strict=True)]:
         lost = host.history.lost.columns(*window, until)
         share = host.lost_share if cursor is None else lost[cursor]
-        return [lost_lane(lost, share)._replace(weight=_MAJOR_WEIGHT, alarms=alarms)]
+        return [_for_trouble(lost_lane(lost, share)._replace(weight=0.5, alarms=alarms), view, *HOST_KINDS)]
     # With no GPU, the cores only repeat when the server worked.
     cores = host.history.cores.columns(*window, until) if view.gpus and host_matters(view) else []
     if not (known := _known(cores)):
@@ -194,37 +216,42 @@ def host_lanes(view: ServerView, window: Window, cursor: int | None) -> list[Lan
     return [lane._replace(weight=0.4, steady=_is_steady(known, lane.top))]
 
 
-def gpu_lanes(view: ServerView, columns: GpuColumns, cursor: int | None) -> list[Lane]:
-    lanes = []
-    if known := _known(columns.power):
-        default = sum(gpu.sample.default_limit_w or 0.0 for gpu in view.gpus)
-        top = round_top(max(default, *known, *_known(columns.limit)))
-        present = [gpu.sample.power_w for gpu in view.gpus]
-        watts = columns.power[_shown(columns.power, cursor)]
-        if cursor is None and None not in present:
-            watts = sum(_known(present))
-        weight = _MAJOR_WEIGHT if any(columns.throttled) else 0.5
-        lane = Lane("power", units.fixed(watts, unit=" W"), columns.power, top, units.count(top), "power", weight)
-        lanes.append(lane._replace(limits=columns.limit, alarms=columns.throttled, steady=_is_steady(known, top)))
-    if known := _known(columns.temperature):
-        top = max(100.0, *known)
-        degrees = columns.temperature[_shown(columns.temperature, cursor)]
-        if cursor is None:
-            degrees = max(_known([gpu.sample.temperature_c for gpu in view.gpus]), default=degrees)
-        steady = _is_steady(known, top, _STEADY_HEAT_SPREAD)
-        lanes.append(
-            Lane(
-                "temp",
-                units.fixed(degrees, unit=" °C"),
-                columns.temperature,
-                top,
-                f"{top:.0f}",
-                "heat",
-                0.25,
-                steady=steady,
-            )
-        )
-    return lanes
+def _power(view: ServerView, columns: GpuColumns, cursor: int | None) -> Lane | None:
+    if not (known := _known(columns.power)):
+        return None
+    default = sum(gpu.sample.default_limit_w or 0.0 for gpu in view.gpus)
+    top = round_top(max(default, *known, *_known(columns.limit)))
+    present = [gpu.sample.power_w for gpu in view.gpus]
+    watts = columns.power[_shown(columns.power, cursor)]
+    if cursor is None and None not in present:
+        watts = sum(_known(present))
+    lane = Lane("power", units.fixed(watts, unit=" W"), columns.power, top, units.count(top), "power", 0.5)
+    lane = lane._replace(limits=columns.limit, alarms=columns.throttled, steady=_is_steady(known, top))
+    return _for_trouble(lane, view, "power_capped", "hardware_slowdown", "low_clocks")
+
+
+def _temperature(view: ServerView, window: Window, degrees: Values, cursor: int | None) -> Lane | None:
+    if not (known := _known(degrees)):
+        return None
+    top = _HEAT_STEP * math.ceil(max(known) / _HEAT_STEP)
+    bottom = min(top - 3 * _HEAT_STEP, _HEAT_STEP * (math.ceil(min(known) / _HEAT_STEP) - 1))
+    shown = degrees[_shown(degrees, cursor)]
+    if cursor is None:
+        shown = max(_known([gpu.sample.temperature_c for gpu in view.gpus]), default=shown)
+    hot = _during(view, window, "thermal_throttle")
+    is_news = any(hot) or (max(known) >= _WARM and max(known) - min(known) >= _STEADY_HEAT_SPREAD)
+    lane = Lane("temp", units.fixed(shown, unit=" °C"), degrees, top, str(top), "heat", 0.35)
+    return _for_trouble(lane._replace(alarms=hot, steady=not is_news, bottom=bottom), view, "thermal_throttle")
+
+
+def gpu_lanes(view: ServerView, window: Window, columns: GpuColumns, cursor: int | None) -> list[Lane]:
+    lanes = _power(view, columns, cursor), _temperature(view, window, columns.temperature, cursor)
+    return [lane for lane in lanes if lane]
+
+
+def eventful(lanes: Sequence[Lane]) -> list[Lane]:
+    """Leaves out the lesser lanes that would be a level line, since a panel has their figure."""
+    return [lane for lane in lanes if not lane.steady or lane.weight >= _WORTH_A_LEVEL_LINE]
 
 
 def _is_major(lane: Lane) -> bool:

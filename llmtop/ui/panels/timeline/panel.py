@@ -7,7 +7,7 @@ from llmtop.snapshot import ServerView
 from llmtop.ui.panels.timeline.axis import MARKS, events_in, marks_of, ticks_of
 from llmtop.ui.panels.timeline.busy_axis import busy_axis
 from llmtop.ui.panels.timeline.columns import gpu_columns, server_columns
-from llmtop.ui.panels.timeline.lanes import gpu_lanes, host_lanes, most_telling, repeated_role, server_lanes
+from llmtop.ui.panels.timeline.lanes import eventful, gpu_lanes, host_lanes, most_telling, repeated_role, server_lanes
 from llmtop.ui.panels.timeline.window import extent, window_of, zoom_of
 from llmtop.ui.parts import explanation, title
 from llmtop.ui.state import ZOOMS, Room, ViewState
@@ -65,8 +65,10 @@ def timeline(view: ServerView, room: Room, state: ViewState) -> Frame:
     lanes += host_lanes(view, window, cursor)
     throttled: list[bool] = []
     if gpus := gpu_columns(view, window):
-        lanes += gpu_lanes(view, gpus, cursor)
+        lanes += gpu_lanes(view, window, gpus, cursor)
         throttled = gpus.throttled
+    if state.page != "timeline":
+        lanes = eventful(lanes)
 
     events = events_in(view, window)
     marks = marks_of(events, throttled)
