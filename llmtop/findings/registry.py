@@ -5,8 +5,7 @@ To add a kind, write its rule, name it in `Kind`, give it a row in `_row`, and l
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated, Literal, TypedDict, get_args, get_type_hints
+from typing import Literal, TypedDict, get_args
 
 from llmtop.findings.context import GpuContext, ServerContext
 from llmtop.findings.cost import CostPart, CostThreshold
@@ -37,9 +36,7 @@ from llmtop.findings.speed.ceiling import below_ceiling, ceiling_evidence
 from llmtop.findings.speed.slower import slower_than_before, unless_the_host_explains
 from llmtop.findings.speed.speculation import speculation_ineffective, with_final_positions
 from llmtop.findings.speed.step_rate import step_rate_drop
-from llmtop.findings.wording import Phrase
 from llmtop.model.launches.launch import Launch
-from llmtop.units import cores, duration, fixed, percent, size
 
 # Causes stand before their symptoms. Rules run in this order, and among equal severities the earlier has the headline.
 Kind = Literal[
@@ -82,25 +79,16 @@ CAUSED_BY_SWEEPS: frozenset[Kind] = frozenset({"server_down", "slower_than_befor
 # The load of `llmtop bench` keeps the cache from serving it, and holds no conversation.
 CAUSED_BY_UNCACHED_LOAD: frozenset[Kind] = frozenset({"prompt_reprocessing", "prefix_cache_misses", "context_filling"})
 
-_about = partial(fixed, estimated=True)
-_about_share = partial(percent, estimated=True)
-_about_time = partial(duration, estimated=True)
-
 
 class Evidence(TypedDict, total=False):
-    """The figures behind a verdict, under their JSON keys. Kinds share them, so that a key has one meaning.
-
-    The screen lists those that have a phrase. The others are codes, are given by the message wherever they bear on it,
-    or are only of use to a program.
-    One named `usual_KEY` is shown beside `KEY`.
-    """
+    """The figures behind a verdict, under their JSON keys. Kinds share them, so that a key has one meaning."""
 
     # Speed and drafts
-    acceptance: Annotated[float | None, Phrase("{} of drafts accepted", percent, is_polled=True)]
-    changed: Annotated[str | None, Phrase("changed: {}", str)]
-    drafts: Annotated[int, Phrase("over {} drafts", fixed)]
-    earlier_days: Annotated[int, Phrase("earlier days compared: {}", fixed)]
-    steps: Annotated[int, Phrase("over {} steps", fixed)]
+    acceptance: float | None
+    changed: str | None
+    drafts: int
+    earlier_days: int
+    steps: int
     acceptance_per_token: float
     accepted: float
     ceiling_share: float | None
@@ -129,17 +117,17 @@ class Evidence(TypedDict, total=False):
     usual_tokens_per_step: float | None
 
     # GPUs
-    all_xids: Annotated[str, Phrase("Xid {}", str)]
-    clock_mhz: Annotated[float | None, Phrase("core at {} MHz", fixed)]
-    default_limit_w: Annotated[float | None, Phrase("{} W by default", fixed)]
-    limit_w: Annotated[float | None, Phrase("limited to {} W", fixed)]
-    max_clock_mhz: Annotated[float | None, Phrase("{} MHz at most", fixed)]
-    max_limit_w: Annotated[float | None, Phrase("{} W at most", fixed)]
-    memory_used_bytes: Annotated[int, Phrase("{} in use", size)]
-    power_w: Annotated[float | None, Phrase("a draw of {} W", fixed)]
-    rate_kept: Annotated[float, Phrase("{} of the step rate kept", percent)]
-    share: Annotated[float, Phrase("in {} of recent readings", percent)]
-    temperature_c: Annotated[float | None, Phrase("{} °C", fixed)]
+    all_xids: str
+    clock_mhz: float | None
+    default_limit_w: float | None
+    limit_w: float | None
+    max_clock_mhz: float | None
+    max_limit_w: float | None
+    memory_used_bytes: int
+    power_w: float | None
+    rate_kept: float
+    share: float
+    temperature_c: float | None
     best_link: str
     link: str
     max_memory_clock_mhz: float | None
@@ -154,10 +142,10 @@ class Evidence(TypedDict, total=False):
     xid: int
 
     # The host
-    allowed_cores: Annotated[int | None, Phrase("it may use {}", cores)]
-    disk_read_bytes_per_s: Annotated[float | None, Phrase("{}/s from the disk", size)]
-    lost_share: Annotated[float, Phrase("{} of its time lost", _about_share)]
-    workers: Annotated[int, Phrase("threads at work: {}", fixed)]
+    allowed_cores: int | None
+    disk_read_bytes_per_s: float | None
+    lost_share: float
+    workers: int
     bound_by: str | None
     busiest: str | None
     host_seen: bool
@@ -167,15 +155,15 @@ class Evidence(TypedDict, total=False):
     swapped_bytes: int | None
 
     # Errors, context, cache, queue and placement
-    layers_asked: Annotated[str | None, Phrase("layers asked for: {}", str)]
-    mean_wait_s: Annotated[float | None, Phrase("a mean wait of {}", _about_time)]
-    prompt_tokens: Annotated[int | None, Phrase("a prompt of {} tokens", fixed)]
-    queued_s: Annotated[float, Phrase("{} of waiting in all", _about_time)]
-    seconds: Annotated[float, Phrase("a queue for {}", duration)]
-    shifts: Annotated[int, Phrase("context shifts: {}", fixed)]
-    slot_context: Annotated[int | None, Phrase("{} tokens to a slot", fixed)]
-    slots: Annotated[int | None, Phrase("slots: {}", fixed)]
-    tokens: Annotated[int, Phrase("{} tokens read again", _about)]
+    layers_asked: str | None
+    mean_wait_s: float | None
+    prompt_tokens: int | None
+    queued_s: float
+    seconds: float
+    shifts: int
+    slot_context: int | None
+    slots: int | None
+    tokens: int
     cache_save_s: float
     cause: str | None
     cause_is_stated: bool
@@ -218,12 +206,6 @@ class Evidence(TypedDict, total=False):
     mended: str
     tried: str
 
-
-PHRASES: dict[str, Phrase] = {
-    key: phrase
-    for key, hint in get_type_hints(Evidence, include_extras=True).items()
-    for phrase in getattr(hint, "__metadata__", ())
-}
 
 # A slower launch or a costly drafter lasts, so its cost need not pile up for long.
 _USUAL = CostThreshold(of_launch=0.04, of_window=0.05, window_s=300.0)

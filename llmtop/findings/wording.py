@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmtop.findings.finding import Evidence, Finding, Kind, Severity, Verdict
 from llmtop.units import duration
@@ -18,15 +18,6 @@ Tense = Callable[[str, str], str]
 class Words(NamedTuple):
     message: str
     headline: str = ""
-
-
-class Phrase(NamedTuple):
-    """How the screen words one figure of a finding's evidence. `show` formats the figure for the {} in `words`."""
-
-    words: str
-    show: Callable[[Any], str]
-    # Whether polls can give it, which makes it an estimate.
-    is_polled: bool = False
 
 
 def _present(present: str, past: str) -> str:
