@@ -170,7 +170,7 @@ def _faster_decode(precedent: Precedent, server: Server, launch: Launch) -> Gain
     """Like work has the same streams and depth. What little depth differs counts against the gain."""
     profile = precedent.profile
     speed = launch.speed
-    found = compare(profile.bands.items(), speed.by_load.bands.items(), speed.step_rates.least_fixed_cost_depth)
+    found = compare(profile.bands, speed.by_load.bands, speed.step_rates.least_fixed_cost_depth)
     if not found or found.reference_samples < 2 or found.fall < _LEAST_GAIN or found.sigmas < _LEAST_SIGMAS:
         return None
     caveat = ""

@@ -1,7 +1,7 @@
 """The same model, under a like load, decodes or reads prompts more slowly than in an earlier launch."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from llmtop.figures.catalogue import PREFILL
@@ -68,11 +68,12 @@ def _rates(launch: Launch, phase: _Phase) -> LoadRates | PrefillRates:
     return launch.speed.by_load if phase == "Decode" else launch.speed.prefill
 
 
-def _against(launch: Launch, now: SpeedProfile, phase: _Phase, *, same_drafts: bool = False) -> Against:
+def _against(launch: Launch, phase: _Phase, *, same_drafts: bool = False, least_fall: float = -math.inf) -> Against:
     fixed_cost_depth = launch.speed.step_rates.least_fixed_cost_depth
     if phase == "Prefill":
-        return lambda before: compare_prefill(now.prefill_bands, before.prefill_bands, fixed_cost_depth)
-    return lambda before: compare(now.bands.items(), before.bands.items(), fixed_cost_depth, same_drafts=same_drafts)
+        return lambda before: compare_prefill(launch.speed.prefill.bands, before.prefill_bands, fixed_cost_depth)
+    bands = launch.speed.by_load.bands
+    return lambda before: compare(bands, before.bands, fixed_cost_depth, same_drafts=same_drafts, least_fall=least_fall)
 
 
 class _Slowdown(NamedTuple):
@@ -103,25 +104,33 @@ def _slowdown(
 
 
 def _slower_than_earlier_launches(
-    context: ServerContext, phase: _Phase, earlier: Iterable[tuple[str, SpeedProfile]]
+    context: ServerContext, phase: _Phase, earlier: Mapping[int, SpeedProfile]
 ) -> Verdict | None:
-    """Holds the launch against the fastest of the `earlier` ones, which come with their names, oldest first."""
+    """Holds the launch against the fastest of the `earlier` ones, which come by their numbers, oldest first."""
     launch = context.server.launch
+    model = launch.loaded.facts.model
+    # A smaller fall gives no verdict. Most are smaller, and need not be worked out in full.
+    least_fall = _NOTE_SHARE * context.settings.slower_than_before
+    against = _against(launch, phase, least_fall=least_fall)
+    faster = []
+    for number, before in earlier.items():
+        is_comparable = model is not None and before.facts.model == model and not before.is_disturbed
+        if is_comparable and (found := against(before)) and found.fall >= least_fall:
+            faster.append((number, before, found))
+    if not faster:
+        return None
     now = SpeedProfile.of(launch)
-    against = _against(launch, now, phase)
     load = "under a like load" if phase == "Decode" else _LIKE_PROMPTS
     verdict = None
     largest = 0.0
-    for name, before in earlier:
-        if now.facts.model is None or before.facts.model != now.facts.model or before.is_disturbed:
-            continue
-        found = against(before)
-        slowdown = _slowdown(context, phase, now, before, found) if found and found.fall > 0 else None
+    for number, before, found in faster:
+        slowdown = _slowdown(context, phase, now, before, found)
         # Of launches that were about as fast, the latest has the fewest changes since.
         if slowdown is None or slowdown.fall <= 0.9 * largest:
             continue
         if severity := _severity(slowdown, context.settings):
             largest = max(largest, slowdown.fall)
+            name = context.server.launches.name_of(number)
             verdict = _verdict(_Wording(name, f"in {name}", load), slowdown, severity)
     return verdict
 
@@ -129,7 +138,7 @@ def _slower_than_earlier_launches(
 def slower_than_earlier_days(context: ServerContext, phase: _Phase = "Decode") -> Verdict | None:
     server = context.server
     now = SpeedProfile.of(server.launch, context.gpus, server.placement)
-    usual = usual_day(now, context.past, _against(server.launch, now, phase, same_drafts=True))
+    usual = usual_day(now, context.past, _against(server.launch, phase, same_drafts=True))
     if usual is None:
         return None
     before = usual.launch
@@ -327,13 +336,15 @@ class _EarlierLaunches:
         older = slower_than_earlier_days(context, phase)
         return older if older and (verdict is None or older.severity == "warning") else verdict
 
-    def _earlier(self, server: Server) -> list[tuple[str, SpeedProfile]]:
+    def _earlier(self, server: Server) -> dict[int, SpeedProfile]:
         launches = server.launches
         last = server.launch.number
         numbers = range(max(launches[0].number, last - _EARLIER_LAUNCHES), last)
         known = self._summaries
         self._summaries = {}
         for number in numbers:
-            if launch := launches.numbered(number):
-                self._summaries[number] = known.get(number) or SpeedProfile.of(launch)
-        return [(launches.name_of(number), summary) for number, summary in self._summaries.items()]
+            if number in known:
+                self._summaries[number] = known[number]
+            elif launch := launches.numbered(number):
+                self._summaries[number] = SpeedProfile.of(launch)
+        return self._summaries

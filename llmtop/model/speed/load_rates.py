@@ -1,7 +1,7 @@
 """How fast a launch decoded under each load: a few sums, which are enough to compare it with another launch."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -94,8 +94,8 @@ class LoadRates:
 
     def drafted_against_undrafted(self, fixed_cost_depth: float) -> "Comparison | None":
         if 0 < self._drafted_samples < self.samples and self.samples > GROWTH * self._compared_samples:
-            drafted = [(band, rates) for band, rates in self.bands.items() if band.drafts]
-            undrafted = [(band, rates) for band, rates in self.bands.items() if not band.drafts]
+            drafted = {band: rates for band, rates in self.bands.items() if band.drafts}
+            undrafted = {band: rates for band, rates in self.bands.items() if not band.drafts}
             self._comparison = compare(drafted, undrafted, fixed_cost_depth)
             self._compared_samples = self.samples
         return self._comparison
@@ -129,36 +129,52 @@ class Comparison(NamedTuple):
         return self.seconds - self.reference_seconds
 
 
-Bands = Iterable[tuple[Band, BandRates]]
+Bands = Mapping[Band, BandRates]
 
 
-def compare(work: Bands, reference: Bands, fixed_cost_depth: float, *, same_drafts: bool = False) -> Comparison | None:
-    """Holds `work` against `reference` under like loads. None if they share no load.
+def _nearest(band: Band, ours: BandRates, reference: Bands, *, same_drafts: bool) -> BandRates | None:
+    """Returns the reference's rates under the most like load. To draft alike counts for more than to be as deep."""
+    nearest = None
+    least_distance = (True, math.inf)
+    for other, theirs in reference.items():
+        if other.streams != band.streams or abs(other.depth - band.depth) > 1:
+            continue
+        drafts_differ = other.drafts != band.drafts
+        distance = drafts_differ, abs(theirs.depth - ours.depth)
+        if distance < least_distance and not (same_drafts and drafts_differ):
+            nearest = theirs
+            least_distance = distance
+    return nearest
+
+
+def _seconds_at(theirs: BandRates, ours: BandRates, fixed_cost_depth: float) -> float:
+    """Returns what our tokens would take at their rate."""
+    seconds = ours.tokens / theirs.rate
+    if ours.depth <= theirs.depth:
+        return seconds
+    # What little depth sets them apart is given the most that it can explain.
+    allowance = max(1.0, (ours.depth + fixed_cost_depth) / (theirs.depth + fixed_cost_depth))
+    most = 1 + _MOST_STEP_S_PER_DEPTH * (ours.depth - theirs.depth) * theirs.steps / theirs.seconds
+    return seconds * min(allowance, most)
+
+
+def compare(
+    work: Bands, reference: Bands, fixed_cost_depth: float, *, same_drafts: bool = False, least_fall: float = -math.inf
+) -> Comparison | None:
+    """Holds `work` against `reference` under like loads. None if they share no load, or the fall is under `least_fall`.
 
     A step with no context costs at least as much as `fixed_cost_depth` adds.
     """
-    candidates = list(reference)
     pairs = []
-    for band, ours in work:
-        alike = [
-            (other.drafts != band.drafts, abs(theirs.depth - ours.depth), index)
-            for index, (other, theirs) in enumerate(candidates)
-            if other.streams == band.streams and abs(other.depth - band.depth) <= 1
-        ]
-        if same_drafts:
-            alike = [(differs, gap, index) for differs, gap, index in alike if not differs]
-        if alike:
-            pairs.append((ours, candidates[min(alike)[2]][1]))
-    if not pairs:
+    seconds = 0.0
+    reference_seconds = 0.0
+    for band, ours in work.items():
+        if theirs := _nearest(band, ours, reference, same_drafts=same_drafts):
+            pairs.append((ours, theirs))
+            seconds += ours.seconds
+            reference_seconds += _seconds_at(theirs, ours, fixed_cost_depth)
+    if not pairs or 1 - reference_seconds / seconds < least_fall:
         return None
-
-    def reference_seconds(ours: BandRates, theirs: BandRates) -> float:
-        # What little depth sets them apart is given the most that it can explain.
-        allowance = max(1.0, (ours.depth + fixed_cost_depth) / (theirs.depth + fixed_cost_depth))
-        most = 1 + _MOST_STEP_S_PER_DEPTH * max(0.0, ours.depth - theirs.depth) * theirs.steps / theirs.seconds
-        return ours.tokens / theirs.rate * min(allowance, most)
-
-    seconds = sum(ours.seconds for ours, _ in pairs)
     return Comparison(
         samples=sum(ours.samples for ours, _ in pairs),
         reference_samples=sum({id(theirs): theirs.samples for _, theirs in pairs}.values()),
@@ -168,6 +184,6 @@ def compare(work: Bands, reference: Bands, fixed_cost_depth: float, *, same_draf
         seconds=seconds,
         reference_steps=sum(ours.tokens * theirs.steps / theirs.tokens for ours, theirs in pairs),
         reference_drafted=sum(ours.tokens * theirs.drafted / theirs.tokens for ours, theirs in pairs),
-        reference_seconds=sum(reference_seconds(ours, theirs) for ours, theirs in pairs),
+        reference_seconds=reference_seconds,
         error=math.sqrt(sum((a.seconds / seconds) ** 2 * (a.variance + b.variance) for a, b in pairs)),
     )
