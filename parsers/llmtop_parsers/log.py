@@ -66,7 +66,7 @@ class LogParser:
         """The time of the last stamped line of each service and child, understood or not."""
         found: dict[tuple[str, str], float] = {}
         for stream in self._streams.values():
-            if (time := self._time_of(stream, stream.stamp)) is not None:
+            if (time := self._time_of(stream, _uptime(stream.stamp))) is not None:
                 key = stream.service, stream.child
                 found[key] = max(time, found.get(key, time))
         return found
@@ -401,7 +401,7 @@ class LogParser:
             elif not has_fallen and uptime < (stream.uptime or 0.0) - _OUT_OF_ORDER_S:
                 self._entries.append(Entry(stream.time, stream.service, stream.child, "", UPTIME_SLIPPED))
             stream.uptime = uptime if has_fallen else max(uptime, stream.uptime or 0.0)
-        stream.time = self._time_of(stream, stamp)
+        stream.time = self._time_of(stream, uptime)
 
     def _follow_wall(self, stream: Stream, wall: float) -> None:
         if stream.wall is not None and wall < stream.wall - WALL_SLACK_S:
@@ -414,8 +414,10 @@ class LogParser:
             stream.backward_steps = 0
         stream.wall = wall
 
-    def _time_of(self, stream: Stream, stamp: Line | re.Match[str] | None) -> float | None:
-        if (uptime := _uptime(stamp)) is not None and stream.offset is not None:
+    def _time_of(self, stream: Stream, uptime: float | None) -> float | None:
+        """Returns the time of the stream's last stamp, which shows this `uptime`."""
+        stamp = stream.stamp
+        if uptime is not None and stream.offset is not None:
             time = stream.offset + uptime
         elif isinstance(stamp, Line) and stamp.wall is not None:
             time = stamp.wall + stream.wall_offset

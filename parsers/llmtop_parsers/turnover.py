@@ -16,7 +16,8 @@ UPTIME_SLIPPED = ev.Lifecycle("restarted", "slipped")
 
 _MAX_SERVERS = 1024
 _MAX_TASKS = 4096
-_TELLING_EVENTS = frozenset({ev.Started, ev.PromptTiming, ev.Lifecycle, ev.Facts})
+_OF_A_TASK = (ev.Started, ev.PromptTiming)
+_TELLING_EVENTS = frozenset({*_OF_A_TASK, ev.Lifecycle, ev.Facts})
 
 
 def shows_start(event: ev.Event | None) -> bool:
@@ -102,7 +103,7 @@ class Turnover:
 def _read(server: _Server, entry: Entry) -> str | None:
     """Returns the remark that an entry gives grounds for, if any."""
     event = entry.event
-    if isinstance(event, ev.Started | ev.PromptTiming):
+    if isinstance(event, _OF_A_TASK):
         return _read_task(server, event.task, is_start=isinstance(event, ev.Started)) if event.task >= 0 else None
     if isinstance(event, ev.Facts) and event.engine:
         server.is_llama_cpp = event.engine == LLAMA_CPP

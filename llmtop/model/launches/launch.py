@@ -115,12 +115,21 @@ class Launch:
         facts = self.loaded.facts
         if self.is_mixed:
             return facts
-        from_command = self.process.draft_length if self.process else None
-        drafter = self.drafting.names or facts.drafter
-        if self.loaded.has_synthetic_acceptance:
-            drafter = with_synthetic(drafter)
-        draft_length = facts.draft_length or from_command or None
-        return facts._replace(draft_length=draft_length, drafter=drafter, shared_context=self.loaded.shares_context)
+        return facts._replace(
+            draft_length=self._given_draft_length, drafter=self.drafter, shared_context=self.loaded.shares_context
+        )
+
+    @property
+    def drafter(self) -> str | None:
+        if self.is_mixed:
+            return self.loaded.facts.drafter
+        drafter = self.drafting.names or self.loaded.facts.drafter
+        return with_synthetic(drafter) if self.loaded.has_synthetic_acceptance else drafter
+
+    @property
+    def _given_draft_length(self) -> int | None:
+        from_command = self.process.draft_length if self.process and not self.is_mixed else None
+        return self.loaded.facts.draft_length or from_command or None
 
     @property
     def shape(self) -> ModelShape | None:
@@ -136,9 +145,8 @@ class Launch:
     @property
     def draft_limit(self) -> int | None:
         """Returns the most tokens that a draft can have. An n-gram drafter has limits of its own, which we lack."""
-        facts = self.facts
-        limit = facts.draft_length or self.drafting.stated_length
-        if not limit or "ngram" in (facts.drafter or "") + self.settings.get("--spec-type", ""):
+        limit = self._given_draft_length or self.drafting.stated_length
+        if not limit or "ngram" in (self.drafter or "") + self.settings.get("--spec-type", ""):
             return None
         return limit
 

@@ -130,7 +130,8 @@ class LoadedModel:
             self._contexts += 1
         if facts.device:
             self._add_device(facts.device)
-        facts = facts._replace(device=None, kv_cache=None)
+        if facts.device or facts.kv_cache:
+            facts = facts._replace(device=None, kv_cache=None)
         known = self.facts
         for name, value in facts.settings or ():
             if len(self._from_server) < _MAX_SETTINGS:
@@ -143,7 +144,7 @@ class LoadedModel:
             facts = facts._replace(trained_context=known.trained_context)
         if known.builds and facts.builds:
             facts = facts._replace(builds=known.builds.narrowed(facts.builds))
-        self.facts = Facts._make(old if new is None else new for old, new in zip(known, facts, strict=True))
+        self.facts = Facts._make([old if new is None else new for old, new in zip(known, facts, strict=True)])
         if facts.settings or facts.engine:
             self._gather_settings()
 
