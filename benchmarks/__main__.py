@@ -15,6 +15,7 @@ BENCHMARKS = {
     "host": host.host,
     "host-findings": host_findings.host_findings,
     "report": report.report,
+    "restarts": report.restarts,
     "more-lines": report.more_lines,
     "more-launches": report.more_launches,
     "replay": replay.long_recording,
@@ -28,7 +29,7 @@ BENCHMARKS = {
     "gpu-findings": gpu_findings.simulation,
 }
 # The name "main" stands for these, which take a quarter of the time.
-MAIN = ("peer", "report", "more-lines", "more-launches", "replay", "history", "flood")
+MAIN = ("peer", "report", "restarts", "more-lines", "more-launches", "replay", "history", "flood")
 
 
 def main(names: list[str]) -> int:

@@ -47,6 +47,15 @@ def report(folder: Path) -> Iterator[Result]:
             yield at_most(f"The same from {name}, against plain", usage.cpu_s, plain.cpu_s, 1.3, "s")
 
 
+def restarts(folder: Path) -> Iterator[Result]:
+    log = folder / "server.log"
+    tokens = Traffic(DIALECTS["b9222"]).write_launches(log, 1000)
+    ((old, new),) = side_by_side([_report(released(folder), log), _report(llmtop(), log)])
+    _check(old, tokens, RELEASE)
+    _check(new, tokens, "1,000 restarts")
+    yield at_most(f"`report` on a log of 1,000 restarts, against {RELEASE}", new.cpu_s, old.cpu_s, 1.3, "s")
+
+
 def _growth(measure: str, large: Usage, small: list[Usage]) -> Iterator[Result]:
     yield at_most(f"{measure}: CPU", large.cpu_s, statistics.fmean(one.cpu_s for one in small), 11, "s")
     yield at_most(f"{measure}: memory", large.peak_mib, small[0].peak_mib, 1.5, "MiB")
