@@ -41,6 +41,8 @@ BUSY_WITH_BATCH = "it is on one long batch, most likely a prefill"
 NO_QUICK_REPLY = f"no reply for over {SLOW_S:.0f} s"
 # The detail of a log that is "ok", though it was overwritten while its server may have been writing.
 OVERWRITTEN = "it was overwritten, and its last lines may be lost"
+# The detail of a tmux pane that lost lines before they were read.
+LINES_ARE_GONE = "its pane was cleared, or has scrolled on, and lines are gone"
 
 
 class LogEntries(NamedTuple):

@@ -27,7 +27,7 @@ def channel_of(record: rec.Record) -> Channel | None:
 
 def _doubts_log(status: rec.Status) -> bool:
     """Whether it says that the log is shared, or may have lost lines. The union works out its other states anew."""
-    return status.state == "disabled" or status.detail == rec.OVERWRITTEN
+    return status.state == "disabled" or status.detail in (rec.OVERWRITTEN, rec.LINES_ARE_GONE)
 
 
 class WatchSurvey:

@@ -29,7 +29,7 @@ from llmtop.model.requests.workload import Workload
 from llmtop.model.settled_requests import add_settled, take_back
 from llmtop.model.speed.token_timeline import TokenTimeline
 from llmtop.model.wall_clock import Moment, WallClock
-from llmtop.records import OVERWRITTEN, Placement, Reply, Status
+from llmtop.records import LINES_ARE_GONE, OVERWRITTEN, Placement, Reply, Status
 from llmtop.units import plural
 from llmtop_compat import keep_old_names
 from llmtop_parsers import events as ev
@@ -266,6 +266,8 @@ class Server:
             self._drop_log(status.time)
         elif status.source == "log" and status.detail == OVERWRITTEN:
             self.lifecycle.log_was_overwritten(status.time, list(self.requests)[-_TYPICAL_REQUESTS:])
+        elif status.source == "log" and status.detail == LINES_ARE_GONE:
+            self.launches.of_log.unwatched.log_has_hole = True
         if status.source == "log" and (
             status.state == "saved" or not before or "loading" in (status.state, before.state)
         ):

@@ -27,6 +27,7 @@ from llmtop.sources.logs.sharing import SharingGuard
 from llmtop.sources.model_files import ModelFiles
 from llmtop.sources.process import is_alive, start_time
 from llmtop.sources.spec import Endpoint, LogSpec, Target
+from llmtop.sources.tmux.pane import is_our_pane
 from llmtop_parsers.engines import LLAMA_CPP
 
 if TYPE_CHECKING:
@@ -94,7 +95,16 @@ class Attachment:
         if given := self.target.endpoint:
             self.endpoint = replace(given, prefix=given.prefix or process.launch.api_prefix)
         if self.target.log is None:
-            self.log = process.log or self.log
+            self.log = self._log_of(process)
+
+    def _log_of(self, process: ServerProcess) -> LogSpec | None:
+        if process.pane and process.pane == self.log:
+            # The pane has shown its first lines already, and a file would show them again.
+            return self.log
+        # Our own screen hides what else is printed in its pane.
+        if process.log and not (self._options.on_screen and is_our_pane(process.log)):
+            return process.log
+        return None if self.log and self.log.kind == "tmux" else self.log
 
     def move_to(self, endpoint: Endpoint | None, api_key: str | None = None) -> None:
         """Takes the address of a server that a benchmark has started or, with None, is about to stop."""
@@ -155,6 +165,11 @@ class Attachment:
                             follower.cancel()
                         log = self.log
                         follower = await self._start_following(log, tasks)
+                    elif follower and not self.log:
+                        follower.cancel()
+                        follower = None
+                        log = None
+                        self._hub.status(self.target.name, "log", "ended", "the server has left its tmux pane")
                     writer = self._last_pid
                     if self.endpoint != endpoint:
                         if self._options.on_screen and self._hub.state(self.target.name, "log") in ("ok", "saved"):
@@ -178,12 +193,13 @@ class Attachment:
     async def _start_following(self, log: LogSpec, tasks: asyncio.TaskGroup) -> "asyncio.Task[None] | None":
         """Returns once the log's past has been read."""
         options = self._options
+        has_known_past = log in self._logs_followed or (log.kind == "tmux" and bool(self._logs_followed))
         feed = self._feed = LogFeed(
             self._hub,
             self.target.name,
             past_requests=self._counts_requests,
             # What earlier processes appended to it is from before the count began, or has been counted.
-            last_process_only=not options.past_requests or log in self._logs_followed,
+            last_process_only=not options.past_requests or has_known_past,
         )
         self._logs_followed.add(log)
         feed.last_lines = LastLines(lambda: self._last_pid, feed.shows_work)
@@ -218,7 +234,7 @@ class Attachment:
     async def _check_new_writer(self) -> bool:
         """Refuses the log if a new process shares it. Returns whether it has one to itself that was refused."""
         feed = self._feed
-        if feed is None or feed.guard is None or self.target.shares_log or not (self.log and self.log.kind == "file"):
+        if feed is None or feed.guard is None or self.target.shares_log or not (self.log and self.log.can_be_shared):
             return False
         if await self._has_other_writer():
             feed.refuse()

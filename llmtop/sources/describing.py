@@ -11,7 +11,7 @@ import psutil
 
 from llmtop.restart.start import Starter
 from llmtop.sources.config_files import command_line_of
-from llmtop.sources.log_finding import find_log
+from llmtop.sources.log_finding import find_log, find_pane
 from llmtop.sources.process import ServerProcess, listeners, read_or
 from llmtop.sources.programs import output_of
 from llmtop.sources.spec import Endpoint, LogSpec
@@ -31,6 +31,7 @@ def describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
     control_group = _control_group(process.pid)
     container = _CONTAINER.search(control_group)
     log: LogSpec | None
+    pane = None
     from_docker = _inspect("docker", container[1]) if container else None
     if container and (details := from_docker or _inspect("podman", container[1])):
         environment = dict(item.partition("=")[::2] for item in details["Config"].get("Env") or ())
@@ -44,14 +45,16 @@ def describe(process: psutil.Process, engine: EngineName) -> ServerProcess:
         launch = command_line_of(process, engine)
         is_reachable = not container or _shares_our_network(process.pid)
         endpoint = _listening(process, launch, folder) if is_reachable else None
-        log = find_log(process, launch, folder, control_group)
+        pane = find_pane(process, launch)
+        log = find_log(process, launch, folder, control_group) or pane
         key = _key(launch, folder)
         start = start_of(process, engine, control_group, log)
         if container:
             start = replace(start, starter=Starter("container", container[1][:_SHORT_ID]))
     if not ENGINES[engine].own_log_is_useful:
         log = None
-    return ServerProcess(process, launch, endpoint, log, key, bool(container), start=start)
+        pane = None
+    return ServerProcess(process, launch, endpoint, log, key, bool(container), start=start, pane=pane)
 
 
 def _control_group(pid: int) -> str:

@@ -90,12 +90,12 @@ def serves(server: ServerProcess, endpoint: Endpoint) -> bool:
 
 
 def shares_log(server: ServerProcess, log: LogSpec, table: ProcessTable) -> bool:
-    """Whether another server, at another address, writes to this one's log file while both are up."""
+    """Whether another server, at another address, writes to this one's log file or pane while both are up."""
 
     def feeds_it(one: ServerProcess) -> bool:
-        return writes(one, log) or pipes_into(one.process, Path(log.names[-1]))
+        return writes(one, log) or (log.kind == "file" and pipes_into(one.process, Path(log.names[-1])))
 
-    if log.kind != "file" or not feeds_it(server):
+    if not log.can_be_shared or not feeds_it(server):
         return False
     relatives = {one.pid for one in (*server.family(), *read_or([], server.process.parents))}
     others = (one for one in find_servers(table) if one.process.pid not in relatives and feeds_it(one))
@@ -105,6 +105,8 @@ def shares_log(server: ServerProcess, log: LogSpec, table: ProcessTable) -> bool
 
 
 def writes(server: ServerProcess, log: LogSpec) -> bool:
+    if log.kind == "tmux":
+        return server.pane == log
     if server.log is None or server.log.kind != log.kind:
         return False
     if log.kind == "file":

@@ -8,6 +8,7 @@ import psutil
 
 from llmtop.sources.process import program_name, read_or, start_time
 from llmtop.sources.spec import LogSpec
+from llmtop.sources.tmux.pane import pane_of
 from llmtop_parsers.command import CommandLine
 
 _PROC = Path("/proc")
@@ -22,16 +23,36 @@ _START_SLACK_S = 2.0
 
 
 def find_log(process: psutil.Process, launch: CommandLine, folder: Path, control_group: str) -> LogSpec | None:
-    descriptor = 1 if launch.logs_to_stdout else 2
+    descriptor = _log_descriptor(launch)
     stream = _PROC / f"{process.pid}/fd/{descriptor}"
     path = folder / launch.log_file if launch.log_file else _open_file(process, descriptor, stream)
     # A terminal or a pipe is never read: that would take its lines away.
     if path and read_or(False, path.is_file):
         real = path.resolve()
         return LogSpec("file", (str(real if real.exists() else path),))
-    if kept := read_or(None, lambda: _kept_by_app(process)):
+    if kept := tee_file(process, descriptor) or read_or(None, lambda: _kept_by_app(process)):
         return LogSpec("file", (str(kept),))
     return _journal(stream, control_group)
+
+
+def find_pane(process: psutil.Process, launch: CommandLine) -> LogSpec | None:
+    """Returns the tmux pane that shows a server's log, whether or not that also goes to a file."""
+    terminal = _terminal(process, _log_descriptor(launch)) if os.name == "posix" else None
+    pane = pane_of(process, terminal) if terminal else None
+    return pane.log if pane else None
+
+
+def _log_descriptor(launch: CommandLine) -> int:
+    return 1 if launch.logs_to_stdout else 2
+
+
+def _terminal(process: psutil.Process, descriptor: int) -> str | None:
+    """Returns the terminal that an output goes to, straight or through `tee`. Only Linux tells that exactly."""
+    if not (_PROC / "self/fd").is_dir():
+        return read_or(None, process.terminal)
+    tees = _tees(process, descriptor)
+    target = _target_of(tees[0].pid, 1) if tees else _target_of(process.pid, descriptor)
+    return str(target) if target and target.is_relative_to("/dev/pts") else None
 
 
 def pipes_into(process: psutil.Process, log: Path) -> bool:
@@ -42,8 +63,12 @@ def pipes_into(process: psutil.Process, log: Path) -> bool:
 
 def tee_file(process: psutil.Process, descriptor: int) -> str | None:
     """Returns the file in which `tee` keeps one of a process's outputs."""
-    tees = (one for one in _readers(process, descriptor) if program_name(one) == "tee")
-    return next((file.path for tee in tees for file in read_or([], tee.open_files) if file.fd > 2), None)
+    files = (file for tee in _tees(process, descriptor) for file in read_or([], tee.open_files))
+    return next((file.path for file in files if file.fd > 2), None)
+
+
+def _tees(process: psutil.Process, descriptor: int) -> list[psutil.Process]:
+    return [one for one in _readers(process, descriptor) if program_name(one) == "tee"]
 
 
 def output_file(process: psutil.Process, descriptor: int) -> str | None:

@@ -65,6 +65,8 @@ class ServerProcess:
     contained: bool = False
     _cpu: dict[int, tuple[float, float]] = field(default_factory=dict)
     start: Start | None = None
+    # The tmux pane that shows its log. That is its `log` too, unless it has a better one.
+    pane: LogSpec | None = None
 
     @property
     def engine(self) -> EngineName:

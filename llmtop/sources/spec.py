@@ -42,17 +42,24 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class LogSpec:
-    kind: Literal["file", "pipe", "docker", "journal", "history"]
-    # Files are oldest first, and the last is the one to follow.
+    kind: Literal["file", "pipe", "docker", "journal", "history", "tmux"]
+    # Files are oldest first, and the last is the one to follow. Of a tmux pane, these are the fields of `Pane`.
     names: tuple[str, ...]
     # The file does not exist yet, and a command that we run is to create it.
     awaited: bool = False
+
+    @property
+    def can_be_shared(self) -> bool:
+        """Whether a second server could write to it too."""
+        return self.kind in ("file", "tmux")
 
     @property
     def label(self) -> str:
         name = self.names[-1]
         if self.kind in ("docker", "journal"):
             return f"{self.kind}:{name}"
+        if self.kind == "tmux":
+            return f"tmux pane {name}"
         return "stdin" if name == "-" else printable(Path(name).name)
 
 

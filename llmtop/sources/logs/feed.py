@@ -21,6 +21,11 @@ Batches = AsyncGenerator[list[str], None]
 _MAX_DELAY_S = 2.0
 
 
+async def in_batches(held: list[list[str]]) -> Batches:
+    for lines in held:
+        yield lines
+
+
 async def _of_last_process(batches: Callable[[], Batches]) -> Callable[[], Batches]:
     last_process = LastProcess()
     async for lines in batches():
@@ -91,6 +96,10 @@ class LogFeed:
     @property
     def state(self) -> State | None:
         return self.hub.state(self.group, "log", self._child)
+
+    @property
+    def counts_whole_past(self) -> bool:
+        return self._past_requests and not self._last_process_only
 
     def shows_work(self) -> bool:
         return bool(self.hub.activity.of(self.group, self._child).tasks)

@@ -9,6 +9,8 @@ from llmtop.sources.logs.feed import Batches, LogFeed
 from llmtop.sources.logs.file import LogFile, Progress, whole_files
 from llmtop.sources.logs.stream import ClientLog, follow_stream, pipe_lines
 from llmtop.sources.spec import LogSpec
+from llmtop.sources.tmux.log import PaneLog
+from llmtop.sources.tmux.pane import Pane
 
 NO_SERVER_LINE = "holds no line from a server that llmtop knows"
 
@@ -27,6 +29,8 @@ async def read_log(feed: LogFeed, log: LogSpec, progress: Progress, *, stdin: in
     try:
         if log.kind == "file":
             await _read_files(feed, log, progress, may_be_empty)
+        elif log.kind == "tmux":
+            await PaneLog(feed, Pane(*log.names)).read_once()
         else:
             await _read_stream(feed, log, stdin)
     except UserError as error:
@@ -65,6 +69,8 @@ async def follow_log(feed: LogFeed, log: LogSpec, *, stdin: int, written_now: bo
             await LogFile(feed, _paths(log)).follow_once_created()
         elif log.kind == "file":
             await LogFile(feed, _paths(log)).follow(written_now=written_now)
+        elif log.kind == "tmux":
+            await PaneLog(feed, Pane(*log.names)).follow()
         elif log.kind == "pipe":
             await follow_stream(feed, _pipe(feed, log, stdin), ends=pipe_may_be_saved)
         else:

@@ -12,7 +12,7 @@ from functools import partial
 
 from llmtop.errors import UserError
 from llmtop.sources.hub import off_loop
-from llmtop.sources.logs.feed import Batches, LogFeed
+from llmtop.sources.logs.feed import Batches, LogFeed, in_batches
 from llmtop.sources.logs.tail import CHUNK_BYTES
 from llmtop.sources.spec import LogSpec
 from llmtop_parsers.text import LineSplitter, printable
@@ -64,11 +64,6 @@ async def pipe_lines(open_pipe: Callable[[], int], feed: LogFeed | None = None) 
     yield splitter.feed(b"", final=True)
 
 
-async def _replayed(held: list[list[str]]) -> Batches:
-    for lines in held:
-        yield lines
-
-
 async def follow_stream(
     feed: LogFeed, batches: Batches, *, ends: bool, trim_past: Callable[[list[str]], list[str]] | None = None
 ) -> None:
@@ -99,13 +94,13 @@ async def follow_stream(
         held = [lines async for lines in burst(_FIRST_LINE_S, _MAX_HELD_LINES)]
         if sum(map(len, held)) >= _MAX_HELD_LINES:
             feed.anchor_long_ago(held[0], _LONG_AGO_S)
-            await feed.read_past(_replayed(held))
+            await feed.read_past(in_batches(held))
             held.clear()
             await feed.read_past(burst(_PAUSE_S, float("inf")))
         else:
             if trim_past:
                 held = [trim_past([line for lines in held for line in lines])]
-            await feed.read_history(partial(_replayed, held), feed.hub.now())
+            await feed.read_history(partial(in_batches, held), feed.hub.now())
             held.clear()
         if ends and pending.done() and pending.result() is None:
             feed.status("saved")

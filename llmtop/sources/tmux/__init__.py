@@ -1,0 +1,1 @@
+"""Reads a tmux pane as a server's log."""
