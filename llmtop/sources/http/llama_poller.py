@@ -42,8 +42,10 @@ class LlamaPoller:
             self._pid = signs.pid
             asker.rounds = 0
         # A process that we know, and that never sleeps, has the same properties all its life.
-        known = signs.pid and signs.set_to_sleep is False and self._counters and not asker.is_full_round
-        if known and self._is_still and signs.log_shows_work is False and asker.rounds % _IDLE_ROUNDS:
+        has_answered = self._counters is not None or self._slots_were_idle
+        known = signs.pid and signs.set_to_sleep is False and has_answered and not asker.is_full_round
+        is_idle = self._slots_were_idle if self._counters is None else self._is_still
+        if known and is_idle and signs.log_shows_work is False and asker.rounds % _IDLE_ROUNDS:
             asker.rounds += 1
             return
         events = [] if known else await asker.ask(LLAMA_CPP, llama_http.PROPS)

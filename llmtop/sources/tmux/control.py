@@ -22,8 +22,6 @@ _RELAY = Path(__file__).with_name("relay.py")
 _OCTAL = re.compile(rb"\\([0-3][0-7]{2})")
 # After any of these, the pane may have been closed or moved.
 _LAYOUT_CHANGES = (b"%layout-change", b"%window-close", b"%unlinked-window-", b"%session-changed")
-# Ends the first line of a reply to a command of ours, and not to the attach.
-_OF_OUR_COMMAND = b" 1"
 
 
 class ControlClient:
@@ -39,6 +37,9 @@ class ControlClient:
 
     async def past(self) -> bytes | None:
         """Returns all that the pane holds, or None if it has gone. `output` goes on from exactly there."""
+        # tmux would run an earlier command before it attaches us, and the output between the two would be lost.
+        if await self._skip_to(b"%session-changed") is None:
+            return None
         self._send(f"display-message -p -t {self._pane.id} '#{{cursor_x}}' ; {' '.join(self._pane.capture)}")
         column = await self._next_reply()
         rows = None if column is None else await self._next_reply()
@@ -76,12 +77,15 @@ class ControlClient:
             self._lines += lines
         return self._lines.popleft()
 
-    async def _next_reply(self) -> list[bytes] | None:
-        """Skips to the reply to our next command."""
+    async def _skip_to(self, start: bytes) -> bytes | None:
         while (line := await self._next_line()) is not None:
-            if line.startswith(b"%begin") and line.endswith(_OF_OUR_COMMAND):
-                return await self._reply(line)
+            if line.startswith(start):
+                return line
         return None
+
+    async def _next_reply(self) -> list[bytes] | None:
+        begin = await self._skip_to(b"%begin")
+        return None if begin is None else await self._reply(begin)
 
     async def _reply(self, begin: bytes) -> list[bytes] | None:
         """Returns a reply's lines, or None for an error. Its last line repeats the numbers of its first."""
