@@ -102,7 +102,10 @@ def lower_bound(totals: Totals, server: Server) -> list[str]:
     if not totals.is_lower_bound:
         return []
     if totals.source == "log" and server.launch.unwatched.log_has_hole:
-        return ["Totals are a lower bound: no watch read a part of this launch's log."]
+        return ["Totals are a lower bound: a part of this launch's log was gone before llmtop could read it."]
+    if totals.source == "slots":
+        # Nothing went wrong, and the notice on its missing flags says how to get them exact.
+        return []
     if totals.source == "metrics":
         return ["Totals are a lower bound: a server's counters lose what it did between its last poll and its end."]
     return ["Totals are a lower bound: the server may have done work that its log has not counted."]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from llmtop import input_problems, units
 from llmtop.commands import setup
 from llmtop.commands.checks import check_answers
+from llmtop.missing_flags import MissingFlags, missing_flags
 from llmtop.model.server import Retention, Server
 from llmtop.model.session import Session
 from llmtop.monitor import Monitor
@@ -25,7 +26,7 @@ _PARTLY = "!"
 _BROKEN = "✖"
 _GPU_TIMEOUT_S = 10.0
 _ROUTES_GIVE = {
-    "metrics": "the queue, and the step count behind live acceptance",
+    "metrics": "the queue and live acceptance",
     "slots": "each slot's phase and its live rate",
 }
 _COUNTERS_GIVE = {"metrics": "live rates, exact totals and latency percentiles"}
@@ -44,17 +45,13 @@ _GPU_FIELDS = {
 }
 
 
-def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> Iterator[Row]:
+def _log_rows(server: Server, attachment: Attachment | None, missing: MissingFlags | None) -> Iterator[Row]:
     status = server.sources.get("log")
     if status is None and not server.lists_requests:
         yield _PARTLY, "log", "None, so a crash is seen without its cause. Fix: give its log as a SOURCE."
     elif status is None:
-        fix = (
-            "start llama-server with --log-file server.log"
-            if attachment and attachment.process and server.engine == LLAMA_CPP
-            else "give its log as a SOURCE"
-        )
-        yield _PARTLY, "log", f"None, so no request has its own timings or acceptance. Fix: {fix}."
+        fix = "" if missing and missing.figures else " Fix: give its log as a SOURCE."
+        yield _PARTLY, "log", f"None, so no request has its own timings or acceptance.{fix}"
     elif status.state == "disabled":
         yield _PARTLY, "log", input_problems.describe(status)
     elif status.state == "down":
@@ -64,14 +61,10 @@ def _log_rows(server: Server, attachment: Attachment | None, *, timed: bool) -> 
         count = units.plural(server.log_totals.requests, "request")
         yield _OK, "log", f"{name}{count} so far." if server.lists_requests else f"{name}gives rates and load."
         yield from ((_PARTLY, "log", notice) for notice in input_problems.skipped_lines(server))
-        if server.engine == LLAMA_CPP and not timed:
-            yield (
-                _PARTLY,
-                "log",
-                "It has no times, so its past has no timeline. Fix: add --log-prefix --log-timestamps.",
-            )
-        if server.engine == LLAMA_CPP and not server.launch.loaded.memory():
-            yield (_PARTLY, "log", "It does not list layers and buffers, and may hide cache events. Fix: add -lv 4.")
+        if server.engine == LLAMA_CPP and server.clock.axis and server.clock.axis.axis == "requests":
+            yield _PARTLY, "log", "It has no times, so its past has no timeline."
+        if server.engine == LLAMA_CPP and server.launch.log_saw_start and not server.launch.loaded.memory():
+            yield _PARTLY, "log", "It does not list layers and buffers, and may hide cache events."
 
 
 def _group_fix(complaint: str) -> str:
@@ -83,7 +76,7 @@ def _group_fix(complaint: str) -> str:
     return ""
 
 
-def _http_rows(server: Server) -> Iterator[Row]:
+def _http_rows(server: Server, missing: MissingFlags | None) -> Iterator[Row]:
     http = server.sources.get("http")
     if http is None:
         yield (_PARTLY, "server", "No URL, so there is no queue and no live acceptance. Fix: give its URL as a SOURCE.")
@@ -103,6 +96,8 @@ def _http_rows(server: Server) -> Iterator[Row]:
                 yield _OK, f"/{route}", f"Gives {gives}."
             elif status.state == "resting":
                 yield _OK, f"/{route}", units.sentence(status.detail)
+            elif status.state == "disabled" and missing:
+                yield _PARTLY, f"/{route}", f"It is off, so llmtop lacks {gives}."
             else:
                 yield _PARTLY, f"/{route}", f"Without it, llmtop lacks {gives}. Fix: {status.detail.rstrip('.')}."
 
@@ -187,18 +182,20 @@ def _blocks(monitor: Monitor) -> Iterator[Block]:
     attachments = {one.target.name: one for one in monitor.attachments}
     for server in session.servers:
         attachment = attachments.get(server.group)
-        timed = server.group not in session.axes or session.axes[server.group].axis != "requests"
+        missing = missing_flags(server)
         yield Heading(server.name)
         yield Table(
             "",
             (),
             [
-                *_http_rows(server),
-                *_log_rows(server, attachment, timed=timed),
+                *_http_rows(server, missing),
+                *_log_rows(server, attachment, missing),
                 *_gap_rows(server),
                 *_process_rows(server, attachment),
             ],
         )
+        if missing:
+            yield Sentence(f"Fix: {missing.step}.")
     if not session.servers:
         yield Heading("Servers")
         yield Sentence(f"{_PARTLY} None is running here. Fix: start one, or give its URL or its log.")

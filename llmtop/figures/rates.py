@@ -65,5 +65,6 @@ def last_finished_rates(timeline: TokenTimeline) -> Rates | None:
         live = recent_rates(timeline.recent)
         if live and live.tokens_per_step and rates.per_stream:
             steps_per_s = rates.per_stream / live.tokens_per_step
+            live = live._replace(estimated=live.estimated or rates.estimated)
             return live._replace(total=rates.total, per_stream=rates.per_stream, steps_per_s=steps_per_s)
     return rates

@@ -11,6 +11,7 @@ from llmtop.figures.gaps import gap_notices
 from llmtop.figures.launch import LaunchFigures, SetupFigures
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.requests import RequestFigures, request_figures
+from llmtop.missing_flags import missing_flags
 from llmtop.model.cache.turn import Cause, CauseTotals
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
@@ -130,8 +131,11 @@ def _conversations(server: Server, advice: RereadAdvice) -> ConversationFigures 
 def _is_worth_telling(server: Server, status: Status) -> bool:
     """Whether a source's state needs a notice.
 
-    A server that answered and then stopped needs no advice on its address. A finding tells of the stop.
+    A server that answered and then stopped needs no advice on its address. A finding tells of the stop. The
+    routes that are off have one notice together.
     """
+    if status.state == "disabled" and status.source in ("metrics", "slots"):
+        return missing_flags(server) is None
     return status.state in _STATES_TO_TELL and not (status.state == "down" and server.answered)
 
 
@@ -139,6 +143,8 @@ def _notices(server: Server, whole: LaunchFigures, warmup: int) -> Iterator[str]
     for status in input_problems.main_sources(server.sources):
         if _is_worth_telling(server, status):
             yield input_problems.describe(status)
+    if (missing := missing_flags(server)) and missing.figures:
+        yield missing.sentence
     yield from gap_notices(server)
     yield from input_problems.lower_bound(whole.totals, server)
     yield from input_problems.synthetic_acceptance(server.launches)

@@ -13,6 +13,7 @@ from llmtop.figures.host import host_figures
 from llmtop.figures.latency import latencies
 from llmtop.figures.time_account import account_of
 from llmtop.findings.finding import Finding
+from llmtop.missing_flags import missing_flags
 from llmtop.model.gpu.card import MAX_GAP_S, Gpu, GpuHistory
 from llmtop.model.host.usage import HostHistory, Work
 from llmtop.model.launches.launch import Launch
@@ -151,7 +152,8 @@ def view_of(run: Run, server: Server) -> ServerView:
             *input_problems.refused_log(server),
             *input_problems.skipped_lines(server),
             *gap_notices(server),
-            *input_problems.lower_bound(totals, server),
+            # A pane's past is often cut short, and the ≥ says enough of that.
+            *(() if launch.unwatched.log_has_hole and server.has_log else input_problems.lower_bound(totals, server)),
         ],
         clock=clock_of(session, server),
         first_time=server.first_time,
@@ -204,6 +206,7 @@ def view_of(run: Run, server: Server) -> ServerView:
         group=server.group,
         router=_router(session, server),
         pid=_pid(server, launch),
+        missing_flags=missing_flags(server) if launch is server.launch else None,
     )
 
 

@@ -12,6 +12,7 @@ from llmtop.figures.latency import Latency
 from llmtop.figures.rates import Rates
 from llmtop.figures.time_account import TimeAccount
 from llmtop.findings.finding import Finding
+from llmtop.missing_flags import MissingFlags
 from llmtop.model.cache.turn import Cause, CauseTotals
 from llmtop.model.gpu.card import GpuHistory, ThrottleCause, is_busy
 from llmtop.model.host.usage import HostHistory, Work
@@ -172,6 +173,7 @@ class ServerView:
     router: str | None = None
     # Of the shown launch's main process, whether or not that still runs.
     pid: int | None = None
+    missing_flags: MissingFlags | None = None
 
 
 class Snapshot(NamedTuple):

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from llmtop import input_problems, units
 from llmtop.findings.finding import Finding, Verdict
 from llmtop.findings.registry import ROWS
+from llmtop.missing_flags import MissingFlags
 from llmtop.records import State, Status
 from llmtop.snapshot import ServerView
-from llmtop.ui.headline import is_saved, launch_words, warnings_in
+from llmtop.ui.headline import flags_worth_a_restart, is_saved, launch_words, warnings_in
 from llmtop.ui.launches import place_of
 from llmtop.ui.parts import SIGNS
 from llmtop.ui.state import Room
@@ -158,6 +159,12 @@ def _next_step(verdict: Verdict, width: int) -> Line:
     return [*fit(words, max(0, width - len(command) - 1)), (f" {command}", "dim")]
 
 
+def _restart_hint(missing: MissingFlags, lead: str, width: int) -> Line:
+    key: Line = [("y", "bold rate"), (" copies the command", "dim")]
+    wordings = (f"{missing.sentence}  ", f"Restart it for {missing.figures}: ", "Restart it to see more: ")
+    return first_that_fits(width, *([(lead + words, "dim"), *key] for words in wordings))
+
+
 def headline(
     view: ServerView | None,
     findings: Sequence[Finding],
@@ -181,7 +188,9 @@ def headline(
         statuses = [status for status in statuses if (status.source, status.state) != ("http", "slow")]
     failing = [input_problems.describe(s) for s in statuses if s.state in input_problems.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]
-    hints = [input_problems.describe(s) for s in statuses if s.state in ("disabled", "ended", "ok") and s.detail]
+    missing = flags_worth_a_restart(view) if view else None
+    hinted = ("ended", "ok") if missing else ("disabled", "ended", "ok")
+    hints = [input_problems.describe(s) for s in statuses if s.state in hinted and s.detail]
     lines: list[Line] = []
     if warnings:
         lines.append(_worst_news(warnings, room.width, view))
@@ -189,6 +198,10 @@ def headline(
             lines.append(_next_step(warnings[0].verdict, room.width))
     lines += [[(f" ! {trouble}", "warn")] for trouble in troubles]
     calm = _calm(view, findings) if watching else []
+    if not lines and missing and room.height == 1:
+        return Frame([[*calm, *_restart_hint(missing, " · ", room.width - width_of(calm))]])
+    if not lines and missing:
+        return Frame([calm, _restart_hint(missing, "   ", room.width), *([(f"   {hint}", "dim")] for hint in hints)])
     if not lines and hints and room.height == 1:
         return Frame([[*calm, (f" · {hints[0]}", "dim")]])
     return Frame(lines or [calm, *([(f"   {hint}", "dim")] for hint in hints)])

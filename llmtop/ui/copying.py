@@ -1,4 +1,4 @@
-"""What `y` copies of a finding: the server's command with its fix, or else its own command or next step."""
+"""What `y` copies: the server's command with a finding's fix and any missing flags, or else the finding's next step."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -7,9 +7,10 @@ from typing import NamedTuple
 from llmtop.restart.start import Start, of_model
 from llmtop.restart.text import restart_text
 from llmtop.snapshot import ServerView
-from llmtop.ui.headline import behind_outage, launch_of, ranked, warnings_with_fixes
+from llmtop.ui.headline import behind_outage, flags_worth_a_restart, launch_of, ranked, warnings_of, warnings_with_fixes
 from llmtop.ui.listings.findings import key_of
-from llmtop_parsers.fix import merged
+from llmtop_parsers.engines import LLAMA_CPP
+from llmtop_parsers.fix import Fix, merged
 
 
 class Copy(NamedTuple):
@@ -20,6 +21,11 @@ class Copy(NamedTuple):
 
 def copy_of(view: ServerView, key: Hashable | None = None, start: Start | None = None) -> Copy | None:
     """Of the finding with that key, or else of the first. `start` is that of the last process seen at its source."""
+    start = start or Start()
+    missing = flags_worth_a_restart(view)
+    if missing and key is None and not _has_more_to_do(view):
+        # A router hands these flags on to its models.
+        return _restart(start if view.router == LLAMA_CPP else _start_of(view, start), missing.fix)
     listed = [one for one in ranked(view) if one.worst.kind != "improved" or key_of(one) == key]
     if not listed:
         return None
@@ -35,7 +41,19 @@ def copy_of(view: ServerView, key: Hashable | None = None, start: Start | None =
     launch = launch_of(finding, view)
     # One restart should mend them all.
     fix = merged(one.shown.fix for one in (finding, *warnings_with_fixes(view, launch)) if one.shown.fix)
-    restart = restart_text(_start_of(view, start or Start()) if launch == view.launch else Start(), fix)
+    if launch != view.launch:
+        return _restart(Start(), fix)
+    return _restart(_start_of(view, start), merged([fix, missing.fix]) if missing and not view.router else fix)
+
+
+def _has_more_to_do(view: ServerView) -> bool:
+    """Whether a warning has a step of its own. A user stops the server before starting it anew, so that is none."""
+    is_open = any(one.verdict.kind != "server_down" for one in warnings_of(view))
+    return is_open or bool(warnings_with_fixes(view, view.launch))
+
+
+def _restart(start: Start, fix: Fix) -> Copy:
+    restart = restart_text(start, fix)
     return Copy(restart.text, " ".join([f"Copied {restart.summary}.", "Nothing was restarted.", *restart.warnings]))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from llmtop.findings.finding import Finding
 from llmtop.findings.precedence import gravest_first, is_past_failed_load, open_first
 from llmtop.findings.registry import SPANNING_KINDS
+from llmtop.missing_flags import MissingFlags
 from llmtop.snapshot import ServerView
 from llmtop.ui.launches import place_of
 
@@ -74,10 +75,16 @@ def behind_outage(finding: Finding, view: ServerView) -> Finding:
     return next(iter(warnings_with_fixes(view, launch_of(finding, view))), finding)
 
 
+def flags_worth_a_restart(view: ServerView) -> MissingFlags | None:
+    missing = view.missing_flags
+    return missing if missing and missing.figures else None
+
+
 def offers_fix(view: ServerView) -> bool:
-    """Whether the first finding leads to a fix for the launch that is shown."""
+    """Whether the launch that is shown lacks flags, or the first finding leads to a fix for it."""
     first = [behind_outage(finding, view) for finding in ranked(view)[:1]]
-    return any(finding.shown.fix and launch_of(finding, view) == view.launch for finding in first)
+    has_fix = any(finding.shown.fix and launch_of(finding, view) == view.launch for finding in first)
+    return has_fix or flags_worth_a_restart(view) is not None
 
 
 def warnings_of(view: ServerView) -> list[Finding]:

@@ -78,6 +78,10 @@ def fix_for(view: ServerView, source: str) -> str | None:
     status = view.sources.get(source)
     if source == "log" and status and status.state == "disabled":
         return "give the server a log of its own"
+    missing = view.missing_flags
+    is_lacking = status is None if source == "log" else status is not None and status.state == "disabled"
+    if missing and missing.figures and is_lacking:
+        return missing.step
     if source == "log":
         return None if status else "give llmtop the server's log"
     if "http" not in view.sources:

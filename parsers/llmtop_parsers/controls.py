@@ -43,6 +43,13 @@ Purpose = Literal[
     "ngram-map-k4v length",
     "drafter",
     "draft model",
+    # These change only what can be seen of a server.
+    "metrics",
+    "slots route",
+    "log file",
+    "log detail",
+    "log prefix",
+    "log times",
 ]
 
 

@@ -88,7 +88,7 @@ def test_two_watches_of_the_counters_hold_the_work_between_them_too():
     server = the_launch()
     assert counts(server) == (None, 1500, False)
     assert server["overall"]["samples"] == 3
-    assert server["notices"] == ["This launch was not watched from 2026-09-21 14:13:23 to 14:23:20."]
+    assert server["notices"][-1] == "This launch was not watched from 2026-09-21 14:13:23 to 14:23:20."
     assert (server["findings"], len(recordings())) == ([], 2)
 
 

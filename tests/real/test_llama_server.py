@@ -161,7 +161,7 @@ async def test_discovery_finds_a_later_server_with_its_log_and_key_and_follows_a
 def test_doctor_names_the_flags_that_are_missing(llama_server):
     llama_server("-m", model("dense")).ready()
     said = llmtop("doctor").stdout
-    assert "start llama-server with --metrics" in said and "-lv 4" in said
+    assert said.count("Fix: restart") == 1 and "restart it with --metrics --verbosity 4" in said
 
 
 def test_a_verbose_log_leaks_nothing_and_counts_no_quoted_line(llama_server, tmp_path):

@@ -63,7 +63,7 @@ async def test_a_server_that_starts_late_is_connected_to(stand_in):
 
 async def test_a_route_that_is_off_names_its_flag(stand_in):
     async with watching(stand_in(llama_routes() | {"/metrics": 501}).url) as screen:
-        await screen.shows("start llama-server with --metrics", "headline")
+        await screen.shows("restart it with --metrics, and give llmtop its log", "headline")
 
 
 async def test_a_hung_server_is_slow_not_down_and_is_asked_one_thing_at_a_time(stand_in):

@@ -212,7 +212,7 @@ class Launch:
         if owner is self.routes:
             may_follow_unseen = self.routes.history.from_zero and self.routes.interval > _SHORTEST_LAUNCH_S
             is_out_of_date = self.unwatched.routes_were_left and self.routes.read_at is None
-            totals.is_lower_bound = self.may_have_unread_work or may_follow_unseen or is_out_of_date
+            totals.is_lower_bound |= self.may_have_unread_work or may_follow_unseen or is_out_of_date
             totals = self.readers.interval_log.access.fill_in(totals)
         elif self.readers.log_lost_lines or self.readers.log_was_dropped:
             totals.is_lower_bound = True

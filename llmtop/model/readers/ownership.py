@@ -86,7 +86,7 @@ class Ownership:
         has_counters = routes.history.total is not None
         if self.lists_requests and log_counts and not (readers.log_was_dropped and has_counters):
             return readers.request_log
-        if has_counters:
+        if has_counters or (self.lists_requests and routes.counted()):
             return routes
         return self.log_reader(readers) if self.reads_log else None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from llmtop.model.readers.counter_reader import CounterReader
 from llmtop.model.requests.ledger import Ledger
 from llmtop.model.requests.request import Request
+from llmtop.model.requests.totals import Totals
 from llmtop.model.speed.baselines import SpeedHistory
 from llmtop.model.speed.decode_intervals import DecodeIntervals
 from llmtop.model.speed.decode_pace import Pace, counted_steps
@@ -27,6 +28,19 @@ class _Sighting:
     # A count that may be left over from the slot's last task.
     doubted: int | None
     generated: int = 0
+    # Its decoding from the first poll that showed any to the latest.
+    pace: Pace | None = None
+
+
+def _tokens_made(state: SlotState) -> int:
+    """An idle slot still shows the count of its last request."""
+    return (state.generated or 0) if state.decoding or not state.busy else 0
+
+
+def _tokens_since(last: SlotState | None, state: SlotState) -> int:
+    if last is None:
+        return 0
+    return max(0, _tokens_made(state) - (_tokens_made(last) if last.task == state.task else 0))
 
 
 class SlotPolls(CounterReader):
@@ -41,10 +55,18 @@ class SlotPolls(CounterReader):
         self._drafting = drafting
         self._speed = speed
         self._intervals = stretches
+        # The tokens that the polls have seen made, while there was neither a log nor counters.
+        self._polled_tokens = 0
         self.lose_sight()
 
     def running(self, now: float) -> int | None:
         return len(self._ledger.running) if self.is_fresh(self._slots_seen_at, now) else super().running(now)
+
+    def counted(self, *, watched: bool = False) -> Totals | None:
+        counted = super().counted(watched=watched)
+        if counted or not self._polled_tokens:
+            return counted
+        return Totals("slots", generated_tokens_estimate=self._polled_tokens, is_lower_bound=True, period="watched")
 
     def lose_sight(self) -> None:
         self.read_at = None
@@ -65,6 +87,7 @@ class SlotPolls(CounterReader):
 
     def lose_slots(self) -> None:
         self._slots_at: float | None = None
+        self._last_states: dict[int, SlotState] = {}
         self._sightings: dict[int, _Sighting] = {}
         self._missing_since: dict[Request, float] = {}
         # This round's change in the counters, and whether the last round had one.
@@ -112,6 +135,10 @@ class SlotPolls(CounterReader):
         since = self._slots_at
         change = self._change
         busy_before = sum(request.in_slots for request in self._ledger.running.values())
+        is_only_source = not has_log and self.history.latest is None
+        if is_only_source:
+            self._polled_tokens += sum(_tokens_since(self._last_states.get(one.slot), one) for one in slots.slots)
+            self._last_states = {one.slot: one for one in slots.slots}
         continuing: list[tuple[Request, int]] = []
         for state in slots.slots:
             self._close_if_gone(time, asked, state)
@@ -123,7 +150,11 @@ class SlotPolls(CounterReader):
             steady = len(continuing) == busy_before == sum(state.busy for state in slots.slots)
             passes = change.passes if change and self._paired and slots.steps_cover_drafts else None
             undisturbed = steady and not (change and change.prompt_processed)
-            self._add_pace(since, time, continuing, passes, undisturbed, facts)
+            pace = self._pace(since, time, continuing, passes, undisturbed, facts)
+            self._timeline.add_pace(pace)
+            self._speed.add_live(pace)
+            if is_only_source:
+                self._intervals.add(pace._replace(estimated=True, peak_streams=len(continuing)))
         if not has_log and since is not None and change and change.generated is not None:
             self._deposit_tails(since, time, change.generated)
         self._slots_at = time
@@ -142,10 +173,19 @@ class SlotPolls(CounterReader):
             if state.task == request.task and state.generated and request.seen_tokens:
                 self._timeline.advance(request, time, state.generated)
             self._credit += request.seen_tokens
+            self._give_mean_rate(request, self._sightings.get(state.slot))
             self._ledger.settle(request, time, for_good=False)
         elif (request.started or 0.0) < asked and time - self._missing_since.setdefault(request, time) > _LOG_SILENT_S:
             self._ledger.settle(request, time, for_good=False)
         self._missing_since = {r: t for r, t in self._missing_since.items() if r.status == "running"}
+
+    def _give_mean_rate(self, request: Request, sighting: _Sighting | None) -> None:
+        """Gives a request that has ended the rate of all that was seen of it, in place of its last seconds'."""
+        if sighting is None or sighting.task != request.task or sighting.pace is None:
+            return
+        request.live_tps = sighting.pace.tokens / sighting.pace.stream_seconds
+        if self.history.latest is None:
+            self._timeline.finished = sighting.pace
 
     def _is_shown(self, request: Request, state: SlotState) -> bool:
         """Whether a slot holds this request. Task numbers start again in each launch, and a log may lag by one."""
@@ -189,9 +229,11 @@ class SlotPolls(CounterReader):
         rate = (generated - earlier) / (time - since)
         request.live_tps = rate if request.live_tps is None else (request.live_tps + rate) / 2
         request.paced = True
+        pace = Pace(since, time, generated - earlier, time - since, estimated=True)
+        sighting.pace = sighting.pace.plus(pace) if sighting.pace else pace
         return generated - earlier
 
-    def _add_pace(
+    def _pace(
         self,
         since: float,
         time: float,
@@ -199,7 +241,7 @@ class SlotPolls(CounterReader):
         passes: float | None,
         undisturbed: bool,
         facts: Facts,
-    ) -> None:
+    ) -> Pace:
         tokens = sum(tokens for _, tokens in continuing)
         streams = len(continuing)
         pace = Pace(since, time, tokens, streams * (time - since), undisturbed=undisturbed)
@@ -213,8 +255,7 @@ class SlotPolls(CounterReader):
             if 0.5 <= tokens / steps <= 1.5 * ((facts.draft_length or length or tokens) + 1):
                 drafted = steps * length if length else None
                 pace = pace._replace(steps=steps, drafted=drafted, accepted=tokens - steps, estimated=True)
-        self._timeline.add_pace(pace)
-        self._speed.add_live(pace)
+        return pace
 
     def _depth(self, requests: list[Request]) -> tuple[float, float] | None:
         """Returns the least and the most that these requests' mean depth can be.

@@ -17,13 +17,13 @@ _TIMED_SHARE = 0.9
 class Totals:
     """The counts and seconds of one or more launches, whichever source gave them. None is unknown."""
 
-    source: Literal["log", "metrics"] | None = None
+    source: Literal["log", "metrics", "slots"] | None = None
     completed: int | None = None
     failed: int | None = None
     cancelled: int | None = None
     unmeasured: int | None = None
     generated_tokens: int | None = None
-    # From a log that gives only rates.
+    # From a log that gives only rates, or from polls of /slots.
     generated_tokens_estimate: int | None = None
     prompt_tokens_processed: int | None = None
     prompt_tokens_cached: int | None = None

@@ -71,4 +71,11 @@ CONTROLS: Controls = {
     "ngram-map-k4v length": _ngram_length("map-k4v"),
     "drafter": (Control("--spec-type", builds=_SINCE_8646),),
     "draft model": (Control("--model-draft", stored_as="--spec-draft-model"),),
+    "metrics": (Control("--metrics", is_switch=True),),
+    "slots route": (Control("--slots", is_switch=True),),
+    "log file": (Control("--log-file"),),
+    # Older builds list their buffers anyway, and at that level they print prompts.
+    "log detail": (Control("--verbosity", builds=WITH_NEW_DRAFT_FLAGS),),
+    "log prefix": (Control("--log-prefix", is_switch=True),),
+    "log times": (Control("--log-timestamps", is_switch=True),),
 }

@@ -48,4 +48,5 @@ CONTROLS: Controls = {
     "slots": (Control("--max-running-requests"),),
     "no CUDA graphs": (Control("--disable-cuda-graph", "off", is_switch=True),),
     "no prompt reuse": (Control("--disable-radix-cache", "off", is_switch=True),),
+    "metrics": (Control("--enable-metrics", is_switch=True),),
 }
