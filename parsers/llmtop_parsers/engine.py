@@ -99,6 +99,8 @@ class Engine(NamedTuple):
     options: FlagTable = FlagTable(HOST, PORT, API_KEY)
     # The table of a launch's settings.
     settings: FlagTable = FlagTable()
+    # What its log states of settings that nobody chose. A report does not list those.
+    logged_defaults: Mapping[str, str] = MappingProxyType({})
     # Whether it reads llama.cpp's config.ini files.
     reads_config: bool = False
     log_rules: tuple[Rule, ...] = ()

@@ -14,6 +14,7 @@ ENGINE = Engine(
     metric_prefix="llamacpp",
     options=flags.OPTIONS,
     settings=flags.SETTINGS,
+    logged_defaults=flags.LOGGED_DEFAULTS,
     controls=controls.CONTROLS,
     reads_config=True,
     log_rules=log.SERVER_RULES,

@@ -7,6 +7,15 @@ from llmtop_parsers.settings import SettingsTable
 
 DRAFT_LENGTH = "--spec-draft-n-max"
 
+LOGGED_DEFAULTS = {
+    "--batch-size": "2048",
+    "--ubatch-size": "512",
+    "--cache-ram": "8192",
+    "--cache-type-k": "f16",
+    "--cache-type-v": "f16",
+    "--flash-attn": "auto",
+}
+
 _PORT = Flag("--port LLAMA_ARG_PORT")
 _SLEEP = Flag("--sleep-idle-seconds LLAMA_ARG_SLEEP_IDLE_SECONDS")
 

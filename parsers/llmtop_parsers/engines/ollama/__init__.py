@@ -35,6 +35,7 @@ ENGINE = Engine(
     metric_prefix=None,
     options=FlagTable(Flag("--listen OLLAMA_HOST", any_text)),
     settings=flags.SETTINGS,
+    logged_defaults=flags.LOGGED_DEFAULTS,
     controls=flags.CONTROLS,
     log_rules=(*log.RULES, *gpus.RULES),
     log_rewrites=(*log.REWRITES, *gpus.REWRITES),

@@ -16,6 +16,7 @@ ENGINE = Engine(
     logs_given_flags=True,
     options=flags.OPTIONS,
     settings=flags.SETTINGS,
+    logged_defaults=flags.LOGGED_DEFAULTS,
     controls=flags.CONTROLS,
     log_rules=log.RULES,
     log_rewrites=log.REWRITES,

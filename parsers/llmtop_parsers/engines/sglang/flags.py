@@ -50,3 +50,21 @@ CONTROLS: Controls = {
     "no prompt reuse": (Control("--disable-radix-cache", "off", is_switch=True),),
     "metrics": (Control("--enable-metrics", is_switch=True),),
 }
+
+# Its log prints every argument, given or not.
+LOGGED_DEFAULTS = {
+    "--tp-size": "1",
+    "--dp-size": "1",
+    "--pp-size": "1",
+    "--ep-size": "1",
+    "--cpu-offload-gb": "0",
+    "--dtype": "auto",
+    "--kv-cache-dtype": "auto",
+    "--max-prefill-tokens": "16384",
+    "--schedule-policy": "fcfs",
+    "--disable-cuda-graph": "off",
+    "--disable-overlap-schedule": "off",
+    "--disable-radix-cache": "off",
+    "--enable-hierarchical-cache": "off",
+    "--enable-torch-compile": "off",
+}
