@@ -68,6 +68,14 @@ def ceiling_rows(ceiling: Ceiling | None, *, rate_is_estimate: bool = False) -> 
     return rows
 
 
+def more_context_rows(fit: Fit, engine: str | None) -> dict[str, str]:
+    more = f"{units.count(fit.more_context, estimated=True)} more tokens fit, if the model allows"
+    rows = {"More context": more if fit.more_context else "none fits"}
+    if fit.more_context_at_q8_0:
+        rows["Quantised"] = f"{units.count(fit.more_context_at_q8_0, estimated=True)} more with {q8_0_cache(engine)}"
+    return rows
+
+
 def fit_rows(fit: Fit | None, engine: str | None) -> dict[str, str]:
     if fit is None:
         return {"More context": "unknown: it needs the model's sizes, and the free VRAM with its cache on the GPU"}
@@ -78,8 +86,5 @@ def fit_rows(fit: Fit | None, engine: str | None) -> dict[str, str]:
         free += f"; ~{units.size(fit.usable_bytes)} until one card is full"
     if fit.kv_bytes_per_token is None or fit.more_context is None:
         return {"More context": "unknown: this model's KV cache cannot be worked out", "Free VRAM": free}
-    more = f"{units.count(fit.more_context, estimated=True)} more tokens fit, if the model allows"
-    rows = {"More context": more if fit.more_context else "none fits"}
-    if fit.more_context_at_q8_0:
-        rows["Quantised"] = f"{units.count(fit.more_context_at_q8_0, estimated=True)} more with {q8_0_cache(engine)}"
-    return rows | {"Free VRAM": free, "KV cache": f"{fit.kv_bytes_per_token / 1024:,.1f} KiB a token"}
+    per_token = f"{fit.kv_bytes_per_token / 1024:,.1f} KiB a token"
+    return more_context_rows(fit, engine) | {"Free VRAM": free, "KV cache": per_token}

@@ -65,18 +65,20 @@ def work_rows(host: HostFigures) -> dict[str, str]:
     }
 
 
-def host_rows(host: HostFigures, *, public: bool) -> dict[str, str]:
-    """Returns the report's rows. `public` ones name no other program."""
-    memory = _joined(
-        units.size(host.memory_bytes),
-        units.size(host.peak_memory_bytes) != units.size(host.memory_bytes)
-        and f"{units.size(host.peak_memory_bytes)} at most",
+def memory_words(host: HostFigures) -> str:
+    return _joined(
+        units.size(host.peak_memory_bytes),
         host.swapped_bytes and f"{units.size(host.swapped_bytes)} more in swap",
         host.memory_limit_bytes and f"limited to {units.size(host.memory_limit_bytes)}",
     )
+
+
+def trouble_rows(host: HostFigures, *, public: bool) -> dict[str, str]:
+    """Returns the report's rows on a host that took time from the server. `public` ones name no other program."""
+    if max((host.lost_shares or {}).values(), default=0.0) < _LEAST_SHOWN_SHARE:
+        return {}
     return {
-        **work_rows(host),
-        "Memory": memory,
+        "Time lost": _losses(host.lost_shares or {}),
         "Machine": machine_words(host.machine),
         "Also busy": "" if public else units.cores_by_name(host.busiest_programs),
     }

@@ -218,7 +218,7 @@ def run(arguments: Namespace) -> int:
     this_run = Run(setup.settings_from(arguments), Retention(0, for_screen=False))
     monitor = Monitor(this_run, targets, setup.options_from(arguments))
     setup.run_async(_examine(monitor))
-    write_text(_blocks(monitor), sys.stdout)
+    write_text(_blocks(monitor), sys.stdout, is_list=True)
     if targets:
         check_answers(this_run.session, targets, watched=False)
     return 0

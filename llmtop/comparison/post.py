@@ -11,7 +11,6 @@ from llmtop.figures.stats import Gain
 from llmtop.reports.document import Block, Code, Sentence, Table
 from llmtop.units import UNKNOWN, duration, fixed
 
-_FIRST_TOKEN = "first token"
 _RIG_WORDS = {
     "Model": "{}",
     "Engine": "{}",
@@ -86,9 +85,9 @@ def _row(comparison: Comparison, index: int) -> list[str]:
     ]
 
 
-def _ranking_table(comparison: Comparison) -> Table:
+def ranking_table(comparison: Comparison) -> Table:
     rates = [unit_of(comparison.ranking_figure), "gain", PER_STREAM.heading, PREFILL.heading]
-    header = ["setup", *rates, _FIRST_TOKEN, ACCEPTANCE.heading, ENERGY.heading, "failed", ""]
+    header = ["setup", *rates, FELT_TTFT.heading, ACCEPTANCE.heading, ENERGY.heading, "failed", ""]
     return Table("", header, [_row(comparison, index) for index in range(len(comparison.runs))])
 
 
@@ -132,7 +131,7 @@ def _table_of_one(run: ComparedRun, cells: list[Cell], in_all: bool) -> Table:
         [*(column[y] for column in axes.values()), *_cell_row(cell, run, in_all), "failed" if cell.failure else ""]
         for y, cell in enumerate(cells)
     ]
-    return Table("", [*axes, *figures, _FIRST_TOKEN, ACCEPTANCE.heading, ""], rows, len(axes))
+    return Table("", [*axes, *figures, FELT_TTFT.heading, ACCEPTANCE.heading, ""], rows, len(axes))
 
 
 def _table(comparison: Comparison) -> Table:
@@ -142,13 +141,13 @@ def _table(comparison: Comparison) -> Table:
         return _table_of_one(first, list(first.cells), comparison.ranking_figure is AGGREGATE)
     if ladder:
         return _ladder_table(comparison, ladder)
-    table = _ranking_table(comparison)
+    table = ranking_table(comparison)
     if first.setup or others:
         return table
     return Table("", table.header[1:], [row[1:] for row in table.rows], 0)
 
 
-def _how_to_read(comparison: Comparison) -> Iterator[str]:
+def how_to_read(comparison: Comparison) -> Iterator[str]:
     if sum(_has_figures(run) and not run.disturbance for run in comparison.runs) > 1:
         yield f"Gains are on {base_of(comparison).title}."
     if comparison.ranking_figure is AGGREGATE:
@@ -169,6 +168,6 @@ def post_blocks(comparison: Comparison) -> Iterator[Block]:
     if rig:
         yield Sentence(f"Rig: {' · '.join(rig)}.", "note")
     if comparison.workload and any(map(_has_figures, comparison.runs)):
-        yield Sentence(" ".join([f"Workload: {comparison.workload}.", *_how_to_read(comparison)]), "note")
+        yield Sentence(" ".join([f"Workload: {comparison.workload}.", *how_to_read(comparison)]), "note")
     if command := comparison.command or comparison.rig.get("Flags"):
         yield Code(command)

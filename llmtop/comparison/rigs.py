@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from llmtop.comparison.sides import Side
 from llmtop.model.launches.setup import DEFAULT, as_flags, differing_flags, shared_settings
-from llmtop.reports.tables.rig import RigRow, differing_rows, known_rows, row_words
+from llmtop.reports.tables.rig import RigRow, differing_rows, known_rows, row_words, without_defaults
 from llmtop.units import UNKNOWN
 
 # The rows that name a side. The second lot mostly repeats a flag, so it is used only where needed.
@@ -39,7 +39,9 @@ def _shared(sides: Sequence[Side]) -> dict[str, str]:
     first = sides[0].figures.setup
     rows = known_rows(sides[0].rig)
     shared: dict[str, str] = {row: text for row, text in rows.items() if all(one.rig[row] == text for one in sides)}
-    given = first.settings if first.given_settings is None else first.given_settings
+    given = first.given_settings
+    if given is None:
+        given = without_defaults(first.settings, first.facts.engine)
     flags = as_flags(shared_settings([given, *(side.figures.settings for side in sides)]))
     return shared | ({"Flags": flags} if flags else {})
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Never
 
 from llmtop.comparison.draft_length import draft_advice
-from llmtop.comparison.ladder import unit_of
-from llmtop.comparison.post import place_of, post_blocks
+from llmtop.comparison.post import how_to_read, post_blocks, ranking_table
 from llmtop.comparison.result import Compared, ComparedRun, Comparison
-from llmtop.comparison.verdicts import as_change, as_factor, with_margin
+from llmtop.comparison.verdicts import as_change, as_factor
 from llmtop.figures import catalogue
-from llmtop.figures.catalogue import ACCEPTANCE, AGGREGATE, DECODE, ENERGY, FELT_TTFT, PER_STREAM, Figure, depth_label
+from llmtop.figures.catalogue import ACCEPTANCE, AGGREGATE, DECODE, ENERGY, Figure, depth_label
 from llmtop.figures.dates import shown_start
 from llmtop.findings.registry import CAUSED_BY_SWEEPS
 from llmtop.reports.document import Block, Heading, Sentence, Table, with_data
@@ -20,38 +19,9 @@ from llmtop.units import UNKNOWN, fixed
 _MAX_DETAILED = 4
 
 
-def _ranking_row(comparison: Comparison, index: int) -> list[str]:
-    def cell(figure: Figure[Never], estimated: bool = False) -> str:
-        return figure.text(comparison.overall[figure.key].values[index], estimated)
-
-    run = comparison.runs[index]
-    in_all = comparison.ranking_figure is AGGREGATE
-    has_gain = index > 0 and comparison.is_judged(index)
-    return [
-        run.title,
-        run.setup,
-        fixed(run.samples),
-        with_margin(run.rate),
-        as_change(comparison.overall[comparison.ranked_by].gains[index]) if has_gain else "",
-        cell(PER_STREAM, run.rate.is_estimate) if in_all else UNKNOWN,
-        cell(FELT_TTFT, run.wait_is_estimate) if in_all else UNKNOWN,
-        cell(ACCEPTANCE),
-        cell(ENERGY),
-        fixed(run.failed) if run.failed else "",
-        place_of(comparison, index),
-    ]
-
-
-def _ranking_table(comparison: Comparison) -> Table:
-    """Returns a row for each run, with its rate and that rate's interval."""
-    unit = unit_of(comparison.ranking_figure)
-    headings = (figure.heading for figure in (PER_STREAM, FELT_TTFT, ACCEPTANCE, ENERGY))
-    header = ["", "setup", "n", f"{unit} ± 95%", f"gain on {comparison.runs[0].title}", *headings, "failed", ""]
-    return Table("", header, [_ranking_row(comparison, index) for index in range(len(comparison.runs))], text_columns=2)
-
-
 def _row(name: str, found: Compared, figure: Figure[Never], estimated: bool = False) -> list[str]:
-    gains = [as_factor(gain) for gain in found.gains]
+    # Several intervals would not fit side by side.
+    gains = list(map(as_factor if len(found.gains) <= 2 else as_change, found.gains))
     for index, comparable in enumerate(found.comparable or ()):
         if not comparable:
             gains[index] = "unlike sizes"
@@ -60,7 +30,9 @@ def _row(name: str, found: Compared, figure: Figure[Never], estimated: bool = Fa
 
 def _overall_rows(comparison: Comparison) -> list[list[str]]:
     overall = comparison.overall
-    figures: list[Figure[Never]] = [*catalogue.SAMPLE_FIGURES, ENERGY]
+    has_drafts = any(value is not None for value in overall[ACCEPTANCE.key].values)
+    figures: list[Figure[Never]] = [one for one in catalogue.SAMPLE_FIGURES if has_drafts or not one.needs_drafts]
+    figures.append(ENERGY)
     rows = [_row(figure.label, overall[figure.key], figure) for figure in figures if figure.key in overall]
     if any(run.failed for run in comparison.runs):
         rows.append(
@@ -76,13 +48,15 @@ def _time_rows(comparison: Comparison) -> list[list[str]]:
         return []
     # Which tokens were read again is inferred, and so is the time that they took.
     has_rereads = any(time[catalogue.REPEATED_PREFILL.key].values)
-    is_split = None not in time[catalogue.NEW_PREFILL.key].values
+    is_split = has_rereads and None not in time[catalogue.NEW_PREFILL.key].values
     rows = [
-        _row(part.label, time[part.key], part, part.is_prefill and is_split and has_rereads)
+        _row(part.label, time[part.key], part, part.is_prefill and is_split)
         for part in catalogue.parts_of_busy(is_split=is_split)
     ]
     wait = catalogue.QUEUED
-    return [*rows, _row(wait.label, time[wait.key], wait, any(run.wait_is_estimate for run in comparison.runs))]
+    if any(time[wait.key].values):
+        rows.append(_row(wait.label, time[wait.key], wait, any(run.wait_is_estimate for run in comparison.runs)))
+    return rows
 
 
 def _warning_kinds(run: ComparedRun) -> str:
@@ -103,14 +77,18 @@ def _findings_of_sweep(comparison: Comparison) -> Iterator[Block]:
         yield from finding_blocks([one for one in findings if first_of_each[one.kind] is one], {})
 
 
+def _set_apart(table: Table) -> list[Block]:
+    """As text, a table with no title has no room around it."""
+    return [Sentence(""), table, Sentence("")]
+
+
 def sweep_blocks(comparison: Comparison, *, public: bool) -> Iterator[Block]:
     """Yields a sweep's post and, unless it is to be posted, what else the user should know."""
     if public:
         yield from post_blocks(comparison)
         return
     for block in with_data(post_blocks(comparison)):
-        # As text, a table with no title has no room around it.
-        yield from (Sentence(""), block, Sentence("")) if isinstance(block, Table) else [block]
+        yield from _set_apart(block) if isinstance(block, Table) else [block]
     if comparison.next_draft:
         yield from (Sentence(""), Sentence(draft_advice(comparison.next_draft)))
     yield from _findings_of_sweep(comparison)
@@ -128,11 +106,13 @@ def _runs_table(runs: Sequence[ComparedRun], *, public: bool) -> Table:
         ]
         for run in runs
     ]
-    return Table("Runs", ["", "file", "model", "started", "findings", "n"], listed, 5)
+    return Table("Runs", ["", "file", "model", "started", "findings", "samples"], listed, 5)
 
 
 def _details(comparison: Comparison, labels: Sequence[str]) -> Iterator[Block]:
-    columns = [*labels, *(f"{label} / {labels[0]} (95% interval)" for label in labels[1:])]
+    first, *others = labels
+    gain_heading = "{} / {} (95% interval)" if len(others) == 1 else "{} on {}"
+    columns = [*labels, *(gain_heading.format(label, first) for label in others)]
     yield Table("Overall", ["", *columns], _overall_rows(comparison))
     yield Table("Where the time of a request went", ["", *columns], _time_rows(comparison))
     if len(depths := comparison.by_depth) > 1:
@@ -141,9 +121,9 @@ def _details(comparison: Comparison, labels: Sequence[str]) -> Iterator[Block]:
     levels = comparison.by_concurrency
     if len(levels) > 1 and any(any(row.decode_tps.gains) or any(row.aggregate_tps.gains) for row in levels):
         rows = [_row(str(row.streams), row.aggregate_tps, AGGREGATE) for row in levels]
-        yield Table("Aggregate rate by concurrency, tok/s", ["streams", *columns], rows)
+        yield Table("Rate in all by streams, tok/s", ["streams", *columns], rows)
         rows = [_row(str(row.streams), row.decode_tps, DECODE) for row in levels]
-        yield Table("Per-stream rate by concurrency, tok/s", ["streams", *columns], rows)
+        yield Table("Rate per stream by streams, tok/s", ["streams", *columns], rows)
     by_letter = {run.label: run.title for run in comparison.runs}
     gains = [
         [
@@ -176,12 +156,10 @@ def comparison_blocks(comparison: Comparison, *, public: bool = False) -> Iterat
     is_detailed = not is_sweep or len(runs) <= _MAX_DETAILED
     yield Heading("Sweep" if is_sweep else "Comparison")
     is_ranked = bool(comparison.conclusion) and (is_sweep or len(runs) > 2)
-    if is_ranked and comparison.spoiled:
-        yield Sentence(comparison.conclusion, "warning")
-        yield _ranking_table(comparison)
-    elif is_ranked:
-        yield _ranking_table(comparison)
-        yield Sentence(comparison.conclusion)
+    if is_ranked:
+        yield Sentence(comparison.conclusion, "warning" if comparison.spoiled else "plain")
+        yield from _set_apart(ranking_table(comparison))
+        yield Sentence(" ".join(how_to_read(comparison)), "note")
     if comparison.next_draft:
         yield Sentence(draft_advice(comparison.next_draft))
     if is_detailed:

@@ -238,7 +238,7 @@ CACHE_HIT_RATE = _listed(
 PREFILL_TOKENS = _listed(
     SampleFigure(
         key="prefill_tokens",
-        label="prefill, tokens/request",
+        label="tokens read a prompt",
         of_pool=lambda pool: pool.mean(lambda request: request.processed),
     )
 )

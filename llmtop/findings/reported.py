@@ -17,7 +17,7 @@ from llmtop_parsers.fix import Fix
 State = Severity | Literal["cleared"]
 
 
-@json_keys(optional=["launches"])
+@json_keys(optional=["launches", "command"])
 @dataclass(frozen=True, kw_only=True)
 class ReportedFinding:
     kind: Kind
@@ -45,6 +45,8 @@ class ReportedFinding:
     worst_episode_cost_s: float | None
     evidence: Evidence
     cost_is_lower_bound: bool = False
+    # The shell command that `next_step` names.
+    command: str | None = None
 
 
 def _date(server: Server | None, time: float | None) -> Start:
@@ -97,6 +99,7 @@ def _reported(finding: Finding, origin: float | None, server: Server | None) -> 
         worst_episode_cost_s=verdict.cost_s,
         evidence=verdict.evidence,
         cost_is_lower_bound=verdict.costs_more,
+        command=verdict.command,
     )
 
 

@@ -13,9 +13,17 @@ from llmtop.units import UNKNOWN
 
 GAP = "  "
 _NARROWEST_COLUMN = 3
+# Before a table is cut in two, its columns wrap down to these widths. The second holds a figure with its interval.
+_WRAPPED_TEXT = 16
+_WRAPPED_FIGURES = 24
+# A piped list keeps each entry on a line, for grep. A piped report is read in a pager, or pasted.
 _PIPE_WIDTH = 200
+_PAGE_WIDTH = 80
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$@#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|~|(?<=:)(?=//)|(?<=www)(?=\.)")
-_STYLES = {"plain": "", "note": "dim", "info": "", "warning": "yellow", "critical": "bold red"}
+# A flag stays on one line with its value, and a number with its unit.
+_PAIR = re.compile(r"(?<!\S)(?:--?[a-z]\S* [^\s-]\S*|\S*\d (?:m?s|min|h|tok/s|W|[GM]iB|°C)\b\S*)")
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+_STYLES = {"plain": "", "note": "dim", "advice": "bold", "info": "", "warning": "yellow", "critical": "bold red"}
 
 
 class Heading(NamedTuple):
@@ -25,6 +33,8 @@ class Heading(NamedTuple):
 class Sentence(NamedTuple):
     text: str
     tone: str = "plain"
+    # It stands under the last sentence that is not indented. In Markdown it is an item of a list.
+    is_indented: bool = False
 
 
 class Table(NamedTuple):
@@ -75,7 +85,8 @@ def write_markdown(blocks: Iterable[Block], out: TextIO) -> None:
         if isinstance(block, Heading):
             parts.append(f"## {_escape(block.text)}")
         elif isinstance(block, Sentence):
-            parts.append(f"*{_escape(block.text)}*" if block.tone == "note" else _escape(block.text))
+            text = f"*{_escape(block.text)}*" if block.tone == "note" else _escape(block.text)
+            parts.append(f"- {text}" if block.is_indented else text)
         elif isinstance(block, Code):
             # An indented block has no fence that its text could close.
             parts.append(textwrap.indent(block.text, "    "))
@@ -85,7 +96,7 @@ def write_markdown(blocks: Iterable[Block], out: TextIO) -> None:
             rows = [map(_escape, block.header or [""] * width), rule, *(map(_escape, row) for row in block.rows)]
             table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
             parts.append(f"### {_escape(block.title)}\n\n{table}" if block.title else table)
-    out.write("\n\n".join(parts) + "\n")
+    out.write("\n\n".join(filter(None, parts)) + "\n")
 
 
 def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
@@ -96,8 +107,10 @@ def wrapped(text: str, width: int) -> list[str]:
     if cell_len(text) <= width:
         return [text]
     width = max(2, width)
+    text = _PAIR.sub(lambda found: found[0].replace(" ", _NO_BREAK) if len(found[0]) < width else found[0], text)
+    lines = (line.replace(_NO_BREAK, " ") for line in textwrap.wrap(text, width, break_on_hyphens=False))
     # A wide character takes two cells, which textwrap does not know.
-    return [part for line in textwrap.wrap(text, width, break_on_hyphens=False) for part in chop_cells(line, width)]
+    return [part for line in lines for part in chop_cells(line, width)]
 
 
 def row_lines(row: Sequence[str], widths: Sequence[int], text_columns: int) -> Iterator[list[str]]:
@@ -108,17 +121,54 @@ def row_lines(row: Sequence[str], widths: Sequence[int], text_columns: int) -> I
         yield [text + paddings[x] if x < text_columns else paddings[x] + text for x, text in enumerate(texts)]
 
 
+def _taken(widths: Sequence[int]) -> int:
+    return sum(widths) + len(GAP) * len(widths)
+
+
+def _least_widths(table: Table) -> list[int]:
+    """Returns the narrowest that each column still reads well, with its heading wrapped between words."""
+    widths = []
+    for x, column in enumerate(zip(*table.rows, strict=True)):
+        wrapped_width = min(max(map(cell_len, column)), _WRAPPED_TEXT if x < table.text_columns else _WRAPPED_FIGURES)
+        words = " ".join([*table.header[x : x + 1], *column]).split()
+        widths.append(max([wrapped_width, *map(cell_len, words)]))
+    return widths
+
+
+def _parts(table: Table, width: int) -> Iterator[Table]:
+    """Cuts a table that is too wide into several, each of which begins with its first column."""
+    least = _least_widths(table)
+    kept = len(least)
+    while table.header and kept > 2 and _taken(least[:kept]) > width:
+        kept -= 1
+    yield table._replace(header=table.header[:kept], rows=[row[:kept] for row in table.rows])
+    if kept < len(least):
+        header, *rows = ([row[0], *row[kept:]] for row in (table.header, *table.rows))
+        yield from _parts(Table("", header, rows, 1 + max(0, table.text_columns - kept)), width)
+
+
+def _fitted_widths(table: Table, width: int) -> list[int]:
+    widths = column_widths([table.header, *table.rows] if table.header else table.rows)
+    # The column with the most to spare gives way, and wraps. Once none has any, the widest does.
+    for least in (_least_widths(table), [_NARROWEST_COLUMN] * len(widths)):
+        while _taken(widths) > width:
+            spare = [now - narrowest for now, narrowest in zip(widths, least, strict=True)]
+            if max(spare) <= 0:
+                break
+            widths[spare.index(max(spare))] -= 1
+    return widths
+
+
 def table_lines(table: Table, width: int) -> Iterator[tuple[list[str], bool]]:
     """Lays a table out, with a gap before each cell. Yields each line's cells, and whether it is the header's."""
-    rows = [table.header, *table.rows] if table.header else table.rows
-    widths = column_widths(rows)
-    # Where there is no room, the widest column gives way, and wraps.
-    while sum(widths) + len(GAP) * len(widths) > width and max(widths) > _NARROWEST_COLUMN:
-        widths[widths.index(max(widths))] -= 1
-    text_columns = table.text_columns if table.header else len(widths)
-    for y, row in enumerate(rows):
-        for cells in row_lines(row, widths, text_columns):
-            yield [GAP + cell for cell in cells], bool(table.header) and y == 0
+    for number, part in enumerate(_parts(table, width)):
+        if number:
+            yield [], False
+        widths = _fitted_widths(part, width)
+        text_columns = part.text_columns if part.header else len(widths)
+        for y, row in enumerate([part.header, *part.rows] if part.header else part.rows):
+            for cells in row_lines(row, widths, text_columns):
+                yield [GAP + cell for cell in cells], bool(part.header) and y == 0
 
 
 def terminal_width(out: TextIO) -> int:
@@ -137,7 +187,8 @@ def write_lines(lines: Iterable[StyledLine], out: TextIO) -> None:
 
 def _text_lines(block: Block, width: int) -> Iterator[tuple[str, str]]:
     if isinstance(block, Sentence):
-        yield from ((GAP + line, _STYLES[block.tone]) for line in wrapped(block.text, width - len(GAP)))
+        indent = GAP * 2 if block.is_indented else GAP
+        yield from ((indent + line, _STYLES[block.tone]) for line in wrapped(block.text, width - len(indent)))
         return
     if isinstance(block, Code):
         yield from ((GAP + line, "dim") for line in block.text.splitlines())
@@ -150,7 +201,7 @@ def _text_lines(block: Block, width: int) -> Iterator[tuple[str, str]]:
         yield from (("".join(cells), "dim" if is_header else "") for cells, is_header in table_lines(block, width))
 
 
-def write_text(blocks: Iterable[Block], out: TextIO) -> None:
-    width = terminal_width(out)
+def write_text(blocks: Iterable[Block], out: TextIO, *, is_list: bool = False) -> None:
+    width = terminal_width(out) if is_list or out.isatty() else _PAGE_WIDTH
     lines = (line for block in with_data(blocks) for line in _text_lines(block, width))
     write_lines(([(text.rstrip(), style)] for text, style in dropwhile(lambda line: not line[0], lines)), out)

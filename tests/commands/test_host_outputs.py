@@ -80,7 +80,7 @@ def test_a_spoiled_setup_that_is_run_again_is_judged_on_that_launch(tmp_path):
 
 def test_a_program_on_other_cores_is_listed_last_and_as_elsewhere(tmp_path):
     programs = Program("ffmpeg", 0.3), Program("blender", 6.0, shares_cores=False)
-    path = saved(Rig().launch().serve(5).serve(5, programs=programs), tmp_path)
+    path = saved(Rig().launch().serve(5).serve(5, **crowded_out(0.3) | {"programs": programs}), tmp_path)
     assert "Also busy ffmpeg (0.3 cores), blender (6 cores, elsewhere)" in text_of("report", path)
 
 

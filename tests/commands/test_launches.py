@@ -51,7 +51,8 @@ def test_each_launch_has_its_own_figures():
 @pytest.mark.parametrize("format_name", ["text", "markdown"])
 def test_no_rate_is_pooled_over_unlike_launches(format_name):
     said = written(summary_of(TWO_MODELS), format_name)
-    assert re.findall(r"Per stream\W+([\d.]+) tok/s", said) == ["400", "100"]
+    assert re.findall(r"Decode\W+([\d.]+) tok/s", said) == ["100", "400"]
+    assert "Speed in launch 2" in said
     assert "229" not in said and "Launch 1 · alpha · drafter off" in said and "someone" not in said
 
 
@@ -70,7 +71,7 @@ def test_the_warm_up_is_left_out_of_each_launch():
 def test_like_launches_share_one_set_of_tables(restarts, rows):
     summary = summary_of(launch("alpha", FAST) * restarts)
     said = written(summary)
-    assert said.count("Per request") == 1 and f"{restarts} completed" in said
+    assert said.count("median  ") == 1 and f"{restarts} completed" in said
     assert len(re.findall(r"^  \d+(?:–\d+)? .* 400 ", said, re.MULTILINE)) == rows
     assert not summary["servers"][0]["overall"]["pools_unlike_launches"]
 
@@ -89,7 +90,7 @@ def test_launches_are_labelled_by_the_flags_that_differ():
 
 def test_a_launch_with_no_work_takes_one_line():
     said = written(summary_of(launch("alpha", FAST) + launch("idle")))
-    assert [line.split() for line in said.splitlines() if "idle" in line] == [["2", "idle", "·", "no", "work"]]
+    assert [line.split() for line in said.splitlines() if "idle" in line] == [["2", "idle", "no", "work"]]
     assert re.search(r"Model +alpha", said)
 
 
@@ -130,7 +131,7 @@ def test_a_finding_has_clock_times():
         run.apply(record)
     summary = summarise(run)
     assert summary["findings"][0]["started_at"].startswith("2027-01-15T08:00:")
-    assert re.search(r"power_capped, from 2027-01-15 08:00:\d\d\. ", written(summary))
+    assert re.search(r"power_capped.* From 2027-01-15 08:00:\d\d on\. ", " ".join(written(summary).split()))
 
 
 def test_a_log_with_no_clock_has_no_clock_times():

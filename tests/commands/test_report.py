@@ -63,9 +63,9 @@ def test_by_depth_gives_the_rate_kept():
     assert [(row["depth"], row["rate_kept"]) for row in rows] == [(1024, 1), (16384, 0.8), (65536, 0.5)]
 
 
-def test_where_memory_goes():
+def test_a_run_with_no_gpu_has_no_tables_on_one():
     said = llmtop("report", capture_log("2026-12-jsonl-lv4")).stdout
-    assert "Where memory goes" in said and "KV cache" in said and "By power limit" not in said
+    assert "Totals" in said and not any(title in said for title in ("Where memory goes", "Headroom", "By power limit"))
 
 
 def test_a_hostile_model_name_stays_text(tmp_path):

@@ -74,7 +74,7 @@ def check_whole_log(view, launch, text):
         assert f"{units.rate(overall.decode_tps)} tok/s" in drawn(decode(view, Room(60, 3), ViewState()))
     if text is not None:
         if overall.decode_tps:
-            assert re.search(rf"Per stream +~?{units.rate(overall.decode_tps)} tok/s", text)
+            assert re.search(rf"Decode +~?{units.rate(overall.decode_tps)} tok/s", text)
         if share := re.search(r"(\S+%) prompt read again", drawn(time_bar(view, Room(140, 1)))):
             assert re.search(rf"Reading prompt again .* {share[1]}", text)
         if share := re.search(r"(\S+%) stalled", drawn(time_bar(view, Room(140, 1)))):

@@ -61,8 +61,8 @@ WARM = {"accepted": 100, "drafted": 200}
 @pytest.mark.parametrize(
     ("report", "title"),
     [
-        (lambda log: report_of(run_of(log), warmup=1), "Rates after 1 warm-up"),
-        (lambda log: report_of(keeping(2, log)), "Rates of the last 2 requests"),
+        (lambda log: report_of(run_of(log), warmup=1), "Speed, after 1 warm-up"),
+        (lambda log: report_of(keeping(2, log)), "Speed, over the last 2 requests"),
     ],
 )
 def test_rates_of_fewer_requests_than_the_totals_have_their_own_table(report, title):
@@ -71,8 +71,9 @@ def test_rates_of_fewer_requests_than_the_totals_have_their_own_table(report, ti
     assert "50.0%" in tables[title] and "2.00 tokens/step" in tables[title]
 
 
-def test_rates_of_all_requests_stand_among_the_totals():
-    assert "1.50 tokens/step" in tables_of(report_of(run_of(log_of(COLD, WARM, WARM))))["Totals"]
+def test_rates_of_all_requests_name_no_scope():
+    speed = tables_of(report_of(run_of(log_of(COLD, WARM, WARM))))["Speed"]
+    assert "1.50 tokens/step" in speed and "25.0% accepted" in speed
 
 
 def decoding(streams, steps_per_s, tokens_per_step):

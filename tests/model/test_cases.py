@@ -8,6 +8,7 @@ import pytest
 
 import llmtop
 from llmtop.reports.output import write_report
+from tests.support.pages import assert_fits_a_page
 from tests.support.tools import REPOSITORY, picked
 
 CASES = REPOSITORY / "tests/data/cases"
@@ -22,6 +23,7 @@ def test_case(case):
     findings = report["findings"]
     found = {name for one in findings for name in (one["kind"], f"{one['kind']}:{one['severity']}")}
 
+    assert_fits_a_page(text.getvalue())
     assert picked(report["servers"][0]["totals"], case.get("totals", {})) == case.get("totals", {})
     assert set(case.get("find", ())) <= found
     assert found.isdisjoint(case.get("never", ()))

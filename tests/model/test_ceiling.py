@@ -110,7 +110,7 @@ def test_bandwidth_by_name(name, gigabytes):
     assert peak_by_name(name) == (gigabytes and gigabytes * 1e9)
 
 
-def test_a_saved_log_gets_a_ceiling_with_its_arithmetic():
+def test_a_saved_log_gets_a_ceiling():
     summary = summary_of(load_lines() + requests(20))
     server = summary["servers"][0]
     step = WEIGHTS_READ + 1000 * KV_PER_TOKEN
@@ -120,7 +120,8 @@ def test_a_saved_log_gets_a_ceiling_with_its_arithmetic():
     assert server["ceiling"]["share"] == pytest.approx(20 * step / 320e9, rel=0.01)
     assert server["overall"]["bandwidth_share"] == server["ceiling"]["share"]
     assert server["launches"][0]["ceiling"] == server["ceiling"]
-    assert "~36.7 steps/s = 320 GB/s ÷ 8.72 GB a step" in text_of(summary)
+    assert "~55% of the ceiling: memory at 320 GB/s allows ~36.7 tok/s" in text_of(summary)
+    assert "Where memory goes" in text_of(summary)
     assert summary["findings"] == []
 
 
@@ -129,8 +130,8 @@ def test_a_ceiling_that_the_run_exceeds_is_unknown():
     summary = summarise(run)
     server = summary["servers"][0]
     assert (server["ceiling"]["steps_per_s"], server["ceiling"]["share"]) == (None, None)
-    assert "unknown: the run is faster than 320 GB/s ÷ 8.72 GB a step" in text_of(summary)
     assert "unknown: the run is faster than" in enlarged(decode, view_in(run))
+    assert "unknown: the run is faster than its sizes" in text_of(summary)
 
 
 def test_the_plot_draws_no_ceiling_that_the_run_exceeds():
@@ -236,7 +237,7 @@ def test_a_mig_instance_has_neither_its_cards_bandwidth_nor_its_free_memory():
 def test_an_unknown_cache_is_unknown():
     summary = summary_of(load_lines(has_cache=False) + requests(20))
     assert summary["servers"][0]["fits"]["more_context"] is None
-    assert "unknown: this model's KV cache cannot be worked out" in text_of(summary)
+    assert "More context" not in text_of(summary)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_each_launch_counts_its_own_refusals():
         0: "3 prompts failed to fit: up to 3,000 tokens, against 2,048 in a slot.",
         1: "1 prompt failed to fit: 2,500 tokens, against 2,048 in a slot.",
     }
-    assert "context_overflow in launch 1. 3 prompts" in text_of(report)
+    assert "in launch 1: 3 prompts" in text_of(report)
     assert headline_of(run).startswith(" ▲ 1 prompt failed to fit")
 
 
@@ -96,7 +96,7 @@ def test_a_crash_loop_is_told_in_a_few_findings_with_one_open_at_most():
     assert max(sizes) == MAX_LAUNCHES_A_KIND + 1
     assert [one["launch"] for one in latest] == [299, 298, 297, 296, 295]
     assert (earlier["launch"], earlier["launches"], earlier["times"]) == (None, 295, 295)
-    assert "server_error in 295 earlier launches" in text_of(report)
+    assert "in 295 earlier launches" in text_of(report)
 
 
 def test_a_model_that_is_loaded_again_on_demand_has_one_finding():
@@ -172,7 +172,7 @@ def test_like_launches_get_the_rows_that_their_findings_quote_and_one_next_step(
     for number, launch in enumerate(server["launches"], 1):
         share = launch["time"]["prefill_repeated_s"] / launch["time"]["busy_s"]
         assert re.search(
-            rf" {number} [^a-r]*~{share:.0%} .*Findings.*in launch {number}[^~]*~{share:.0%} of the busy", text
+            rf"in launch {number}[^~]*~{share:.0%} of the busy.* by launch .* {number} [^a-r]*~{share:.0%} ", text
         )
 
 

@@ -130,7 +130,7 @@ def test_the_launches_and_the_requests_have_the_same_real_waits(name):
 def test_reloads_are_not_put_down_to_one_launch():
     text = io.StringIO()
     write_report(summarise(real("ollama-num-ctx")), "text", text)
-    assert "warning: model_reloads. A model was reloaded 4 times" in " ".join(text.getvalue().split())
+    assert "Model reloads (warning: model_reloads) A model was reloaded 4 times" in " ".join(text.getvalue().split())
 
 
 def test_a_plain_start_is_no_wait():

@@ -188,7 +188,7 @@ def test_an_inferred_cause_is_likely_everywhere():
     run = run_of(log_of([ask(5000 + 130 * turn) for turn in range(4)]))
     text = text_of(summarise(run))
     assert "Likely cause: the client changed" in text
-    assert "likely the client changed" in text and "likely prompt changed" in text
+    assert "likely prompt changed" in text
     (server,) = run.session.servers
     assert "lost: likely the client changed" in server.notes[-1].text
 
@@ -213,7 +213,7 @@ def test_a_log_that_hides_its_prompt_cache_fits_two_causes(opening, lines, cause
 def test_chats_that_were_never_reused_may_have_been_changed_by_their_client():
     found = summary([ask(start + 130 * turn) for turn in range(4) for start in (5000, 9000)], [CACHE_OFF])
     assert re.search("took the slot, or the client changed.* nothing between", finding_of(found)["message"])
-    assert "Two causes fit" in text_of(found)
+    assert text_of(found).count("To tell which") == 1
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_the_screen_says_so():
 def test_a_report_and_a_comparison_say_so(tmp_path, form):
     (tmp_path / "a.log").write_text(launch(*[reply(0.6)] * 5))
     (tmp_path / "b.log").write_text(synthetic(*[reply(0.9)] * 5))
-    assert "%), made up by the server" in llmtop("report", "--format", form, tmp_path / "b.log").stdout
+    assert "% accepted, made up by the server" in llmtop("report", "--format", form, tmp_path / "b.log").stdout
     compared = llmtop("compare", "--format", form, tmp_path / "a.log", tmp_path / "b.log").stdout
     assert "B: Acceptance and speed are made up" in compared
 

@@ -111,9 +111,9 @@ def test_a_log_gives_the_parts_of_the_busy_time_and_no_wait():
 
 
 @pytest.mark.parametrize("format_name", ["text", "markdown"])
-def test_a_report_opens_with_the_account_and_then_the_findings(format_name):
+def test_a_report_opens_with_the_rate_and_the_account_and_then_the_findings(format_name):
     text = text_of(summarise(watched(rounds(8, 3, 0.35, 1))), format_name)
-    places = [text.index(words) for words in ("Where the time went", "Queued", "Clients felt", "Findings", "Rig")]
+    places = [text.index(words) for words in ("Speed", "Where the time went", "queued", "first token", "Findings")]
     assert places == sorted(places)
     assert "unknown" not in text
 

@@ -69,7 +69,7 @@ def test_cache_saves_stand_beside_the_busy_time_and_in_the_felt_ttft(stamped):
     assert (time["felt_ttft_s"], time["server_ttft_s"]) == pytest.approx((12.1, 0.1), abs=0.01)
     found = finding(summary, "slow_cache_saves")
     assert found["severity"] == "warning" and "--cache-ram 0" in found["next_step"]
-    assert "TTFT of ≥12.1 s; without cache saves it was 100 ms" in text_report(summary)
+    assert "took ≥12.1 s on average, or 100 ms without cache saves" in text_report(summary)
 
 
 def test_quick_saves_are_counted_and_not_shown():
@@ -105,7 +105,7 @@ def test_a_cache_that_spares_more_than_it_costs_is_kept():
 def test_a_load_is_beside_the_busy_time():
     run = run_of(log_of(request(0, 1)))
     run.session.servers[0].launch.load_s = 6.0
-    assert "Busy 2.1 s Loading the model 6.0 s" in text_report(summarise(run))
+    assert "Busy 2.1 s summed over requests + loading the model 6.0 s" in text_report(summarise(run))
     assert "+ 6.0 s loading" in text_of(time_bar(view_in(run), Room(80, 1)), 80)
 
 

@@ -1,4 +1,4 @@
-"""The tables on the hardware: a launch's ceiling, what else fits, and the GPUs."""
+"""The tables on the hardware: a launch's headroom and memory, and the GPUs."""
 
 from collections.abc import Sequence
 
@@ -9,17 +9,39 @@ from llmtop.reports.document import Table
 from llmtop.units import UNKNOWN, duration, fixed
 
 
-def ceiling_tables(figures: LaunchFigures) -> list[Table]:
-    """Returns the tables of the ceiling and of what fits. A run with no GPU in sight has neither."""
+def _uses_gpu(figures: LaunchFigures) -> bool:
+    return bool(figures.rig.gpus) or any(not row.device.startswith("CPU") for row in figures.memory)
+
+
+def _ceiling(figures: LaunchFigures) -> str:
     ceiling = figures.ceiling
-    tables = []
-    if ceiling.bandwidth or ceiling.cpu_weights_bytes or figures.fits:
-        rows = headroom.ceiling_rows(ceiling, rate_is_estimate=figures.overall.is_estimate)
-        tables.append(Table("Ceiling, from memory bandwidth", (), list(rows.items())))
-    if figures.fits:
-        rows = headroom.fit_rows(figures.fits, figures.engine)
-        tables.append(Table("What fits", (), list(rows.items())))
-    return tables
+    if ceiling.is_on_cpu and _uses_gpu(figures):
+        return headroom.ceiling_rows(ceiling)["Ceiling"]
+    if ceiling.is_exceeded:
+        return "unknown: the run is faster than its sizes and the card's bandwidth allow"
+    if not (ceiling.steps_per_s and ceiling.bandwidth):
+        bandwidth_share = figures.overall.bandwidth_share
+        return f"~{bandwidth_share:.0%} of the card's memory bandwidth is used" if bandwidth_share else ""
+    unit = "steps/s" if figures.rig.speculative else "tok/s"
+    most = f"{units.rate(ceiling.steps_per_s, estimated=True)} {unit}"
+    limit = f"memory at {ceiling.bandwidth.bytes_per_s / 1e9:,.0f} GB/s allows {most}"
+    return f"~{ceiling.share:.0%} of the ceiling: {limit}" if ceiling.share else limit
+
+
+def headroom_table(figures: LaunchFigures) -> Table:
+    """Returns how near its ceiling a launch ran, and how much more context fits, where either is known."""
+    rows = {"Speed": _ceiling(figures)}
+    if figures.fits and figures.fits.more_context is not None:
+        rows |= headroom.more_context_rows(figures.fits, figures.engine)
+    return Table("Headroom", (), list(rows.items()))
+
+
+def memory_table(figures: LaunchFigures) -> Table:
+    """With all on the CPU, there is nothing to move or to make room for, and it is empty."""
+    rows = [
+        [row.device, *map(units.size, (row.weights_bytes, row.kv_bytes, row.compute_bytes))] for row in figures.memory
+    ]
+    return Table("Where memory goes", ["device", "weights", "KV cache", "compute"], rows if _uses_gpu(figures) else [])
 
 
 def _name(gpu: GpuFigures) -> str:
@@ -43,7 +65,9 @@ def _throttled(gpu: GpuFigures) -> str:
 
 
 def _gpu_row(gpu: GpuFigures) -> list[str]:
-    limit = f"{fixed(gpu.power_limit_w)} of {fixed(gpu.power_default_limit_w)} W"
+    limit = fixed(gpu.power_limit_w, unit=" W")
+    if gpu.power_default_limit_w not in (None, gpu.power_limit_w):
+        limit = f"{fixed(gpu.power_limit_w)} of {fixed(gpu.power_default_limit_w)} W"
     return [
         _name(gpu),
         limit if gpu.power_limit_w else UNKNOWN,

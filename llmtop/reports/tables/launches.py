@@ -3,30 +3,34 @@
 from collections.abc import Iterator, Sequence
 
 from llmtop.figures import catalogue
-from llmtop.figures.catalogue import SampleFigure, counted, generated_text
+from llmtop.figures.catalogue import counted
 from llmtop.figures.dates import shown_start
 from llmtop.figures.launch import LaunchFigures
 from llmtop.figures.server import ServerFigures
 from llmtop.reports.document import Block, Sentence, Table
-from llmtop.units import UNKNOWN, plural
+from llmtop.units import plural
 
 _MAX_ROWS = 30
-_RATES = (catalogue.DECODE, catalogue.STEPS, catalogue.TOKENS_PER_STEP, catalogue.ACCEPTANCE, catalogue.PREFILL)
-_HEADINGS = [figure.heading for figure in (catalogue.COMPLETED, catalogue.GENERATED, *_RATES)]
+_RATES = (catalogue.DECODE, catalogue.ACCEPTANCE, catalogue.PREFILL)
 
 
-def _rate_cell(figure: SampleFigure, figures: LaunchFigures) -> str:
-    if figure.needs_drafts and not figures.rig.speculative:
-        return UNKNOWN
-    return figure.text_of(figures.overall)
-
-
-def _row(number: str, label: str, figures: LaunchFigures) -> list[str]:
+def _figures(figures: LaunchFigures) -> list[str]:
     if not figures.has_work:
-        return [number, shown_start(figures), " · ".join(filter(None, [label, "no work"])), *[""] * len(_HEADINGS)]
+        return ["no work", *[""] * len(_RATES)]
     totals = figures.totals
-    counts = counted(totals, totals.completed), generated_text(totals)
-    return [number, shown_start(figures), label, *counts, *(_rate_cell(figure, figures) for figure in _RATES)]
+    return [counted(totals, totals.completed), *(figure.text_of(figures.overall) for figure in _RATES)]
+
+
+def _rows(listed: Sequence[tuple[str, str, LaunchFigures]]) -> Iterator[list[str]]:
+    """Yields a row for each launch's number, label and figures. It repeats no label, and no date of the row above."""
+    numbers_by_label: dict[str, str] = {}
+    last_date = ""
+    for number, label, figures in listed:
+        date, _, time = shown_start(figures).rpartition(" ")
+        first = numbers_by_label.setdefault(label, number)
+        setup = f"as {first}" if label and first != number else label
+        yield [number, time if date == last_date else f"{date} {time}".strip(), setup, *_figures(figures)]
+        last_date = date
 
 
 def blocks(server: ServerFigures, launch_labels: Sequence[str]) -> Iterator[Block]:
@@ -35,20 +39,14 @@ def blocks(server: ServerFigures, launch_labels: Sequence[str]) -> Iterator[Bloc
     title = plural(len(launches), "launch")
     if server.launches_left_out:
         title = f"The last {title} of {len(launches) + server.launches_left_out:,}"
-    if len(launches) <= _MAX_ROWS:
-        rows = [
-            _row(server.launch_numbers([index]), launch_labels[index], launch) for index, launch in enumerate(launches)
-        ]
-    else:
+    shown: list[tuple[Sequence[int], LaunchFigures]] = [([index], launch) for index, launch in enumerate(launches)]
+    if len(launches) > _MAX_ROWS:
         title += ", with like ones together"
-        rows = [
-            _row(server.launch_numbers(setup.launches), launch_labels[setup.launches[-1]], setup)
-            for setup in server.setups[-_MAX_ROWS:]
-        ]
+        shown = [(setup.launches, setup) for setup in server.setups[-_MAX_ROWS:]]
     if server.warmup:
         title += f"; rates after {plural(server.warmup, 'warm-up')}"
-    yield Table(title, ["launch", "started", "", *_HEADINGS], rows, text_columns=3)
-    if len(launches) > _MAX_ROWS:
-        listed = sum(len(setup.launches) for setup in server.setups[-_MAX_ROWS:])
-        if others := len(launches) - listed:
-            yield Sentence(f"Not listed: {plural(others, 'launch')}. --format json has each one.", "note")
+    listed = [(server.launch_numbers(indices), launch_labels[indices[-1]], figures) for indices, figures in shown]
+    header = ["launch", "started", "setup", *(figure.heading for figure in (catalogue.COMPLETED, *_RATES))]
+    yield Table(title, header, list(_rows(listed)), text_columns=3)
+    if others := len(launches) - sum(len(indices) for indices, _ in shown):
+        yield Sentence(f"Not listed: {plural(others, 'launch')}. --format json has each one.", "note")

@@ -1,16 +1,17 @@
 """The report's section on prompts that were read again: the causes, their fixes, and the costliest turns."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from llmtop.figures.requests import RequestFigures
 from llmtop.figures.server import RereadCause, ServerFigures
+from llmtop.findings.reported import ReportedFinding
 from llmtop.model.cache.turn import CAUSE_WORDS, Reason
 from llmtop.model.notes import CAUSE_LABELS
 from llmtop.reports.document import Block, Sentence, Table
 from llmtop.units import UNKNOWN, duration, fixed, plural
 
-_COSTLIEST_TURNS = 5
+_COSTLIEST_TURNS = 3
 # A loss gets a section from this many seconds and this share of the busy time.
 _LEAST_S = 1.0
 _LEAST_SHARE = 0.01
@@ -18,7 +19,8 @@ _LEAST_SHARE = 0.01
 _WORTH_FIXING = 0.1
 
 
-def conversation_blocks(server: ServerFigures) -> Iterator[Block]:
+def conversation_blocks(server: ServerFigures, findings: Sequence[ReportedFinding]) -> Iterator[Block]:
+    """Yields what the server's `findings` have not said already."""
     conversations = server.conversations
     if conversations is None:
         return
@@ -26,15 +28,19 @@ def conversation_blocks(server: ServerFigures) -> Iterator[Block]:
     lost = sum(cause.reread_s for cause in causes)
     if lost < max(_LEAST_S, _LEAST_SHARE * (server.time.busy_s or 0.0)):
         return
-    yield Table("Prompt read again", ("cause", "requests", "tokens", "lost"), list(map(_cause_row, causes)))
+    told = [one.evidence.get("cause") for one in findings if one.kind == "prompt_reprocessing"]
+    if len(causes) > 1 or told != [causes[0].cause]:
+        yield Table("Prompts read again", ("cause", "requests", "lost"), list(map(_cause_row, causes)))
+    steps = {one.next_step for one in findings}
     for cause in causes:
-        if cause.reread_s >= _WORTH_FIXING * lost:
+        if cause.reread_s >= _WORTH_FIXING * lost and cause.cause not in told and cause.fix not in steps:
+            steps.add(cause.fix)
             yield from _advice(cause)
+    yield _costliest_turns(server)
     if conversations.seconds_in_doubt >= _WORTH_FIXING * lost:
         requests = plural(conversations.requests_in_doubt, "prompt")
         seconds = duration(conversations.seconds_in_doubt, True)
         yield Sentence(f"Not counted: {seconds} on {requests} that the log cannot tell from unrelated ones.", "note")
-    yield _costliest_turns(server)
 
 
 def _reason(cause: RereadCause) -> Reason:
@@ -48,15 +54,14 @@ def _advice(cause: RereadCause) -> Iterator[Sentence]:
 
 
 def _cause_row(cause: RereadCause) -> list[str]:
-    tokens = fixed(cause.reread_tokens, estimated=True)
-    return [_reason(cause).label(CAUSE_WORDS), fixed(cause.requests), tokens, duration(cause.reread_s, True)]
+    return [_reason(cause).label(CAUSE_LABELS), fixed(cause.requests), duration(cause.reread_s, True)]
 
 
 def _costliest_turns(server: ServerFigures) -> Table:
     rereads = (request for request in server.requests if request.reread_cause)
     costliest = heapq.nlargest(_COSTLIEST_TURNS, rereads, key=lambda request: request.reread_s or 0.0)
-    header = ("cause", "launch", "task", "conversation", "turn", "prompt", "diverged at", "read again", "lost")
-    return Table("Costliest turns", header, [_turn_row(request, server) for request in costliest])
+    header = ("cause", "launch", "task", "turn", "tokens", "changed at token", "lost")
+    return Table("Costliest prompts to be read again", header, [_turn_row(request, server) for request in costliest])
 
 
 def _turn_row(request: RequestFigures, server: ServerFigures) -> list[str]:
@@ -67,10 +72,8 @@ def _turn_row(request: RequestFigures, server: ServerFigures) -> list[str]:
         Reason(cause, bool(request.reread_cause_is_stated)).label(CAUSE_LABELS) if cause else "",
         server.launch_numbers([launch]) if len(server.launches) > 1 and launch is not None else UNKNOWN,
         UNKNOWN if request.task is None else str(request.task),
-        fixed(request.conversation),
         fixed(request.turn),
         fixed(prompt, estimated=request.prompt_tokens_cached_is_estimate),
         fixed(request.diverged_at, estimated=True),
-        fixed(request.reread_tokens, estimated=True),
         duration(request.reread_s, True),
     ]

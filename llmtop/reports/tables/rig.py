@@ -4,11 +4,15 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Literal
 
 from llmtop import units
+from llmtop.figures.dates import shown_start
 from llmtop.figures.gpu import GpuFigures, gpus_used
 from llmtop.figures.launch import LaunchFigures
-from llmtop.host_words import allowance
+from llmtop.host_words import allowance, memory_words
 from llmtop.model.launches.setup import as_flags, differing, differing_flags
+from llmtop.reports.document import Table
 from llmtop.units import UNKNOWN, fixed
+from llmtop_parsers.engines import ENGINES
+from llmtop_parsers.events import EngineName
 
 RigRow = Literal[
     "Model",
@@ -31,6 +35,7 @@ _WORDS: dict[RigRow, str] = {
     "Drafter": "drafter {}",
     "Slots": "slots {}",
     "Context per slot": "context {}",
+    "Weights": "{} of weights",
     "Layers on GPU": "{} layers on GPU",
     "Driver": "driver {}",
 }
@@ -44,6 +49,7 @@ _LABEL_ROWS: dict[RigRow, set[str]] = {
     "Layers on GPU": {"--n-gpu-layers"},
     "CPU": set(),
 }
+_SHARED_CACHE = "--kv-unified"
 
 
 def _gpu_names(gpus: Sequence[GpuFigures]) -> str:
@@ -98,6 +104,57 @@ def rig_rows(figures: LaunchFigures, all_gpus: Sequence[GpuFigures]) -> dict[Rig
     }
 
 
+def without_defaults(settings: Mapping[str, str], engine: EngineName | None) -> dict[str, str]:
+    defaults = ENGINES[engine].logged_defaults if engine else {}
+    return {flag: value for flag, value in settings.items() if defaults.get(flag) != value}
+
+
+def _chosen_settings(figures: LaunchFigures) -> dict[str, str]:
+    """Returns the settings that somebody chose, as far as that is known."""
+    settings = figures.setup.given_settings
+    if settings is None:
+        # Of what a log states, these are only the other rows again.
+        repeated = {_SHARED_CACHE}.union(*_LABEL_ROWS.values())
+        settings = {flag: value for flag, value in figures.settings.items() if flag not in repeated}
+        if settings.get("--threads-batch") == settings.get("--threads"):
+            settings.pop("--threads-batch", None)
+    return without_defaults(settings, figures.engine)
+
+
+def _context(figures: LaunchFigures) -> str:
+    rig = figures.rig
+    words = [f"{rig.slot_context:,} tokens a request"] if rig.slot_context else []
+    if rig.slots:
+        is_shared = rig.slots > 1 and figures.settings.get(_SHARED_CACHE) == "on"
+        words.append(units.plural(rig.slots, "slot") + (" that share one cache" if is_shared else ""))
+    return ", ".join(words)
+
+
+def rig_table(figures: LaunchFigures, all_gpus: Sequence[GpuFigures]) -> Table:
+    """Returns what a reader needs to run it again, with the rows that belong together on one line."""
+    rig = rig_rows(figures, all_gpus)
+    known = known_rows(rig)
+    host = figures.host
+
+    def line(*rows: RigRow) -> str:
+        return ", ".join(row_words(rig, rows))
+
+    limit = known.get("Power limit")
+    is_capped = limit and limit != known.get("Default limit")
+    rows = {
+        "Model": line("Model", "Weights", "Layers on GPU"),
+        "Engine": line("Engine", "Build"),
+        "Context": _context(figures),
+        "Drafter": known.get("Drafter", "") if figures.rig.speculative else "",
+        "GPU": line("GPU", "Driver") + (f", power limit {limit}" if is_capped else ""),
+        "CPU": line("CPU") + (f"; it kept {units.cores(host.cpu_cores)} busy" if host and host.cpu_cores else ""),
+        "RAM": memory_words(host) if host else "",
+        "Settings": as_flags(_chosen_settings(figures)),
+        "Started": shown_start(figures),
+    }
+    return Table("Rig", (), list(rows.items()))
+
+
 def known_rows(rig: Mapping[RigRow, str]) -> dict[RigRow, str]:
     return {row: text for row, text in rig.items() if text not in ("", UNKNOWN)}
 
@@ -125,6 +182,10 @@ def launch_labels(launches: Sequence[LaunchFigures], all_gpus: Sequence[GpuFigur
     rigs = [rig_rows(launch, all_gpus) for launch in launches]
     differ = differing_rows(launches, rigs)
     rows = [row for row in _LABEL_ROWS if row in differ]
+    offloads = filter(None, (launch.rig.offload for launch in launches))
+    if "Model" in rows and all(offload.on_gpu == offload.total for offload in offloads):
+        # The models differ in how many layers they have, and in nothing that was set.
+        rows = [row for row in rows if row != "Layers on GPU"]
     flags = differing_flags([launch.setup for launch in launches]).keys()
 
     def labels(shown_flags: Container[str]) -> list[str]:

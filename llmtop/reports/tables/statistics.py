@@ -12,13 +12,14 @@ from llmtop.figures.catalogue import (
     PREFILL,
     STEPS,
     TOKENS_PER_STEP,
+    TTFT,
     Figure,
     SampleFigure,
 )
 from llmtop.figures.launch import LaunchFigures
 from llmtop.figures.requests import Pooled
-from llmtop.reports.document import Table
-from llmtop.units import fixed, percent, plural
+from llmtop.reports.document import Block, Sentence, Table
+from llmtop.units import LATENCY_NAMES, duration, fixed, plural
 
 _MAX_LEVELS = 12
 
@@ -30,22 +31,33 @@ def _estimate_words(figures: LaunchFigures) -> str:
     return ", estimated" if figures.overall.is_estimate and not figures.overall.requests else ""
 
 
-def statistics_table(figures: LaunchFigures, warmup: int) -> Table:
+def _spread_blocks(figures: LaunchFigures, warmup: int) -> Iterator[Block]:
     overall = figures.overall
-    rows = []
-    for figure in catalogue.SAMPLE_FIGURES:
-        found = figures.statistics.get(figure.key)
-        if found is None or (found.n == 1 and not overall.requests):
-            continue
-        if figure.needs_drafts and not figures.rig.speculative:
-            continue
-        scatter = figure.text(found.mean), figure.text(found.stdev), percent(found.cv, places=1)
-        ranks = map(figure.text, (found.min, found.median, found.p95, found.max))
-        rows.append([figure.label, fixed(found.n), *scatter, *ranks])
-    title = ("Per request" if overall.requests else "Per interval") + _estimate_words(figures)
+    spreads = {one: figures.statistics.get(one.key) for one in catalogue.SAMPLE_FIGURES if not one.needs_drafts}
+    rows = {
+        figure: [figure.label, *map(figure.text, (found.mean, found.min, found.median, found.p95, found.max))]
+        for figure, found in spreads.items()
+        if found and found.n > 1
+    }
+    title = f"Over {plural(overall.samples, _sample_noun(overall))}{_estimate_words(figures)}"
     if warmup:
         title += f", after {plural(warmup, 'warm-up')}"
-    return Table(title, ["", "n", "mean", "stdev", "CV", "min", "median", "p95", "max"], rows)
+    yield Table(title, ["", "mean", "min", "median", "p95", "max"], list(rows.values()))
+    if TTFT in rows:
+        yield Sentence("TTFT is the time to the first token, not counting any queue.", "note")
+
+
+def _latency_table(figures: LaunchFigures) -> Table:
+    rows = [
+        [LATENCY_NAMES[name], duration(found.mean)]
+        + [duration(value, estimated=True) for value in (found.p50, found.p95, found.p99)]
+        for name, found in figures.latency_s.items()
+    ]
+    return Table("Latency, as the server counts it", ["", "mean", "median", "p95", "p99"], rows)
+
+
+def _sample_noun(pooled: Pooled) -> str:
+    return "request" if pooled.requests else "reading"
 
 
 def _breakdown(
@@ -55,13 +67,14 @@ def _breakdown(
     has_drafts = any(row.acceptance is not None for row in rows)
     shown = [one for one in figures if has_drafts or not (isinstance(one, SampleFigure) and one.needs_drafts)]
     cells = [[name(row), fixed(row.samples), *(one.text(one.read(row)) for one in shown)] for row in rows]
-    return Table(title, [heading, "n", *(one.heading for one in shown)], cells if len(rows) > 1 else [])
+    samples = f"{_sample_noun(rows[0])}s" if rows else ""
+    return Table(title, [heading, samples, *(one.heading for one in shown)], cells if len(rows) > 1 else [])
 
 
 def _by_concurrency(figures: LaunchFigures) -> Table:
     levels = figures.by_concurrency
     common = sorted(levels, key=lambda row: -row.samples)[:_MAX_LEVELS]
-    title = "By concurrency"
+    title = "By streams"
     if len(levels) > _MAX_LEVELS:
         title += f", the {_MAX_LEVELS} commonest of {len(levels)}"
     rows = [row for row in levels if row in common]
@@ -69,7 +82,9 @@ def _by_concurrency(figures: LaunchFigures) -> Table:
     return _breakdown(title, rows, "streams", lambda row: fixed(row.streams), columns)
 
 
-def breakdown_tables(figures: LaunchFigures) -> Iterator[Table]:
+def statistics_blocks(figures: LaunchFigures, warmup: int) -> Iterator[Block]:
+    yield from _spread_blocks(figures, warmup)
+    yield _latency_table(figures)
     for table in _breakdowns(figures):
         yield table._replace(title=table.title + _estimate_words(figures))
 
@@ -82,7 +97,7 @@ def _breakdowns(figures: LaunchFigures) -> Iterator[Table]:
         depths,
         "depth",
         lambda row: catalogue.depth_label(row.depth),
-        (DECODE, catalogue.RATE_KEPT, STEPS, ACCEPTANCE, PREFILL),
+        (DECODE, catalogue.RATE_KEPT, ACCEPTANCE, PREFILL),
     )
     yield _by_concurrency(figures)
     yield _breakdown(
@@ -90,7 +105,7 @@ def _breakdowns(figures: LaunchFigures) -> Iterator[Table]:
         figures.by_power_limit,
         "limit, W",
         lambda row: fixed(row.power_limit_w),
-        (DECODE, catalogue.STEP_RATE_KEPT, STEPS, catalogue.MEAN_POWER, catalogue.ENERGY),
+        (DECODE, catalogue.STEP_RATE_KEPT, catalogue.MEAN_POWER, catalogue.ENERGY),
     )
     yield _breakdown(
         "By mark",

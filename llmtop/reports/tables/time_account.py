@@ -1,4 +1,4 @@
-"""The time account, as the table that opens a report."""
+"""The time account, as a report's tables on where the time went."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,12 +6,11 @@ from llmtop.figures import catalogue
 from llmtop.figures.catalogue import Holdup, TimePart
 from llmtop.figures.time_account import TimeAccount
 from llmtop.reports.document import Block, Sentence, Table
-from llmtop.units import UNKNOWN, duration, percent
+from llmtop.units import UNKNOWN, duration, listed, percent
 
 _TITLE = "Where the time went"
 _PERIODS = {"watched": " while watched", "since start": " since the server started"}
 _STALLED = "behind other requests' prompts"
-_QUEUE_SOURCES = {"polls": "polls", "log": "the log's counts"}
 
 
 def _seconds(seconds: float | None, estimated: bool) -> str:
@@ -32,9 +31,11 @@ def _busy(time: TimeAccount) -> str:
 
 def _part(time: TimeAccount, part: TimePart) -> tuple[str, str]:
     """Returns its seconds, and its share of the busy time."""
-    if part not in catalogue.parts_of_busy(is_split=time.prefill_new_s is not None):
-        return UNKNOWN, UNKNOWN
     return _seconds(part.read(time), part.is_estimate_in(time)), part.share_text(time)
+
+
+def _has_queue(time: TimeAccount) -> bool:
+    return not time.is_trifle(time.queued_s)
 
 
 def _queued(time: TimeAccount) -> str:
@@ -42,13 +43,11 @@ def _queued(time: TimeAccount) -> str:
 
 
 def _queue_words(time: TimeAccount) -> str:
-    is_metered = time.queue_source in _QUEUE_SOURCES
-    words = []
-    if time.queued_s and time.queued_share is not None:
-        words.append(f"{percent(time.queued_share, is_metered)} of the requests' time in the server")
-    if is_metered:
-        words.append(f"from {_QUEUE_SOURCES[time.queue_source or '']} over {duration(time.queue_watched_s)}")
-    return ", ".join(words)
+    if time.queued_share is None:
+        return ""
+    share = f"{percent(time.queued_share, time.wait_is_estimate)} of the requests' time"
+    # A log's busy time may reach back to before the polls began.
+    return f"{share}, in {duration(time.queue_watched_s)} watched" if time.queue_source == "polls" else share
 
 
 def _first_token(time: TimeAccount) -> tuple[str, str]:
@@ -59,12 +58,12 @@ def _first_token(time: TimeAccount) -> tuple[str, str]:
 
 
 def _first_token_sentence(time: TimeAccount) -> Iterator[Block]:
-    waits = ["the queue"] if time.queued_s else []
+    waits = ["the queue"] if _has_queue(time) else []
     if time.held_ttft_s:
         waits += [one.short_label for one in catalogue.BESIDE_BUSY if one.is_shown_in(time)]
     if waits and time.felt_ttft_s is not None:
-        felt, own = _first_token(time)
-        yield Sentence(f"Clients felt a mean TTFT of {felt}; without {' and '.join(waits)} it was {own}.")
+        whole, own = _first_token(time)
+        yield Sentence(f"A first token took {whole} on average, or {own} without {listed(waits)}.")
 
 
 def _holdup(time: TimeAccount, holdup: Holdup) -> str:
@@ -72,43 +71,45 @@ def _holdup(time: TimeAccount, holdup: Holdup) -> str:
 
 
 def _title(time: TimeAccount) -> str:
-    return f"{_TITLE}{_PERIODS.get(time.period or '', '')}, summed over requests"
+    return _TITLE + _PERIODS.get(time.period or "", "")
 
 
-def blocks(time: TimeAccount) -> Iterator[Block]:
-    """Yields the account of one launch, or of like ones together."""
+def blocks(time: TimeAccount, where: str = "") -> Iterator[Block]:
+    """Yields the account of one launch, or of those that `where` names."""
     beside = [holdup for holdup in catalogue.BESIDE_BUSY if holdup.is_shown_in(time)]
-    if not (time.busy_s or time.decode_s or time.queued_s or beside):
+    if not (time.busy_s or time.decode_s or _has_queue(time) or beside):
         return
-    rows = [[part.label.capitalize(), *_part(time, part), ""] for part in catalogue.TIME_PARTS]
+    parts = catalogue.parts_of_busy(is_split=bool(time.prefill_repeated_s))
+    rows = [[part.label.capitalize(), *_part(time, part), ""] for part in parts]
     stalled = catalogue.STALLED
     if stalled.is_shown_in(time):
-        rows.insert(1, [stalled.label.capitalize(), _holdup(time, stalled), stalled.share_text(time), _STALLED])
-    rows.append([catalogue.BUSY.label.capitalize(), _busy(time), "", ""])
-    rows.append([catalogue.QUEUED.label.capitalize(), _queued(time), "", _queue_words(time)])
-    rows += [[holdup.label.capitalize(), _holdup(time, holdup), "", ""] for holdup in beside]
-    yield Table(_title(time), (), rows)
+        rows.insert(1, [f"  {stalled.label}", _holdup(time, stalled), stalled.share_text(time), _STALLED])
+    if time.busy_s is not None:
+        rows.append([catalogue.BUSY.label.capitalize(), _busy(time), "", "summed over requests"])
+    waits = [[catalogue.QUEUED.label, _queued(time), "", _queue_words(time)]] if _has_queue(time) else []
+    waits += [[holdup.label, _holdup(time, holdup), "", ""] for holdup in beside]
+    # They come on top of the busy time.
+    rows += [[label.capitalize() if time.busy_s is None else f"+ {label}", *cells] for label, *cells in waits]
+    yield Table(_title(time) + where, (), rows)
     yield from _first_token_sentence(time)
 
 
-def _cell(time: TimeAccount, part: TimePart) -> str:
-    seconds, share = _part(time, part)
-    return seconds if share == UNKNOWN else f"{seconds} {share:>4}"
-
-
-def _cells(time: TimeAccount, holdups: Sequence[Holdup]) -> list[str]:
-    parts = (_cell(time, part) for part in catalogue.TIME_PARTS)
-    return [_busy(time), *parts, *(_holdup(time, holdup) for holdup in holdups), _queued(time)]
-
-
-def blocks_by_setup(setups: Sequence[tuple[str, str, TimeAccount]], whole: TimeAccount) -> Iterator[Block]:
-    """Yields a row for each setup, given as its launches' numbers, its label and its account, and one for their sum."""
-    holdups = [one for one in catalogue.HOLDUPS if any(one.is_shown_in(time) for _, _, time in setups)]
-    rows = [[numbers, label, *_cells(time, holdups), _first_token(time)[0]] for numbers, label, time in setups]
-    rows.append(["all", "", *_cells(whole, holdups), ""])
-    columns = catalogue.BUSY, *catalogue.TIME_PARTS, *holdups, catalogue.QUEUED, catalogue.FELT_TTFT
-    header = ["launch", "", *(figure.heading for figure in columns)]
-    yield Table(_title(whole), header, rows, text_columns=2)
-    for numbers, _, time in setups:
-        if time.queued_s and (words := _queue_words(time)):
-            yield Sentence(f"The queue of launch {numbers}: {words}.", "note")
+def table_by_launch(accounts: Sequence[tuple[str, TimeAccount]], whole: TimeAccount) -> Table:
+    """Returns a row for each account, which comes with its launches' numbers."""
+    times = [time for _, time in accounts]
+    parts = catalogue.parts_of_busy(is_split=bool(whole.prefill_repeated_s))
+    holdups = [one for one in catalogue.HOLDUPS if any(map(one.is_shown_in, times))]
+    has_queue = any(map(_has_queue, times))
+    rows = [
+        [
+            numbers,
+            _busy(time),
+            *(part.share_text(time) for part in parts),
+            *(_holdup(time, holdup) for holdup in holdups),
+            _queued(time) if has_queue else "",
+            _first_token(time)[0] if has_queue else "",
+        ]
+        for numbers, time in accounts
+    ]
+    columns = catalogue.BUSY, *parts, *holdups, catalogue.QUEUED, catalogue.FELT_TTFT
+    return Table(f"{_title(whole)}, by launch", ["launch", *(figure.heading for figure in columns)], rows)
