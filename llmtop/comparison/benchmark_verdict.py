@@ -39,9 +39,10 @@ def _by_prefill_rate(results: SweepResults, setups: Sequence[int]) -> Ranking:
     return _among(results, setups, list(filter(is_alone, results.points)), PREFILL)
 
 
-def _prefill_matters(side: Side) -> bool:
-    prompts_s = sum(one.prompt_seconds or 0.0 for one in side.pool.requests)
-    replies_s = sum(one.decode_seconds or 0.0 for one in side.pool.requests)
+def _prefill_matters(results: SweepResults, setup: int) -> bool:
+    requests = results.setups[setup].batches(results.points).pool.requests
+    prompts_s = sum(one.prompt_seconds or 0.0 for one in requests)
+    replies_s = sum(one.decode_seconds or 0.0 for one in requests)
     return prompts_s > _LEAST_PREFILL_SHARE * (prompts_s + replies_s)
 
 
@@ -50,7 +51,7 @@ def _exceptions(results: SweepResults, order: Sequence[int], sides: Sequence[Sid
     figure = results.ranking_figure
     points = results.points if len(results.points) > 1 else ()
     places = {point_words(point, results.grid): _among(results, order, [point], figure) for point in points}
-    if _prefill_matters(sides[order[0]]):
+    if _prefill_matters(results, order[0]):
         places["in prefill"] = _by_prefill_rate(results, order)
     found: dict[tuple[int, int], list[str]] = {}
     for place, here in places.items():
@@ -63,19 +64,26 @@ def _exceptions(results: SweepResults, order: Sequence[int], sides: Sequence[Sid
         yield f"{sides[ahead].title} is ahead of {sides[behind].title} {listed(where)}."
 
 
-def _by_prefill(results: SweepResults, tied: Sequence[int], sides: Sequence[Side]) -> Standing | None:
-    """Breaks a tie in favour of the setup that clearly reads prompts fastest."""
-    prefill = _by_prefill_rate(results, tied)
-    if len(prefill.order) < len(tied) or not all(map(_is_clear, prefill.leads.values())):
+def winner(results: SweepResults, standings: Standings) -> int | None:
+    """Returns the setup that has won, if any. A tie goes to the one that clearly reads prompts fastest."""
+    is_spoiled = any(setup.disturbance and not results.failure_of(setup) for setup in results.setups)
+    if is_spoiled or not standings.is_settled or len(results.setups) == 1:
         return None
+    tied = standings.ranking.tied
+    if not tied:
+        return standings.ranking.order[0]
+    prefill = _by_prefill_rate(results, tied)
+    is_clear = len(prefill.order) == len(tied) and all(map(_is_clear, prefill.leads.values()))
+    return prefill.order[0] if is_clear and _prefill_matters(results, prefill.order[1]) else None
+
+
+def _prefill_win(results: SweepResults, tied: Sequence[int], sides: Sequence[Side]) -> str:
+    prefill = _by_prefill_rate(results, tied)
     best, second, *_ = prefill.order
     lead = prefill.leads[second]
-    if lead is None or not _prefill_matters(sides[second]):
-        return None
+    assert lead is not None
     level = f"{listed([sides[index].title for index in tied])} are level otherwise"
-    return Standing(
-        best, [], f"{sides[best].title} wins on prefill, at {change(lead.value)} on {sides[second].title}; {level}."
-    )
+    return f"{sides[best].title} wins on prefill, at {change(lead.value)} on {sides[second].title}; {level}."
 
 
 def _alone(run: ComparedRun, figure: SampleFigure, others: Sequence[ComparedRun]) -> str:
@@ -100,6 +108,7 @@ def _outcome(
 ) -> Standing:
     order = standings.ranking.order
     figure = results.ranking_figure
+    best = winner(results, standings)
     if spoiled := [side for side, run in zip(sides, runs, strict=True) if side.is_spoiled and not run.failure]:
         return Standing(None, [], f"{spoiled_sentences(spoiled)} No undisturbed round was had in time.")
     if not order:
@@ -108,17 +117,15 @@ def _outcome(
         return Standing(None, [], "No setup got through the whole load." if results.trials else "")
     if len(order) == 1:
         others = [run for index, run in enumerate(runs) if index != order[0]]
-        return Standing(
-            order[0] if others and standings.is_settled else None, [], _alone(runs[order[0]], figure, others)
-        )
+        return Standing(best, [], _alone(runs[order[0]], figure, others))
     if not standings.is_settled:
         return Standing(None, standings.ranking.tied, ranking.lead_words(figure, standings.ranking, runs))
     tied = standings.ranking.tied
-    if tied and (decided := _by_prefill(results, tied, sides)):
-        return decided
+    if tied and best is not None:
+        return Standing(best, [], _prefill_win(results, tied, sides))
     names = [run.title for run in runs]
     words = ranking.conclusion(figure, standings.ranking, runs, sides, names)
-    return Standing(standings.ranking.best, tied, words, is_level=bool(tied))
+    return Standing(best, tied, words, is_level=bool(tied))
 
 
 def standing(
