@@ -7,7 +7,7 @@ from argparse import Namespace
 from llmtop import plots
 from llmtop.commands import setup
 from llmtop.history.entry import Entry
-from llmtop.history.listing import stored_launch
+from llmtop.history.listing import listed_rows
 from llmtop.history.store import Store
 from llmtop.reports.history import write_history
 from llmtop.when import parse_when
@@ -41,12 +41,12 @@ def run(arguments: Namespace) -> int:
     if store.notices:  # Damage may have shown only now, and the recordings give back the rows that it cost.
         store.recover()
         entries = store.launches(model_contains=arguments.model, since=since, limit=limit)
-    launches = [stored_launch(store, entry) for entry in entries]
-    listed = launches[-_LISTED:] if is_text else launches
-    write_history(listed, len(listed) < len(launches), arguments.format, sys.stdout)
-    if not launches:
+    rows = listed_rows(store, entries)
+    listed = rows[-_LISTED:] if is_text else rows
+    write_history(listed, len(listed) < len(rows), arguments.format, sys.stdout)
+    if not rows:
         print(_why_empty(store, arguments), file=sys.stdout if is_text else sys.stderr)
     for notice in store.notices:
         print(f"llmtop: {printable(notice)}", file=sys.stderr)
-    plots.draw_history(arguments.plot, [launch for launch in launches if not launch.bench])
+    plots.draw_history(arguments.plot, [row.launch for row in rows if not row.launch.bench])
     return 0

@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from llmtop.alerts.teller import Teller
 from llmtop.commands import setup
@@ -36,6 +37,9 @@ from llmtop.reports.report import report_of_measured
 from llmtop.run import Run
 from llmtop.signals import on_stop_signal
 from llmtop.sources.spec import Target
+
+if TYPE_CHECKING:
+    from llmtop.history.keeper import Keeper
 
 # How long the command waits for a slow server's first answer.
 _FIRST_ANSWER_S = 30.0
@@ -101,20 +105,27 @@ async def _run_command(monitor: Monitor, arguments: Namespace) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _show(this_run: Run, arguments: Namespace) -> Sequence[ReportedFinding]:
+def _show(
+    this_run: Run, arguments: Namespace, history: "Keeper | None", span: tuple[float, float]
+) -> Sequence[ReportedFinding]:
     """Prints the report or, for people to read after a script's sweep, the ranking. Returns the findings that count."""
     servers = measured_servers(this_run.session, arguments.warmup)
     report = report_of_measured(this_run, servers, [])
     sides = swept_sides(arguments.output, this_run, servers, report) if arguments.command else []
-    if sides and arguments.format in ("text", "markdown"):
-        blocks = sweep_blocks(compare(named_by_setup(sides)), public=arguments.format == "markdown")
-        write_blocks(blocks, arguments.format, sys.stdout)
+    if not sides:
+        show_report(report, arguments.format)
+        return report.findings
+    comparison = compare(named_by_setup(sides))
+    if arguments.format in ("text", "markdown"):
+        write_blocks(sweep_blocks(comparison, public=arguments.format == "markdown"), arguments.format, sys.stdout)
         print(f"llmtop: llmtop report {shlex.quote(arguments.output)} has each launch's figures", file=sys.stderr)
     else:
         show_report(report, arguments.format)
-    # The report should not wait for the user's command.
-    sys.stdout.flush()
-    return [finding for finding in report.findings if not sides or finding.kind not in CAUSED_BY_SWEEPS]
+    if history:
+        from llmtop.history.sweep_sighting import scripted_sighting
+
+        history.list_as_sweep(partial(scripted_sighting, sides, comparison, span))
+    return [finding for finding in report.findings if finding.kind not in CAUSED_BY_SWEEPS]
 
 
 def _record(this_run: Run, targets: Sequence[Target], teller: Teller, arguments: Namespace) -> int:
@@ -131,6 +142,7 @@ def _record(this_run: Run, targets: Sequence[Target], teller: Teller, arguments:
         for path in _awaited_logs(targets).values():
             print(f"llmtop: {path} does not exist yet; it is followed once the command creates it", file=sys.stderr)
         work = _run_command(monitor, arguments) if command else setup.until_stopped(monitor, arguments.duration)
+        began = monitor.hub.now()
         status = setup.run_async(setup.watch_while(monitor, work)) or 0
     if history:
         from llmtop.history.earlier_days import recall_at_end
@@ -142,7 +154,9 @@ def _record(this_run: Run, targets: Sequence[Target], teller: Teller, arguments:
         check_answers(this_run.session, targets, watched=True)
     elif is_bench(command) and not any(result.row for result in this_run.bench):
         print(f"llmtop: {command[0]} printed no result on its standard output", file=sys.stderr)
-    findings = _show(this_run, arguments)
+    findings = _show(this_run, arguments, history, (began, monitor.hub.now()))
+    # The report should not wait for the user's command.
+    sys.stdout.flush()
     # Callers from before --fail-on do not set it.
     status = status or status_for(findings, getattr(arguments, "fail_on", None))
     _tell_of_missing_logs(monitor, targets)

@@ -52,7 +52,7 @@ class Entry(NamedTuple):
 
     @property
     def bench(self) -> str | None:
-        """What came of it in a few words, if it stands for a whole run of `llmtop bench`."""
+        """What came of it in a few words, if it stands for a whole sweep: a run of `llmtop bench`, or a script's."""
         outcome = self.summary.get("bench")
         return printable(outcome) if isinstance(outcome, str) else None
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmtop.history import schema
-from llmtop.history.entry import Entry, Sighting, Watch
-from llmtop.history.folder import Folder, ensure_private
+from llmtop.history.entry import Clue, Entry, Sighting, Watch
+from llmtop.history.folder import Folder, ensure_private, run_of
 from llmtop.history.recognition import known_as
 from llmtop.history.salvage import copy_readable_rows
 from llmtop.history.schema import ENTRY_COLUMNS, VERSION, entry_in
@@ -20,6 +20,13 @@ _LOCK_TIMEOUT_S = 2.0
 _RECENT_CLUES = 16
 # A log may hold thousands of launches, and other llmtops must not wait for them all.
 _ROWS_A_TRANSACTION = 50
+# The clue of a launch of a script's sweep. The sweep's entry stands for it, unless it has worked on since.
+_OF_SWEEP = "sweep"
+_IS_LISTED = (
+    f"NOT EXISTS (SELECT 1 FROM clues WHERE launch = id AND text = '{_OF_SWEEP}' AND until >= ifnull(ended_at, 0))"
+)
+# The process table may date a start this much too early.
+_START_SLACK_S = 1.5
 _CANNOT_WRITE = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL)
 
 
@@ -39,7 +46,7 @@ class Filter(NamedTuple):
             "time >= ?": self.since,
         }
         given = {clause: value for clause, value in clauses.items() if value is not None}
-        return " AND ".join(given) or "1", list(given.values())
+        return " AND ".join([*given, _IS_LISTED]), list(given.values())
 
 
 def _code_of(error: Exception) -> int:
@@ -153,6 +160,22 @@ class Index:
             with self._writing():
                 ids += [self._add(one) for one in sightings[start : start + _ROWS_A_TRANSACTION]]
         return [one for one in ids if one is not None]
+
+    def add_sweep(self, sweep: Sighting) -> None:
+        """Lists a script's sweep in the place of its launches, but for one that was known from before it.
+
+        They keep their rows, so that a log which is read again does not bring them back.
+        """
+        entry = sweep.entry
+        query = (
+            "SELECT id FROM watches JOIN launches ON id = launch "
+            "WHERE run = ? AND (time >= ? OR (SELECT count(*) FROM watches WHERE launch = id) = 1)"
+        )
+        with self._writing():
+            found = self._db.execute(query, [run_of(entry.recording), entry.time - _START_SLACK_S]).fetchall()
+            clue = Clue(_OF_SWEEP, _OF_SWEEP, entry.time, entry.ended_at or entry.time)
+            self._db.executemany(schema.PUT_CLUE, [(launch_id, *clue) for (launch_id,) in found])
+            self._add(sweep)
 
     def _add(self, sighting: Sighting) -> int | None:
         known = self._merge(known_as(self._db, sighting))

@@ -122,6 +122,19 @@ class Keeper:
                 self._tell("disk", "The history's disk does not answer, so the end of this run may be missing.")
         self._jobs.put(None)
 
+    def list_as_sweep(self, sighting_in: Callable[[str], Sighting]) -> None:
+        """Makes one entry of the run's launches, once it is closed. `sighting_in` is given its last part. It blocks."""
+        from llmtop.history.store import HistoryError, Store
+
+        if not self.ids:
+            return
+        try:
+            store = Store()
+            if part := store.last_part(self._writer.run):
+                store.add_sweep(sighting_in(part))
+        except HistoryError as error:
+            self._tell("index", f"The sweep's launches are listed one by one: {error}.")
+
     @cached_property
     def _writer(self) -> "Writer":
         from llmtop.history.writer import Writer

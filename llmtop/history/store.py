@@ -76,6 +76,9 @@ class Store:
     def add(self, sightings: Sequence[Sighting]) -> list[int]:
         return self._use(lambda index: index.add(sightings)) or []
 
+    def add_sweep(self, sweep: Sighting) -> None:
+        self._use(lambda index: index.add_sweep(sweep))
+
     def watches(self, entry: Entry) -> list[Watch]:
         # An llmtop of the index's last version may have added the launch just as that was migrated.
         own = Watch(entry.recording, entry.server, entry.number, Holdings())

@@ -6,6 +6,7 @@ import pytest
 
 from llmtop.comparison.benchmark import benchmark_comparison
 from llmtop.figures.trials import sweep_results
+from llmtop.history.sweep_sighting import sweep_sighting
 from llmtop.records import CellRun, Disturbance, Exchange, NamedSetup, Sweep, SweepEnd, Trial
 from tests.support.logs import new_run
 from tests.support.tools import REPOSITORY, llmtop
@@ -20,11 +21,16 @@ def trial(setup, number, rate=100, prefill=1000, streams=1, disturbance=None):
     return Trial(number, setup, number, (cell,), disturbance=disturbance)
 
 
-def judged(trials, streams=1, ending="settled"):
+def run_with(trials, streams=1, ending="settled"):
     run = new_run()
     plan = Sweep(0, (NamedSetup("one"), NamedSetup("two")), (streams,), (0,), "llmtop bench", "some", True)
     for record in (plan, *trials, SweepEnd(9, ending)):
         run.apply(record)
+    return run
+
+
+def judged(trials, streams=1, ending="settled"):
+    run = run_with(trials, streams, ending)
     return benchmark_comparison("run", run, sweep_results(run.session))
 
 
@@ -34,6 +40,24 @@ def test_prefill_counts_only_where_prompts_are_read_alone(streams, best):
         [trial(n, at, prefill=1000 + 3000 * n, streams=streams) for at in (1, 2, 3) for n in (0, 1)], streams
     )
     assert (found.settled, found.best, "prefill" in found.conclusion) == (True, best, best is not None)
+
+
+@pytest.mark.parametrize(
+    ("second", "words", "best"),
+    [
+        ({"prefill": 4000}, "bench: two wins on prefill", 1),
+        ({"rate": 50}, "bench: one is fastest of 2", 0),
+        ({}, "bench: one and two are level", None),
+        ({"disturbance": BUSY}, "bench of 2 setups, not settled", None),
+    ],
+)
+def test_the_history_has_the_verdicts_winner_with_its_rates(second, words, best):
+    trials = [one for at in (1, 2, 3) for one in (trial(0, at), trial(1, at, **second))]
+    entry = sweep_sighting(sweep_results(run_with(trials).session), "run").entry
+    found = judged(trials)
+    assert (entry.bench, found.best) == (words, best)
+    for key in ("decode_tps", "prefill_tps"):
+        assert entry.overall[key] == (None if best is None else found.overall[key].values[best])
 
 
 def test_without_the_servers_timings_the_figures_are_the_clients():

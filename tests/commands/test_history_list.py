@@ -17,6 +17,8 @@ from llmtop.history.earlier_days import past_launches
 from llmtop.history.entry import Entry, Sighting
 from llmtop.history.store import Store
 from llmtop.reports.report import summarise
+from llmtop.ui.listings.history import history as page
+from llmtop.ui.listings.history import load_rows
 from tests.model.test_speed_rules import launch, reply
 from tests.support.logs import run_of
 
@@ -63,13 +65,42 @@ def test_an_empty_history_says_how_it_fills_and_creates_nothing(history):
     assert not Path(os.environ["XDG_STATE_HOME"]).exists()
 
 
-def test_a_row_has_its_figures_and_the_flags_that_set_it_apart(history):
-    seed({"settings": {"--ctx-size": "8192", "--flash-attn": "on"}}, {"settings": {"--ctx-size": "8192"}})
-    header, first, second, _, shared, pruned, advice = history().splitlines()
-    assert " ".join(header.split()) == "id started model build requests tok/s prefill accept settings"
-    assert " ".join(first.split()) == "@1* 2025-12-12 14:30 a 9222 2 57.9 1,000 66% --flash-attn on"
-    assert second.startswith("@2 ") and shared.endswith("also had: --ctx-size 8192")
-    assert "cannot be replayed" in pruned and "llmtop @2" in advice
+def started_with(given, logged=None, **facts):
+    """`logged` are the settings that only its log stated."""
+    settings = (logged or {}) | given
+    profile = SUMMARY._replace(facts=SUMMARY.facts._replace(**facts), settings=settings, given_flags=tuple(given))
+    return {"settings": settings, "summary": profile.to_json()}
+
+
+def test_a_row_has_its_figures_and_what_changed_with_the_users_own_change_first(history):
+    seed(
+        started_with({"--ctx-size": "8192", "--flash-attn": "on"}, {"--batch-size": "2048"}, slot_context=8192),
+        {"model": "b"},
+        started_with(
+            {"--ctx-size": "8192", "--parallel": "4", "--mlock": ""}, {"--batch-size": "512"}, slot_context=2048
+        ),
+    )
+    header, first, _, last, _, pruned, advice = (" ".join(line.split()) for line in history().splitlines())
+    assert header == "id started model requests tok/s prefill accepted what changed"
+    assert first == "@1* 2025-12-12 14:30 a 2 57.9 1,000 66% --ctx-size 8192 --flash-attn on"
+    assert last.endswith(
+        "66% --mlock, --parallel 4, without --flash-attn; context per slot 8192 → 2048, --batch-size 2048 → 512"
+    )
+    assert "cannot be replayed" in pruned and "llmtop @3" in advice
+
+
+@pytest.mark.parametrize("width", [76, 136, 196])
+def test_the_screen_gives_the_users_change_before_lesser_figures_and_all_room_that_is_left(width):
+    names = [f"--default-{number}" for number in range(12)]
+    model = {"model": "Qwen3.5-27B-UD-Q4_K_XL"}
+    seed(
+        {},
+        started_with({"--ubatch-size": "512"}, dict.fromkeys(names, "1")) | model,
+        started_with({"--ubatch-size": "128"}, dict.fromkeys(names, "2")) | model,
+    )
+    line = "".join(text for text, _ in page(load_rows(), width).lines[0])
+    assert "Qwen3.5-27B-UD-Q4_K_XL" in line and "57.9" in line and "--ubatch-size 512 → 128" in line
+    assert cell_len(line.rstrip()) == width and " " * 12 not in line
 
 
 def test_the_json_is_oldest_first_with_a_reports_figures(history):
@@ -100,7 +131,7 @@ def test_text_has_the_newest_and_says_how_to_see_more(history):
 @pytest.mark.parametrize("width", [80, 140])
 def test_it_fits_the_terminal(history, monkeypatch, width):
     flags = {f"--a-rather-long-flag-{number}": "value" for number in range(8)}
-    seed({"model": "Qwen3.5-Coder-通义千问-Instruct-122B-A10B-UD-Q4_K_XL", "settings": flags}, {})
+    seed({"model": "Qwen3.5-Coder-通义千问-Instruct-122B-A10B-UD-Q4_K_XL"} | started_with(flags), {})
     monkeypatch.setenv("COLUMNS", str(width))
     monkeypatch.setenv("TERM", "dumb")
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
@@ -110,10 +141,20 @@ def test_it_fits_the_terminal(history, monkeypatch, width):
 
 
 def test_a_usual_name_is_whole_in_80_columns(history, monkeypatch):
-    seed({"model": "Qwen3.5-27B-UD-Q4_K_XL", "build": "b11669-9a532ae4b"})
+    seed({"model": "Qwen3.5-27B-UD-Q4_K_XL"}, {})
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    assert "Qwen3.5-27B-UD-Q4_K_XL  b11669  " in history()
+    assert "Qwen3.5-27B-UD-Q4_K_XL  " in history()
+
+
+def test_for_want_of_room_the_only_model_is_named_once_and_no_flag_is_parted_from_its_value(history, monkeypatch):
+    flags = {"--cache-type-k": "q8_0", "--ctx-size": "8192", "--flash-attn": "off", "--parallel": "4"}
+    seed(*(started_with(flags | more) | {"model": "Qwen3.5-27B-UD-Q4_K_XL"} for more in ({}, {"--mlock": ""})))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    text = history()
+    assert text.count("Qwen3.5-27B-UD-Q4_K_XL") == 1 and all(" ".join(pair) in text for pair in flags.items())
+    assert page(load_rows(), 76).corner == [("Qwen3.5-27B-UD-Q4_K_XL", "dim")]
 
 
 def test_outside_text_stays_text(history):

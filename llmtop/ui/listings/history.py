@@ -2,92 +2,53 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import NamedTuple
 
-from llmtop.history.entry import Entry
-from llmtop.history.listing import stored_launch
+from llmtop.history.listing import listed_rows
 from llmtop.history.store import Store
-from llmtop.model.launches.setup import Setup, as_flags, differences
-from llmtop.reports.history import DISTURBED_NOTE, StoredLaunch
+from llmtop.reports.document import GAP
+from llmtop.reports.history import (
+    CHANGES,
+    DISTURBED_NOTE,
+    PRUNED_NOTE,
+    TEXT_COLUMNS,
+    Row,
+    StoredLaunch,
+    columns_of,
+    fitted,
+    shortened,
+)
 from llmtop.ui.listings.text import paragraph
 from llmtop.ui.parts import title
-from llmtop.units import UNKNOWN, plural
-from llmtop_widgets.lines import Line
+from llmtop.units import UNKNOWN
+from llmtop_widgets.lines import Gap, Line, Span, fit
 from llmtop_widgets.listing import ByIndex, Listing
-from llmtop_widgets.table import Cell, Column, draw_table
 
 _LISTED = 500
-_COLUMNS = (
-    Column("", 1, text=True),
-    Column("id", 5),
-    Column("started", 13),
-    Column("model", 18, text=True, grows=True),
-    Column("build", 7, drop=3, text=True),
-    Column("requests", 8, drop=4),
-    Column("tok/s", 6),
-    Column("prefill", 7, drop=2),
-    Column("accept", 6, drop=5),
-    Column("what changed", 24, drop=1, text=True, grows=True),
-)
+_ROLES = {"id": "dim", "started": "dim", "tok/s": "rate", "accepted": "draft"}
+_UNMARKED = "  "
 _EMPTY = (
     "The history is empty. It fills as llmtop, llmtop record and llmtop export watch a server, with a row for each "
     "load of a model. Any of them can then be replayed, and two compared."
 )
 
 
-class Row(NamedTuple):
-    entry: Entry
-    launch: StoredLaunch
-    # Since the launch of the same model before it. None if there was none.
-    changes: list[str] | None = None
-
-
-def _setup(entry: Entry) -> Setup | None:
-    profile = entry.profile
-    return profile.setup if profile else None
-
-
 def load_rows(store: Store | None = None) -> list[Row]:
     """Reads the history's launches, newest first. It blocks, and may raise `HistoryError`."""
     store = store or Store()
     store.recover()
-    latest: dict[str | None, Setup | None] = {}
-    rows = []
-    for entry in store.launches(limit=_LISTED):
-        now = _setup(entry)
-        before = latest.get(entry.model) if entry.model else None
-        changes = differences(before, now) if before and now else None
-        rows.append(Row(entry, stored_launch(store, entry), changes))
-        if not entry.bench:
-            latest[entry.model] = now
-    return rows[::-1]
+    return listed_rows(store, store.launches(limit=_LISTED))[::-1]
 
 
-def _started(entry: Entry) -> str:
+def _started(launch: StoredLaunch) -> str:
     """Writes a launch's start. Where that is unknown, the time at which it was first seen stands in as an estimate."""
-    return f"{'' if entry.started_at else '~'}{datetime.fromtimestamp(entry.time):%b %d %H:%M}"
+    if launch.listed_at is None:
+        return UNKNOWN
+    return f"{'' if launch.started_at else '~'}{datetime.fromisoformat(launch.listed_at):%b %d %H:%M}"
 
 
-def _changes(row: Row) -> Cell:
-    if row.launch.bench:
-        return row.launch.bench, "text"
-    if row.changes is None:
-        return as_flags(row.entry.settings), "dim"
-    return (", ".join(row.changes), "text") if row.changes else ("nothing known", "dim")
-
-
-def _cells(row: Row, marked: Sequence[int]) -> list[Cell]:
-    entry = row.entry
-    letter = chr(ord("A") + marked.index(entry.id)) if entry.id in marked else ""
-    return [
-        (letter, "bold draft"),
-        (row.launch.name, "dim"),
-        (_started(entry), "dim"),
-        (entry.model or UNKNOWN, "text" if row.launch.has_recording else "dim"),
-        ((entry.build or UNKNOWN).partition("-")[0], "dim"),
-        *zip(row.launch.figure_cells(), ("text", "rate", "text", "draft"), strict=True),
-        _changes(row),
-    ]
+def _cell(heading: str, text: str, role: str, width: int) -> list[Span]:
+    span = shortened(text, width), role
+    return [*fit([span] if heading in TEXT_COLUMNS else [Gap(), span], width), (GAP, "text")]
 
 
 def history(rows: Sequence[Row], width: int, marked: Collection[int] = ()) -> Listing:
@@ -95,21 +56,33 @@ def history(rows: Sequence[Row], width: int, marked: Collection[int] = ()) -> Li
     heading = title("", "History")
     if not rows:
         return Listing(paragraph(_EMPTY, "dim", width), heading)
+    launches = [row.launch for row in rows]
+    columns = columns_of(launches) | {"started": list(map(_started, launches))}
+    widths = fitted(columns, rows, width - len(_UNMARKED))
+    letters = {launch_id: f"{chr(ord('A') + index)} " for index, launch_id in enumerate(marked)}
 
     def line(y: int) -> Line:
-        return draw_table(_COLUMNS, [_cells(rows[y], list(marked))], width)[1]
+        spans = [(letters.get(launches[y].id, _UNMARKED), "bold draft")]
+        for name, taken in widths.items():
+            role = _ROLES.get(name, "text") if launches[y].has_recording else "dim"
+            spans += _cell(name, columns[name][y], role, taken)
+        change, detail = rows[y].words
+        return fit([*spans, (change, "text"), (detail, "dim")], width)
 
-    listed = plural(len(rows), "launch")
+    header = [span for name, taken in widths.items() for span in _cell(name, name, "dim", taken)]
+    about = [] if "model" in widths else [columns["model"][0]]
+    if len(rows) >= _LISTED:
+        about.append(f"the newest {_LISTED}")
     notes = []
-    if not all(row.launch.has_recording for row in rows):
-        notes.append("* its recording is gone, so it cannot be replayed")
-    if any(row.launch.is_disturbed for row in rows):
+    if not all(launch.has_recording for launch in launches):
+        notes.append(PRUNED_NOTE.lower())
+    if any(launch.is_disturbed for launch in launches):
         notes.append(DISTURBED_NOTE.lower())
     return Listing(
         ByIndex(len(rows), line),
         heading,
-        [(f"the newest {listed}" if len(rows) >= _LISTED else listed, "dim")],
+        [(" · ".join(about), "dim")] if about else [],
         [("  ".join(notes), "dim")] if notes else [],
-        draw_table(_COLUMNS, [], width),
-        [row.entry.id for row in rows],
+        [fit([(_UNMARKED, "dim"), *header, (CHANGES, "dim")], width)],
+        [launch.id for launch in launches],
     )

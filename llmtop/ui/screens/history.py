@@ -60,8 +60,8 @@ class History(_ReadPage, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [*keys.of_page(*keys.HISTORY)]
 
     def read(self) -> Callable[[int], Listing]:
-        rows = history.load_rows()
-        return lambda width: history.history(rows, width, self.state.marked)
+        listing = functools.lru_cache(maxsize=1)(functools.partial(history.history, history.load_rows()))
+        return lambda width: listing(width, self.state.marked)
 
     def action_mark_launch(self) -> None:
         launch = self.chosen()
