@@ -66,7 +66,7 @@ def test_a_sweep_from_the_command_to_the_post_and_the_history(tmp_path, diary):
     assert "SECRET" not in gzip.decompress(recording.read_bytes()).decode() + post + done.stdout
 
     (entry,) = Store().launches()
-    assert (entry.bench, entry.profile) == ("bench of 2 setups: r=150 is fastest", None)
+    assert (entry.bench, entry.profile) == ("bench: r=150 is fastest of 2", None)
     assert "r=150 is fastest" in llmtop("history").stdout
     assert warnings_of(json.loads(llmtop("report", "@last", "--format", "json").stdout)) == set()
 
