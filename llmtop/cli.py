@@ -20,25 +20,35 @@ from llmtop.ui.themes import THEMES
 from llmtop_parsers.text import printable
 
 _SOURCES = """\
-SOURCE is a URL, HOST:PORT, a port, unix:PATH, a log file, - for standard input, docker:NAME,
-journal:UNIT, a recording, @last or @ID from the history, or the output of llama-bench. One URL and
-one log are the same server; with several servers, group them as NAME=SOURCE.
-With no SOURCE, llmtop finds the servers on this machine."""
+With no SOURCE, llmtop finds the servers on this machine. A URL and a log are
+one server; for several, write NAME=SOURCE. A SOURCE is one of:
+  8080, HOST:PORT, a URL, unix:PATH     a server
+  FILE, docker:NAME, journal:UNIT, -    its log; - is standard input"""
+_RECORDINGS = """
+  FILE, @last, @ID                      a recording, or an entry of the history"""
+_TABLES = """
+  FILE, -                               the output of llama-bench"""
+_RUNS = """\
+Each RUN is set against the first, and a lone RUN is split at its restarts
+or marks. To name one, write NAME=RUN."""
 _BENCH_EXAMPLES = """\
 examples:
-  llmtop bench -L n 1,2,4 -- llama-server -m model.gguf --spec-type draft-mtp --spec-draft-n-max {n}
-  llmtop bench -L build master,patched --streams 1,8,32 -- {build}/bin/llama-server -m model.gguf -np 32
-  llmtop bench -L watts 230,280,350 --setup 'sudo nvidia-smi -pl {watts}' --depth 1k,16k http://localhost:8080"""
+  llmtop bench -L n 1,2,4 -- llama-server -m model.gguf \\
+      --spec-type draft-mtp --spec-draft-n-max {n}
+  llmtop bench -L build master,patched --streams 1,8,32 -- \\
+      {build}/bin/llama-server -m model.gguf -np 32
+  llmtop bench -L watts 230,280,350 --setup 'sudo nvidia-smi -pl {watts}' \\
+      --depth 1k,16k http://localhost:8080"""
 _COMMANDS = {
     "demo": "show a simulated run; needs no server or GPU",
-    "doctor": "say what can be seen, what cannot, and how to fix it",
-    "report": "print a run's figures and findings",
+    "doctor": "say what llmtop can see of a server, and how to see more",
+    "report": "print how fast a run was, what slowed it, and what to do",
     "record": "save a run, to replay, report or compare it later",
     "bench": "start servers, send them load, and say which setup is fastest",
-    "compare": "set runs, or the launches of one run, side by side",
-    "history": "list the launches that llmtop has seen",
-    "mark": "drop a named mark, from a script that runs under llmtop record",
-    "export": "serve metrics for Prometheus, with no screen",
+    "compare": "say which of several runs is faster, and why",
+    "history": "list earlier launches of servers, and what changed",
+    "mark": "name the next part of a run, from a script under llmtop record",
+    "export": "watch with no screen: serve Prometheus metrics, print warnings",
 }
 _FORMATS = ("text", "markdown", "json", "csv")
 
@@ -68,26 +78,28 @@ def _at_least(least: float, kind: Callable[[str], float] = float) -> Callable[[s
 _seconds = _at_least(defaults.MIN_SECONDS)
 
 
-def _add_access(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def _add_access(parser: argparse.ArgumentParser, *, sets_polling: bool = True) -> None:
+    add = parser.add_argument_group("reaching a server").add_argument
     add("--api-key", action="append", default=[], metavar="[NAME=]KEY", help="the server's key; or set LLAMA_API_KEY")
     add(
         "--gpu-url",
         action="append",
         default=[],
         metavar="[NAME=]URL",
-        help="a remote rig's llmtop export or dcgm-exporter",
+        help="read another machine's GPUs from its llmtop export or dcgm-exporter",
     )
+    if not sets_polling:
+        return
+    add("--interval", type=_seconds, default=defaults.INTERVAL_S, metavar="S", help="seconds between polls (default 1)")
+    add("--log-only", action="store_true", help="read the log, and send the server no request")
+    add("--may-sleep", action="store_true", help="let a remote server with --sleep-idle-seconds sleep")
 
 
 def _add_sources(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [SOURCE ...] [options]"
     parser.epilog = _SOURCES
-    add = parser.add_argument
-    add("sources", nargs="*", metavar="SOURCE", help="what to watch; see below")
-    add("--interval", type=_seconds, default=defaults.INTERVAL_S, metavar="S", help="seconds between polls (default 1)")
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="what to read; see below")
     _add_access(parser)
-    add("--log-only", action="store_true", help="send no request at all")
-    add("--may-sleep", action="store_true", help="the server has --sleep-idle-seconds, and llmtop cannot see that")
 
 
 def _add_screen(parser: argparse.ArgumentParser) -> None:
@@ -110,20 +122,20 @@ def _add_report(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None
         type=_at_least(0, int),
         default=defaults.MAX_REQUESTS,
         metavar="N",
-        help="keep the last N requests for statistics, or all with 0 (default %(default)s)",
+        help="base the statistics on the last N requests, or on all with 0 (default %(default)s)",
     )
 
 
 def _add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="overwrite the recording's FILE")
+    parser.add_argument("--force", action="store_true", help="overwrite the recording, if it exists")
 
 
 def _add_history_switch(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--no-history", dest="history", action="store_false", help="keep nothing of this run")
+    parser.add_argument("--no-history", dest="history", action="store_false", help="keep this run out of the history")
 
 
-def _add_duration(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--duration", type=_seconds, metavar="S", help="watch the sources and the GPUs for this long")
+def _add_duration(parser: argparse.ArgumentParser, effect: str) -> None:
+    parser.add_argument("--duration", type=_seconds, metavar="S", help=effect)
 
 
 def _add_since(parser: argparse.ArgumentParser) -> None:
@@ -135,7 +147,9 @@ def _add_plot(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_fail_on(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--fail-on", choices=("warning", "critical"), help="exit with status 1 on a finding this grave")
+    parser.add_argument(
+        "--fail-on", choices=("warning", "critical"), help="exit with status 1 after a finding of this level or worse"
+    )
 
 
 def _add_on_finding(parser: argparse.ArgumentParser) -> None:
@@ -148,9 +162,11 @@ def _add_on_finding(parser: argparse.ArgumentParser) -> None:
 
 def _screen_options(parser: argparse.ArgumentParser) -> None:
     _add_sources(parser)
+    parser.usage = f"{parser.usage}\n       %(prog)s COMMAND [--help] ..."
+    parser.epilog = _SOURCES + _RECORDINGS
     _add_screen(parser)
     _add_on_finding(parser)
-    parser.add_argument("--record", dest="output", metavar="FILE", help="also save the run")
+    parser.add_argument("--record", dest="output", metavar="FILE", help="also save the run as a recording")
     _add_force(parser)
     _add_history_switch(parser)
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
@@ -158,7 +174,8 @@ def _screen_options(parser: argparse.ArgumentParser) -> None:
 
 def _report_options(parser: argparse.ArgumentParser) -> None:
     _add_sources(parser)
-    _add_duration(parser)
+    parser.epilog = _SOURCES + _RECORDINGS + _TABLES
+    _add_duration(parser, "first watch for this many seconds, GPUs included")
     _add_report(parser, _FORMATS)
     _add_since(parser)
     _add_plot(parser)
@@ -166,13 +183,13 @@ def _report_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _record_options(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [SOURCE ...] -o FILE [options] [-- COMMAND ...]"
-    parser.description = f"{parser.description}; with -- COMMAND, only while that runs"
     _add_sources(parser)
-    _add_duration(parser)
-    _add_report(parser, _FORMATS)
+    parser.usage = "%(prog)s [SOURCE ...] -o FILE [options] [-- COMMAND ...]"
+    parser.description = f"{parser.description}\nwith -- COMMAND, only while that runs; otherwise until Ctrl-C"
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the recording to write")
     _add_force(parser)
+    _add_duration(parser, "stop after this many seconds")
+    _add_report(parser, _FORMATS)
     _add_history_switch(parser)
     _add_fail_on(parser)
     _add_on_finding(parser)
@@ -182,7 +199,7 @@ def _bench_options(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- SERVER ARGS...\n       %(prog)s [options] URL [LOG]"
     parser.epilog = _BENCH_EXAMPLES
     add = parser.add_argument
-    add("sources", nargs="*", metavar="URL", help="a server that is running, or where the command's will listen")
+    add("sources", nargs="*", metavar="URL", help="a running server or, with --, where yours will listen")
     add(
         "-L",
         "--parameter-list",
@@ -190,24 +207,26 @@ def _bench_options(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME", "V1,V2"),
         help="try each value in the place of {NAME}; several -L give every combination",
     )
-    add("--setup", metavar="COMMAND", help="a shell command to run before each turn; it is not undone")
+    add("--setup", metavar="COMMAND", help="a shell command to run before each measurement; it is not undone")
     add("--streams", metavar="N,...", help="requests at once (default 1)")
     add("--depth", metavar="N,...", help="pad the prompts to this many tokens, as in 1k,16k")
-    add("--tokens", metavar="N", help="the length of a reply (default 128)")
+    add("--tokens", metavar="N", help="the tokens in a reply (default 128)")
     add("--prompts", metavar="FILE", help="your own prompts: one a line, or JSON lines")
-    add("--load", metavar="COMMAND", help="a shell command that sends the load instead, to {url}")
+    add("--load", metavar="COMMAND", help="your own shell command that sends requests to {url}")
     add("--model", metavar="NAME", help="the model to ask for, where the server has several")
-    add("--max-time", default="10m", metavar="TIME", help="stop then, settled or not (default %(default)s)")
+    add("--max-time", default="10m", metavar="TIME", help="stop then, even with no clear result (default %(default)s)")
     add("-o", "--output", metavar="FILE", help="also save the run as a recording")
     _add_force(parser)
     add("--format", choices=_FORMATS[:-1], default="text", help="default text; markdown is ready to post")
     _add_plot(parser)
-    _add_access(parser)
+    _add_access(parser, sets_polling=False)
     _add_screen(parser)
     _add_history_switch(parser)
 
 
 def _compare_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s RUN [RUN ...] [options]"
+    parser.epilog = _RUNS
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a recording, a log, @last, @ID or llama-bench's output")
     parser.add_argument(
         "--fail-below",
@@ -221,6 +240,7 @@ def _compare_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _history_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options]"
     parser.add_argument("--model", metavar="TEXT", help="only models with TEXT in their name")
     _add_since(parser)
     parser.add_argument("--format", choices=_FORMATS, default="text", help="default text")
@@ -234,7 +254,10 @@ def _mark_options(parser: argparse.ArgumentParser) -> None:
 def _export_options(parser: argparse.ArgumentParser) -> None:
     _add_sources(parser)
     parser.add_argument(
-        "--listen", default="127.0.0.1:9877", metavar="HOST:PORT", help="default %(default)s; a bare port is loopback"
+        "--listen",
+        default="127.0.0.1:9877",
+        metavar="[HOST:]PORT",
+        help="where to serve /metrics (default %(default)s)",
     )
     _add_on_finding(parser)
     _add_history_switch(parser)
@@ -263,9 +286,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     _OPTIONS[command](parser)
-    parser.add_argument(
-        "--config", metavar="FILE", help="thresholds and muted findings (default ~/.config/llmtop/config.toml)"
-    )
+    parser.add_argument("--config", metavar="FILE", help="llmtop's settings (default ~/.config/llmtop/config.toml)")
     return parser
 
 
