@@ -354,7 +354,8 @@ def _status_of(words: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     # We make many small tuples and few cycles, so the collector need not run as often as it would.
-    gc.set_threshold(20_000)
+    # Survivors are looked at again soon, or so many would gather that the screen stood still for it.
+    gc.set_threshold(20_000, 1, 50)
     output = GuardedStream(sys.stdout)
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(GuardedStream(sys.stderr)):
         status = _status_of(list(sys.argv[1:] if argv is None else argv))

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from llmtop.records import Record, State, Status
+from llmtop.sources import workers
 from llmtop.sources.activity import Activity
 from llmtop.sources.logs.backlog import Backlog, Sink
 from llmtop.sources.logs.lag import Lags
@@ -15,6 +15,8 @@ from llmtop_compat import keep_old_names
 
 _Result = TypeVar("_Result")
 _FIRST_FRAME_S = 0.4
+# About as long as the screen takes to open a page.
+_FOR_INPUT_S = 0.1
 
 
 class Nudge:
@@ -63,6 +65,7 @@ class Hub:
         # Set once the screen has drawn what it had at its start.
         self.first_frame = asyncio.Event()
         self._sink = backlog.emit if backlog else sink
+        self._input_at = float("-inf")
         self._epoch = time.time() - time.monotonic()
         self._states: dict[tuple[str, str, str], tuple[State, str]] = {}
 
@@ -74,6 +77,16 @@ class Hub:
         """Waits a short while for the screen's first frame, which loading a library would hold up."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.first_frame.wait(), _FIRST_FRAME_S)
+
+    def note_input(self) -> None:
+        """Has long reads give way for a moment. However fast the keys come, they keep half of the time."""
+        if time.monotonic() - self._input_at > 2 * _FOR_INPUT_S:
+            self._input_at = time.monotonic()
+
+    async def give_way(self) -> None:
+        """Waits while the screen answers a key. It is for work that has more to do at once."""
+        if (left := self._input_at + _FOR_INPUT_S - time.monotonic()) > 0:
+            await asyncio.sleep(left)
 
     def now(self) -> float:
         """Returns the wall time at the start, moved on by a clock that cannot be stepped."""
@@ -123,7 +136,7 @@ def off_loop(call: Callable[[], _Result]) -> "asyncio.Future[_Result]":
         else:
             deliver(lambda: future.set_result(result))
 
-    threading.Thread(target=work, daemon=True).start()
+    workers.start(work)
     return future
 
 

@@ -351,6 +351,8 @@ class MonitorApp(App[None]):
     def post_message(self, message: Message) -> bool:
         if not is_input(message):
             return super().post_message(message)
+        if isinstance(self.feed, LivePlayback) and not isinstance(message, events.MouseMove):
+            self.feed.monitor.hub.note_input()
         self._input.put(message)
         return True
 

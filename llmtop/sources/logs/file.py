@@ -148,6 +148,8 @@ class LogFile:
                 await read_live([], False)
                 feed.status("ok", OVERWRITTEN)
             overwrites = tail.overwrites
+            if tail.position < tail.stat().st_size:
+                await feed.hub.give_way()
             await read_live(lines, is_from_start)
             feed.note_lag(growth.unread_since(tail.position, tail.stat().st_size, feed.hub.now()))
         await read_live([], False)
@@ -167,6 +169,7 @@ class LogFile:
         tail.rewind()
         async for lines in tail.read(size):
             progress(CHUNK_BYTES)
+            await self._feed.hub.give_way()
             yield lines
         if ends_here:
             yield tail.unfinished_line()

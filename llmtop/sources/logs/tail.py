@@ -115,5 +115,6 @@ class Tail:
         return self.stat().st_size < self._position and self._head.startswith(await self._read_at(0, len(self._head)))
 
     async def _read_at(self, position: int, size: int) -> bytes:
-        await self.file.seek(position)
+        # A seek reads nothing, so it needs no thread.
+        os.lseek(self.file.fileno(), position, os.SEEK_SET)
         return await self.file.read(size)
