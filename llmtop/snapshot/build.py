@@ -211,6 +211,8 @@ def view_of(run: Run, server: Server) -> ServerView:
 
 
 def snapshot_of(run: Run) -> Snapshot:
-    return Snapshot(
-        [view_of(run, server) for server in run.session.servers], gpu_views(run.session), run.tracker.findings()
-    )
+    session = run.session
+    views = [view_of(run, server) for server in session.servers]
+    # A lone server that uses every GPU has all the findings, and they are dear to work out.
+    has_all = len(views) == 1 and not views[0].router and len(views[0].gpus) == len(session.gpus)
+    return Snapshot(views, gpu_views(session), views[0].findings if has_all else run.tracker.findings())

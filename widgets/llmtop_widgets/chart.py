@@ -233,9 +233,12 @@ def draw_lanes(
 
 def draw_axis(ticks: Sequence[tuple[int, str]], marks: Mapping[int, Span], columns: int) -> Line:
     """Draws the marks, and each label centred under its column. One that would touch a mark or label is left out."""
-    cells = [marks.get(x, _BLANK) for x in range(-LABEL_WIDTH, columns + SCALE_WIDTH)]
+    cells = [_BLANK] * (LABEL_WIDTH + columns + SCALE_WIDTH)
+    for x, mark in marks.items():
+        if 0 <= LABEL_WIDTH + x < len(cells):
+            cells[LABEL_WIDTH + x] = mark
     for x, label in ticks:
         start = max(1, min(LABEL_WIDTH + x - len(label) // 2, len(cells) - len(label)))
-        if all(cell == _BLANK for cell in cells[start - 1 : start + len(label) + 1]):
-            cells[start : start + len(label)] = [(char, "dim") for char in label]
+        if set(cells[start - 1 : start + len(label) + 1]) <= {_BLANK}:
+            cells[start : start + len(label)] = zip(label, repeat("dim"))
     return merged(cells)

@@ -14,4 +14,4 @@ class Group(Widget):
     DEFAULT_CSS = "Group { width: 1fr; height: 1fr; }"
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        return [Strip.blank(crop.width)] * crop.height
+        return []

@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cached_cell_len, cell_len, set_cell_size
 
 # Text, and the role that the palette turns into a style.
 Span = tuple[str, str]
@@ -96,6 +96,12 @@ def merged(cells: Iterable[Span]) -> list[Span]:
 
 def fit(line: Line, width: int, fill: Span = (" ", "text")) -> list[Span]:
     """Returns the line in exactly `width` cells. What is too long is cut, never wrapped."""
+    if set(map(type, line)) == {tuple}:
+        # Most lines are only text, and then no loop over their pieces is needed.
+        plain = cast(Sequence[Span], line)
+        spare = width - sum(map(cached_cell_len, map(_TEXT, plain)))
+        if spare >= 0:
+            return [*plain, (fill[0] * spare, fill[1])] if spare else [*plain]
     spare = width - width_of(line)
     spans = list[Span]()
     too_long = spare < 0

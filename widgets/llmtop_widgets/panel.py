@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from rich.segment import Segment
@@ -71,6 +72,12 @@ def _segments(spans: Sequence[Span], palette: Palette) -> list[Segment]:
             texts.append(text)
             roles.append(role)
     return list(map(Segment, texts, map(palette.style, roles)))
+
+
+def _regions(rows: Sequence[int], width: int) -> list[Region]:
+    """Returns a region for each run of neighbouring rows, since Textual pays by the region."""
+    runs = (list(run) for _, run in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]))
+    return [Region(0, run[0][1], width, len(run)) for run in runs]
 
 
 def strip_of(line: Line, edge: str, width: int, palette: Palette) -> Strip:
@@ -166,7 +173,8 @@ class Panel(Widget):
             return []
         rows = _rows(frame, *size)
         changed = [y for y, row in enumerate(rows) if not self._rows or row != self._rows[y]]
-        known = dict(zip(self._rows, self._strips, strict=True))
+        # A table's rows often only move.
+        known = {self._rows[y]: self._strips[y] for y in changed} if self._rows else {}
         self._strips = self._strips or [Strip([])] * len(rows)
         for y in changed:
             self._strips[y] = known.get(rows[y]) or strip_of(*rows[y], size.width, self._palette)
@@ -177,7 +185,7 @@ class Panel(Widget):
 
     def _repaint(self) -> None:
         if changed := self._paint():
-            self.refresh(*(Region(0, y, self._painted_size.width, 1) for y in changed))
+            self.refresh(*_regions(changed, self._painted_size.width))
 
     def _current_strips(self) -> list[Strip]:
         if self._wanted_size != self._painted_size:
@@ -189,7 +197,11 @@ class Panel(Widget):
         strips = self._current_strips()[crop.y : crop.bottom]
         if self._selection:
             strips = [self._with_selection(strip, y) for y, strip in enumerate(strips, crop.y)]
-        strips += [Strip.blank(self._wanted_size.width, self._palette.style("text"))] * (crop.height - len(strips))
+        width = self._wanted_size.width
+        if len(strips) < crop.height:
+            strips += [Strip.blank(width, self._palette.style("text"))] * (crop.height - len(strips))
+        if crop.width == width:
+            return strips
         return [strip.crop(crop.x, crop.right) for strip in strips]
 
     def render_line(self, y: int) -> Strip:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.selection import Selection
@@ -146,10 +146,19 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
     def texts_in_view(self) -> list[str]:
         return [self._strip(self.top + y).text for y in range(self.size.height)]
 
-    def render_line(self, y: int) -> Strip:
-        index = self.top + y
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Returns our rows directly, as `Panel` does. Textual's way would cost several times as much."""
         selection = self.text_selection
-        return highlighted(self._strip(index), selection and selection.get_span(index)).apply_offsets(0, index)
+        ground = self._palette.style("text")
+        strips = []
+        for index in range(self.top + crop.y, self.top + crop.bottom):
+            strip = highlighted(self._strip(index), selection and selection.get_span(index))
+            strips.append(strip.crop_extend(crop.x, crop.right, ground))
+        return strips
+
+    def render_line(self, y: int) -> Strip:
+        """Returns one row. Textual calls this only to find the character under the mouse."""
+        return self._strip(self.top + y).apply_offsets(0, self.top + y)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         texts = []
