@@ -23,7 +23,8 @@ _LEAST_GPU_BATCH = 512
 _LEAST_CPU_BATCH = 128
 _DEFAULT_BATCH = 2048
 _DEFAULT_SPACING = 8192
-# An eighth of the default batch.
+# An eighth of the default batch. On a CPU it cut a stream's longest pause from 0.9–1.6 s to 0.2–0.5 s, though not
+# the sum of its pauses. At 64, the prefill took about ten times as long.
 _SMALL_BATCH = 256
 # ngram-simple makes no draft that is shorter than the 12 tokens that it looks up.
 _LEAST_NGRAM_DRAFT = 16
@@ -116,6 +117,7 @@ def whole_window(plan: Plan, wish: Wish) -> Answer:
 
 
 def closer_checkpoints(plan: Plan, wish: Wish) -> Answer:
+    """A hybrid model resumes from the last checkpoint before a change, so more of them alone do not help."""
     now = plan.now
     if not now.is_llama_cpp or not plan.launch.peak_tokens:
         return None

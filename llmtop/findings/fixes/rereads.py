@@ -35,6 +35,8 @@ _ASK_FOR_CACHE = 'Have the client leave out "cache_prompt": false.'
 _ONLY_APPEND = "Have the client only append, and send each reply back unchanged, with its reasoning."
 
 _ANY_ENGINE: dict[Cause, Cure] = {
+    # The end of the system prompt will not do, since the history comes after it.
+    # Claude Code puts a changing header first.
     "prompt_changed": Cure(
         "Move what changes (a clock, an id) out of the prompt's start and into the last message, and keep the tools "
         "in one order. If the client is Claude Code, start it with CLAUDE_CODE_ATTRIBUTION_HEADER=0."

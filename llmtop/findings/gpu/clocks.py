@@ -18,6 +18,7 @@ from llmtop_parsers.gpu_sample import GpuSample
 from llmtop_parsers.gpu_vendors import vendor_named
 
 # From this load, summed over the cards of a split, the server waits for its GPUs and not for the CPU or a client.
+# So a stuck card passes for resting where the CPU takes much of each step, or three or more cards are all slow.
 _HEAVY_LOAD = 0.8
 # No card rests at this load, which is that of either card of a pair.
 _WAKING_LOAD = 0.4

@@ -59,6 +59,7 @@ def _on_lowered_limit(gpu: Gpu, window: Window, settings: Settings) -> Verdict:
     evidence = _limit_evidence(gpu)
     limits = f"{now.limit_w:.0f} W limit (default {now.default_limit_w:.0f} W)"
     if share_of(window, lambda s: limit_is_lowered(s) and is_at_limit(s)) < settings.power_capped_share:
+        # A limit that the draw stays under costs next to nothing, and is a note.
         return _under_lowered_limit(window, limits, evidence)
     since = " since that was set" if gpu.busy_under_limit_s < gpu.busy_seconds else ""
     who = f"On battery, GPU {now.index}" if now.on_battery else f"GPU {now.index}"

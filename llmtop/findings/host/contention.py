@@ -130,6 +130,8 @@ def _on_threads(context: ServerContext, stretch: Stretch) -> Verdict:
     # With the whole of a large machine, the server's own count of its physical cores is better than ours of its CPUs.
     has_all = allowed == stretch.latest.machine.cores and (allowed or 0) > _FEW_CORES
     wish = Wish("fewer threads", None if has_all else allowed)
+    # The cost is only that of switching: four threads on one core showed 10% to 16%, where the client lost 13% to over
+    # 50%. So it is a warning however small that is.
     return verdict._replace(costs_more=True, wishes=(wish,), other_step=None if has_all else "Let it use more cores.")
 
 

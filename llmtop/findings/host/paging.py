@@ -44,6 +44,7 @@ def paging(context: ServerContext) -> Verdict | None:
     latest = stretch.latest
     needed = _needed_bytes(context)
     room = _room_bytes(latest)
+    # It may need more than it has ever held, so this is a lower bound.
     lacking = needed - room if room is not None and needed > room else None
     is_limited = room is not None and room == latest.memory_limit_bytes
     is_from_swap = (latest.swapped_bytes or 0) > _SWAPPED_SHARE * needed

@@ -30,6 +30,7 @@ def attention_on_cpu(context: ServerContext) -> Verdict | None:
     type_v = settings.get("--cache-type-v", "f16")
     types = f"KV cache type {type_k}" if type_k == type_v else f"KV cache types {type_k} and {type_v}"
     step = advice_for(context.server.engine).cache_types
+    # What the user plainly chose is a note.
     if settings.get("--kv-offload") == "off" or _has_cache_on_host(launch):
         step = "If the cache fits in VRAM, leave --no-kv-offload out."
         return _on_cpu("info", "where --no-kv-offload put the KV cache", step, {"graph_splits": splits})

@@ -44,6 +44,7 @@ def context_overflow(context: ServerContext) -> Verdict | None:
     losses = _losses(series, facts.slot_context)
     message = "; ".join(losses)
     if not message:
+        # A context shift alone refuses nothing and cuts no reply.
         severity = "info"
         shifts = plural(series.count("shift"), "shift")
         message = f"A reply outgrew its slot, and older context was dropped ({shifts})"

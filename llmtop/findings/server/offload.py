@@ -119,6 +119,7 @@ def _on_experts(server: Server) -> Verdict | None:
     what = "Experts" if loaded.facts.experts else "Some weights"
     evidence: Evidence = {}
     how = ", by tensor overrides"
+    # A line like "offloaded 49/49 layers" says nothing of experts, so the buffers' sizes count.
     if weights := loaded.weights_on_cpu():
         on_cpu, total = weights
         if on_cpu < total * _EXPERTS_SHARE or (on_cpu < _GIB and not loaded.facts.has_cpu_tensors):

@@ -88,6 +88,7 @@ def _on_stalls(server: Server, launch: Launch) -> Verdict:
     if slowest := stalls.slowest_starved:
         replies = "1 reply was" if stalls.starved == 1 else f"{stalls.starved:,} replies were"
         message += f" {replies} starved, down to {rate(slowest.decode_tps)} tok/s."
+    # A benchmark starves its replies on purpose, and they are all of about one length.
     is_fault = stalls.starved >= _STARVED_REPLIES and stalls.starved_lengths_differ and share >= _STARVED_SHARE
     step = "Send long prompts to another server, or fewer at once."
     evidence: Evidence = {"requests": stalls.starved, "stalled_s": stalls.seconds, "share_of_decode": share}

@@ -29,11 +29,13 @@ _STRICTER = 1.25
 _SETTLED_BASELINE = 4
 # With a short draft, even a large fall in acceptance can leave the speed much as it was.
 _MIN_SLOWDOWN = 0.15
+# A drop must also be this many standard errors, so that a few short replies do not make one.
 _MIN_SIGMAS = 4.0
 # A drop on one slot or at one depth is over once this many requests in a row are well.
 _WELL_AGAIN = 8
 # Per token, healthy prose is accepted at about 0.6, and single replies down to 0.4. The mean of n replies stays above
 # _PROSE - _PROSE_MARGIN / √n, which is 0.45 for three.
+# Healthy code runs near 0.9. So a faulty drafter that still does as well as prose gets only a note.
 _PROSE = 0.6
 _PROSE_MARGIN = 0.26
 _HARDEST_REPLY = 0.38
@@ -223,6 +225,7 @@ def acceptance_drop(context: ServerContext) -> Verdict | None:
     drops = _drops(server, usual, settings.acceptance_drop)
     if not drops or _per_token(usual, server) < settings.ineffective_acceptance:
         return None
+    # An acceptance that the server makes up says nothing of its drafter.
     if server.launch.loaded.has_synthetic_acceptance:
         return None
     for drop in drops:

@@ -13,7 +13,7 @@ from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
 
-# The slowest healthy dense runs that users published reach half as much again.
+# Healthy dense runs that users published reach 22% to 66% of their ceiling, and mixtures of experts 7% to 51%.
 _FAR_BELOW = 0.15
 # Experts are read in small pieces, and a step that drafts and verifies does several passes.
 _EXPERTS_ALLOWANCE = 1.5
@@ -22,6 +22,7 @@ _DRAFTS_ALLOWANCE = 2.0
 _STEP_OVERHEAD_S = 0.01
 # The steps of a smaller model are all overhead.
 _LEAST_STEP_BYTES = 512 << 20
+# It is judged on this many steps or more, in those of the last few requests that ran alone.
 _LEAST_STEPS = 100
 _RECENT_REQUESTS = 8
 _CHECKS = (

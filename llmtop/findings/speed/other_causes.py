@@ -77,6 +77,7 @@ def gpu_cause(context: ServerContext, before: SpeedProfile) -> Cause | None:
     """Returns what held the launch's GPUs back, now or for much of its work, and did not in the launch `before`."""
     launch = context.server.launch
     limit_w = launch.energy.usual_limit_w
+    # A power cap that the earlier launch had too is no cause.
     is_same_cap = bool(limit_w and before.power_limit_w and limit_w >= before.power_limit_w)
     for verdict in context.gpu_causes:
         if verdict.kind != "power_capped" or not is_same_cap:

@@ -22,6 +22,7 @@ from llmtop.model.speed.prefill_rates import PrefillRates, compare_prefill
 
 _Phase = Literal["Decode", "Prefill"]
 
+# A launch is held against the fastest of this many before it.
 _EARLIER_LAUNCHES = 16
 _MIN_SIGMAS = 3.0
 # The first request of a launch is often slow, so one alone counts only if it is long.
@@ -91,6 +92,7 @@ class _Slowdown(NamedTuple):
 def _slowdown(
     context: ServerContext, phase: _Phase, now: SpeedProfile, before: SpeedProfile, found: AnyComparison
 ) -> _Slowdown | None:
+    # A speed that comes of a made-up acceptance is held against no other.
     if is_synthetic(now.facts.drafter) or is_synthetic(before.facts.drafter):
         return None
     launch = context.server.launch
@@ -114,6 +116,7 @@ def _slower_than_earlier_launches(
     against = _against(launch, phase, least_fall=least_fall)
     faster = []
     for number, before in earlier.items():
+        # A launch that the host or heat held back is never the measure.
         is_comparable = model is not None and before.facts.model == model and not before.is_disturbed
         if is_comparable and (found := against(before)) and found.fall >= least_fall:
             faster.append((number, before, found))
@@ -143,6 +146,7 @@ def slower_than_earlier_days(context: ServerContext, phase: _Phase = "Decode") -
         return None
     before = usual.launch
     slowdown = _slowdown(context, phase, now, before.summary, usual.comparison)
+    # Days differ by themselves, so the fall must be several times their drift.
     if slowdown is None or -math.log1p(-slowdown.fall) < _MIN_SIGMAS * math.hypot(usual.drift, usual.comparison.error):
         return None
     if not (severity := _severity(slowdown, context.settings)):

@@ -25,6 +25,8 @@ _LONG_SLOW_S = 15.0
 
 
 def _slowed(track: Track, drop: float, min_seconds: float) -> list[StepSample]:
+    # The floor allows for what a new load may cost. A slowdown that begins just as the load rises can hide in that
+    # allowance, until a known load returns.
     def is_low(sample: StepSample) -> bool:
         return sample.rate <= sample.floor * (1 - NEAR * drop)
 

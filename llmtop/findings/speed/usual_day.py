@@ -11,6 +11,7 @@ from llmtop.findings.fixes.outcomes import Outcome
 from llmtop.model.speed.load_rates import Comparison
 from llmtop.model.speed.prefill_rates import PrefillComparison
 
+# The measure is the median of this many days, so a slowdown that stays is no longer told once it covers half of them.
 _DAYS = 10
 _LAUNCHES_A_DAY = 8
 # A launch with one request says little, as the first is often slow.
