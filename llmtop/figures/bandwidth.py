@@ -121,6 +121,7 @@ def _combined(cards: Sequence[_Card], loaded: LoadedModel) -> Bandwidth | None:
         return fastest
     if works_side_by_side(loaded):
         return fastest._replace(bytes_per_s=sum(peaks), combined="side by side")
+    # Cards that split the layers work in turn: like ones have the bandwidth of one, and others count by what they hold.
     if len(set(peaks)) == 1:
         return fastest._replace(combined="in turn")
     sizes = [card.weights_bytes for card in cards if card.weights_bytes]

@@ -8,6 +8,7 @@ from llmtop.model.requests.request import Request
 # Enough turns for a user to read a note and act on it.
 _FEW_TURNS = 4
 # The first turns of an agent read its files, and later ones add far less.
+# One large message can still overflow a context with no note before it.
 _LEAST_FILL = 0.5
 
 

@@ -2,8 +2,10 @@
 
 from llmtop.model.cache.conversation import ONE_SIZE, Conversation
 
+# A benchmark's sizes differ by multiples of these, or by steps that are equal within this share.
 _ROUND_STEPS = (256, 500)
 _EQUAL_STEPS = 0.03
+# A turn seldom adds both this share of its prompt and this many tokens.
 _STEEP_SHARE = 0.2
 _STEEP_TOKENS = 500
 

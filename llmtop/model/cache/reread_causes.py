@@ -28,6 +28,7 @@ class Causes:
 
     def measured(self, request: Request) -> Reason:
         """Returns the reason where the slot held the start of the prompt, and the server read it anyway."""
+        # Only the command line and the lines on checkpoints state a cause. Any other is inferred from sizes.
         if self._caching_is_off():
             return Reason("cache_off", is_stated=True)
         if request.reprocessed:

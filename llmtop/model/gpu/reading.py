@@ -8,6 +8,7 @@ from llmtop_parsers.gpu_vendors import vendor_named
 
 ThrottleCause = Literal["capped", "thermal", "slowdown"]
 
+# From this load a card is at work, also with no word from a server. Only cards at work are judged, but for errors.
 _BUSY_LOAD = 0.3
 # A card that is held at its limit hovers a few percent under it, and further where its draw is uneven.
 _AT_LIMIT = 0.95

@@ -24,6 +24,7 @@ _NO_PREFILL_S = 5.0
 # A burst of clients can take all of a server's HTTP threads for a while.
 _SILENT_S = 60.0
 # One batch has been seen to take over a minute. On a slow CPU, a large one can take several.
+# A hang that spins in a prefill looks like that prefill, so these give only a note until the last of them.
 _LONG_BATCH_S = 120.0
 _LONG_BATCH_AT_WORK_S = 600.0
 _LONGEST_BATCH_S = 900.0
@@ -86,6 +87,7 @@ class Standstill:
     def _certainty(self) -> Certainty | None:
         if self.use == "stopped":
             return "sure" if self.use_s >= _STOPPED_S else None
+        # A server that pages, or gets little of the CPU, is slow and not hung. The host's findings tell of it.
         if self.seconds < _HUNG_S or self.use == "held":
             return None
         is_at_rest = self.use == "resting" and self.use_s >= _RESTING_S

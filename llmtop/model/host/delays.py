@@ -18,6 +18,7 @@ _CROWDING = 0.3
 # Cores are scarce once the workers and other programs want this share of them, on average.
 _SCARCE_SHARE = 0.75
 # From runs with two threads: stalls add up until they fill this share of the time, and coincide once they fill it all.
+# With more threads this is untested.
 _APART_UP_TO = 2 / 3
 # Those of spinning workers still lie apart for this share.
 _APART_WHEN_SPINNING = 0.75

@@ -7,6 +7,7 @@ from llmtop.model.launches.sequence import Launches
 
 # "keep_alive", "sleep" and "ttl" are the idle timers of Ollama, llama-server and llama-swap. "early" is an unload by
 # Ollama that neither its timer nor anything in its log explains.
+# A request's own keep_alive is not logged, so a model that it unloads may pass for swapped out.
 ReloadCause = Literal["option", "swap", "keep_alive", "sleep", "ttl", "early"]
 
 # Of this many models, the latest load is remembered.

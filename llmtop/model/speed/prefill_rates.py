@@ -73,6 +73,7 @@ class PrefillRates:
         """Takes a request that ran alone. Beside others, its prompt's time includes their work."""
         tokens = request.processed or 0
         seconds = request.prompt_seconds
+        # A log does not tell images from text, so prompts with images may seem slower.
         if tokens < _MIN_TOKENS or not seconds or request.cached is None:
             return
         if request.peak_streams > 1 or request.status != "completed":
