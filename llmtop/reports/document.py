@@ -16,6 +16,8 @@ _NARROWEST_COLUMN = 3
 # Before a table is cut in two, its columns wrap down to these widths. The second holds a figure with its interval.
 _WRAPPED_TEXT = 16
 _WRAPPED_FIGURES = 24
+# A table that is still too wide by no more than this wraps further, and stays in one piece.
+_SQUEEZED = 7
 # A piped list keeps each entry on a line, for grep. A piped report is read in a pager, or pasted.
 _PIPE_WIDTH = 200
 _PAGE_WIDTH = 80
@@ -125,21 +127,26 @@ def _taken(widths: Sequence[int]) -> int:
     return sum(widths) + len(GAP) * len(widths)
 
 
+def _word_widths(table: Table) -> list[int]:
+    """Returns the width of each column's longest word, its heading included."""
+    rows = [table.header, *table.rows] if table.header else table.rows
+    return [max(map(cell_len, " ".join(column).split()), default=0) for column in zip(*rows, strict=True)]
+
+
 def _least_widths(table: Table) -> list[int]:
-    """Returns the narrowest that each column still reads well, with its heading wrapped between words."""
-    widths = []
-    for x, column in enumerate(zip(*table.rows, strict=True)):
-        wrapped_width = min(max(map(cell_len, column)), _WRAPPED_TEXT if x < table.text_columns else _WRAPPED_FIGURES)
-        words = " ".join([*table.header[x : x + 1], *column]).split()
-        widths.append(max([wrapped_width, *map(cell_len, words)]))
-    return widths
+    """Returns the narrowest at which each column still reads well."""
+    return [
+        max(word, min(whole, _WRAPPED_TEXT if x < table.text_columns else _WRAPPED_FIGURES))
+        for x, (word, whole) in enumerate(zip(_word_widths(table), column_widths(table.rows), strict=True))
+    ]
 
 
 def _parts(table: Table, width: int) -> Iterator[Table]:
     """Cuts a table that is too wide into several, each of which begins with its first column."""
     least = _least_widths(table)
     kept = len(least)
-    while table.header and kept > 2 and _taken(least[:kept]) > width:
+    nearly_fits = _taken(least) <= width + _SQUEEZED and _taken(_word_widths(table)) <= width
+    while table.header and not nearly_fits and kept > 2 and _taken(least[:kept]) > width:
         kept -= 1
     yield table._replace(header=table.header[:kept], rows=[row[:kept] for row in table.rows])
     if kept < len(least):
@@ -149,8 +156,8 @@ def _parts(table: Table, width: int) -> Iterator[Table]:
 
 def _fitted_widths(table: Table, width: int) -> list[int]:
     widths = column_widths([table.header, *table.rows] if table.header else table.rows)
-    # The column with the most to spare gives way, and wraps. Once none has any, the widest does.
-    for least in (_least_widths(table), [_NARROWEST_COLUMN] * len(widths)):
+    # The column with the most to spare gives way, and wraps. A word is broken only when nothing else will do.
+    for least in (_least_widths(table), _word_widths(table), [_NARROWEST_COLUMN] * len(widths)):
         while _taken(widths) > width:
             spare = [now - narrowest for now, narrowest in zip(widths, least, strict=True)]
             if max(spare) <= 0:

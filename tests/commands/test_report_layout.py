@@ -92,6 +92,12 @@ def test_a_table_that_is_too_wide_is_cut_in_two_and_breaks_no_figure():
     assert lines == [["_", "A", "B"], ["decode", *figure.split() * 2], [], ["_", "C"], ["decode", *figure.split()]]
 
 
+def test_a_table_that_nearly_fits_stays_in_one_piece():
+    table = Table("", ["setup", "gain", ""], [["--parallel 4", "+36% (noise)", "best"]])
+    lines = ["".join(cells).split() for cells, _ in table_lines(table, 30)]
+    assert [] not in lines and "best" in lines[1]
+
+
 def test_a_line_breaks_neither_a_flag_from_its_value_nor_a_number_from_its_unit():
     assert wrapped("try it with --parallel 4", 22) == ["try it with", "--parallel 4"]
     assert wrapped("all of it cost ~12.8 min.", 22) == ["all of it cost", "~12.8 min."]

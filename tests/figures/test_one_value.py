@@ -78,7 +78,7 @@ def check_whole_log(view, launch, text):
         if share := re.search(r"(\S+%) prompt read again", drawn(time_bar(view, Room(140, 1)))):
             assert re.search(rf"Reading prompt again .* {share[1]}", text)
         if share := re.search(r"(\S+%) stalled", drawn(time_bar(view, Room(140, 1)))):
-            assert re.search(rf"the part stalled .* {share[1]}", text)
+            assert re.search(rf"of that, stalled .* {share[1]}", text)
         if launch.time.queued_s is None:
             assert view.felt_ttft_s == same(launch.time.felt_ttft_s)
 

@@ -130,7 +130,7 @@ def test_an_aborted_request_is_not_completed_on_sglang():
 
 def test_vllm_does_not_know_of_a_client_that_left():
     report = summarise(scraped("vllm/metrics-7-after-cancel.txt"))
-    assert "10 completed, 0 failed; cancelled unknown (vLLM does not count" in words_of(report)
+    assert "10 completed; cancelled unknown (vLLM does not count" in words_of(report)
 
 
 @pytest.mark.parametrize(("scrape", "tokens"), [("metrics-1-busy.txt", 136), ("metrics-2-after.txt", 278)])
@@ -184,7 +184,7 @@ def test_ollamas_own_runner_gives_requests_and_their_times():
     assert server["totals"]["completed"] == len(replies)
     work_s = sum(one["total_duration"] - one["load_duration"] for one in replies) / 1e9
     assert server["overall"]["busy_s"] == pytest.approx(work_s, rel=0.01)
-    assert "Generated tokens unknown (Ollama's own runners" in words_of(report)
+    assert "Decode unknown (Ollama's own runners" in words_of(report)
     assert "Drafter off" not in words_of(report)
 
 

@@ -33,7 +33,7 @@ def _wait_words(buildup: Buildup) -> str:
 
 
 def _cause_words(buildup: Buildup, cause: Cause, limit: int | None) -> str:
-    waiting = f"up to {buildup.peak_queued:,} waited" if buildup.peak_queued > 1 else "one at a time waited"
+    waiting = f"up to {buildup.peak_queued:,} waited" if buildup.peak_queued > 1 else "they waited"
     if cause == "cache":
         return f"{waiting} for room in the KV cache"
     if cause == "admission":

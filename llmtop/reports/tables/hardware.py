@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from llmtop import headroom, units
 from llmtop.figures.gpu import GpuFigures
 from llmtop.figures.launch import LaunchFigures
+from llmtop.model.gpu.reading import is_host_memory
 from llmtop.reports.document import Table
 from llmtop.units import UNKNOWN, duration, fixed
 
 
 def _uses_gpu(figures: LaunchFigures) -> bool:
-    return bool(figures.rig.gpus) or any(not row.device.startswith("CPU") for row in figures.memory)
+    return bool(figures.rig.gpus) or any(not is_host_memory(row.device) for row in figures.memory)
 
 
 def _ceiling(figures: LaunchFigures) -> str:

@@ -118,7 +118,9 @@ def _chosen_settings(figures: LaunchFigures) -> dict[str, str]:
         settings = {flag: value for flag, value in figures.settings.items() if flag not in repeated}
         if settings.get("--threads-batch") == settings.get("--threads"):
             settings.pop("--threads-batch", None)
-    return without_defaults(settings, figures.engine)
+    chosen = without_defaults(settings, figures.engine)
+    # Of a value that may be private only a hash is kept, which tells a reader nothing.
+    return {flag: "…" if value.startswith("#") else value for flag, value in chosen.items()}
 
 
 def _context(figures: LaunchFigures) -> str:

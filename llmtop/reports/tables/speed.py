@@ -6,17 +6,23 @@ from llmtop.figures import catalogue
 from llmtop.figures.launch import LaunchFigures
 from llmtop.reports.document import Table
 from llmtop.reports.tables.totals import gaps_of
-from llmtop.units import UNKNOWN, duration, fixed, plural, rate
+from llmtop.units import duration, fixed, plural, rate
 
 # Samples whose tokens/step is further than this from the totals' do not stand for the run.
 _STEP_TOLERANCE = 0.1
 
 
+def _no_decode_rate(figures: LaunchFigures) -> str:
+    """Says why the rate is unknown. It is empty where nothing was generated."""
+    if figures.totals.generated_tokens is None and (why := gaps_of(figures).tokens):
+        return f"unknown ({why})"
+    return "unknown (too little steady decoding was seen)" if figures.generated_tokens else ""
+
+
 def _decode_rows(figures: LaunchFigures) -> dict[str, str]:
     overall = figures.overall
     if not overall.decode_tps:
-        why = gaps_of(figures).tokens if figures.totals.generated_tokens is None else None
-        return {"Decode": f"unknown ({why})" if why else UNKNOWN}
+        return {"Decode": _no_decode_rate(figures)}
     speed = f"{catalogue.DECODE.text_of(overall)} tok/s"
     if _has_several_streams(figures):
         speed += " a stream"
