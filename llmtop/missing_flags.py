@@ -37,7 +37,7 @@ def _lacks_log(server: Server) -> bool:
     log = server.sources.get("log")
     launch = server.launch
     has_told = launch.log_saw_start or launch.log_totals.requests
-    return server.lists_requests and (log is None or (log.state == "ended" and not has_told))
+    return server.lists_requests and (log is None or log.state == "disabled" or (log.state == "ended" and not has_told))
 
 
 def _log_name(server: Server) -> str:

@@ -98,7 +98,7 @@ class Attachment:
             self.log = self._log_of(process)
 
     def _log_of(self, process: ServerProcess) -> LogSpec | None:
-        if process.pane and process.pane == self.log:
+        if process.pane and process.pane == self.log and not (self._feed and self._feed.is_refused):
             # The pane has shown its first lines already, and a file would show them again.
             return self.log
         # Our own screen hides what else is printed in its pane.

@@ -66,6 +66,7 @@ async def test_a_pane_gives_exact_totals_whatever_is_done_to_it(tmux, tmp_path, 
     await server.run(server.line)
     await server.ask()
     tmux("pipe-pane", "-t", "%0", f"cat > {tmp_path}/piped")
+    tmux("set-hook", "-g", "after-list-panes", "set-option -g @seen 1")
     tmux("new-window", "-t", "rig", "sleep 100")
     layout = ("list-panes", "-a", "-F", "#{pane_width} #{pane_height} #{pane_pipe} #{window_active}")
     before = tmux(*layout)
@@ -78,6 +79,8 @@ async def test_a_pane_gives_exact_totals_whatever_is_done_to_it(tmux, tmp_path, 
         tmux("send-keys", "-t", "%0", "C-l", "Up")
         await server.ask()
         await is_exact(screen, server)
+        # Each poll of an idle server prints a line, which is no more to be read twice than the others.
+        await until(lambda: tmux.pane.text().rpartition("stop processing")[2].count("are idle") > 4)
         tmux("detach-client", "-s", "rig")
         await server.ask()
         await is_exact(screen, server)
@@ -86,7 +89,7 @@ async def test_a_pane_gives_exact_totals_whatever_is_done_to_it(tmux, tmp_path, 
         await server.ask()
         await screen.shows("launch 2 of 2")
         await is_exact(screen, server)
-        assert not screen.summary["servers"][0]["unrecognised_lines"]
+        assert [notice for notice in screen.summary["servers"][0]["notices"] if "--metrics" not in notice] == []
     await until(lambda: not tmux.clients)
     assert "eval time" in (tmp_path / "piped").read_text()
 

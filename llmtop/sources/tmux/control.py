@@ -22,6 +22,9 @@ _RELAY = Path(__file__).with_name("relay.py")
 _OCTAL = re.compile(rb"\\([0-3][0-7]{2})")
 # After any of these, the pane may have been closed or moved.
 _LAYOUT_CHANGES = (b"%layout-change", b"%window-close", b"%unlinked-window-", b"%session-changed")
+# Begins the reply to a command of ours. One that a user's hook runs has a 0 at the end.
+_REPLY = re.compile(rb"%begin \d+ \d+ 1$")
+_ATTACHED = re.compile(rb"%session-changed ")
 
 
 class ControlClient:
@@ -38,7 +41,7 @@ class ControlClient:
     async def past(self) -> bytes | None:
         """Returns all that the pane holds, or None if it has gone. `output` goes on from exactly there."""
         # tmux would run an earlier command before it attaches us, and the output between the two would be lost.
-        if await self._skip_to(b"%session-changed") is None:
+        if await self._skip_to(_ATTACHED) is None:
             return None
         self._send(f"display-message -p -t {self._pane.id} '#{{cursor_x}}' ; {' '.join(self._pane.capture)}")
         column = await self._next_reply()
@@ -56,7 +59,7 @@ class ControlClient:
                 printed.append(line.removeprefix(self._output_prefix))
             elif line.startswith(_LAYOUT_CHANGES):
                 self._send("list-panes -s -F '#{pane_id}'")
-            elif line.startswith(b"%begin") and self._pane.id.encode() not in (await self._reply(line) or ()):
+            elif _REPLY.match(line) and self._pane.id.encode() not in (await self._reply(line) or ()):
                 break
             if printed and not self._lines:
                 yield _unescaped(printed)
@@ -77,14 +80,14 @@ class ControlClient:
             self._lines += lines
         return self._lines.popleft()
 
-    async def _skip_to(self, start: bytes) -> bytes | None:
+    async def _skip_to(self, start: re.Pattern[bytes]) -> bytes | None:
         while (line := await self._next_line()) is not None:
-            if line.startswith(start):
+            if start.match(line):
                 return line
         return None
 
     async def _next_reply(self) -> list[bytes] | None:
-        begin = await self._skip_to(b"%begin")
+        begin = await self._skip_to(_REPLY)
         return None if begin is None else await self._reply(begin)
 
     async def _reply(self, begin: bytes) -> list[bytes] | None:

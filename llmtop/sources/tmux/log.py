@@ -26,6 +26,7 @@ _ECHOED_KEYS = re.compile(r"^(?:\^\[[\[O][0-9;]*[A-Za-z~]|\^[@-_?])+")
 # So many of the server's lines in a row hold several timings, and so come only once.
 _OVERLAP_LINES = 30
 _REATTACH_S = 0.5
+_RETRY_S = 10.0
 
 
 def as_shown(lines: Iterable[str]) -> list[str]:
@@ -73,6 +74,7 @@ class PaneLog:
         self._feed = feed
         self._pane = pane
         self._last_read: deque[str] = deque(maxlen=_OVERLAP_LINES)
+        self._last_line = ""
         self._has_read_past = False
 
     async def read_once(self) -> None:
@@ -88,7 +90,7 @@ class PaneLog:
         while place := await off_loop(self._pane.place):
             async with attached(self._pane, place.session) as client:
                 await self._follow(client)
-            await asyncio.sleep(_REATTACH_S)
+            await asyncio.sleep(_RETRY_S if self._feed.state == "down" else _REATTACH_S)
         self._feed.status("ended", "its tmux pane was closed")
 
     async def _follow(self, client: ControlClient) -> None:
@@ -116,15 +118,23 @@ class PaneLog:
         if self._feed.counts_whole_past and not begins_with_start(past):
             self._feed.status("loading", LINES_ARE_GONE)
         await self._feed.read_history(partial(in_batches, [past]), written_at)
-        self._last_read += last_server_lines(past)
+        self._remember(past)
         self._has_read_past = True
 
     def _catch_up(self, past: Sequence[str]) -> None:
         unread = unread_part(past, self._last_read)
         if unread is None:
             self._feed.status("ok", LINES_ARE_GONE)
-        self._read_live(list(past if unread is None else unread))
+            unread = past
+        elif self._last_line in unread and self._last_line != self._last_read[-1]:
+            # The lines up to it tell nothing, but the parser would remark on their coming twice.
+            unread = unread[unread.index(self._last_line) + 1 :]
+        self._read_live(list(unread))
 
     def _read_live(self, lines: list[str]) -> None:
-        self._last_read += last_server_lines(lines)
+        self._remember(lines)
         self._feed.read_live(lines)
+
+    def _remember(self, lines: Sequence[str]) -> None:
+        self._last_read += last_server_lines(lines)
+        self._last_line = lines[-1] if lines else self._last_line
