@@ -89,7 +89,7 @@ async def test_a_pane_gives_exact_totals_whatever_is_done_to_it(tmux, tmp_path, 
         await server.ask()
         await screen.shows("launch 2 of 2")
         await is_exact(screen, server)
-        assert [notice for notice in screen.summary["servers"][0]["notices"] if "--metrics" not in notice] == []
+        assert not +screen.app.feed.run.session.servers[0].unreadable
     await until(lambda: not tmux.clients)
     assert "eval time" in (tmp_path / "piped").read_text()
 
