@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from llmtop import input_problems
 from llmtop.alerts.teller import Teller
 from llmtop.commands import setup
 from llmtop.commands.bench_input import refuse_table
@@ -48,6 +49,14 @@ def _address(text: str) -> tuple[str, int]:
     return everywhere.strip("[]"), endpoint.port
 
 
+def _tell_of_failing_sources(monitor: Monitor) -> None:
+    """A server that has never answered raises no finding, so a mistyped address would go unsaid."""
+    for server in monitor.run.session.by_key.values():
+        for status in input_problems.main_sources(server.sources):
+            if status.state in input_problems.TROUBLED:
+                print(f"llmtop: {server.name}: {input_problems.describe(status)}", file=sys.stderr)
+
+
 async def _serve(monitor: Monitor, exporter: Exporter, host: str, port: int) -> None:
     # Scraped while a log's past is being read, the counters would show it as a burst of work.
     await monitor.caught_up.wait()
@@ -59,6 +68,7 @@ async def _serve(monitor: Monitor, exporter: Exporter, host: str, port: int) -> 
         raise UserError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     host_in_url = f"[{host}]" if ":" in host else host
     print(f"llmtop: serving http://{host_in_url}:{port}/metrics", file=sys.stderr, flush=True)
+    _tell_of_failing_sources(monitor)
     await setup.until_stopped(monitor, None)
 
 

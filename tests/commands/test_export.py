@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import threading
 
 import httpx
 import pytest
@@ -45,3 +46,17 @@ def test_prompt_time_is_split_into_new_and_read_again(tmp_path):
     assert served["llmtop_reprocessed_tokens_total"] == pytest.approx(5400, rel=0.01)
     assert served["llmtop_reprocessing_seconds_total"] == pytest.approx(5.4, rel=0.01)
     assert served["llmtop_prefill_new_seconds_total"] == pytest.approx(5.0 + 0.2 + 2.0, rel=0.01)
+
+
+def test_an_address_that_does_not_answer_is_said_at_the_start():
+    port = free_port()
+    command = [*LLMTOP, "export", str(port), "--listen", str(free_port())]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as exporter:
+        assert "serving" in exporter.stderr.readline()
+        # It is killed if the line never comes, which ends the wait for it.
+        guard = threading.Timer(20, exporter.kill)
+        guard.start()
+        line = exporter.stderr.readline()
+        guard.cancel()
+        exporter.kill()
+    assert line.startswith(f"llmtop: 127.0.0.1:{port}: The server is down")
