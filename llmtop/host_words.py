@@ -50,21 +50,6 @@ def machine_words(machine: MachineState) -> str:
     )
 
 
-def work_rows(host: HostFigures) -> dict[str, str]:
-    """Returns the rows on the server's time at work. One that is unknown is empty."""
-    if not host.work_s:
-        return {}
-    return {
-        "Seen at work": units.duration(host.work_s, estimated=True),
-        "CPU used": units.cores(host.cpu_cores),
-        "Pace set by": f"the {host.bound_by.upper()}" if host.bound_by else "",
-        "CPU wait": "" if host.cpu_wait_s is None else units.duration(host.cpu_wait_s, estimated=True),
-        "Major faults": "" if host.major_faults is None else units.fixed(host.major_faults),
-        "Disk reads": units.size(host.disk_read_bytes) if host.disk_read_bytes else "",
-        "Time lost": "" if host.lost_shares is None else _losses(host.lost_shares),
-    }
-
-
 def memory_words(host: HostFigures) -> str:
     return _joined(
         units.size(host.peak_memory_bytes),

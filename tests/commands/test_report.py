@@ -65,7 +65,7 @@ def test_by_depth_gives_the_rate_kept():
 
 def test_a_run_with_no_gpu_has_no_tables_on_one():
     said = llmtop("report", capture_log("2026-12-jsonl-lv4")).stdout
-    assert "Totals" in said and not any(title in said for title in ("Where memory goes", "Headroom", "By power limit"))
+    assert "Totals" in said and not any(title in said for title in ("Headroom", "By power limit"))
 
 
 def test_a_hostile_model_name_stays_text(tmp_path):

@@ -1,6 +1,7 @@
 """The bandwidth ceiling and what fits, against figures that can be worked out on paper."""
 
 import io
+import re
 
 import pytest
 
@@ -121,7 +122,7 @@ def test_a_saved_log_gets_a_ceiling():
     assert server["overall"]["bandwidth_share"] == server["ceiling"]["share"]
     assert server["launches"][0]["ceiling"] == server["ceiling"]
     assert "~55% of the ceiling: memory at 320 GB/s allows ~36.7 tok/s" in text_of(summary)
-    assert "Where memory goes" in text_of(summary)
+    assert re.search(r"On CUDA0 +[\d.]+ GiB of weights, .* of KV cache", text_of(summary))
     assert summary["findings"] == []
 
 

@@ -52,7 +52,8 @@ def _cost(finding: ReportedFinding, message: str) -> str:
 
 
 def _message(finding: ReportedFinding, *, public: bool) -> str:
-    return finding.message.replace(busiest_sentence(finding.evidence), "") if public else finding.message
+    message = finding.message.replace(busiest_sentence(finding.evidence), "") if public else finding.message
+    return f"In the worst of them: {message}" if finding.launches else message
 
 
 def _joined(*sentences: str) -> str:

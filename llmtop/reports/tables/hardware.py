@@ -1,10 +1,10 @@
-"""The tables on the hardware: a launch's headroom and memory, and the GPUs."""
+"""The tables on the hardware: a launch's headroom, and the GPUs."""
 
 from collections.abc import Sequence
 
 from llmtop import headroom, units
 from llmtop.figures.gpu import GpuFigures
-from llmtop.figures.launch import LaunchFigures
+from llmtop.figures.launch import DeviceMemory, LaunchFigures
 from llmtop.model.gpu.reading import is_host_memory
 from llmtop.reports.document import Table
 from llmtop.units import UNKNOWN, duration, fixed
@@ -29,20 +29,18 @@ def _ceiling(figures: LaunchFigures) -> str:
     return f"~{ceiling.share:.0%} of the ceiling: {limit}" if ceiling.share else limit
 
 
+def _memory(row: DeviceMemory) -> str:
+    uses = {"weights": row.weights_bytes, "KV cache": row.kv_bytes, "buffers": row.compute_bytes}
+    return ", ".join(f"{units.size(size)} of {use}" for use, size in uses.items() if size)
+
+
 def headroom_table(figures: LaunchFigures) -> Table:
-    """Returns how near its ceiling a launch ran, and how much more context fits, where either is known."""
+    """Returns how near its ceiling a launch ran, what fills its cards, and how much more context fits."""
     rows = {"Speed": _ceiling(figures)}
+    rows |= {f"On {row.device}": _memory(row) for row in figures.memory if not is_host_memory(row.device)}
     if figures.fits and figures.fits.more_context is not None:
         rows |= headroom.more_context_rows(figures.fits, figures.engine)
     return Table("Headroom", (), list(rows.items()))
-
-
-def memory_table(figures: LaunchFigures) -> Table:
-    """With all on the CPU, there is nothing to move or to make room for, and it is empty."""
-    rows = [
-        [row.device, *map(units.size, (row.weights_bytes, row.kv_bytes, row.compute_bytes))] for row in figures.memory
-    ]
-    return Table("Where memory goes", ["device", "weights", "KV cache", "compute"], rows if _uses_gpu(figures) else [])
 
 
 def _name(gpu: GpuFigures) -> str:

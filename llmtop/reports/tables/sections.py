@@ -12,7 +12,7 @@ from llmtop.reports.document import Block, Heading, Sentence, Table
 from llmtop.reports.report import Report
 from llmtop.reports.tables import launches, time_account
 from llmtop.reports.tables.findings import finding_blocks
-from llmtop.reports.tables.hardware import gpus_table, headroom_table, memory_table
+from llmtop.reports.tables.hardware import gpus_table, headroom_table
 from llmtop.reports.tables.rereads import conversation_blocks
 from llmtop.reports.tables.rig import launch_labels, rig_table
 from llmtop.reports.tables.speed import servers_table, speed_table
@@ -31,7 +31,6 @@ def _figure_blocks(figures: LaunchFigures, gpus: Sequence[GpuFigures], warmup: i
     if figures.host:
         yield Table("Host", (), list(trouble_rows(figures.host, public=public).items()))
     yield headroom_table(figures)
-    yield memory_table(figures)
 
 
 def _errors(server: ServerFigures) -> Table:
