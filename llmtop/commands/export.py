@@ -49,8 +49,10 @@ def _address(text: str) -> tuple[str, int]:
     return everywhere.strip("[]"), endpoint.port
 
 
-def _tell_of_failing_sources(monitor: Monitor) -> None:
+async def _tell_of_failing_sources(monitor: Monitor) -> None:
     """A server that has never answered raises no finding, so a mistyped address would go unsaid."""
+    await monitor.caught_up.wait()
+    await asyncio.gather(*(one.poll_is_due.wait_for_round() for one in monitor.attachments))
     for server in monitor.run.session.by_key.values():
         for status in input_problems.main_sources(server.sources):
             if status.state in input_problems.TROUBLED:
@@ -68,7 +70,6 @@ async def _serve(monitor: Monitor, exporter: Exporter, host: str, port: int) -> 
         raise UserError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     host_in_url = f"[{host}]" if ":" in host else host
     print(f"llmtop: serving http://{host_in_url}:{port}/metrics", file=sys.stderr, flush=True)
-    _tell_of_failing_sources(monitor)
     await setup.until_stopped(monitor, None)
 
 
@@ -93,5 +94,6 @@ def run(arguments: Namespace) -> int:
     ):
         monitor = setup.live_monitor(this_run, targets, setup.options_from(arguments), keep, history)
         teller.follow(monitor)
+        monitor.companions.append(lambda: _tell_of_failing_sources(monitor))
         setup.run_async(setup.watch_while(monitor, _serve(monitor, exporter, *address)))
     return 0

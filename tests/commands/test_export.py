@@ -52,11 +52,10 @@ def test_an_address_that_does_not_answer_is_said_at_the_start():
     port = free_port()
     command = [*LLMTOP, "export", str(port), "--listen", str(free_port())]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as exporter:
-        assert "serving" in exporter.stderr.readline()
         # It is killed if the line never comes, which ends the wait for it.
         guard = threading.Timer(20, exporter.kill)
         guard.start()
-        line = exporter.stderr.readline()
+        line = next((line for line in exporter.stderr if "serving" not in line), "")
         guard.cancel()
         exporter.kill()
     assert line.startswith(f"llmtop: 127.0.0.1:{port}: The server is down")
