@@ -63,10 +63,9 @@ def long_log(folder: Path) -> Iterator[Result]:
         started, first = time.monotonic(), seconds_until(screen, " done")
         yield at_most("A 1 GB log's end on the screen, against a short log's", first, usual, 2, "s")
         yield _keys(screen, "Keys while its history is read", lambda: time.monotonic() - started < 20)
-        seconds_until(screen, "No open findings", most=900)
-        figure = f"{time.monotonic() - started:.0f} s"
-        time.sleep(_REFRESH_S)
-        yield Result("Its whole history", figure, f"all {requests:,} requests", f"{requests:,} done" in screen.text)
+        # This raises unless all are counted. The keys draw the screen anew, in case they are already.
+        seconds_until(screen, f"{requests:,} done", lambda: screen.press("??"), most=600)
+        yield Result("Its whole history", f"{time.monotonic() - started:.0f} s", f"all {requests:,} requests", True)
         started = time.monotonic()
         screen.press("q")
         screen.process.wait()
