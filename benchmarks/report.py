@@ -1,6 +1,7 @@
 """What `report` costs: against the release, behind a wrapper, and on ten times the input."""
 
 import json
+import os
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -47,13 +48,24 @@ def report(folder: Path) -> Iterator[Result]:
             yield at_most(f"The same from {name}, against plain", usage.cpu_s, plain.cpu_s, 1.3, "s")
 
 
+def _beside(long: list, short: list, core: int | None = None) -> tuple[Usage, list[Usage]]:
+    """The short command is run again and again while the long one runs, so both meet the machine's slow moments."""
+    repeats = []
+    with ThreadPoolExecutor(1) as pool:
+        once = pool.submit(usage_of, *long, core=core)
+        while not (repeats and once.done()):
+            repeats.append(usage_of(*short, core=core))
+    return once.result(), repeats
+
+
 def restarts(folder: Path) -> Iterator[Result]:
     log = folder / "server.log"
     tokens = Traffic(DIALECTS["b9222"]).write_launches(log, 1000)
-    ((old, new),) = side_by_side([_report(released(folder), log), _report(llmtop(), log)])
-    _check(old, tokens, RELEASE)
+    new, old = _beside(_report(llmtop(), log), _report(released(folder), log), core=min(os.sched_getaffinity(0)))
+    _check(old[0], tokens, RELEASE)
     _check(new, tokens, "1,000 restarts")
-    yield at_most(f"`report` on a log of 1,000 restarts, against {RELEASE}", new.cpu_s, old.cpu_s, 1.3, "s")
+    old_cpu_s = statistics.fmean(one.cpu_s for one in old)
+    yield at_most(f"`report` on a log of 1,000 restarts, against {RELEASE}", new.cpu_s, old_cpu_s, 1.3, "s")
 
 
 def _growth(measure: str, large: Usage, small: list[Usage]) -> Iterator[Result]:
@@ -62,19 +74,13 @@ def _growth(measure: str, large: Usage, small: list[Usage]) -> Iterator[Result]:
 
 
 def more_lines(folder: Path) -> Iterator[Result]:
-    """The short log is read again and again while the long one is, so both meet the machine's slow moments."""
     short = folder / "short.log"
     long = folder / "long.log"
     _write(short, DIALECTS["b9222"], _LINES)
     tokens = _write(long, DIALECTS["b9222"], 10 * _LINES)
-    program = llmtop()
-    small = []
-    with ThreadPoolExecutor(1) as pool:
-        large = pool.submit(usage_of, *_report(program, long))
-        while not (small and large.done()):
-            small.append(usage_of(*_report(program, short)))
-    _check(large.result(), tokens, "the long log")
-    yield from _growth("`report` on 6,000,000 lines, against 600,000", large.result(), small)
+    large, small = _beside(_report(llmtop(), long), _report(llmtop(), short))
+    _check(large, tokens, "the long log")
+    yield from _growth("`report` on 6,000,000 lines, against 600,000", large, small)
 
 
 def more_launches(folder: Path) -> Iterator[Result]:
