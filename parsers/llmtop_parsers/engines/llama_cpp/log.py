@@ -9,7 +9,7 @@ pattern must not reach into text that could hold a prompt.
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 from llmtop_parsers import events as ev
@@ -87,6 +87,8 @@ def _no_gpu(why: str) -> Callable[[], ev.Event]:
     return says(ev.Facts(gpu_failure=why, starting=True))
 
 
+# A server that restarts prints the same ones again.
+@lru_cache
 def _settings(**given: str | None) -> ev.LaunchSettings:
     """Builds settings from keywords: `ctx_size="8"` stands for `--ctx-size 8`."""
     pairs = (("--" + name.replace("_", "-"), value) for name, value in given.items() if value)
