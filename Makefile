@@ -7,12 +7,12 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/llmtop demo
 
-# Real tests that judge a speed get a core each, and those that need more run alone.
+# Real tests that judge a speed get a core each, and are dealt out singly. Those that need more run alone.
 # Where Python is told to keep no bytecode, it would compile llmtop at each start, and the tests in each worker.
 test: export PYTHONDONTWRITEBYTECODE =
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 4 --dist loadgroup -m "not real or untimed"
-	$(BIN)/pytest -q -n 2 -m "real and not untimed and not alone"
+	$(BIN)/pytest -q -n 2 --maxschedchunk 1 -m "real and not untimed and not alone"
 	$(BIN)/pytest -q -m "alone and not untimed"
 
 check: .venv/installed-dev
