@@ -8,10 +8,12 @@ from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.history.folder import run_of
 from llmtop.history.holdings import Holdings
 from llmtop.model.server import Server
+from llmtop.records import BENCH_GROUP
 from llmtop_parsers.text import printable
 
 # A server's group, service and child, as the session knows it.
 ServerKey = tuple[str, str, str]
+SWEEP_KEY: ServerKey = (BENCH_GROUP, "", "")
 # The end of the year 9998, so that a date can be made of it in any zone.
 _LAST_TIME = 253_370_764_799
 # What a listing cannot do without. Each is a number, a flag or None.

@@ -10,9 +10,8 @@ from llmtop.figures.json_form import to_json
 from llmtop.figures.measuring import MeasuredServer
 from llmtop.figures.speed_profile import SpeedProfile
 from llmtop.figures.trials import server_of, sweep_results
-from llmtop.history.entry import Clue, Entry, ServerKey, Sighting
+from llmtop.history.entry import SWEEP_KEY, Clue, Entry, ServerKey, Sighting
 from llmtop.history.holdings import LOG_IS_OVER, Holdings, log_work_in
-from llmtop.history.sweep_sighting import SWEEP_KEY, sweep_sighting
 from llmtop.model.launches.launch import Launch
 from llmtop.model.requests.request import Request
 from llmtop.model.server import Server
@@ -228,6 +227,9 @@ class Sighter:
 
     def sight(self, launches: Sequence[tuple[ServerKey, Launch]], recording: str) -> list[Sighting]:
         if launches and (results := sweep_results(self._session)):
+            # Loaded here, since it brings the comparisons with it, and few runs are sweeps.
+            from llmtop.history.sweep_sighting import sweep_sighting
+
             self._trials_given = len(results.trials)
             return [sweep_sighting(results, recording)]
         servers = self._session.by_key

@@ -13,13 +13,10 @@ from llmtop.figures.launch import SetupFigures
 from llmtop.figures.pool import Pool
 from llmtop.figures.requests import pooled
 from llmtop.figures.trials import SweepResults, blank_server
-from llmtop.history.entry import Entry, Sighting
+from llmtop.history.entry import SWEEP_KEY, Entry, Sighting
 from llmtop.model.launches.setup import shared_settings
 from llmtop.model.requests.totals import Totals, sum_of
-from llmtop.records import BENCH_GROUP
 from llmtop.units import listed, plural
-
-SWEEP_KEY = (BENCH_GROUP, "", "")
 
 
 def _entry(

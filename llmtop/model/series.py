@@ -19,13 +19,13 @@ _FEW_BUCKETS = 8
 
 
 # All the series of one chart are read at the same edges, so these are worked out once for them.
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=2)
 def _edges(start: float, end: float, count: int) -> tuple[float, ...]:
     step = (end - start) / count
     return tuple(start + step * index for index in range(count + 1))
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=8)
 def _spans(edges: tuple[float, ...], width: float, first: int, filled: int) -> list[tuple[int, int]]:
     """Returns the buckets between each two edges, counted from `first`, as far as they are `filled`."""
     spans = _all_spans(edges, width, first)
@@ -35,7 +35,7 @@ def _spans(edges: tuple[float, ...], width: float, first: int, filled: int) -> l
     ]
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=4)
 def _all_spans(edges: tuple[float, ...], width: float, first: int) -> list[tuple[int, int]]:
     places = [math.ceil(edge / width - 0.5) - first for edge in edges]
     spans = []

@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from llmtop.playback.seek_index import SeekIndex
 from llmtop.recording import Recording
 from llmtop.records import Record
 from llmtop.run import Run
@@ -27,6 +26,9 @@ class ReplayPlayback:
     _SLICE_S = 0.03
 
     def __init__(self, recording: Recording, new_run: Callable[[], Run]) -> None:
+        # Loaded here, since a live screen imports this module too, and never seeks.
+        from llmtop.playback.seek_index import SeekIndex
+
         self.run = new_run()
         self.playing = True
         self.speed = 1.0
