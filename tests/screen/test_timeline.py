@@ -43,7 +43,7 @@ def lanes(view, width=136, height=16, page="timeline"):
         row = "".join(text for text, _ in line)
         if (label := row[:LABEL_WIDTH].strip()) in LABELS:
             rows = found.setdefault(label, [])
-        if line[-1][1].startswith("bold") and line[-1][1] != "bold dim":
+        if line and line[-1][1].startswith("bold") and line[-1][1] != "bold dim":
             rows.append(row)
     return found
 

@@ -226,7 +226,8 @@ def draw_lanes(
     for lane, height in zip(lanes, _heights(lanes, rows - gaps), strict=False):
         if gaps and lines:
             blank = Lane("", "", [None] * len(lane.values), 1.0, "", "dim")
-            lines += _lane_rows(blank, 1, shaded, cursor, dividers)
+            is_crossed = any(shaded) or cursor is not None or dividers
+            lines += _lane_rows(blank, 1, shaded, cursor, dividers) if is_crossed else [[]]
         lines += _lane_rows(lane, height, shaded, cursor, dividers)
     return lines
 

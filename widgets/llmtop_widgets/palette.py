@@ -1,5 +1,7 @@
 """Roles to styles. Warm colours are kept for trouble, so that a healthy screen has none."""
 
+from collections.abc import Sequence
+
 from rich.style import Style
 from textual.color import Color
 from textual.theme import Theme
@@ -58,6 +60,11 @@ class Palette:
         if role not in self._styles:
             self._styles[role] = self._build(role)
         return self._styles[role]
+
+    def styles(self, roles: Sequence[str]) -> list[Style]:
+        for role in set(roles).difference(self._styles):
+            self.style(role)
+        return list(map(self._styles.__getitem__, roles))
 
     def _build(self, role: str) -> Style:
         ink, _, ground = role.removeprefix("bold ").partition(" on ")

@@ -1,7 +1,7 @@
 """A widget that draws the lines it is given, and repaints only those that changed."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -32,6 +32,19 @@ class Frame(NamedTuple):
     footer: Line = ()
     edge: str = "faint"
     top: int = 0
+
+
+class _Row(Strip):
+    """A strip that is freed as soon as it is replaced.
+
+    Textual's keeps itself in a cache of its own when it is left whole, and so waits for the garbage collector.
+    """
+
+    __slots__ = ()
+
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        places = list(cuts)
+        return [self] if places == [self.cell_length] else super().divide(places)
 
 
 # Most borders are the same from one refresh to the next.
@@ -65,13 +78,15 @@ def _segments(spans: Sequence[Span], palette: Palette) -> list[Segment]:
     """
     texts: list[str] = []
     roles: list[str] = []
+    last = None
     for text, role in spans:
-        if roles and (role == roles[-1] or (not text.strip(" ") and " on " not in role and " on " not in roles[-1])):
+        if role == last or (last and " on " not in role and " on " not in last and not text.strip(" ")):
             texts[-1] += text
         else:
             texts.append(text)
             roles.append(role)
-    return list(map(Segment, texts, map(palette.style, roles)))
+            last = role
+    return list(map(Segment, texts, palette.styles(roles)))
 
 
 def _regions(rows: Sequence[int], width: int) -> list[Region]:
@@ -82,7 +97,7 @@ def _regions(rows: Sequence[int], width: int) -> list[Region]:
 
 def strip_of(line: Line, edge: str, width: int, palette: Palette) -> Strip:
     spans = [("│ ", edge), *fit(line, width - 2 * MARGIN_X), (" │", edge)] if edge else fit(line, width)
-    return Strip(_segments(spans, palette), width)
+    return _Row(_segments(spans, palette), width)
 
 
 class Panel(Widget):

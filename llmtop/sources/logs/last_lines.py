@@ -1,8 +1,21 @@
 """Whether a log that is overwritten may have lost lines: those written since we last looked at it."""
 
+import os
+import sys
 from collections.abc import Callable
 
 import psutil
+
+
+def _exists(pid: int) -> bool:
+    """This is asked several times a second, and psutil's answer costs a read of /proc."""
+    if sys.platform != "linux":
+        return psutil.pid_exists(pid)
+    try:
+        os.getsid(pid)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 class LastLines:
@@ -20,7 +33,7 @@ class LastLines:
 
     def before_look(self) -> None:
         pid = self._writer()
-        self._has_just_ended = pid is not None and pid != self._ended and not psutil.pid_exists(pid)
+        self._has_just_ended = pid is not None and pid != self._ended and not _exists(pid)
         if self._has_just_ended:
             self._ended = pid
 
