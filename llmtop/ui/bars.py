@@ -92,7 +92,7 @@ def header(view: ServerView | None, place: str, badges: Sequence[str], room: Roo
         room.width - width_of(left), lamps(sources), lamps([s for s in sources if s.state != "ok"]), []
     )
     details = ([*left, ("".join(f" · {word}" for word in words[:count]), "dim")] for count in range(len(words), -1, -1))
-    return Frame([[*first_that_fits(room.width - width_of(right), *details), Gap(), *right]])
+    return Frame([[*first_that_fits(room.width - width_of(right) - 1, *details), Gap(), *right]])
 
 
 def _calm(view: ServerView | None, findings: Sequence[Finding]) -> Line:

@@ -6,6 +6,7 @@ import pytest
 
 from llmtop.records import GpuReading, Reply
 from llmtop.ui.listings.requests import requests
+from llmtop.ui.panels import requests as table
 from llmtop.ui.panels.decode import decode
 from llmtop.ui.panels.slots import slots
 from llmtop.ui.state import ViewState
@@ -95,6 +96,12 @@ async def test_the_headline_borrows_a_row_only_for_trouble_and_no_page_gives_a_s
         await screen.pilot.resize_terminal(140, 44)
         await screen.press("f")
         assert "→" not in screen.panel("headline") and "-pl 350" in screen.panel("findings")
+
+
+def test_columns_that_only_a_log_fills_are_left_out_without_one():
+    view = view_in(run_through(simulated_records(scenario(logged=False), 20)))
+    header = drawn(table.requests, view, 76).splitlines()[1].split()
+    assert "reply" in header and "tok/s" in header and "TTFT" not in header
 
 
 @pytest.mark.parametrize("drafted", [0, 180])

@@ -49,12 +49,13 @@ def _summary(view: ServerView, room: Room) -> list[Line]:
         lines.append(first_that_fits(room.width, *wordings))
     if evicted := view.cache_actions.get("evict"):
         lines.append([(f"{evicted:,}", "text"), (" evicted from RAM", "dim")])
-    return lines or explanation(_why_empty(view), room)
+    return lines
 
 
 def _why_empty(view: ServerView) -> str:
-    fix = fix_for(view, "log")
-    return f"To see how much of each prompt is reused, {fix}." if fix else "No prompt has been read yet."
+    if view.per_request and (fix := fix_for(view, "log")):
+        return f"To see how much of each prompt is reused, {fix}."
+    return "How much of the prompts is reused is not known" + ("." if view.totals.completed else " yet.")
 
 
 def _footer(view: ServerView, width: int) -> Line:
@@ -72,4 +73,4 @@ def cache(view: ServerView, room: Room, state: ViewState) -> Frame:
 
         lines = enlarged_cache(view, room, partial(_summary, view))
         return Frame(lines, title("cache", "Cache"), (), _footer(view, room.width - 2))
-    return Frame(_summary(view, room), title("cache", "Cache"))
+    return Frame(_summary(view, room) or explanation(_why_empty(view), room), title("cache", "Cache"))

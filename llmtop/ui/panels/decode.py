@@ -34,9 +34,11 @@ def _split(view: ServerView, width: int, each: Line) -> Line:
     )
     wordings = ((" steps/s × ", " tok/step"), (" steps/s × ", " tok"), (" steps/s × ", ""))
     factors: list[Line] = [[(lead, "dim"), steps, (by, "dim"), tokens, (unit, "dim")] for by, unit in wordings]
+    if rates.steps_per_s is None:
+        factors = [[(lead, "dim"), tokens, (" tok/step", "dim")]]
     if not each:
         return first_that_fits(width, *factors, [])
-    joint = " · " if lead else " = ", "dim"
+    joint = " · " if lead or rates.steps_per_s is None else " = ", "dim"
     return first_that_fits(width, *([*each, joint, *line] for line in factors), each)
 
 

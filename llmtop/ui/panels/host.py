@@ -11,7 +11,7 @@ from llmtop.ui.state import Room, ViewState
 from llmtop_widgets.lines import Line
 from llmtop_widgets.panel import Frame
 
-_OTHERS = "also busy "
+_OTHERS = "others    "
 
 
 def _most_cores(reading: HostReading) -> float | None:
@@ -51,7 +51,9 @@ def _summary(view: ServerView, host: HostView, reading: HostReading, width: int)
         f"disk {units.size((reading.disk_read_bytes or 0) / reading.seconds)}/s" if is_paging else "",
         f"swap {units.size(reading.swapped_bytes)}" if reading.swapped_bytes else "",
     ]
-    others = [f"{program.name} {program.cores:.1f}" for program in reading.programs if program.shares_cores]
+    others = [
+        f"{program.name} {units.cores(round(program.cores, 1))}" for program in reading.programs if program.shares_cores
+    ]
     lines = [*metered_lines(_meters(view, host, reading)), joined_facts([*own, _available(reading)], width)]
     if others:
         lines.append([(_OTHERS, "dim"), *joined_facts(others, width - len(_OTHERS))])

@@ -1,6 +1,6 @@
 """The request table: its columns and rows, and the dashboard's panel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -124,14 +124,27 @@ _FIELDS = (
 COLUMNS = tuple(field.column for field in _FIELDS)
 # Without drafts a step is a token, and these say nothing.
 _OF_DRAFTS = {STEPS.heading, TOKENS_PER_STEP.heading, "accept"}
+_FROM_A_LOG = {"prompt", "reused", "reply", TTFT.heading}
+# The dashboard chooses its columns by this many requests, since it does so at each refresh.
+_LATEST = 100
 _ONLY_ON_ITS_PAGE = {"slot", "task", STEPS.heading, TOKENS_PER_STEP.heading}
+
+
+def _unknown_in(requests: Sequence[Request]) -> set[str]:
+    """Returns the titles of the columns for which none of the requests has a figure."""
+    unknown = set() if any(map(attrgetter("drafted"), reversed(requests))) else set(_OF_DRAFTS)
+    if requests and requests[0].status != "running":
+        fields = (field for field in _FIELDS if field.column.title in _FROM_A_LOG)
+        unknown |= {field.column.title for field in fields if all(field.sort_key(one) is None for one in requests)}
+    return unknown
 
 
 def columns_for(view: ServerView, state: ViewState) -> tuple[Column, ...]:
     """Returns all the columns, with no width for those that would tell nothing here."""
-    left_out = set() if state.page == "requests" else set(_ONLY_ON_ITS_PAGE)
-    if not any(map(attrgetter("drafted"), reversed(view.requests))):
-        left_out |= _OF_DRAFTS
+    if state.page == "requests":
+        left_out = _unknown_in(view.requests)
+    else:
+        left_out = _unknown_in(view.requests[-_LATEST:]) | _ONLY_ON_ITS_PAGE
     if view.facts.slots == 1 and len(view.launches) < 2:
         left_out.add("slot")
     columns = [column._replace(width=0) if column.title in left_out else column for column in COLUMNS]

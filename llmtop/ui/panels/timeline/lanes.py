@@ -82,7 +82,7 @@ def _rate_reading(view: ServerView, rates: Values, cursor: int | None) -> str:
     if view.rate_now is not None:
         return units.rate(view.rate_now)
     if view.basis == "whole log" and view.rates:
-        return units.rate(view.rates.per_stream)
+        return units.rate(view.rates.per_stream or view.rates.total)
     return "idle" if view.running == 0 else units.UNKNOWN
 
 
