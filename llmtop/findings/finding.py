@@ -102,8 +102,6 @@ class Verdict(NamedTuple):
     headline: str = ""
     # The shell command that `next_step` names.
     command: str | None = None
-    # Its present rates and acceptance come from polls, and not from finished requests.
-    is_estimate: bool = False
     # `message` and `headline` for when it has cleared, where they differ. `wording.tensed` fills them in.
     past_message: str = ""
     past_headline: str = ""

@@ -271,4 +271,4 @@ def _verdict(server: Server, usual: DraftLevel, drop: _Drop, explanation: tuple[
     # requests say more than polls.
     reading = (drop.step not in (_BY_TEXT, _BY_EITHER), bool(drop.where), not drop.is_live, -kept)
     verdict = tensed("acceptance_drop", severity, words, step, evidence)
-    return verdict._replace(since=low[0].time, losses=losses, is_estimate=drop.is_live, reading=reading)
+    return verdict._replace(since=low[0].time, losses=losses, reading=reading)

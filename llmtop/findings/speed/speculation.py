@@ -184,7 +184,7 @@ def _never_accepted(server: Server, settings: Settings) -> Verdict | None:
     reading = (_NEVER_ACCEPTED, not mark, level.samples, -level.gain)
     verdict = tensed("speculation_ineffective", severity, words, step, evidence)
     verdict = verdict._replace(wishes=tuple(wishes), other_step=other_step)
-    return verdict._replace(since=track.drafts[0].time, is_estimate=bool(mark), reading=reading)
+    return verdict._replace(since=track.drafts[0].time, reading=reading)
 
 
 def _counts_disagree(server: Server) -> Verdict | None:

@@ -83,5 +83,5 @@ def step_rate_drop(context: ServerContext) -> Verdict | None:
     # A reading that names a cause says more than a lower one that does not, and finished requests more than polls.
     reading = (cause is not None, not mark, fall_of(step_rate))
     verdict = tensed("step_rate_drop", "warning", words, step, evidence)
-    verdict = verdict._replace(since=low[0].start, losses=losses, is_estimate=bool(mark), reading=reading)
+    verdict = verdict._replace(since=low[0].start, losses=losses, reading=reading)
     return verdict._replace(changes=cause.changes, command=cause.command) if cause else verdict
