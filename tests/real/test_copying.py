@@ -66,7 +66,7 @@ async def test_the_copied_command_starts_the_server_with_the_fix(tmp_path, monke
         async with serving(line, port, KEY, cwd=folder) as client:
             screen = await stack.enter_async_context(watching(*sources, recorder=recorder))
             assert await status_of_long_prompt(client) == 400
-            await screen.shows("y copy fix")
+            await screen.shows("y copies it", "headline")
         if found_by == "url":
             await screen.shows("stopped answering")
         await screen.press("y")
