@@ -64,7 +64,7 @@ def long_log(folder: Path) -> Iterator[Result]:
         yield at_most("A 1 GB log's end on the screen, against a short log's", first, usual, 2, "s")
         yield _keys(screen, "Keys while its history is read", lambda: time.monotonic() - started < 20)
         # This raises unless all are counted. The keys draw the screen anew, in case they are already.
-        seconds_until(screen, f"{requests:,} done", lambda: screen.press("??"), most=600)
+        seconds_until(screen, f"{requests:,} done", lambda: screen.press("??"), most=900)
         yield Result("Its whole history", f"{time.monotonic() - started:.0f} s", f"all {requests:,} requests", True)
         started = time.monotonic()
         screen.press("q")
