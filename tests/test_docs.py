@@ -10,7 +10,7 @@ from llmtop.findings.registry import KINDS
 from llmtop.findings.settings import Settings, parse_settings
 from llmtop.playback.demo import DEMO
 from llmtop_parsers.engines import ENGINES
-from tests.support.logs import new_run
+from tests.support.logs import capture_log, new_run
 from tests.support.recordings import simulated_records
 from tests.support.tools import REPOSITORY, llmtop
 
@@ -68,6 +68,11 @@ def test_the_source_names_only_pages_that_exist():
     source = "".join(path.read_text() for folder in folders for path in folder.rglob("*.py"))
     named = {REPOSITORY / name for name in re.findall(r"docs/\w+\.md", source)}
     assert named and named <= set(PAGES)
+
+
+def test_the_sample_of_a_report_is_what_the_command_prints():
+    sample = page("causes").split("```")[1]
+    assert "Findings" in sample and sample in llmtop("report", capture_log("2026-12-mtp-drop")).stdout
 
 
 def test_every_kind_has_its_rule_and_the_settings_shown_are_the_defaults():
