@@ -21,7 +21,7 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Takes about half an hour. NAMES picks some, as in: make benchmarks NAMES="peer report"
+# Takes over an hour. NAMES picks some, as in: make benchmarks NAMES="peer report"
 benchmarks: .venv/installed-dev
 	scripts/install-programs
 	$(BIN)/python -m benchmarks $(NAMES)
