@@ -122,6 +122,11 @@ def test_steady_lanes_get_one_row_and_an_empty_queue_none():
     assert "temp" not in lanes(view_of(StillDemo(100, scenario=steady).run), height=40, page=None)
 
 
+def test_the_dashboard_has_a_lesser_lane_only_where_it_crowds_no_other():
+    view = view_of(StillDemo(56).run)
+    assert ["context" in lanes(view, height=height, page=None) for height in (15, 24)] == [False, True]
+
+
 def test_in_little_room_the_telling_lanes_win():
     view = view_of(StillDemo(56).run)
     assert list(lanes(view, 76, 7)) == ["tok/s", "prefill", "accepted", "power"]

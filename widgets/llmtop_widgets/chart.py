@@ -25,7 +25,7 @@ _BAR = 70
 # In eighths of a row. A full lane ends level with its own label, and clear of the lane above.
 _HEADROOM = 3
 # With this many rows to each lane, a blank one between them can be spared.
-_ROWS_FOR_GAPS = 3.5
+ROOMY_LANE = 3.25
 
 
 class Lane(NamedTuple):
@@ -221,7 +221,7 @@ def draw_lanes(
     lanes: Sequence[Lane], rows: int, shaded: Sequence[bool], cursor: int | None, dividers: Collection[int] = ()
 ) -> list[Line]:
     """Draws the lanes, sharing the rows out by weight. Lanes that do not fit are dropped from the end."""
-    gaps = max(0, len(lanes) - 1) if rows >= _ROWS_FOR_GAPS * len(lanes) else 0
+    gaps = max(0, len(lanes) - 1) if rows >= ROOMY_LANE * len(lanes) else 0
     lines: list[Line] = []
     for lane, height in zip(lanes, _heights(lanes, rows - gaps), strict=False):
         if gaps and lines:

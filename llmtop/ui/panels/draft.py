@@ -107,7 +107,7 @@ def _footer(view: ServerView, room: Room, *, is_estimate: bool) -> Line:
     accepted = total(view, units.count(view.totals.draft_accepted))
     drafted = total(view, units.count(view.totals.draft_generated))
     counts = f"{accepted} of {drafted}", "dim"
-    return first_that_fits(room.width - 2, [counts, (" drafted tokens", "dim")], [counts], [])
+    return first_that_fits(room.width - 2, [counts, (" drafted tokens", "dim")], [counts, (" tokens", "dim")], [])
 
 
 def draft(view: ServerView, room: Room, state: ViewState) -> Frame:

@@ -131,10 +131,9 @@ def _slots(view: ServerView, room: Room) -> Frame:
     grid = [[span for slot in view.slots[row::rows] for span in _cell(slot, context, width)] for row in range(rows)]
     if width < _NARROWEST_CELL:
         grid = _letters(view.slots, room)
-    key = [span for word in ("decode", "prefill") for span in (_PHASES[word], (f" {word} ", "dim"))]
-    key.append(("· idle", "dim"))
-    unit = [("   figures in tok/s", "dim")] if width >= _CELL_WITH_FIGURE else []
-    return Frame(grid, heading, corner, first_that_fits(room.width - 2, [*key, *unit], key))
+    decode = " decode, tok/s  " if width >= _CELL_WITH_FIGURE else " decode  "
+    key = [_PHASES["decode"], (decode, "dim"), _PHASES["prefill"], (" prefill  · idle", "dim")]
+    return Frame(grid, heading, corner, key)
 
 
 def slots(view: ServerView, room: Room, state: ViewState) -> Frame:

@@ -13,7 +13,7 @@ from llmtop.ui.panels import prefill as prefill_words
 from llmtop.ui.panels.timeline.columns import GpuColumns, ServerColumns, Values
 from llmtop.ui.panels.timeline.window import Window
 from llmtop.ui.parts import HOST_KINDS, host_matters, is_open
-from llmtop_widgets.chart import Lane, round_top
+from llmtop_widgets.chart import ROOMY_LANE, Lane, round_top
 
 # A lane whose values differ by less than this share of its scale is steady.
 _STEADY_SPREAD = 0.12
@@ -26,8 +26,8 @@ _HEAT_STEP = 10
 _MAJOR_WEIGHT = 1.0
 # The weight of a lane that shows what a warning is about. It is above any other lane's but the rate's.
 _TROUBLE_WEIGHT = 1.5
-# A steady lane of less weight than this is shown only in the enlarged timeline.
-_WORTH_A_LEVEL_LINE = 0.5
+# A lane of less weight than this may be shown only in the enlarged timeline.
+_LESSER_WEIGHT = 0.5
 # Prefill of less than this share of every column would not be seen, and of less than that is a level line.
 _LEAST_PREFILL = 0.005
 _SLIGHT_PREFILL = 0.2
@@ -240,7 +240,7 @@ def _temperature(view: ServerView, window: Window, degrees: Values, cursor: int 
         shown = max(_known([gpu.sample.temperature_c for gpu in view.gpus]), default=shown)
     hot = _during(view, window, "thermal_throttle")
     is_news = any(hot) or (max(known) >= _WARM and max(known) - min(known) >= _STEADY_HEAT_SPREAD)
-    lane = Lane("temp", units.fixed(shown, unit=" °C"), degrees, top, str(top), "heat", 0.35)
+    lane = Lane("temp", units.fixed(shown, unit=" °C"), degrees, top, str(top), "heat", 0.45)
     return _for_trouble(lane._replace(alarms=hot, steady=not is_news, bottom=bottom), view, "thermal_throttle")
 
 
@@ -249,9 +249,14 @@ def gpu_lanes(view: ServerView, window: Window, columns: GpuColumns, cursor: int
     return [lane for lane in lanes if lane]
 
 
-def eventful(lanes: Sequence[Lane]) -> list[Lane]:
-    """Leaves out the lesser lanes that would be a level line, since a panel has their figure."""
-    return [lane for lane in lanes if not lane.steady or lane.weight >= _WORTH_A_LEVEL_LINE]
+def eventful(lanes: Sequence[Lane], rows: int) -> list[Lane]:
+    """Leaves out the lesser lanes that would be a level line, and then those that would crowd the others."""
+    kept = list(lanes)
+    lesser = (lane for lane in lanes if lane.weight < _LESSER_WEIGHT)
+    for lane in sorted(lesser, key=lambda lane: (not lane.steady, lane.weight)):
+        if lane.steady or rows < ROOMY_LANE * len(kept):
+            kept.remove(lane)
+    return kept
 
 
 def _is_major(lane: Lane) -> bool:

@@ -67,8 +67,6 @@ def timeline(view: ServerView, room: Room, state: ViewState) -> Frame:
     if gpus := gpu_columns(view, window):
         lanes += gpu_lanes(view, window, gpus, cursor)
         throttled = gpus.throttled
-    if state.page != "timeline":
-        lanes = eventful(lanes)
 
     events = events_in(view, window)
     marks = marks_of(events, throttled)
@@ -82,6 +80,8 @@ def timeline(view: ServerView, room: Room, state: ViewState) -> Frame:
         below = [draw_axis(ticks, {}, window.columns)]
 
     rows = room.height - len(below)
+    if state.page != "timeline":
+        lanes = eventful(lanes, rows)
     restarts = {x for x, topic in events if topic == "launch"}
     lines = draw_lanes(most_telling(lanes, rows), rows, throttled, cursor, restarts)
     legend = _legend(view, marks, room.width - 2, has_repeats=any(columns.repeated))
