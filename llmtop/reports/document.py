@@ -22,8 +22,8 @@ _SQUEEZED = 7
 _PIPE_WIDTH = 200
 _PAGE_WIDTH = 80
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$@#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|~|(?<=:)(?=//)|(?<=www)(?=\.)")
-# A flag stays on one line with its value, and a number with its unit.
-_PAIR = re.compile(r"(?<!\S)(?:--?[a-z]\S* [^\s-]\S*|\S*\d (?:m?s|min|h|tok/s|W|[GM]iB|°C)\b\S*)")
+# A flag stays on one line with its value or its change, and a number with its unit.
+_PAIR = re.compile(r"(?<!\S)(?:--?[a-z]\S* [^\s-]\S*(?: → \S+)?|\S*\d (?:m?s|min|h|tok/s|W|[GM]iB|°C)\b\S*)")
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 _STYLES = {"plain": "", "note": "dim", "advice": "bold", "info": "", "warning": "yellow", "critical": "bold red"}
 
@@ -109,7 +109,7 @@ def wrapped(text: str, width: int) -> list[str]:
     if cell_len(text) <= width:
         return [text]
     width = max(2, width)
-    text = _PAIR.sub(lambda found: found[0].replace(" ", _NO_BREAK) if len(found[0]) < width else found[0], text)
+    text = _PAIR.sub(lambda found: found[0].replace(" ", _NO_BREAK) if len(found[0]) <= width else found[0], text)
     lines = (line.replace(_NO_BREAK, " ") for line in textwrap.wrap(text, width, break_on_hyphens=False))
     # A wide character takes two cells, which textwrap does not know.
     return [part for line in lines for part in chop_cells(line, width)]

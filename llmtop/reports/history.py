@@ -1,6 +1,5 @@
 """The list of stored launches, oldest first, in each format."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TextIO
@@ -34,8 +33,6 @@ _LESSER_FIGURES = ("requests", "prefill", "accepted")
 # Other columns give way until the changes have this share of the width.
 _CHANGES_SHARE = 0.4
 _MIN_MODEL_WIDTH = 22
-_FLAG_AND_VALUE = re.compile(r"--[\w-]+ (?!--)\S+(?: → \S+)?")
-_NO_BREAK = "\N{NO-BREAK SPACE}"
 _TO_THE_MINUTE = len("2026-12-26 08:05")
 _PRUNED = "*"
 _DISTURBED = "!"
@@ -183,12 +180,7 @@ def _change_lines(row: Row, width: int) -> list[StyledLine]:
     change, detail = row.words
     if cell_len(change + detail) <= width:
         return [[(change, ""), (detail, "dim")]]
-
-    def kept_together(found: re.Match[str]) -> str:
-        return found[0].replace(" ", _NO_BREAK) if cell_len(found[0]) <= width else found[0]
-
-    unbroken = _FLAG_AND_VALUE.sub(kept_together, change or detail)
-    return [[(part.replace(_NO_BREAK, " "), "" if change else "dim")] for part in wrapped(unbroken, width)]
+    return [[(part, "" if change else "dim")] for part in wrapped(change or detail, width)]
 
 
 def _write_text(rows: Sequence[Row], has_more: bool, out: TextIO) -> None:
