@@ -81,7 +81,8 @@ def fix_for(view: ServerView, source: str) -> str | None:
     missing = view.missing_flags
     is_lacking = status is None if source == "log" else status is not None and status.state == "disabled"
     if missing and missing.figures and is_lacking:
-        return missing.step
+        # The headline has the flags, unless other news has taken it.
+        return missing.step if urgent(view.findings) or view.notices else "restart it as above"
     if source == "log":
         return None if status else "give llmtop the server's log"
     if "http" not in view.sources:

@@ -7,10 +7,12 @@ from llmtop.records import Placement, Reply, Status
 from llmtop.reports.report import summarise
 from llmtop.restart.start import Start
 from llmtop.ui.copying import copy_of
+from llmtop.ui.panels.decode import decode
+from llmtop.ui.state import Room, ViewState
 from llmtop_parsers.fix import Fix
 from tests.screen.test_copying import finding, view_with
 from tests.support.logs import capture_records, capture_text, new_run, summary_of
-from tests.support.panels import view_in
+from tests.support.panels import text_of, view_in
 
 START = Start("llama.cpp", 7, ("server", "-v"), is_whole=True)
 
@@ -37,6 +39,7 @@ def test_slots_alone_give_a_rate_and_a_least_count_both_marked(name):
     assert polled["overall"]["decode_tps"] == pytest.approx(logged["overall"]["decode_tps"], rel=0.1)
     view = view_in(run)
     assert view.totals.generated_tokens_estimate == totals["generated_tokens_estimate"]
+    assert "~" in text_of(decode(view, Room(40, 3), ViewState()), 40).partition("tok/s")[0]
     assert view.last_finished.estimated and view.last_finished.per_stream in [one.live_tps for one in view.requests]
 
 

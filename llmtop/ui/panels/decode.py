@@ -167,7 +167,9 @@ def _prefill_lines(view: ServerView, prefill: Prefill, room: Room) -> list[Line]
 def _rate_lines(view: ServerView, room: Room) -> list[Line]:
     rates = view.rates or _NO_RATES
     rate = rates.total if rates.per_stream is None else rates.per_stream
-    figure = DECODE.short_text(rate if view.rate_now is None else view.rate_now)
+    # Polls see only the middle of a request.
+    is_estimate = view.totals.source == "slots" and view.rate_now is None
+    figure = DECODE.short_text(rate if view.rate_now is None else view.rate_now, is_estimate)
     role = _rate_role(view)
     several = view.basis == "now" and view.streams > 1
     each: Line = (
