@@ -99,8 +99,10 @@ def _ending(results: SweepResults, standings: Standings) -> str:
         return f"Settled after {plural(results.round, 'round')}."
     if results.ending == "failed":
         return ""
-    how = "Not settled when --max-time ran out" if results.ending == "time" else "Stopped before it was settled"
-    return f"{how}, in round {max(1, results.round)}."
+    reached = f"in round {max(1, results.round)}"
+    if results.ending == "time":
+        return f"Not settled when --max-time ran out, {reached}. Give it longer, or a quieter machine."
+    return f"Stopped before it was settled, {reached}."
 
 
 def _outcome(

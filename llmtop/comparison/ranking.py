@@ -95,7 +95,9 @@ def lead_words(figure: SampleFigure, ranking: Ranking, runs: Sequence[ComparedRu
     leader = runs[ranking.order[0]]
     leads = f"No winner yet: {leader.title} leads at {speed_words(figure, leader)}"
     rival = _open_rival(ranking)
-    return f"{leads}." if rival is None else f"{leads}, but cannot be told from {_with_lead(rival, ranking, runs)}."
+    if rival is None:
+        return f"{leads}."
+    return f"{leads}, but its lead over {_with_lead(rival, ranking, runs)} may be chance."
 
 
 def conclusion(

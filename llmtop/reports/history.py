@@ -156,7 +156,7 @@ def _advice(launches: Sequence[StoredLaunch], has_more: bool) -> Iterator[str]:
     kept = [launch for launch in launches if launch.has_recording]
     if sweeps := [launch for launch in kept if launch.bench]:
         yield f"A sweep has its winner's rates here. For its table: llmtop compare @{sweeps[-1].id}"
-    if names := [f"@{launch.id}" for launch in kept if not launch.bench][-2:]:
+    if names := [f"@{launch.id}" for launch in kept if not (launch.bench or launch.is_disturbed)][-2:]:
         advice = f"Replay one with llmtop {names[-1]}, or read its report with llmtop report {names[-1]}."
         if len(names) > 1:
             advice += f" To compare: llmtop compare {' '.join(names)}"

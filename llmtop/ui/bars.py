@@ -17,6 +17,7 @@ from llmtop_widgets.lines import Gap, Line, Span, first_that_fits, fit, width_of
 from llmtop_widgets.panel import Frame
 
 _COPY_HINT: Line = [("  y", "bold rate"), (" copies it ", "dim")]
+_STATE_OF_FINDING: dict[str, State] = {"server_hung": "slow", "server_down": "down"}
 _STATES: dict[State, Span] = {
     "ok": ("●", "good"),
     "waiting": ("waiting", "dim"),
@@ -183,9 +184,9 @@ def headline(
         findings, whole_run=is_saved(view) if view else whole_run, shown=view.launch if view else None
     )
     statuses = [*input_problems.main_sources(view.sources), *filter(None, [view.gpu_status])] if view else []
-    if any(finding.verdict.kind == "server_hung" for finding in warnings):
-        # The finding says it better, and its next step needs the row.
-        statuses = [status for status in statuses if (status.source, status.state) != ("http", "slow")]
+    # These findings say it better, and their next step needs the row.
+    told = {_STATE_OF_FINDING.get(finding.verdict.kind) for finding in warnings}
+    statuses = [status for status in statuses if status.source != "http" or status.state not in told]
     failing = [input_problems.describe(s) for s in statuses if s.state in input_problems.TROUBLED]
     troubles = [*extra, *failing, *(view.notices if view else ())]
     missing = flags_worth_a_restart(view) if view else None

@@ -221,6 +221,9 @@ def test_a_benchmark_is_no_conversation(sizes):
 def test_where_the_log_cannot_tell_a_note_says_so():
     finding = finding_of(summary([ask(8192)] * 6))
     assert finding["severity"] == "info" and "cannot tell" in finding["message"]
+    assert "--cache-ram" not in finding["next_step"]
+    no_cache = "srv load_model: prompt cache is disabled - use `--cache-ram N` to enable it"
+    assert "--cache-ram" in finding_of(summary([ask(8192)] * 6, [no_cache]))["next_step"]
 
 
 @pytest.mark.parametrize(("smallest", "largest", "template"), [(500, 8000, 0), (5000, 8000, 0), (5000, 6500, 2700)])

@@ -5,7 +5,7 @@ import io
 import pytest
 
 from llmtop.exporter import Exporter
-from llmtop.records import LogEntries, Reply, Status, Tick
+from llmtop.records import LogEntries, Placement, Reply, Status, Tick
 from llmtop.reports.output import write_report
 from llmtop.reports.report import summarise
 from llmtop.snapshot import snapshot_of
@@ -141,6 +141,18 @@ def test_eight_clients_on_one_slot_are_told_their_wait(count, each_s, pause_s, w
     if with_log:
         assert time["felt_ttft_s"] == pytest.approx(PREFILL_S + waited(requests) / len(requests), rel=0.2)
         assert finding["message"].startswith("Each request queued for ~")
+
+
+@pytest.mark.parametrize(("took", "words", "slots"), [(0.0, "up to 5", "6"), (3.0, "at least 5", "8")])
+def test_a_queues_peak_is_a_floor_if_a_poll_came_late(took, words, slots):
+    requests = rounds(6, 1, 4, 0)
+    process = Placement(0, "log", "", True, (7,), settings=(("--parallel", "1"), ("--ctx-size", "512")))
+    props = Reply(
+        0, "log", "", LLAMA_CPP, "/props", '{"total_slots":1,"default_generation_settings":{"n_ctx":512}}', 0, ""
+    )
+    late = poll(6.5, requests)._replace(took=took)
+    finding = queueing_in(summarise(watched(requests, more=[process, props, late])))
+    assert f"{words} waited for 1 slot" in finding["message"] and f"--parallel {slots} " in finding["next_step"]
 
 
 def test_a_moments_queue_is_counted_and_is_no_finding():

@@ -42,7 +42,7 @@ async def test_at_fault_it_grows_into_a_panel_and_a_lane_with_the_headlines_figu
     run = Rig().launch().serve(5, beside=GPU).serve(8, 40, beside=GPU, **crowded_out(0.6))
     async with showing(Still(run.serve(1, 50, beside=GPU, **crowded_out(0.5)).run()), size) as screen:
         assert "3 GPU" in screen.text and "8 host" not in screen.text and "SHORT OF CPU" in screen.panel("host")
-        assert "host took" in screen.panel("timeline")
+        assert "lost " in screen.panel("timeline")
         assert all("~60%" in screen.panel(name) for name in ("headline", "host", "timeline"))
 
 

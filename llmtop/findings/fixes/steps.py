@@ -49,7 +49,7 @@ def _with_tried(verdict: Verdict, changes: str | None) -> Verdict:
     if not changes:
         return verdict
     verdict = with_sentence(verdict, f"A fix was tried, and was not enough: {changes}.")
-    return verdict._replace(evidence=verdict.evidence | {"tried": changes})
+    return verdict._replace(evidence=verdict.evidence | {"tried": changes}, headline=f"Not fixed: {verdict.short}")
 
 
 def _choose(verdict: Verdict, situation: Situation, advised: Mapping[Change, str]) -> _Chosen:

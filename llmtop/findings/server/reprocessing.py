@@ -34,7 +34,7 @@ def prompt_reprocessing(context: ServerContext) -> Verdict | None:
     if not busy:
         return None
     if _is_mostly_doubt(conversations, lost, busy):
-        return _cannot_tell(conversations)
+        return _cannot_tell(launch)
     if lost < settings.reprocessing_seconds or not _is_current(conversations, lost / busy):
         return None
     if client_has_stopped(launch):
@@ -48,7 +48,7 @@ def with_final_totals(finding: Finding, context: ServerContext, launch: Launch) 
 
     def restated(verdict: Verdict) -> Verdict:
         if "seconds_in_doubt" in verdict.evidence:
-            return _cannot_tell(launch.conversations)
+            return _cannot_tell(launch)
         now = _read_again(context.server, launch)
         # Later turns may have taken back all but one re-read.
         is_lone = now.severity == "info" and totals.missed_requests == 1
@@ -76,7 +76,8 @@ def _is_mostly_doubt(conversations: Conversations, lost: float, busy: float) -> 
     )
 
 
-def _cannot_tell(conversations: Conversations) -> Verdict:
+def _cannot_tell(launch: Launch) -> Verdict:
+    conversations = launch.conversations
     seconds = duration(conversations.doubtful_s, True)
 
     def words(tense: Tense) -> Words:
@@ -84,11 +85,13 @@ def _cannot_tell(conversations: Conversations) -> Verdict:
         prompts = f"{max(2, conversations.doubtful_requests):,} prompts of like size"
         message = (
             f"The log cannot tell if {prompts} {tense('are', 'were')} one conversation. "
-            f"If so, reading them anew lost {seconds}; a benchmark's lose nothing."
+            f"If so, reading them anew lost {seconds}. A benchmark's unrelated prompts lose nothing."
         )
         return Words(message, f"Prompts of like size may have been read again, for {seconds}.")
 
     step = "If they come from one chat, look for what changes near the start of its prompt, such as a clock."
+    if launch.has_no_prompt_cache:
+        step = f"If they come from chats that take turns, turn the prompt cache on with --cache-ram. {step}"
     evidence: Evidence = {"requests": conversations.doubtful_requests, "seconds_in_doubt": conversations.doubtful_s}
     # A few of many unrelated prompts may have followed one another by chance.
     revises = conversations.unproven_s > 0

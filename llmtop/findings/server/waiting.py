@@ -33,7 +33,8 @@ def _wait_words(buildup: Buildup) -> str:
 
 
 def _cause_words(buildup: Buildup, cause: Cause, limit: int | None) -> str:
-    waiting = f"up to {buildup.peak_queued:,} waited" if buildup.peak_queued > 1 else "they waited"
+    bound = "at least" if buildup.may_have_missed_peak else "up to"
+    waiting = f"{bound} {buildup.peak_queued:,} waited" if buildup.peak_queued > 1 else "they waited"
     if cause == "cache":
         return f"{waiting} for room in the KV cache"
     if cause == "admission":
@@ -58,7 +59,9 @@ def _step(server: Server, cause: Cause) -> tuple[str, tuple[Change, ...]]:
 
 
 def _streams_wanted(server: Server, buildup: Buildup) -> int:
-    return (stream_limit(server.launch) or buildup.peak_running) + buildup.peak_queued
+    seen = (stream_limit(server.launch) or buildup.peak_running) + buildup.peak_queued
+    # The next power of two leaves room for those that went unseen.
+    return 1 << (seen - 1).bit_length() if buildup.may_have_missed_peak else seen
 
 
 def sent_back(server: Server) -> Verdict | None:

@@ -26,6 +26,8 @@ _NEAR_LIMIT = 0.9
 # With fewer prompt tokens than this to each generated one, prefill is too little of the work to hold up a queue.
 _PREFILL_LIGHT = 2
 _CORRECTION_S = 5.0
+# In a burst, llama-server's clients can hold all its HTTP threads, and a poll then waits for one of them.
+_LATE_POLL_S = 1.0
 _LIMIT_FLAGS = ("--max-num-seqs", "--max-running-requests")
 
 Cause = Literal["slots", "prefill", "cache", "admission"]
@@ -44,6 +46,8 @@ class Buildup:
     ended: int = 0
     present: int = 0
     peak_queued: int = 0
+    # A poll came late, so the queue may have been longer than any reading shows.
+    may_have_missed_peak: bool = False
     # Of the readings that showed a queue: the most that ran, and how many point to each cause.
     peak_running: int = 0
     causes: Counter[Cause] = field(default_factory=Counter)
@@ -93,6 +97,8 @@ class QueueWatch:
         if per_request and change.decode_seconds is not None:
             work_s = change.decode_seconds + (change.prompt_seconds or 0.0)
         self._read(launch, launch.polled_queue, time, change, _MAX_POLL_GAP_S + took, work_s, per_request=per_request)
+        if took > _LATE_POLL_S and (buildup := self.current_buildup(launch, time)):
+            buildup.may_have_missed_peak = True
         if not per_request:
             self._check_progress(launch, time, change, is_generating=bool(change.streamed or change.generated))
 

@@ -189,7 +189,7 @@ def server_lanes(view: ServerView, window: Window, columns: ServerColumns, curso
 
 
 def lost_lane(shares: Values, shown: float | None) -> Lane:
-    return Lane("host took", units.percent(shown, estimated=bool(shown)), shares, 1.0, "100%", "heat")
+    return Lane("lost", units.percent(shown, estimated=bool(shown)), shares, 1.0, "100%", "heat")
 
 
 def cores_lane(cores: Values, shown: float | None) -> Lane:
