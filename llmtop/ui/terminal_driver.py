@@ -28,6 +28,8 @@ class TerminalDriver(LinuxDriver):
         super().start_application_mode()  # type: ignore[no-untyped-call]
         # Textual reads the size in the signal's handler. The next signal can interrupt that, and the older size wins.
         signal.signal(signal.SIGWINCH, lambda *_: self._loop.call_soon_threadsafe(self._send_size))
+        # Its handler of SIGTSTP writes to the terminal, and would deadlock if it cut into another write.
+        signal.signal(signal.SIGTSTP, lambda *_: self._loop.call_soon_threadsafe(self._sigtstp_application))
 
     def resume_application_mode(self) -> None:
         # A SIGCONT also comes with no Ctrl-Z before it, as when the terminal closes. Textual would start its threads
