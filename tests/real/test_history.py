@@ -91,7 +91,7 @@ def the_launch(server):
     )
     assert launch["totals"]["generated_tokens"] == server.told()["generated_tokens"]
     assert not launch["totals"]["is_lower_bound"]
-    assert "was not watched from" in summary["servers"][0]["notices"][0]
+    assert "was not watched from" in summary["servers"][0]["notices"][-1]
     return launch | {"findings": summary["findings"]}
 
 

@@ -3,6 +3,7 @@
 That process does nothing else, so no command sees what a test or another command left in memory.
 """
 
+import atexit
 import contextlib
 import multiprocessing
 import os
@@ -35,7 +36,11 @@ def _become_llmtop(words, environment, folder, pipe_ends):
     os.environ.clear()
     os.environ.update(environment)
     time.tzset()
-    sys.exit(isolation.main(words))
+    try:
+        sys.exit(isolation.main(words))
+    finally:
+        # An interpreter runs these as it ends, and a fork does not.
+        atexit._run_exitfuncs()
 
 
 def _write_all(end, text):
