@@ -128,9 +128,14 @@ def _taken(widths: Sequence[int]) -> int:
 
 
 def _word_widths(table: Table) -> list[int]:
-    """Returns the width of each column's longest word, its heading included."""
+    """Returns the width of each column's longest word, its heading included.
+
+    In a row's name, a flag and its value are one word.
+    """
     rows = [table.header, *table.rows] if table.header else table.rows
-    return [max(map(cell_len, " ".join(column).split()), default=0) for column in zip(*rows, strict=True)]
+    words = [" ".join(column).split() for column in zip(*rows, strict=True)]
+    words[0] += [pair for row in table.rows for pair in _PAIR.findall(row[0])]
+    return [max(map(cell_len, column), default=0) for column in words]
 
 
 def _least_widths(table: Table) -> list[int]:

@@ -92,6 +92,12 @@ def test_a_table_that_is_too_wide_is_cut_in_two_and_breaks_no_figure():
     assert lines == [["_", "A", "B"], ["decode", *figure.split() * 2], [], ["_", "C"], ["decode", *figure.split()]]
 
 
+def test_a_rows_name_keeps_its_flag_and_value_together_in_a_tight_table():
+    row = ["--ubatch-size 128", "370 (too few samples)", "−38% (too few samples)", "688", "unsure"]
+    table = Table("", ["setup", "tok/s", "gain", "prefill tok/s", ""], [row], 1)
+    assert any("--ubatch-size 128" in cells[0] for cells, _ in table_lines(table, 80) if cells)
+
+
 def test_a_table_that_nearly_fits_stays_in_one_piece():
     table = Table("", ["setup", "gain", ""], [["--parallel 4", "+36% (noise)", "best"]])
     lines = ["".join(cells).split() for cells, _ in table_lines(table, 30)]

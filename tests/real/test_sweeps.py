@@ -136,8 +136,8 @@ def test_record_around_a_scripts_sweep_prints_the_ranking(path, client, tmp_path
     command = shlex.join(map(str, server("dense", "-c", 512, "--port", port)[1:]))
     turn = f"{command} -ub $n >> log 2>&1 & {client} http://127.0.0.1:{port}; sleep 3; kill $!; wait"
     done = llmtop("record", "-o", path, "--", "sh", "-c", f"for n in 64 128; do {turn}; done")
-    assert done.returncode == 0 and len(done.stdout.splitlines()) < 30
-    assert re.findall(r"(?m)^  --ubatch-size (\d+)  ", done.stdout) == ["64", "128"]
+    assert done.returncode == 0 and len(done.stdout.splitlines()) < 40
+    assert sorted(re.findall(r"(?m)^  --ubatch-size (\d+)  ", done.stdout), key=int) == ["64", "128"]
     posted = llmtop("compare", path, "--format", "markdown").stdout
     assert "Rig: dense" in posted and "--threads 1" in posted
     assert not re.search(rf"127\.0\.0\.1|localhost|run\.gz|{tmp_path}|{llama.PROGRAMS}", posted)

@@ -109,7 +109,7 @@ async def test_a_report_reads_the_pane_and_marks_a_past_that_is_cut_short(tmux):
     assert picked(cut["totals"], keys) == {"completed": 1, "generated_tokens": 12, "is_lower_bound": True}
 
 
-async def test_one_restart_with_the_copied_command_leaves_nothing_missing(tmux, tmp_path):
+async def test_one_restart_with_the_copied_command_gives_every_source(tmux, tmp_path):
     server = InPane(tmux)
     await server.run(f"cd {tmp_path}; {server.line} --no-slots 2>&1 | cat")
     async with watching(size=(80, 24)) as screen:
@@ -120,9 +120,8 @@ async def test_one_restart_with_the_copied_command_leaves_nothing_missing(tmux, 
         await server.run(f"{screen.app.clipboard} 2>&1 | cat")
         await server.ask()
         await screen.until(lambda: screen.totals["draft_accepted"] == server.told()["draft_accepted"])
+        await screen.shows("log ●  metrics ●  slots ●", "header")
         await screen.until(lambda: "y copies" not in screen.text)
-        states = {name: status.state for name, status in screen.app.view.sources.items()}
-        assert picked(states, ["log", "metrics", "slots"]) == {"log": "ok", "metrics": "ok", "slots": "ok"}
 
 
 def test_a_watcher_that_is_stopped_and_then_killed_neither_stalls_the_pane_nor_stays_attached(tmux, tmp_path):
