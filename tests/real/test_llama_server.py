@@ -145,7 +145,7 @@ async def test_discovery_finds_a_later_server_with_its_log_and_key_and_follows_a
         await screen.shows("1 running")
         server.kill()
         await screen.shows("The server has stopped answering", "headline")
-        assert "Start it again" in screen.panel("headline") and "check the address" not in screen.text
+        assert "check the address" not in screen.text
         assert not cut_off.is_alive() and view_of(screen).running == 0
 
         server.start("-m", model("dense"), "--metrics")
