@@ -26,7 +26,7 @@ class MissingFlags(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        return f"To see {self.figures or 'more detail'}, {self.step}."
+        return f"To see {self.figures}, {self.step}."
 
 
 def _is_off(server: Server, route: str) -> bool:
@@ -74,11 +74,10 @@ def missing_flags(server: Server) -> MissingFlags | None:
     lacks_log = _lacks_log(server)
     if lacks_log and is_findable:
         wanted["log file"] = _log_name(server)
-    if "log file" in wanted or (launch.log_saw_start and not launch.loaded.memory()):
+    if "log file" in wanted or launch.log_lacks_buffers:
         wanted["log detail"] = _DETAILED_LOG
     # The builds that have a level for detail print times by themselves.
-    is_untimed = server.clock.axis is not None and server.clock.axis.axis == "requests"
-    if "log detail" not in flags and ("log file" in wanted or is_untimed):
+    if "log detail" not in flags and ("log file" in wanted or not server.clock.has_times):
         wanted |= {"log prefix": None, "log times": None}
     wanted = {purpose: value for purpose, value in wanted.items() if purpose in flags}
     if not wanted:

@@ -61,9 +61,9 @@ def _log_rows(server: Server, attachment: Attachment | None, missing: MissingFla
         count = units.plural(server.log_totals.requests, "request")
         yield _OK, "log", f"{name}{count} so far." if server.lists_requests else f"{name}gives rates and load."
         yield from ((_PARTLY, "log", notice) for notice in input_problems.skipped_lines(server))
-        if server.engine == LLAMA_CPP and server.clock.axis and server.clock.axis.axis == "requests":
+        if server.engine == LLAMA_CPP and not server.clock.has_times:
             yield _PARTLY, "log", "It has no times, so its past has no timeline."
-        if server.engine == LLAMA_CPP and server.launch.log_saw_start and not server.launch.loaded.memory():
+        if server.engine == LLAMA_CPP and server.launch.log_lacks_buffers:
             yield _PARTLY, "log", "It does not list layers and buffers, and may hide cache events."
 
 

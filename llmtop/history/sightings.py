@@ -114,10 +114,8 @@ def _time_of(server: Server, launch: Launch) -> float:
     start = launch.started_at
     if start and start.zoned and start.dated:
         return start.seconds
-    # A log with no times of its own counts its requests instead.
-    has_times = server.clock.axis is None or server.clock.axis.axis != "requests"
     seen = launch.began or launch.ran_at or server.first_time
-    return seen if seen and has_times else server.clock.live_since or time.time()
+    return seen if seen and server.clock.has_times else server.clock.live_since or time.time()
 
 
 def _last_worked(server: Server, launch: Launch, requests: Sequence[Request]) -> float | None:

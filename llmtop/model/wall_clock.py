@@ -28,6 +28,11 @@ class WallClock:
         # From here on, times were stamped by our own clock as things happened.
         self.live_since: float | None = None
 
+    @property
+    def has_times(self) -> bool:
+        """False for a log with no stamps, whose requests stand end to end."""
+        return self.axis is None or self.axis.axis != "requests"
+
     def moment(self, time: float, offset: float | None = None) -> Moment | None:
         """Returns the date and time of a server's `time`, or None if nothing ties it to a clock.
 

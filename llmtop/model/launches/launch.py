@@ -155,6 +155,11 @@ class Launch:
         return self.settings.get("--cache-ram") == "0"
 
     @property
+    def log_lacks_buffers(self) -> bool:
+        """Whether its log told of the load without listing the buffers, as newer builds do by default."""
+        return self.log_saw_start and not self.loaded.memory()
+
+    @property
     def has_work(self) -> bool:
         totals = self.totals(watched=True)
         tokens = totals.generated_tokens or totals.generated_tokens_estimate or totals.prompt_tokens_processed
